@@ -1,0 +1,61 @@
+//! What a backend implements, and what it needs to wrap its objects in the safe handles.
+//!
+//! A backend is a thin translation. Core has already checked sizes, bounds and arguments, skipped empty commands and
+//! ordered the queues when it calls, and it drops nothing that a command still uses. Methods added in later releases
+//! will have defaults. [`crate::host`] is a short, complete example.
+
+mod command;
+mod traits;
+
+use std::any::Any;
+
+pub use command::{AddressSpace, Code, Form, HostAccess, Place, RawArg, Region, SpecConstant};
+pub use traits::{
+    DeviceImpl, EngineImpl, Enqueued, EventImpl, GateImpl, KernelImpl, MemoryImpl, ProgramImpl, QueueImpl,
+};
+
+use crate::{Buffer, Device, Engine, EngineOptions, MemoryKind, MemoryRoute, Queue, Result};
+pub use crate::{device::DeviceInfoBuilder, kernel::Parameter};
+
+/// The backend's object behind a device, if it is a `T`.
+pub fn device_impl<T: DeviceImpl>(device: &Device) -> Option<&T> {
+    (device.driver() as &dyn Any).downcast_ref()
+}
+
+/// The backend's object behind an engine, if it is a `T`.
+pub fn engine_impl<T: EngineImpl>(engine: &Engine) -> Option<&T> {
+    (&*engine.context().driver as &dyn Any).downcast_ref()
+}
+
+/// The route that `options` choose on `device`, for a backend that adopts a context.
+pub fn memory_route(device: &Device, options: &EngineOptions) -> Result<MemoryRoute> {
+    options.route_for(device)
+}
+
+/// Wraps a sub-device of `parent` that the caller made with the native API.
+pub fn adopt_sub_device(parent: &Device, device: Box<dyn DeviceImpl>) -> Device {
+    parent.partition_from(device)
+}
+
+/// Wraps a context of `device` that the caller made with the native API.
+pub fn adopt_engine(device: &Device, engine: Box<dyn EngineImpl>) -> Engine {
+    Engine::new(device.clone(), engine)
+}
+
+/// Wraps a queue that the caller made with the native API.
+///
+/// # Safety
+/// `queue` is of the engine's backend, context and device.
+pub unsafe fn adopt_queue(engine: &Engine, queue: Box<dyn QueueImpl>) -> Result<Queue> {
+    Queue::new(engine, queue)
+}
+
+/// Wraps memory that the caller made with the native API. Work already on `queue` counts as its last use.
+/// Memory that is empty, or aligned to less than both the engine's alignment and 128 bytes, is refused.
+///
+/// # Safety
+/// `memory` is of the engine's backend and context, and has `len` initialised bytes. While the buffer lives, other
+/// code touches them only through [`Queue::with_native`] or while the buffer is idle and not borrowed.
+pub unsafe fn adopt_buffer(queue: &Queue, kind: MemoryKind, memory: Box<dyn MemoryImpl>, len: usize) -> Result<Buffer> {
+    Buffer::adopt(queue, kind, memory, len)
+}

@@ -1,0 +1,200 @@
+//! An open device: the driver's context, and all that is shared by its queues.
+
+use std::{
+    any::Any,
+    fmt,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use crate::{
+    Device, Error, MemoryKind, MemoryRoute, Program, Queue, QueueOptions, Result, Source, attachments::Attachments,
+    backend::EngineImpl, order::WorkOrder, program::ProgramCache, queue::WeakQueue, sync::lock, timeline,
+};
+
+/// How to open a [`Device`].
+#[derive(Clone, Debug, Default)]
+pub struct EngineOptions {
+    memory_route: Option<MemoryRoute>,
+}
+
+impl EngineOptions {
+    /// The defaults: the device's best memory route.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Forces one of [`Device::memory_routes`].
+    #[must_use]
+    pub fn memory_route(mut self, route: MemoryRoute) -> Self {
+        self.memory_route = Some(route);
+        self
+    }
+
+    pub(crate) fn route_for(&self, device: &Device) -> Result<MemoryRoute> {
+        let routes = device.memory_routes();
+        let route = self.memory_route.or(routes.first().copied());
+        route.filter(|route| routes.contains(route)).ok_or_else(|| {
+            let wanted = route.map_or_else(String::new, |route| format!(" {route:?}"));
+            Error::unsupported(format!("{} has no memory route{wanted}; it has {routes:?}", device.id()))
+        })
+    }
+}
+
+/// Tells engines apart, for as long as the process runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct EngineId(pub(crate) u64);
+
+/// An open device. Memory, programs and queues belong to one engine. Clones are the same engine.
+///
+/// ```
+/// let engine = xpu_core::host::device().open()?;
+/// let (compute, transfer) = (engine.create_queue()?, engine.create_queue()?);
+/// assert_eq!(compute.engine(), transfer.engine());
+/// # Ok::<(), xpu_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Engine(Arc<Shared>);
+
+/// Buffers and kernels hold only the context, so that attachments and the cache can own them without a cycle.
+struct Shared {
+    attachments: Attachments,
+    programs: ProgramCache,
+    default_queue: Mutex<WeakQueue>,
+    context: Arc<Context>,
+}
+
+pub(crate) struct Context {
+    pub(crate) order: WorkOrder,
+    pub(crate) driver: Box<dyn EngineImpl>,
+    pub(crate) device: Device,
+    pub(crate) id: EngineId,
+}
+
+impl Context {
+    /// Refuses a child of another engine.
+    #[inline]
+    pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
+        if std::ptr::eq(self, owner) {
+            return Ok(());
+        }
+        let (theirs, ours) = (owner.device.id(), self.device.id());
+        Err(Error::invalid(format!("the {what} belongs to another engine (on {theirs}) than the queue (on {ours})")))
+    }
+}
+
+impl Engine {
+    pub(crate) fn new(device: Device, driver: Box<dyn EngineImpl>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = EngineId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
+        Self(Arc::new(Shared {
+            attachments: Attachments::default(),
+            programs: ProgramCache::default(),
+            default_queue: Mutex::default(),
+            context: Arc::new(Context { order: WorkOrder::default(), driver, device, id }),
+        }))
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.0.context
+    }
+
+    /// The device that this engine runs on.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        &self.0.context.device
+    }
+
+    /// This engine's identity.
+    #[inline]
+    pub fn id(&self) -> EngineId {
+        self.0.context.id
+    }
+
+    /// A new in-order queue.
+    pub fn create_queue(&self) -> Result<Queue> {
+        self.create_queue_with(&QueueOptions::new())
+    }
+
+    /// A new in-order queue with options.
+    pub fn create_queue_with(&self, options: &QueueOptions) -> Result<Queue> {
+        let profiling = options.is_profiling() || timeline::get()?.is_some();
+        Queue::new(self, self.0.context.driver.create_queue(profiling)?)
+    }
+
+    /// The queue that all callers of this function share. It is made anew once its last handle has gone.
+    pub fn default_queue(&self) -> Result<Queue> {
+        let mut shared = lock(&self.0.default_queue);
+        if let Some(queue) = shared.upgrade() {
+            return Ok(queue);
+        }
+        let queue = self.create_queue()?;
+        *shared = queue.downgrade();
+        Ok(queue)
+    }
+
+    /// Builds OpenCL C text, or the form of a [`Source`] that suits this engine, through the program cache.
+    pub fn build(&self, source: impl Into<Source>) -> Result<Program> {
+        self.0.programs.build(&self.0.context, &source.into())
+    }
+
+    /// How this engine provides the memory kinds.
+    pub fn memory_route(&self) -> MemoryRoute {
+        self.0.context.driver.memory_route()
+    }
+
+    /// The alignment of every buffer in bytes, and so the step at which one can be split.
+    pub fn alignment(&self) -> usize {
+        self.0.context.driver.alignment()
+    }
+
+    /// The size of the largest buffer in bytes. An extension may raise it above the device's reported figure.
+    pub fn max_allocation(&self) -> usize {
+        self.0.context.driver.max_allocation()
+    }
+
+    /// Whether buffers of this kind can be [split](crate::Buffer::split_off) between owners.
+    pub fn can_split(&self, kind: MemoryKind) -> bool {
+        self.0.context.driver.can_split(kind)
+    }
+
+    /// The bytes of dropped buffers that the device may still use, and that the driver has therefore not got back.
+    pub fn pending_free_bytes(&self) -> usize {
+        self.0.context.order.collect()
+    }
+
+    /// Waits until the driver has got back every dropped buffer.
+    pub fn wait_for_frees(&self) -> Result<()> {
+        self.0.context.order.drain()
+    }
+
+    /// This engine's one value of type `T`, made on first use. Layers above keep pools and kernels here.
+    ///
+    /// The value may own buffers and kernels. If it owns the engine or a queue, neither is ever dropped.
+    #[inline]
+    pub fn attachment<T: Any + Default + Send + Sync>(&self) -> &T {
+        self.0.attachments.get_or_default()
+    }
+
+    /// The `cl_context` or `ze_context_handle_t`, valid while the engine lives. Null on the host.
+    pub fn native(&self) -> *mut std::ffi::c_void {
+        self.0.context.driver.native()
+    }
+}
+
+impl PartialEq for Engine {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Engine {}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Engine").field("device", self.device()).field("route", &self.memory_route()).finish()
+    }
+}

@@ -1,0 +1,75 @@
+//! Memory from the global allocator.
+
+use std::{
+    alloc::{self, Layout},
+    ptr::NonNull,
+};
+
+use crate::{
+    Error, ErrorKind, NativeMemory, Result,
+    backend::{HostAccess, MemoryImpl, Place, Region},
+};
+
+pub(super) struct HostMemory {
+    base: NonNull<u8>,
+    layout: Layout,
+}
+
+// SAFETY: it is plain bytes, and core orders every access to them.
+unsafe impl Send for HostMemory {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for HostMemory {}
+
+impl HostMemory {
+    pub(super) const ALIGNMENT: usize = 128;
+
+    pub(super) fn new(bytes: usize) -> Result<Self> {
+        let refusal = || Error::new(ErrorKind::OutOfMemory, "the system has no room");
+        let layout = Layout::from_size_align(bytes.max(1), Self::ALIGNMENT).map_err(|_| refusal())?;
+        // SAFETY: the layout's size is not zero.
+        let base = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refusal)?;
+        Ok(Self { base, layout })
+    }
+}
+
+// SAFETY: `base` is the allocation itself.
+unsafe impl MemoryImpl for HostMemory {
+    fn native(&self) -> NativeMemory {
+        NativeMemory::Pointer(self.base.as_ptr().cast())
+    }
+
+    fn host_access(&self) -> HostAccess {
+        HostAccess::Direct(self.base)
+    }
+}
+
+impl Drop for HostMemory {
+    fn drop(&mut self) {
+        // SAFETY: `base` came from `alloc` with this layout, and core has waited for its last use.
+        unsafe { alloc::dealloc(self.base.as_ptr(), self.layout) }
+    }
+}
+
+/// An address that a job takes to the worker.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Address(*mut u8);
+
+// SAFETY: core keeps the memory alive, and other threads away from it, until the job has ended.
+unsafe impl Send for Address {}
+
+impl Address {
+    pub(super) fn of(region: Region<'_>) -> Result<Self> {
+        Ok(Self(region.memory::<HostMemory>()?.base.as_ptr().wrapping_add(region.offset())))
+    }
+
+    pub(super) fn at(place: Place<'_>) -> Result<Self> {
+        match place {
+            Place::Region(region) => Self::of(region),
+            Place::Host(address) => Ok(Self(address)),
+        }
+    }
+
+    pub(super) fn get(self) -> *mut u8 {
+        self.0
+    }
+}

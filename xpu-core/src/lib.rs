@@ -1,0 +1,50 @@
+//! Devices, engines, queues, buffers and kernels that do not depend on a backend, and the host backend.
+//!
+//! The handles here are safe: they check sizes, order work between queues, and keep memory alive while a device
+//! uses it. Only launching a kernel and loading a native binary are `unsafe`. A backend implements the traits in
+//! [`backend`] and repeats none of that.
+//!
+//! ```
+//! use xpu_core::{Buffer, MemoryKind, host};
+//!
+//! let queue = host::device().open()?.create_queue()?;
+//! let mut buffer = Buffer::new(&queue, MemoryKind::Device, 6)?;
+//! queue.fill(buffer.span_mut(), b"abc")?;
+//! let mut bytes = [0; 6];
+//! queue.read(&mut bytes, buffer.span())?;
+//! assert_eq!(&bytes, b"abcabc");
+//! # Ok::<(), xpu_core::Error>(())
+//! ```
+
+pub mod backend;
+pub mod host;
+
+mod attachments;
+mod device;
+mod engine;
+mod error;
+mod kernel;
+mod memory;
+mod nd_range;
+mod order;
+mod program;
+mod queue;
+#[cfg(not(xpu_loom))]
+mod sync;
+#[cfg(xpu_loom)]
+#[path = "sync_model.rs"]
+pub mod sync;
+mod timeline;
+
+pub use device::{
+    Arch, Backend, BackendId, ComputeCapability, Device, DeviceId, DeviceInfo, DeviceKind, DriverVersion,
+    EngineFactory, Extensions, IntelGpu, IpVersion, MemorySupport, Partition, PciAddress, ProductFamily, Selector,
+    Uuid, VendorId,
+};
+pub use engine::{Engine, EngineId, EngineOptions};
+pub use error::{Error, ErrorKind, Result};
+pub use kernel::{Arg, ArgList, Kernel, KernelArg, KernelArgs, KernelLimits, Local, Null};
+pub use memory::{Buffer, MemoryKind, MemoryRoute, NativeMemory, Span, SpanMut};
+pub use nd_range::{NdRange, Sizes};
+pub use program::{Binary, CacheUsage, DiskCache, Program, Source};
+pub use queue::{DeviceTimes, Event, Gate, Queue, QueueOptions};

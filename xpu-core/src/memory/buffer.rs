@@ -1,0 +1,272 @@
+//! The owner of a range of bytes.
+
+use std::{
+    fmt,
+    ptr::NonNull,
+    sync::{Arc, OnceLock},
+};
+
+use super::segment::Segment;
+use crate::{
+    EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
+    backend::{HostAccess, MemoryImpl, Region},
+    engine::Context,
+    order::{Access, Uses},
+    sync::{Mutex, MutexGuard, exclusive, lock},
+};
+
+/// Initialised bytes on an engine, with one owner and a record of the commands that use them.
+///
+/// Dropping a buffer is always safe: the driver gets the memory back once the device is done with it. A buffer can be
+/// split and joined again without a driver call, and each part keeps the record, so an allocator needs no `unsafe`.
+///
+/// ```
+/// use xpu_core::{Buffer, MemoryKind};
+///
+/// let queue = xpu_core::host::device().open()?.create_queue()?;
+/// let mut front = Buffer::new(&queue, MemoryKind::Shared, 4096)?;
+/// let mut back = front.split_off(1024)?;
+/// queue.fill(back.span_mut(), &[7])?;
+/// assert!(front.append(back).is_ok());
+/// assert_eq!(front.host_bytes()?[1023..1025], [0, 7]);
+/// # Ok::<(), xpu_core::Error>(())
+/// ```
+pub struct Buffer {
+    segment: Arc<Segment>,
+    offset: usize,
+    len: usize,
+    uses: Mutex<Uses>,
+    window: OnceLock<Box<Box<dyn MemoryImpl>>>,
+}
+
+impl Buffer {
+    /// Allocates `len` bytes from the driver, at least 1, and zeroes them on `queue` without waiting.
+    pub fn new(queue: &Queue, kind: MemoryKind, len: usize) -> Result<Self> {
+        let context = queue.context();
+        if len == 0 {
+            return Err(Error::invalid("a buffer needs at least 1 byte"));
+        }
+        queue.lane().check()?;
+        let allocate = || Self::allocate(queue, kind, len);
+        let had_pending_frees = context.order.collect() > 0;
+        let buffer = match allocate() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && had_pending_frees => {
+                context.order.drain().and_then(|()| allocate())
+            }
+            buffer => buffer,
+        };
+        buffer.map_err(|error| {
+            error.context(format_args!("cannot allocate {len} bytes of {kind} memory on {}", context.device.id()))
+        })
+    }
+
+    fn allocate(queue: &Queue, kind: MemoryKind, len: usize) -> Result<Self> {
+        let context = queue.context();
+        let largest = context.driver.max_allocation().min(isize::MAX as usize);
+        if len > largest {
+            return Err(Error::new(ErrorKind::OutOfMemory, format!("its largest allocation is {largest} bytes")));
+        }
+        let memory = context.driver.allocate(kind, len)?;
+        let mut buffer = Self::whole(Segment::new(context.clone(), kind, memory, len, context.driver.can_split(kind)));
+        if kind == MemoryKind::Host && matches!(buffer.segment.memory.host_access(), HostAccess::Mapped) {
+            // Pinned memory starts on the host, where transfers want it.
+            // SAFETY: the mapping has `len` bytes, and no command has seen it.
+            unsafe { buffer.host_address()?.write_bytes(0, len) };
+        } else {
+            queue.fill(buffer.span_mut(), &[0])?;
+        }
+        Ok(buffer)
+    }
+
+    pub(crate) fn adopt(queue: &Queue, kind: MemoryKind, memory: Box<dyn MemoryImpl>, len: usize) -> Result<Self> {
+        // Kernels, ours among them, load aligned vectors from a buffer's start. No type is wider than 128 bytes.
+        let alignment = queue.engine().alignment().min(128);
+        if len == 0 || !memory.native().position().is_multiple_of(alignment) {
+            return Err(Error::invalid(format!("adopted memory needs at least 1 byte, aligned to {alignment} bytes")));
+        }
+        let mut buffer = Self::whole(Segment::new(queue.context().clone(), kind, memory, len, false));
+        exclusive(&mut buffer.uses).stamp(queue.lane().submit()?.ticket(), Access::Write);
+        Ok(buffer)
+    }
+
+    fn whole(segment: Segment) -> Self {
+        let len = segment.len;
+        Self { segment: Arc::new(segment), offset: 0, len, uses: Mutex::default(), window: OnceLock::new() }
+    }
+
+    /// Its size in bytes.
+    #[inline]
+    #[expect(clippy::len_without_is_empty, reason = "a buffer is never empty")]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Its kind of memory.
+    #[inline]
+    pub fn kind(&self) -> MemoryKind {
+        self.segment.kind
+    }
+
+    /// The engine that it belongs to.
+    #[inline]
+    pub fn engine_id(&self) -> EngineId {
+        self.segment.context.id
+    }
+
+    /// The address of its first byte as kernels see it, or `None` if it is a `cl_mem`.
+    pub fn address(&self) -> Option<usize> {
+        match self.segment.memory.native().advanced(self.offset) {
+            NativeMemory::Pointer(address) => Some(address.expose_provenance()),
+            NativeMemory::Buffer { .. } => None,
+        }
+    }
+
+    /// All of it, for commands that read.
+    #[inline]
+    pub fn span(&self) -> Span<'_> {
+        Span::of(self)
+    }
+
+    /// All of it, for commands that write.
+    #[inline]
+    pub fn span_mut(&mut self) -> SpanMut<'_> {
+        SpanMut::of(self)
+    }
+
+    /// Keeps the first `at` bytes and returns the rest. Neither part may be empty, `at` must be a multiple of
+    /// [`Engine::alignment`](crate::Engine::alignment), and [`Engine::can_split`](crate::Engine::can_split) must hold.
+    #[inline]
+    pub fn split_off(&mut self, at: usize) -> Result<Self> {
+        if at == 0 || at >= self.len || self.segment.split_mask.is_none_or(|mask| at & mask != 0) {
+            return Err(self.split_error(at));
+        }
+        let rest = Self {
+            segment: self.segment.clone(),
+            offset: self.offset + at,
+            len: self.len - at,
+            uses: Mutex::new(exclusive(&mut self.uses).clone()),
+            window: OnceLock::new(),
+        };
+        self.len = at;
+        self.window.take();
+        Ok(rest)
+    }
+
+    #[cold]
+    fn split_error(&self, at: usize) -> Error {
+        match self.segment.split_mask {
+            None => Error::unsupported(format!("this {} memory cannot be split between owners", self.kind())),
+            Some(mask) => Error::invalid(format!(
+                "cannot split {} bytes at {at}: it must lie inside, at a multiple of {}",
+                self.len,
+                mask + 1
+            )),
+        }
+    }
+
+    /// Joins the buffer that directly follows this one in the same allocation. Any other is handed back.
+    #[inline]
+    pub fn append(&mut self, mut next: Self) -> Result<(), Self> {
+        if !Arc::ptr_eq(&self.segment, &next.segment) || self.offset + self.len != next.offset {
+            return Err(next);
+        }
+        exclusive(&mut self.uses).absorb(std::mem::take(exclusive(&mut next.uses)));
+        self.len += next.len;
+        self.window.take();
+        Ok(())
+    }
+
+    /// Whether every command that uses it has ended.
+    pub fn is_idle(&self) -> Result<bool> {
+        let uses = self.uses().clone();
+        self.context().order.lanes.are_complete(&uses)
+    }
+
+    /// Blocks until every command that uses it has ended.
+    pub fn wait(&self) -> Result<()> {
+        self.wait_for(Access::Write)
+    }
+
+    /// The bytes of shared or host memory, once the device is done with them. The borrow keeps the device away.
+    pub fn host_bytes(&mut self) -> Result<&mut [u8]> {
+        let address = self.host_address()?;
+        // SAFETY: the bytes are initialised and host-visible, every command on them has ended, and a new one needs a
+        // borrow of `self`.
+        Ok(unsafe { std::slice::from_raw_parts_mut(address.as_ptr(), self.len) })
+    }
+
+    fn host_address(&mut self) -> Result<NonNull<u8>> {
+        let access = self.segment.memory.host_access();
+        if self.kind() == MemoryKind::Device || matches!(access, HostAccess::None) {
+            return Err(Error::unsupported("the host cannot touch device memory; copy it, or use shared memory"));
+        }
+        self.context().clone().order.lanes.wait(exclusive(&mut self.uses), Access::Write)?;
+        *exclusive(&mut self.uses) = Uses::default();
+        let base = match (access, self.segment.mapping()) {
+            (HostAccess::Direct(base), _) | (_, Some(base)) => base,
+            _ => self.segment.memory.map().inspect(|&base| self.segment.set_mapping(Some(base)))?,
+        };
+        // SAFETY: the buffer lies within its segment.
+        Ok(unsafe { base.add(self.offset) })
+    }
+
+    pub(crate) fn wait_for(&self, access: Access) -> Result<()> {
+        let uses = self.uses().clone();
+        self.context().order.lanes.wait(&uses, access)
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        &self.segment.context
+    }
+
+    #[inline]
+    pub(crate) fn uses(&self) -> MutexGuard<'_, Uses> {
+        lock(&self.uses)
+    }
+
+    /// Where the host has it mapped. That stays so while [`uses`](Self::uses) is locked, or a submission that has
+    /// stamped the buffer is open.
+    #[inline]
+    pub(crate) fn mapping(&self) -> Option<NonNull<u8>> {
+        self.segment.mapping()
+    }
+
+    pub(crate) fn forget_mapping(&self) {
+        self.segment.set_mapping(None);
+    }
+
+    /// Its first byte, as the backend knows it.
+    #[inline]
+    pub(crate) fn region(&self) -> Result<Region<'_>> {
+        let segment = &*self.segment;
+        if !segment.windowed || self.len == segment.len {
+            return Ok(Region { memory: &**segment.memory, offset: self.offset });
+        }
+        let window = match self.window.get() {
+            Some(window) => window,
+            None => {
+                let window = Box::new(segment.memory.window(self.offset, self.len)?);
+                self.window.get_or_init(|| window)
+            }
+        };
+        Ok(Region { memory: &***window, offset: 0 })
+    }
+}
+
+impl Drop for Buffer {
+    #[inline]
+    fn drop(&mut self) {
+        self.window.take();
+        let uses = exclusive(&mut self.uses);
+        if !uses.is_empty() {
+            lock(&self.segment.leftover).absorb(std::mem::take(uses));
+        }
+    }
+}
+
+impl fmt::Debug for Buffer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Buffer").field("kind", &self.kind()).field("len", &self.len).finish()
+    }
+}

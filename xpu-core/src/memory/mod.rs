@@ -1,0 +1,78 @@
+//! Memory: its kinds, the buffers that own it and the spans that borrow it.
+
+mod buffer;
+mod segment;
+mod span;
+
+use std::{ffi::c_void, fmt};
+
+pub use buffer::Buffer;
+pub use span::{Span, SpanMut};
+
+/// Where memory lives, and who can touch it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryKind {
+    /// On the device. The host reaches it only by copies.
+    Device,
+    /// Moves between the host and the device as they use it.
+    Shared,
+    /// Pinned on the host, for transfers at the full speed of the bus.
+    Host,
+}
+
+impl fmt::Display for MemoryKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Device => "device",
+            Self::Shared => "shared",
+            Self::Host => "host",
+        })
+    }
+}
+
+/// How an engine provides the memory kinds. All routes behave alike; they differ in speed and in native handles.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum MemoryRoute {
+    /// Every kind is a pointer of its own sort: Intel's USM, Level Zero and the host backend.
+    Usm,
+    /// Every kind is a pointer to fine-grained SVM.
+    FineSvm,
+    /// Shared memory is coarse-grained SVM, and the rest are buffers.
+    CoarseSvm,
+    /// Every kind is an OpenCL buffer.
+    Buffers,
+}
+
+/// What the native API calls a position in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum NativeMemory {
+    /// A USM, SVM or host address. Null for an empty span without a buffer.
+    Pointer(*mut c_void),
+    /// A `cl_mem`, which is not retained, and a byte offset into it.
+    Buffer {
+        /// The `cl_mem`.
+        handle: *mut c_void,
+        /// Bytes from its start.
+        offset: usize,
+    },
+}
+
+impl NativeMemory {
+    pub(crate) fn advanced(self, bytes: usize) -> Self {
+        match self {
+            Self::Pointer(address) => Self::Pointer(address.wrapping_byte_add(bytes)),
+            Self::Buffer { handle, offset } => Self::Buffer { handle, offset: offset + bytes },
+        }
+    }
+
+    /// The number whose low bits give this position's alignment.
+    pub(crate) fn position(self) -> usize {
+        match self {
+            Self::Pointer(address) => address.addr(),
+            Self::Buffer { offset, .. } => offset,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! One driver allocation, shared by the buffers that were split from it.
+
+use std::{
+    mem::ManuallyDrop,
+    ptr::{self, NonNull},
+    sync::{
+        Arc,
+        atomic::{AtomicPtr, Ordering},
+    },
+};
+
+use crate::{
+    MemoryKind, NativeMemory,
+    backend::{HostAccess, MemoryImpl},
+    engine::Context,
+    order::Uses,
+    sync::{Mutex, exclusive},
+};
+
+pub(super) struct Segment {
+    pub(super) context: Arc<Context>,
+    pub(super) memory: ManuallyDrop<Box<dyn MemoryImpl>>,
+    pub(super) kind: MemoryKind,
+    pub(super) len: usize,
+    /// The bits that must be clear in a split's offset, or `None` if it cannot be split.
+    pub(super) split_mask: Option<usize>,
+    /// Parts of a `cl_mem` are used through windows of their own.
+    pub(super) windowed: bool,
+    /// Set while [`HostAccess::Mapped`] memory is mapped. Such a segment has one buffer, whose lock guards changes.
+    mapping: AtomicPtr<u8>,
+    /// The uses of the buffers that have been dropped.
+    pub(super) leftover: Mutex<Uses>,
+}
+
+impl Segment {
+    pub(super) fn new(
+        context: Arc<Context>,
+        kind: MemoryKind,
+        memory: Box<dyn MemoryImpl>,
+        len: usize,
+        may_split: bool,
+    ) -> Self {
+        let may_split = may_split && !matches!(memory.host_access(), HostAccess::Mapped);
+        Self {
+            split_mask: may_split.then(|| context.driver.alignment() - 1),
+            windowed: matches!(memory.native(), NativeMemory::Buffer { .. }),
+            memory: ManuallyDrop::new(memory),
+            mapping: AtomicPtr::default(),
+            leftover: Mutex::default(),
+            context,
+            kind,
+            len,
+        }
+    }
+
+    #[inline]
+    pub(super) fn mapping(&self) -> Option<NonNull<u8>> {
+        NonNull::new(self.mapping.load(Ordering::Acquire))
+    }
+
+    pub(super) fn set_mapping(&self, address: Option<NonNull<u8>>) {
+        self.mapping.store(address.map_or(ptr::null_mut(), NonNull::as_ptr), Ordering::Release);
+    }
+}
+
+impl Drop for Segment {
+    fn drop(&mut self) {
+        // SAFETY: the field is not used again.
+        let memory = unsafe { ManuallyDrop::take(&mut self.memory) };
+        self.context.order.retire(Box::new(memory), self.len, std::mem::take(exclusive(&mut self.leftover)));
+    }
+}

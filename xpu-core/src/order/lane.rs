@@ -1,0 +1,290 @@
+//! One queue's counters, and the few driver events that it keeps.
+
+use std::{
+    collections::VecDeque,
+    sync::{Arc, OnceLock},
+};
+
+use super::{Access, Ticket, Uses};
+use crate::{
+    Error, ErrorKind, Result,
+    backend::{Enqueued, EventImpl, QueueImpl},
+    queue::Wakers,
+    sync::{
+        Mutex, MutexGuard,
+        atomic::{AtomicU64, Ordering},
+        lock,
+    },
+    timeline::Track,
+};
+
+/// After this many more kept objects a lane asks how far it has come, even if nobody waits.
+const TIDY_STEP: usize = 64;
+
+pub(crate) struct Lane {
+    pub(crate) index: usize,
+    pub(crate) wakers: Wakers,
+    completed: AtomicU64,
+    poison: OnceLock<Error>,
+    track: Option<Track>,
+    state: Mutex<State>,
+    pub(crate) driver: Box<dyn QueueImpl>,
+}
+
+#[derive(Default)]
+struct State {
+    submitted: u64,
+    /// For each other lane, the number up to which this one already waits.
+    follows: Vec<u64>,
+    markers: VecDeque<Marker>,
+    /// What the driver needs until a number completes.
+    kept: VecDeque<(u64, Kept)>,
+    tidy_at: usize,
+    last_timed: Option<(u64, Timed)>,
+}
+
+#[derive(Clone)]
+struct Marker {
+    number: u64,
+    event: Arc<dyn EventImpl>,
+}
+
+enum Kept {
+    Command(Arc<dyn EventImpl>, Command),
+    Object(#[expect(dead_code, reason = "held only to be dropped later")] Box<dyn Send>),
+}
+
+/// What a timeline calls a command.
+#[derive(Clone)]
+pub(crate) enum Command {
+    Kernel(Arc<str>),
+    Transfer(&'static str, usize),
+}
+
+/// The first and last driver command of one submission to a profiling queue.
+#[derive(Clone)]
+pub(crate) struct Timed {
+    pub(crate) first: Arc<dyn EventImpl>,
+    pub(crate) last: Arc<dyn EventImpl>,
+}
+
+impl Lane {
+    /// `start` is where the last lane of this index ended, so that its tickets stay complete.
+    pub(super) fn new(index: usize, start: u64, driver: Box<dyn QueueImpl>, track: Option<Track>) -> Self {
+        let state = Mutex::new(State { submitted: start, tidy_at: TIDY_STEP, ..State::default() });
+        Self {
+            index,
+            wakers: Wakers::default(),
+            completed: start.into(),
+            poison: OnceLock::new(),
+            track,
+            state,
+            driver,
+        }
+    }
+
+    #[inline]
+    pub(super) fn completed(&self) -> u64 {
+        self.completed.load(Ordering::Acquire)
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        self.poison.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// After a failed wait nobody knows what the device still touches, so the lane never completes anything again.
+    pub(crate) fn poison_on_error<T>(&self, waited: Result<T>) -> Result<T> {
+        waited.map_err(|error| self.poison.get_or_init(|| error.context("the queue has failed")).clone())
+    }
+
+    /// A refused command leaves the queue as it was, unless the device is gone.
+    #[inline]
+    pub(crate) fn poison_if_lost<T>(&self, enqueued: Result<T>) -> Result<T> {
+        match &enqueued {
+            Err(error) if error.kind() == ErrorKind::DeviceLost => self.poison_on_error(enqueued),
+            _ => enqueued,
+        }
+    }
+
+    /// Takes the next ticket. Nothing else is enqueued, and no marker placed, until the submission is dropped.
+    #[inline]
+    pub(crate) fn submit(&self) -> Result<Submission<'_>> {
+        self.check()?;
+        self.driver.wait_for_room();
+        let mut state = lock(&self.state);
+        if state.kept.len() >= state.tidy_at {
+            self.place_marker(&mut state)?;
+            state.tidy_at = state.kept.len() + TIDY_STEP;
+        }
+        state.submitted += 1;
+        Ok(Submission { lane: self, state })
+    }
+
+    /// Marks the present end of the queue, and gives its number and the last timed submission.
+    pub(crate) fn mark(&self) -> Result<(u64, Option<Timed>)> {
+        self.check()?;
+        let mut state = lock(&self.state);
+        let number = self.place_marker(&mut state)?.number;
+        Ok((number, state.last_timed.clone().map(|(_, timed)| timed)))
+    }
+
+    pub(crate) fn is_complete(&self, number: u64) -> Result<bool> {
+        if self.marker_for(number)?.is_some() {
+            self.poll_markers(&mut lock(&self.state))?;
+        }
+        Ok(self.completed() >= number)
+    }
+
+    pub(crate) fn wait(&self, number: u64) -> Result<()> {
+        if let Some(marker) = self.poison_on_error(self.marker_for(number))? {
+            self.poison_on_error(marker.event.wait())?;
+            self.reach(marker.number);
+        }
+        Ok(())
+    }
+
+    /// Waits for everything, including what other code enqueued on the native queue.
+    pub(crate) fn finish(&self) -> Result<()> {
+        self.check()?;
+        let number = lock(&self.state).submitted;
+        self.poison_on_error(self.driver.finish())?;
+        self.reach(number);
+        Ok(())
+    }
+
+    /// Finishes a lane that gets no more commands, and gives its last number.
+    pub(super) fn finish_for_good(&self) -> Result<u64> {
+        loop {
+            // Another thread may place a marker during the first round, but has no cause to afterwards.
+            self.finish()?;
+            let end = lock(&self.state).submitted;
+            if self.completed() == end {
+                return Ok(end);
+            }
+        }
+    }
+
+    /// Makes later submissions wait until `other` has completed `number`.
+    pub(crate) fn follow(&self, other: &Self, number: u64) -> Result<()> {
+        let marker = other.marker_for(number)?;
+        let mut submission = self.submit()?;
+        let Some(marker) = marker else {
+            submission.note_follows(Ticket::new(other.index, number));
+            return Ok(());
+        };
+        self.poison_if_lost(self.driver.wait_for(&*marker.event))?;
+        submission.note_follows(Ticket::new(other.index, marker.number));
+        submission.keep(Box::new(marker.event));
+        Ok(())
+    }
+
+    /// Notes that a wait has shown `number` to be complete.
+    pub(crate) fn reach(&self, number: u64) {
+        self.release_up_to(&mut lock(&self.state), number);
+    }
+
+    /// The earliest marker at or after `number`, placed now if there is none. `None` if it is known to be complete.
+    fn marker_for(&self, number: u64) -> Result<Option<Marker>> {
+        if self.completed() >= number {
+            return Ok(None);
+        }
+        self.check()?;
+        let mut state = lock(&self.state);
+        if self.completed() >= number {
+            return Ok(None);
+        }
+        match state.markers.get(state.markers.partition_point(|marker| marker.number < number)) {
+            Some(marker) => Ok(Some(marker.clone())),
+            None => self.place_marker(&mut state).map(Some),
+        }
+    }
+
+    fn place_marker(&self, state: &mut State) -> Result<Marker> {
+        self.poll_markers(state)?;
+        let event = self.poison_if_lost(self.driver.marker())?;
+        state.submitted += 1;
+        let marker = Marker { number: state.submitted, event };
+        state.markers.push_back(marker.clone());
+        Ok(marker)
+    }
+
+    fn poll_markers(&self, state: &mut State) -> Result<()> {
+        while let Some(marker) = state.markers.front()
+            && self.poison_on_error(marker.event.is_complete())?
+        {
+            self.release_up_to(state, marker.number);
+        }
+        Ok(())
+    }
+
+    fn release_up_to(&self, state: &mut State, number: u64) {
+        self.completed.fetch_max(number, Ordering::Release);
+        let markers = state.markers.partition_point(|marker| marker.number <= number);
+        state.markers.drain(..markers);
+        let kept = state.kept.partition_point(|(kept_until, _)| *kept_until <= number);
+        if kept > 0 {
+            let commands = state.kept.drain(..kept).filter_map(|(_, kept)| match kept {
+                Kept::Command(event, command) => Some((event, command)),
+                Kept::Object(_) => None,
+            });
+            match &self.track {
+                Some(track) => track.record(commands),
+                None => drop(commands),
+            }
+            state.tidy_at = state.tidy_at.min(state.kept.len() + TIDY_STEP);
+        }
+    }
+}
+
+/// The right to enqueue under one ticket.
+pub(crate) struct Submission<'a> {
+    lane: &'a Lane,
+    state: MutexGuard<'a, State>,
+}
+
+impl Submission<'_> {
+    #[inline]
+    pub(crate) fn ticket(&self) -> Ticket {
+        Ticket::new(self.lane.index, self.state.submitted)
+    }
+
+    /// A use on another queue that conflicts with `access`, and that this queue does not wait for yet.
+    #[inline]
+    pub(crate) fn blocker(&self, uses: &Uses, access: Access) -> Option<Ticket> {
+        if uses.only_on(self.lane.index) {
+            return None;
+        }
+        uses.conflicts(access).find(|ticket| {
+            let followed = self.state.follows.get(ticket.lane()).copied().unwrap_or(0);
+            ticket.lane() != self.lane.index && ticket.number() > followed
+        })
+    }
+
+    pub(crate) fn note_follows(&mut self, ticket: Ticket) {
+        let follows = &mut self.state.follows;
+        follows.resize(follows.len().max(ticket.lane() + 1), 0);
+        follows[ticket.lane()] = follows[ticket.lane()].max(ticket.number());
+    }
+
+    /// Keeps a driver object until this submission completes.
+    pub(crate) fn keep(&mut self, object: Box<dyn Send>) {
+        let number = self.state.submitted;
+        self.state.kept.push_back((number, Kept::Object(object)));
+    }
+
+    /// Takes a driver's answer to a command.
+    #[inline]
+    pub(crate) fn record(&mut self, enqueued: Enqueued, command: impl FnOnce() -> Command) -> Result<()> {
+        if let Some(event) = self.lane.poison_if_lost(enqueued)? {
+            let number = self.state.submitted;
+            let first = match self.state.last_timed.take() {
+                Some((timed_number, timed)) if timed_number == number => timed.first,
+                _ => event.clone(),
+            };
+            self.state.last_timed = Some((number, Timed { first, last: event.clone() }));
+            self.state.kept.push_back((number, Kept::Command(event, command())));
+        }
+        Ok(())
+    }
+}

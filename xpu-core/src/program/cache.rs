@@ -1,0 +1,126 @@
+//! Picks a source's form, and builds each program once.
+
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::{Arc, Mutex},
+};
+
+use dashmap::DashMap;
+use twox_hash::XxHash3_128;
+
+use super::{DiskCache, Program, Source, source::reads_files};
+use crate::{
+    Error, Result,
+    backend::{Code, Form, SpecConstant},
+    engine::Context,
+    sync::lock,
+};
+
+/// Beyond this many programs, an engine forgets those that nobody holds.
+const MAX_PROGRAMS: usize = 256;
+
+/// A slot is locked while its program builds, so other threads wait for that build and no other.
+#[derive(Default)]
+pub(crate) struct ProgramCache(DashMap<u128, Arc<Mutex<Option<Program>>>>);
+
+impl ProgramCache {
+    pub(crate) fn build(&self, context: &Arc<Context>, source: &Source) -> Result<Program> {
+        let options = source.checked_options()?;
+        let mut obstacle = None;
+        let mut accepts = |form| context.driver.accepts(form).map_err(|error| obstacle.get_or_insert(error)).is_ok();
+
+        let mut refused_binary = None;
+        if let Some(binary) = source.binary.as_ref().filter(|_| accepts(Form::Native)) {
+            // SAFETY: the caller of `Source::binary` vouched for it.
+            match unsafe { Program::load(context, binary, &options) } {
+                Ok(program) => return Ok(program),
+                Err(error) => refused_binary = Some(error),
+            }
+        }
+        if let Some(text) = source.opencl_c.as_ref().filter(|_| accepts(Form::OpenClC)) {
+            let text = source.with_defines(text)?;
+            if reads_files(&text, &options) {
+                // Some drivers have a cache of their own that overlooks included files. A new option defeats it.
+                let unique = RandomState::new().hash_one(std::time::SystemTime::now());
+                return Program::compile(context, &text, &format!("{options} -DXPU_BUILD_{unique:x}"));
+            }
+            let key = key(context, b"OpenCL C", text.as_bytes(), &options, &[]);
+            return self.get(context, source, key, &options, || Program::compile(context, &text, &options));
+        }
+        if let Some(bytes) = source.spirv.as_ref().filter(|_| accepts(Form::SpirV)) {
+            let key = key(context, b"SPIR-V", bytes, &options, &source.constants);
+            let build =
+                || Program::from_spirv(context, super::spirv::Module::read(bytes)?, &source.constants, &options);
+            return self.get(context, source, key, &options, build);
+        }
+        if !source.host.is_empty() && accepts(Form::Host) {
+            // SAFETY: the code is not a native binary.
+            return unsafe { Program::build(context, Code::Host(&source.host), "", Default::default()) };
+        }
+        let error = refused_binary.or(obstacle).unwrap_or_else(|| Error::invalid("the source has no form"));
+        Err(error.context(format_args!("cannot build a program on {}", context.device.id())))
+    }
+
+    fn get(
+        &self,
+        context: &Arc<Context>,
+        source: &Source,
+        key: u128,
+        options: &str,
+        build: impl FnOnce() -> Result<Program>,
+    ) -> Result<Program> {
+        if source.uncached || !DiskCache::is_enabled() {
+            return build();
+        }
+        if self.0.len() > MAX_PROGRAMS {
+            self.0.retain(|_, slot| {
+                Arc::strong_count(slot) > 1 || lock(&**slot).as_ref().is_some_and(Program::is_shared)
+            });
+        }
+        let slot = self.0.entry(key).or_default().clone();
+        let mut slot = lock(&*slot);
+        if let Some(program) = &*slot {
+            return Ok(program.clone());
+        }
+
+        let disk = DiskCache::from_env();
+        let stored = disk.as_ref().and_then(|disk| disk.load(key));
+        // SAFETY: the checksum and the key show that this driver exported these bytes for this device.
+        if let Some(program) = stored.and_then(|binary| unsafe { Program::load(context, &binary, options) }.ok()) {
+            return Ok(slot.insert(program).clone());
+        }
+        let program = build()?;
+        if let Some(disk) = disk {
+            // A cache that cannot be written only costs the next process a build.
+            let _ = program.binary().and_then(|binary| disk.store(key, &binary));
+        }
+        Ok(slot.insert(program).clone())
+    }
+}
+
+/// Covers all that decides a build's result. Each part follows its length, so that no two lists hash alike.
+fn key(context: &Context, form: &[u8], code: &[u8], options: &str, constants: &[SpecConstant]) -> u128 {
+    let (device, mut hasher) = (&context.device, XxHash3_128::new());
+    let mut add = |part: &[u8]| {
+        hasher.write(&(part.len() as u64).to_le_bytes());
+        hasher.write(part);
+    };
+    let info = device.info();
+    let (vendor, driver) = (info.vendor().unwrap_or_default(), info.driver_version_text().unwrap_or_default());
+    for text in [device.backend().name(), info.name(), vendor, driver, options] {
+        add(text.as_bytes());
+    }
+    add(info.extension_names().join(" ").as_bytes());
+    add(&info.uuid().map_or([0; 16], |uuid| *uuid.as_bytes()));
+    let ip_version = info.intel_gpu().and_then(|gpu| gpu.ip_version()).map(|version| version.raw());
+    for number in [info.device_id(), info.compute_units(), ip_version] {
+        add(&number.unwrap_or(0).to_le_bytes());
+    }
+    add(form);
+    add(code);
+    for constant in constants {
+        add(&constant.id.to_le_bytes());
+        add(&constant.value);
+    }
+    hasher.finish_128()
+}

@@ -1,0 +1,121 @@
+//! A point in a queue.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{self, Poll},
+    time::Duration,
+};
+
+use super::wakers::Waiter;
+use crate::{
+    Error, Queue, Result,
+    engine::Context,
+    order::{Lane, Timed},
+};
+
+/// When a command ran, on the device's own clock.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeviceTimes {
+    start: Duration,
+    end: Duration,
+}
+
+impl DeviceTimes {
+    /// From two readings of the device's clock.
+    pub fn new(start: Duration, end: Duration) -> Self {
+        Self { start, end: end.max(start) }
+    }
+
+    /// When it started, from an origin that is the same for all queues of the device.
+    pub fn start(&self) -> Duration {
+        self.start
+    }
+
+    /// When it ended.
+    pub fn end(&self) -> Duration {
+        self.end
+    }
+
+    /// How long it ran.
+    pub fn elapsed(&self) -> Duration {
+        self.end - self.start
+    }
+}
+
+/// A point in a queue: poll it, wait for it, `.await` it on any executor, or make another queue wait for it.
+///
+/// ```
+/// let queue = xpu_core::host::device().open()?.create_queue()?;
+/// let gate = queue.hold()?;
+/// let event = queue.event()?;
+/// assert!(!event.is_complete()?);
+/// gate.open()?;
+/// event.wait()?;
+/// # Ok::<(), xpu_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Event {
+    number: u64,
+    timed: Option<Timed>,
+    waiter: Waiter,
+    lane: Arc<Lane>,
+    context: Arc<Context>,
+}
+
+impl Event {
+    pub(super) fn at_end_of(queue: &Queue) -> Result<Self> {
+        let (number, timed) = queue.lane().mark()?;
+        let (lane, context) = (queue.lane().clone(), queue.context().clone());
+        Ok(Self { number, timed, waiter: Waiter::default(), lane, context })
+    }
+
+    pub(super) fn precede(&self, queue: &Queue) -> Result<()> {
+        queue.context().check_owns("event", &self.context)?;
+        match Arc::ptr_eq(queue.lane(), &self.lane) {
+            true => self.lane.check(),
+            false => queue.lane().follow(&self.lane, self.number),
+        }
+    }
+
+    /// Whether the commands before it have ended.
+    pub fn is_complete(&self) -> Result<bool> {
+        self.lane.is_complete(self.number)
+    }
+
+    /// Blocks until the commands before it have ended.
+    pub fn wait(&self) -> Result<()> {
+        self.lane.wait(self.number)?;
+        self.context.order.collect();
+        Ok(())
+    }
+
+    /// Waits, and tells when the last launch, copy or fill before it ran. The queue must be a profiling one.
+    pub fn times(&self) -> Result<DeviceTimes> {
+        let timed = self.timed.as_ref().ok_or_else(|| {
+            Error::invalid("no timed command precedes this event; make its queue with QueueOptions::profiling")
+        })?;
+        self.wait()?;
+        Ok(DeviceTimes::new(timed.first.times()?.start, timed.last.times()?.end))
+    }
+}
+
+impl Future for Event {
+    type Output = Result<()>;
+
+    fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<()>> {
+        if self.is_complete()? {
+            return Poll::Ready(Ok(()));
+        }
+        let Self { waiter, lane, number, .. } = &mut *self;
+        waiter.wake_at(lane, *number, task.waker())?;
+        Poll::Pending
+    }
+}
+
+impl fmt::Debug for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Event").field("queue", &self.lane.index).field("number", &self.number).finish()
+    }
+}

@@ -1,0 +1,113 @@
+//! Fills of any pattern, from drivers that take only aligned powers of two and are slow with narrow ones.
+
+use std::iter::once;
+
+use super::Touch;
+use crate::{
+    Error, NativeMemory, Queue, Result, Span, SpanMut,
+    backend::{Place, Region},
+    order::{Access, Command, Submission, Uses},
+};
+
+/// The widest pattern that OpenCL takes.
+const MAX_WIDTH: usize = 128;
+/// Below this, one narrow command beats a wide one with two more for its ragged ends.
+const RAGGED_BYTES: usize = 1 << 20;
+/// How much of an odd pattern the host writes out before the device starts doubling it.
+const SEED_BYTES: usize = 256 << 10;
+
+impl Queue {
+    /// Repeats `pattern`, of any size that divides the target's, over `target`. Does not wait.
+    pub fn fill(&self, target: SpanMut<'_>, pattern: &[u8]) -> Result<()> {
+        let len = target.len();
+        if pattern.is_empty() || !len.is_multiple_of(pattern.len()) {
+            return Err(Error::invalid(format!("a pattern of {} bytes cannot fill {len} bytes", pattern.len())));
+        }
+        self.fill_span(target.as_span(), period(pattern))
+    }
+
+    /// `target` comes from a [`SpanMut`], and holds a whole number of periods.
+    fn fill_span(&self, target: Span<'_>, period: &[u8]) -> Result<()> {
+        let len = target.len();
+        let Some(buffer) = target.buffer() else { return self.lane().check() };
+        let region = target.region_in(buffer)?;
+        let native = region.memory.native().advanced(region.offset);
+        let position = native.position();
+        let width = self.lane().driver.fill_width().min(MAX_WIDTH).min(self.context().driver.alignment());
+        let is_odd = !period.len().is_power_of_two() || period.len() > width || position % period.len() != 0;
+        let (head, tail) = match len < RAGGED_BYTES {
+            true => (0, 0),
+            false => (position.wrapping_neg() % width, (position + len) % width),
+        };
+        let parts = [0..head, head..len - tail, len - tail..len].into_iter().filter(|part| !part.is_empty());
+        // NVIDIA's fill of single bytes keeps only 32 bits of its offset, so no narrow fill goes further.
+        let is_far = matches!(native, NativeMemory::Buffer { offset, .. } if offset + len > u32::MAX as usize);
+        let is_far_and_narrow = is_far && !(position | len).is_multiple_of(width);
+        if is_far_and_narrow && !is_odd && head + tail > 0 {
+            return parts.into_iter().try_for_each(|part| self.fill_span(target.slice(part)?, period));
+        }
+        let mut submission = self.submit(once(Touch::new(buffer, Access::Write)))?;
+        if is_odd || is_far_and_narrow {
+            return self.replicate(submission, region, target, period);
+        }
+
+        let mut wide = [0; MAX_WIDTH];
+        wide.chunks_exact_mut(period.len()).for_each(|chunk| chunk.copy_from_slice(period));
+        for part in parts {
+            let widest = 1 << ((position + part.start) | part.len() | width).trailing_zeros();
+            // SAFETY: the part lies in the span, whose ticket keeps it alive. `widest` divides its address and size,
+            // and is a multiple of the period, as both of those are.
+            let enqueued = unsafe { self.lane().driver.fill(region.advanced(part.start), part.len(), &wide[..widest]) };
+            submission.record(enqueued, || Command::Transfer("fill", part.len()))?;
+        }
+        Ok(())
+    }
+
+    /// Uploads some repeats of the pattern, and doubles them with copies.
+    fn replicate(
+        &self,
+        mut submission: Submission<'_>,
+        region: Region<'_>,
+        span: Span<'_>,
+        period: &[u8],
+    ) -> Result<()> {
+        let len = span.len();
+        let seed = period.repeat((len.min(SEED_BYTES) / period.len()).max(1));
+        let (mut source, mut filled, mut step) = (Place::Host(seed.as_ptr().cast_mut()), 0, seed.len());
+        let mut result = Ok(());
+        while step > 0 && result.is_ok() {
+            // SAFETY: both ranges lie in the span or the seed, which the ticket keeps alive, and `step <= filled` for
+            // each copy within the span.
+            let enqueued = unsafe { self.lane().driver.copy(Place::Region(region.advanced(filled)), source, step) };
+            result = submission.record(enqueued, || Command::Transfer("fill", step));
+            filled += step;
+            (source, step) = (Place::Region(region), filled.min(len - filled));
+        }
+        let mut uses = Uses::default();
+        uses.stamp(submission.ticket(), Access::Read);
+        drop(submission);
+        let bytes = seed.len();
+        self.context().order.retire(Box::new(seed), bytes, uses);
+        result
+    }
+}
+
+/// The shortest power-of-two prefix that repeats to give the pattern, or else all of it.
+fn period(pattern: &[u8]) -> &[u8] {
+    let sizes = (0..=MAX_WIDTH.ilog2()).map(|power| 1 << power);
+    let mut sizes = sizes.take_while(|size| pattern.len().is_multiple_of(*size));
+    sizes.find(|&size| pattern[size..] == pattern[..pattern.len() - size]).map_or(pattern, |size| &pattern[..size])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::period;
+
+    #[test]
+    fn a_repeating_pattern_shrinks_to_its_period() {
+        assert_eq!(period(&[0; 12]), [0]);
+        assert_eq!(period(b"abcdabcdabcd"), b"abcd");
+        assert_eq!(period(b"abcabc"), b"abcabc");
+        assert_eq!(period(b"aab"), b"aab");
+    }
+}

@@ -1,0 +1,244 @@
+//! The in-order queue, and how a command takes its place among the uses of its buffers.
+
+mod event;
+mod fill;
+mod gate;
+mod transfer;
+mod wakers;
+
+use std::{
+    ffi::c_void,
+    fmt,
+    sync::{Arc, Weak},
+};
+
+pub use event::{DeviceTimes, Event};
+pub use gate::Gate;
+pub(crate) use wakers::Wakers;
+
+use crate::{
+    Buffer, Device, Engine, Error, ErrorKind, KernelArgs, Result,
+    backend::QueueImpl,
+    engine::Context,
+    order::{Access, Lane, Submission},
+    timeline,
+};
+
+/// How to create a [`Queue`].
+#[derive(Clone, Debug, Default)]
+pub struct QueueOptions {
+    profiling: bool,
+}
+
+impl QueueOptions {
+    /// The defaults: no profiling.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Whether commands are timed, for [`Event::times`]. That costs a driver event for each.
+    #[must_use]
+    pub fn profiling(mut self, profiling: bool) -> Self {
+        self.profiling = profiling;
+        self
+    }
+
+    pub(crate) fn is_profiling(&self) -> bool {
+        self.profiling
+    }
+}
+
+/// Runs commands on a device, in order and without the host waiting. Clones are the same queue.
+///
+/// Any buffer of the engine can be used on any of its queues: a command waits for those on other queues that it
+/// conflicts with. Dropping the last handle waits for the queue. After a failed wait, every call gives that error.
+///
+/// ```
+/// use xpu_core::{Buffer, MemoryKind};
+///
+/// let engine = xpu_core::host::device().open()?;
+/// let (first, second) = (engine.create_queue()?, engine.create_queue()?);
+/// let mut buffer = Buffer::new(&first, MemoryKind::Device, 2)?;
+/// first.fill(buffer.span_mut(), &[9])?;
+/// let mut bytes = [0; 2];
+/// second.read(&mut bytes, buffer.span())?; // waits for the fill
+/// assert_eq!(bytes, [9, 9]);
+/// # Ok::<(), xpu_core::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Queue(Arc<Shared>);
+
+struct Shared {
+    index: usize,
+    lane: Arc<Lane>,
+    engine: Engine,
+}
+
+#[derive(Default)]
+pub(crate) struct WeakQueue(Weak<Shared>);
+
+impl WeakQueue {
+    pub(crate) fn upgrade(&self) -> Option<Queue> {
+        self.0.upgrade().map(Queue)
+    }
+}
+
+/// One buffer of a command.
+#[derive(Clone, Copy)]
+pub(crate) struct Touch<'a> {
+    buffer: &'a Buffer,
+    access: Access,
+    /// The command can go through the host's mapping, so that need not end.
+    through_mapping: bool,
+}
+
+impl<'a> Touch<'a> {
+    #[inline]
+    pub(crate) fn new(buffer: &'a Buffer, access: Access) -> Self {
+        Self { buffer, access, through_mapping: false }
+    }
+}
+
+impl Queue {
+    pub(crate) fn new(engine: &Engine, driver: Box<dyn QueueImpl>) -> Result<Self> {
+        let track = timeline::get()?.filter(|_| driver.is_profiling()).map(|timeline| timeline.add_track(engine));
+        let lane = engine.context().order.lanes.open(driver, track)?;
+        Ok(Self(Arc::new(Shared { index: lane.index, lane, engine: engine.clone() })))
+    }
+
+    pub(crate) fn downgrade(&self) -> WeakQueue {
+        WeakQueue(Arc::downgrade(&self.0))
+    }
+
+    #[inline]
+    pub(crate) fn context(&self) -> &Arc<Context> {
+        self.0.engine.context()
+    }
+
+    #[inline]
+    pub(crate) fn lane(&self) -> &Arc<Lane> {
+        &self.0.lane
+    }
+
+    /// The engine that it belongs to.
+    #[inline]
+    pub fn engine(&self) -> &Engine {
+        &self.0.engine
+    }
+
+    /// The device that it runs on.
+    #[inline]
+    pub fn device(&self) -> &Device {
+        self.0.engine.device()
+    }
+
+    /// The lowest number, below 4,096, that no other queue of the engine had when this one was made.
+    #[inline]
+    pub fn index(&self) -> usize {
+        self.0.index
+    }
+
+    /// The point after everything that has been enqueued so far.
+    pub fn event(&self) -> Result<Event> {
+        Event::at_end_of(self)
+    }
+
+    /// Makes later commands wait for an event of any queue of this engine. The host does not wait.
+    pub fn wait_for(&self, event: &Event) -> Result<()> {
+        event.precede(self)
+    }
+
+    /// Holds back later commands until the gate is opened or dropped.
+    pub fn hold(&self) -> Result<Gate> {
+        Gate::at_end_of(self)
+    }
+
+    /// Starts the commands that the driver has held back, without waiting.
+    pub fn flush(&self) -> Result<()> {
+        self.lane().check()?;
+        self.lane().poison_if_lost(self.lane().driver.flush())
+    }
+
+    /// Blocks until everything enqueued so far has ended.
+    pub fn finish(&self) -> Result<()> {
+        self.lane().finish()?;
+        self.context().order.collect();
+        Ok(())
+    }
+
+    /// The `cl_command_queue` or immediate `ze_command_list_handle_t`, valid while the queue lives. Null on the host.
+    pub fn native(&self) -> *mut c_void {
+        self.lane().driver.native()
+    }
+
+    /// Lets another library enqueue work on the native queue, as if it were one launch with these arguments: the work
+    /// follows their earlier uses, and they stay alive until it ends. `enqueue` may run with the queue locked, so it must
+    /// not call xpu on this engine, nor drop its memory or kernels: either may poll this queue.
+    pub fn with_native<R>(&self, mut args: impl KernelArgs, enqueue: impl FnOnce(*mut c_void) -> R) -> Result<R> {
+        args.with_args(|args| {
+            let touches = args.iter().filter_map(crate::Arg::touch);
+            drop(self.submit(touches.clone())?);
+            let (mut enqueue, mut outcome) = (Some(enqueue), None);
+            let ordered = self.lane().driver.with_native(&mut |queue| {
+                let call = std::panic::AssertUnwindSafe(|| enqueue.take().map(|enqueue| enqueue(queue)));
+                outcome = std::panic::catch_unwind(call).transpose();
+            });
+            // A marker may have come between the first ticket and the foreign work, so only a second one covers it.
+            let stamped = self.lane().poison_on_error(self.submit(touches).map(drop));
+            let value = outcome.transpose().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+            self.lane().poison_if_lost(ordered).and(stamped)?;
+            value.ok_or_else(|| Error::new(ErrorKind::Driver, "the backend did not hand out its queue"))
+        })
+    }
+
+    /// Opens a submission that follows every conflicting use of the buffers, and stamps them with its ticket.
+    #[inline]
+    pub(crate) fn submit<'a>(&self, touches: impl Iterator<Item = Touch<'a>> + Clone) -> Result<Submission<'_>> {
+        let (context, lane) = (self.context(), self.lane());
+        touches.clone().try_for_each(|touch| context.check_owns("memory", touch.buffer.context()))?;
+        'retry: loop {
+            let submission = lane.submit()?;
+            for Touch { buffer, access, through_mapping } in touches.clone() {
+                let mut uses = buffer.uses();
+                let unmap = !through_mapping && buffer.mapping().is_some();
+                let access = if unmap { Access::Write } else { access };
+                if let Some(ticket) = submission.blocker(&uses, access) {
+                    // The other lane's lock is needed, and two lanes are never locked at once.
+                    drop((uses, submission));
+                    context.order.lanes.follow(lane, ticket)?;
+                    continue 'retry;
+                }
+                uses.stamp(submission.ticket(), access);
+                if unmap {
+                    // SAFETY: the buffer is borrowed, so no host slice of it lives, and this queue now follows every
+                    // copy that goes through the mapping.
+                    lane.poison_if_lost(unsafe { lane.driver.unmap(buffer.region()?) })?;
+                    buffer.forget_mapping();
+                }
+            }
+            return Ok(submission);
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        let order = &self.engine.context().order;
+        order.lanes.close(&self.lane);
+        order.collect();
+    }
+}
+
+impl PartialEq for Queue {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Eq for Queue {}
+
+impl fmt::Debug for Queue {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue").field("device", self.device()).field("index", &self.index()).finish()
+    }
+}

@@ -1,0 +1,147 @@
+//! Copies between buffers, and to and from the host.
+
+use std::iter::once;
+
+use bytemuck::Pod;
+
+use super::Touch;
+use crate::{
+    Buffer, Error, MemoryKind, Queue, Result, Span, SpanMut,
+    backend::Place,
+    order::{Access, Command, Uses},
+};
+
+fn check_lengths(target: usize, source: usize) -> Result<()> {
+    if target == source {
+        return Ok(());
+    }
+    Err(Error::invalid(format!("cannot copy {source} bytes into {target}: the sizes must be equal")))
+}
+
+/// Where a command finds a span, once its submission is open.
+fn place<'a>(span: Span<'a>, buffer: &'a Buffer) -> Result<Place<'a>> {
+    match buffer.mapping() {
+        Some(base) => Ok(Place::Host(base.as_ptr().wrapping_add(span.offset()))),
+        None => span.region_in(buffer).map(Place::Region),
+    }
+}
+
+impl Queue {
+    /// Copies between two spans of this engine that have the same size. Does not wait.
+    pub fn copy(&self, target: SpanMut<'_>, source: Span<'_>) -> Result<()> {
+        let target = target.as_span();
+        check_lengths(target.len(), source.len())?;
+        let (Some(to), Some(from)) = (target.buffer(), source.buffer()) else { return self.lane().check() };
+        // Drivers move pinned memory fastest, and beside kernels, when they are given its mapped address.
+        let pinned =
+            |buffer: &Buffer, other: &Buffer| buffer.kind() == MemoryKind::Host && other.kind() != buffer.kind();
+        let touches = [
+            Touch { buffer: to, access: Access::Write, through_mapping: pinned(to, from) },
+            Touch { buffer: from, access: Access::Read, through_mapping: pinned(from, to) },
+        ];
+        let mut submission = self.submit(touches.into_iter())?;
+        // SAFETY: both spans are in bounds and stamped, and a mutable span overlaps no other.
+        let enqueued = unsafe { self.lane().driver.copy(place(target, to)?, place(source, from)?, source.len()) };
+        submission.record(enqueued, || Command::Transfer("copy", source.len()))
+    }
+
+    /// Copies from the host, and is done with `source` on return. That may wait for the queue's earlier commands.
+    pub fn write(&self, target: SpanMut<'_>, source: &[u8]) -> Result<()> {
+        check_lengths(target.len(), source.len())?;
+        // SAFETY: `source` has as many bytes as the span, is only read, and is borrowed for the call.
+        unsafe { self.transfer(target.as_span(), Access::Write, source.as_ptr().cast_mut()) }
+    }
+
+    /// Copies to the host, after the queue's earlier commands.
+    pub fn read(&self, target: &mut [u8], source: Span<'_>) -> Result<()> {
+        check_lengths(target.len(), source.len())?;
+        // SAFETY: `target` has as many bytes as the span, and is borrowed mutably for the call.
+        unsafe { self.transfer(source, Access::Read, target.as_mut_ptr()) }
+    }
+
+    /// Copies from a vector that the queue keeps until it is done. Does not wait.
+    pub fn write_owned<T: Pod + Send>(&self, target: SpanMut<'_>, source: Vec<T>) -> Result<()> {
+        let (target, len) = (target.as_span(), size_of_val(&*source));
+        check_lengths(target.len(), len)?;
+        let Some(buffer) = target.buffer() else { return self.lane().check() };
+        let mut submission = self.submit(once(Touch::new(buffer, Access::Write)))?;
+        let from = Place::Host(source.as_ptr().cast_mut().cast());
+        // SAFETY: the span is in bounds and stamped, and the vector is retired under the same ticket.
+        let enqueued = unsafe { self.lane().driver.copy(place(target, buffer)?, from, len) };
+        let result = submission.record(enqueued, || Command::Transfer("upload", len));
+        let mut uses = Uses::default();
+        uses.stamp(submission.ticket(), Access::Read);
+        drop(submission);
+        self.context().order.retire(Box::new(source), len, uses);
+        result
+    }
+
+    /// Hints that the device will soon use these bytes of shared memory. Does not wait.
+    pub fn prefetch(&self, span: Span<'_>) -> Result<()> {
+        let Some(buffer) = span.buffer().filter(|buffer| buffer.kind() == MemoryKind::Shared) else {
+            return self.lane().check();
+        };
+        // OpenCL allows no other access to memory while it migrates.
+        let _submission = self.submit(once(Touch::new(buffer, Access::Write)))?;
+        // SAFETY: the span is in bounds and stamped.
+        self.lane().poison_if_lost(unsafe { self.lane().driver.prefetch(span.region_in(buffer)?, span.len()) })
+    }
+
+    /// Makes an `access` to `span` from the host's bytes, and returns when it is done with those.
+    ///
+    /// # Safety
+    /// `host` is valid for as many bytes as the span has: for writing if the span is read, and else for reading.
+    /// A span that is written comes from a [`SpanMut`].
+    unsafe fn transfer(&self, span: Span<'_>, access: Access, host: *mut u8) -> Result<()> {
+        let (lane, len) = (self.lane(), span.len());
+        let Some(buffer) = span.buffer() else { return lane.check() };
+        if buffer.mapping().is_some() {
+            self.context().check_owns("memory", buffer.context())?;
+            lane.check()?;
+            buffer.wait_for(access)?;
+            let _stays_mapped = buffer.uses();
+            if let Some(base) = buffer.mapping() {
+                let mapped = base.as_ptr().wrapping_add(span.offset());
+                let (target, source) = if access == Access::Write { (mapped, host) } else { (host, mapped) };
+                // SAFETY: earlier conflicting commands have ended, the span's borrow excludes new ones, and the lock
+                // excludes an unmap.
+                unsafe { target.copy_from_nonoverlapping(source, len) };
+                return Ok(());
+            }
+        }
+
+        let mut submission = self.submit(once(Touch::new(buffer, access)))?;
+        let (device, host) = (Place::Region(span.region_in(buffer)?), Place::Host(host));
+        let (target, source, name) = match access {
+            Access::Write => (device, host, "upload"),
+            Access::Read => (host, device, "download"),
+        };
+        let number = submission.ticket().number();
+        // The copy must not outlive the borrows, so a failed wait gets a second chance.
+        let finish = || lane.poison_on_error(lane.driver.finish().inspect_err(|_| _ = lane.driver.finish()));
+        if lane.driver.is_profiling() || span.has_sibling {
+            // SAFETY: the span is in bounds and stamped, and both sides stay borrowed until the wait below.
+            let enqueued = unsafe { lane.driver.copy(target, source, len) };
+            let recorded = submission.record(enqueued, || Command::Transfer(name, len));
+            drop(submission);
+            finish()?;
+            recorded?;
+        } else {
+            // Blocking with the lane locked would stall every poll. The borrows exclude conflicting commands instead.
+            drop(submission);
+            // SAFETY: the span is in bounds, and both sides stay borrowed until the call returns.
+            if let Err(error) = unsafe { lane.driver.copy_and_wait(target, source, len) } {
+                finish()?;
+                return lane.poison_if_lost(Err(error));
+            }
+            if access == Access::Write {
+                // The bytes may not have landed yet. A marker may have come between the first ticket and the copy, so
+                // only a second one covers it.
+                return lane.poison_on_error(self.submit(once(Touch::new(buffer, access))).map(drop));
+            }
+        }
+        lane.reach(number);
+        self.context().order.collect();
+        Ok(())
+    }
+}

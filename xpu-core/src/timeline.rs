@@ -1,0 +1,116 @@
+//! `XPU_TIMELINE=FILE`: every kernel, copy and fill as Chrome trace JSON.
+//!
+//! Nothing may run at exit, so commands are written when a wait shows them to be complete, and each batch ends with
+//! the closing brackets, which the next overwrites. The file is valid JSON at any time.
+
+use std::{
+    collections::HashMap,
+    fs::File,
+    io::{self, Seek, SeekFrom, Write},
+    sync::{Arc, Mutex, OnceLock},
+    time::{Duration, Instant},
+};
+
+use serde_json::{Value, json};
+
+use crate::{Engine, EngineId, Error, Result, backend::EventImpl, order::Command, sync::lock};
+
+const ENDING: &str = "\n]}\n";
+
+pub(crate) struct Timeline {
+    opened: Instant,
+    state: Mutex<State>,
+}
+
+struct State {
+    /// `None` once a write has failed.
+    file: Option<File>,
+    has_events: bool,
+    tracks: u64,
+    /// For each engine, the reading of its device's clock that is written as 0.
+    origins: HashMap<EngineId, Duration>,
+}
+
+/// One queue's row.
+pub(crate) struct Track {
+    timeline: &'static Timeline,
+    engine: EngineId,
+    row: u64,
+}
+
+pub(crate) fn get() -> Result<Option<&'static Timeline>> {
+    static TIMELINE: OnceLock<Result<Option<Timeline>>> = OnceLock::new();
+    TIMELINE.get_or_init(open).as_ref().map(Option::as_ref).map_err(Error::clone)
+}
+
+fn open() -> Result<Option<Timeline>> {
+    let Some(path) = std::env::var_os("XPU_TIMELINE").filter(|path| !path.is_empty()) else { return Ok(None) };
+    let file = File::create(&path).and_then(|mut file| write!(file, "{{\"traceEvents\":[{ENDING}").map(|()| file));
+    let file = file.map_err(|error| Error::io(format_args!("write XPU_TIMELINE={}", path.display()), &error))?;
+    let state = State { file: Some(file), has_events: false, tracks: 0, origins: HashMap::new() };
+    Ok(Some(Timeline { opened: Instant::now(), state: Mutex::new(state) }))
+}
+
+impl Timeline {
+    pub(crate) fn add_track(&'static self, engine: &Engine) -> Track {
+        let mut state = lock(&self.state);
+        state.tracks += 1;
+        let (pid, row) = (engine.id().0, state.tracks);
+        state.append(&[
+            json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": engine.device().to_string()}}),
+            json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": row, "args": {"name": format!("queue {row}")}}),
+        ]);
+        Track { timeline: self, engine: engine.id(), row }
+    }
+}
+
+impl Track {
+    /// Writes commands that have completed.
+    pub(crate) fn record(&self, commands: impl Iterator<Item = (Arc<dyn EventImpl>, Command)>) {
+        let mut state = lock(&self.timeline.state);
+        let micros = |time: Duration| time.as_nanos() as f64 / 1e3;
+        let mut events = Vec::new();
+        for (event, command) in commands {
+            let times = match event.times() {
+                Ok(times) => times,
+                Err(error) => return state.give_up(&error),
+            };
+            // No command started before the file was opened, so no time comes out negative.
+            let origin = || times.start().saturating_sub(self.timeline.opened.elapsed());
+            let origin = *state.origins.entry(self.engine).or_insert_with(origin);
+            let (name, category, args) = match &command {
+                Command::Kernel(name) => (&**name, "kernel", json!({})),
+                Command::Transfer("fill", bytes) => ("fill", "fill", json!({"bytes": bytes})),
+                Command::Transfer(name, bytes) => (*name, "copy", json!({"bytes": bytes})),
+            };
+            events.push(json!({
+                "ph": "X", "name": name, "cat": category, "pid": self.engine.0, "tid": self.row,
+                "ts": micros(times.start().saturating_sub(origin)), "dur": micros(times.elapsed()), "args": args,
+            }));
+        }
+        state.append(&events);
+    }
+}
+
+impl State {
+    fn append(&mut self, events: &[Value]) {
+        let Some(file) = &mut self.file else { return };
+        let mut text = String::new();
+        for event in events {
+            text += if std::mem::replace(&mut self.has_events, true) { ",\n" } else { "\n" };
+            text += &event.to_string();
+        }
+        text += ENDING;
+        let written = file.seek(SeekFrom::End(-(ENDING.len() as i64))).and_then(|_| file.write_all(text.as_bytes()));
+        if let Err(error) = written {
+            self.give_up(&error);
+        }
+    }
+
+    /// Tracing must not fail the program's own work, so this is said once on standard error.
+    fn give_up(&mut self, error: &dyn std::error::Error) {
+        if self.file.take().is_some() {
+            let _ = writeln!(io::stderr(), "xpu: XPU_TIMELINE ends here: {error}");
+        }
+    }
+}
