@@ -1,0 +1,97 @@
+//! The counters that span shards, and a view of all shards at one instant.
+
+use smallvec::SmallVec;
+
+use super::shard::{Shard, State};
+use crate::{
+    Statistics,
+    sync::{Mutex, MutexGuard, ShardGuard, lock},
+};
+
+/// The exact peak costs no shared write. Each shard has an allowance, and the allowances sum to at most the peak, so
+/// while every shard stays within its own there is no new peak. One that would pass it stops them all, and they share
+/// out again what is left below the peak.
+#[derive(Default)]
+pub(super) struct Ledger {
+    pub(super) shards: Vec<&'static Shard>,
+    pub(super) peak_in_use: usize,
+    pub(super) peak_reserved: usize,
+    pub(super) driver_allocations: u64,
+    pub(super) retries: u64,
+    pub(super) failures: u64,
+}
+
+/// The ledger and every shard, locked in that order. Nobody else locks two shards, or the ledger after a shard.
+pub(super) struct Standstill<'a> {
+    pub(super) states: SmallVec<[ShardGuard<'static, State>; 4]>,
+    pub(super) ledger: MutexGuard<'a, Ledger>,
+}
+
+impl<'a> Standstill<'a> {
+    pub(super) fn of(ledger: &'a Mutex<Ledger>) -> Self {
+        let ledger = lock(ledger);
+        Self { states: ledger.shards.iter().map(|shard| shard.lock()).collect(), ledger }
+    }
+
+    pub(super) fn state(&mut self, shard: &Shard) -> &mut State {
+        let index = self.ledger.shards.iter().position(|known| std::ptr::eq(*known, shard));
+        &mut self.states[index.expect("an allocator's shards are all in its ledger")]
+    }
+
+    pub(super) fn in_use(&self) -> usize {
+        self.states.iter().map(|state| state.counters.in_use).sum()
+    }
+
+    pub(super) fn reserved(&self) -> usize {
+        self.states.iter().map(|state| state.heap.reserved()).sum()
+    }
+
+    /// Counts a block that passes its shard's allowance. That shard gets at least half of the room below the peak.
+    pub(super) fn admit(&mut self, shard: &Shard, len: usize, requested: usize) {
+        self.state(shard).counters.add(len, requested);
+        let in_use = self.in_use();
+        self.ledger.peak_in_use = self.ledger.peak_in_use.max(in_use);
+        let room = self.ledger.peak_in_use - in_use;
+        let share = room / (2 * self.states.len() - 2).max(1);
+        let others = share * (self.states.len() - 1);
+        for state in &mut self.states {
+            state.counters.allowance = state.counters.in_use + share;
+        }
+        let counters = &mut self.state(shard).counters;
+        counters.allowance = counters.in_use + room - others;
+    }
+
+    /// All but the figures that never change.
+    pub(super) fn statistics(&self) -> Statistics {
+        let counters = || self.states.iter().map(|state| &state.counters);
+        Statistics {
+            allocations: counters().map(|counters| counters.allocations).sum(),
+            bytes_requested: counters().map(|counters| counters.requested).sum(),
+            bytes_in_use: self.in_use(),
+            peak_bytes_in_use: self.ledger.peak_in_use,
+            largest_allocation: counters().map(|counters| counters.largest).max().unwrap_or(0),
+            bytes_reserved: self.reserved(),
+            peak_bytes_reserved: self.ledger.peak_reserved,
+            largest_free_block: self.states.iter().map(|state| state.largest_free()).max().unwrap_or(0),
+            driver_allocations: self.ledger.driver_allocations,
+            driver_frees: counters().map(|counters| counters.driver_frees).sum(),
+            retries: self.ledger.retries,
+            failures: self.ledger.failures,
+            ..Statistics::default()
+        }
+    }
+
+    pub(super) fn clear(&mut self) {
+        *self.ledger = Ledger {
+            shards: std::mem::take(&mut self.ledger.shards),
+            peak_in_use: self.in_use(),
+            peak_reserved: self.reserved(),
+            ..Ledger::default()
+        };
+        for state in &mut self.states {
+            let counters = &mut state.counters;
+            counters.allowance = 0;
+            (counters.allocations, counters.largest, counters.driver_frees) = (0, 0, 0);
+        }
+    }
+}
