@@ -1,0 +1,158 @@
+//! A context, and the route by which it provides memory.
+
+use std::{
+    ffi::c_void,
+    ptr,
+    sync::{Arc, OnceLock},
+};
+
+use cl3::ext::*;
+use xpu_core::{
+    DeviceKind, Error, ErrorKind, MemoryKind, MemoryRoute, MemorySupport, Result,
+    backend::{Code, EngineImpl, Form, MemoryImpl, ProgramImpl, QueueImpl},
+};
+
+use crate::{
+    device::Device,
+    handle::{ClContext, ClQueue, Handle},
+    loader::create,
+    memory::Memory,
+    program::Program,
+    queue::Queue,
+    usm::Usm,
+};
+
+/// USM and SVM allocations cannot ask for more than the size of the largest type, `long16`.
+const MAX_POINTER_ALIGNMENT: usize = 128;
+
+/// What every child of an engine needs, and keeps alive.
+pub(crate) struct Context {
+    /// Maps memory, so that the host does not wait for unrelated work on a user's queue.
+    mapping_queue: OnceLock<Handle<ClQueue>>,
+    pub(crate) handle: Handle<ClContext>,
+    pub(crate) device: Device,
+    pub(crate) route: MemoryRoute,
+    /// Present on the USM route.
+    pub(crate) usm: Option<Usm>,
+    pub(crate) api_version: (u32, u32),
+    pub(crate) alignment: usize,
+    pub(crate) fill_width: usize,
+    max_allocation: usize,
+    shared_is_concurrent: bool,
+}
+
+impl Context {
+    pub(crate) fn pointer_alignment(&self) -> u32 {
+        self.alignment.min(MAX_POINTER_ALIGNMENT) as u32
+    }
+
+    pub(crate) fn new_queue(&self, profiling: bool) -> Result<Handle<ClQueue>> {
+        let properties = if profiling { CL_QUEUE_PROFILING_ENABLE } else { 0 };
+        // SAFETY: the device is the context's, and the new queue comes with one reference.
+        unsafe { Ok(Handle::own(create!(clCreateCommandQueue(self.handle.get(), self.device.id(), properties))?)) }
+    }
+
+    pub(crate) fn mapping_queue(&self) -> Result<cl_command_queue> {
+        if let Some(queue) = self.mapping_queue.get() {
+            return Ok(queue.get());
+        }
+        let queue = self.new_queue(false)?;
+        Ok(self.mapping_queue.get_or_init(|| queue).get())
+    }
+}
+
+pub(crate) struct Engine(pub(crate) Arc<Context>);
+
+impl Engine {
+    pub(crate) fn open(device: &Device, route: MemoryRoute) -> Result<Self> {
+        let platform = device.query().platform()?.expose_provenance();
+        let (properties, id) = ([CL_CONTEXT_PLATFORM, platform as isize, 0], device.id());
+        // SAFETY: the properties are terminated, there is one device, and the context comes with one reference.
+        let handle = unsafe {
+            Handle::own(create!(clCreateContext(properties.as_ptr(), 1, &raw const id, None, ptr::null_mut()))?)
+        };
+        Self::new(device, handle, route)
+    }
+
+    pub(crate) fn new(device: &Device, handle: Handle<ClContext>, route: MemoryRoute) -> Result<Self> {
+        let query = device.query();
+        let usm = match route {
+            // SAFETY: the device has just named its platform.
+            MemoryRoute::Usm => Some(unsafe { Usm::load(query.platform()?) }.ok_or_else(|| lacks("USM's functions"))?),
+            _ => None,
+        };
+        let alignment = (query.required::<u32>(CL_DEVICE_MEM_BASE_ADDR_ALIGN)? as usize / 8).next_power_of_two();
+        let shared = query.usm_support(CL_DEVICE_SINGLE_DEVICE_SHARED_MEM_CAPABILITIES_INTEL);
+        Ok(Self(Arc::new(Context {
+            mapping_queue: OnceLock::new(),
+            api_version: query.api_version()?,
+            alignment: match route {
+                MemoryRoute::Usm | MemoryRoute::FineSvm => alignment.min(MAX_POINTER_ALIGNMENT),
+                _ => alignment,
+            },
+            // A GPU fills fastest with 16-byte stores, and a CPU driver copies the pattern once for each repeat.
+            fill_width: if query.kind() == DeviceKind::Cpu { 128 } else { 16 },
+            max_allocation: query.required::<u64>(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.try_into().unwrap_or(usize::MAX),
+            shared_is_concurrent: shared.is_some_and(|support| support.contains(MemorySupport::CONCURRENT)),
+            device: device.clone(),
+            handle,
+            route,
+            usm,
+        })))
+    }
+}
+
+fn lacks(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("this OpenCL driver does not take {what}"))
+}
+
+// SAFETY: pointers are allocated with the alignment, and buffers have the device's. Memory is split only where the
+// specification lets its parts be used at once: as sub-buffers, or as pointers that never migrate as a whole.
+unsafe impl EngineImpl for Engine {
+    fn create_queue(&self, profiling: bool) -> Result<Box<dyn QueueImpl>> {
+        Ok(Box::new(Queue::new(self.0.clone(), self.0.new_queue(profiling)?, profiling)))
+    }
+
+    fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
+        Ok(Box::new(Memory::allocate(&self.0, kind, bytes)?))
+    }
+
+    fn max_allocation(&self) -> usize {
+        self.0.max_allocation
+    }
+
+    fn alignment(&self) -> usize {
+        self.0.alignment
+    }
+
+    fn can_split(&self, kind: MemoryKind) -> bool {
+        match self.0.route {
+            MemoryRoute::Usm => kind != MemoryKind::Shared || self.0.shared_is_concurrent,
+            MemoryRoute::FineSvm => true,
+            _ => kind == MemoryKind::Device,
+        }
+    }
+
+    fn memory_route(&self) -> MemoryRoute {
+        self.0.route
+    }
+
+    fn accepts(&self, form: Form) -> Result<()> {
+        let languages = || self.0.device.query().text(CL_DEVICE_IL_VERSION).unwrap_or_default();
+        match form {
+            Form::OpenClC | Form::Native => Ok(()),
+            Form::SpirV if self.0.api_version >= (2, 1) && languages().contains("SPIR-V") => Ok(()),
+            Form::SpirV => Err(lacks("SPIR-V; add the OpenCL C form")),
+            _ => Err(lacks("Rust functions; add the OpenCL C form")),
+        }
+    }
+
+    unsafe fn build(&self, code: Code<'_>, options: &str) -> Result<Box<dyn ProgramImpl>> {
+        // SAFETY: the caller's contract is the same.
+        Ok(Box::new(unsafe { Program::build(&self.0, code, options) }?))
+    }
+
+    fn native(&self) -> *mut c_void {
+        self.0.handle.get()
+    }
+}

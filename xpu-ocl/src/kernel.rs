@@ -1,0 +1,200 @@
+//! Kernel objects and their arguments. An argument that has not changed is not set again.
+
+use std::ptr::null;
+
+use cl3::ext::*;
+use opencl3::kernel::get_kernel_work_group_data;
+use xpu_core::{
+    Error, KernelLimits, MemoryRoute, Result,
+    backend::{KernelImpl, RawArg, Region},
+};
+
+use crate::{
+    engine::Context,
+    error::{check, foreign},
+    handle::{ClKernel, ClMem, Handle},
+    loader::{required, run},
+    memory::{Memory, Storage},
+    program::{Program, parameter_count},
+};
+
+const MAX_VARIANTS: usize = 16;
+
+pub(crate) struct Kernel {
+    /// NVIDIA rejects a buffer in a slot that once held an SVM pointer. So on the one route that has both, each mix
+    /// of the two has a kernel object of its own. The latest comes first.
+    variants: Vec<Variant>,
+    name: String,
+    parameter_count: usize,
+    limits: KernelLimits,
+    program: Program,
+}
+
+struct Variant {
+    handle: Handle<ClKernel>,
+    slots: Box<[Slot]>,
+    /// Which arguments are SVM pointers. `None` before the first launch.
+    pointers: Option<Box<[bool]>>,
+}
+
+/// What the driver now holds for a parameter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Slot {
+    Unknown,
+    Null,
+    Memory { id: u64, offset: usize },
+    Value { len: u8, bytes: [u8; 16] },
+    Local(usize),
+}
+
+impl Variant {
+    fn new(handle: Handle<ClKernel>, parameter_count: usize) -> Self {
+        Self { handle, slots: vec![Slot::Unknown; parameter_count].into(), pointers: None }
+    }
+}
+
+impl Kernel {
+    pub(crate) fn new(program: &Program, name: &str) -> Result<Self> {
+        let handle = program.new_kernel(name)?;
+        let (operation, device) = ("clGetKernelWorkGroupInfo", program.context.device.id());
+        let query = |name| get_kernel_work_group_data(handle.get(), device, name);
+        let limits = KernelLimits::new(
+            required(operation, query(CL_KERNEL_WORK_GROUP_SIZE))?,
+            required(operation, query(CL_KERNEL_PREFERRED_WORK_GROUP_SIZE_MULTIPLE))?,
+        )
+        .with_local_memory(required(operation, query(CL_KERNEL_LOCAL_MEM_SIZE))?)
+        .with_required_local_size(required(operation, query(CL_KERNEL_COMPILE_WORK_GROUP_SIZE))?);
+        let parameter_count = parameter_count(&handle)? as usize;
+        let variants = vec![Variant::new(handle, parameter_count)];
+        Ok(Self { variants, name: name.to_owned(), parameter_count, limits, program: program.clone() })
+    }
+
+    /// Sets the arguments. Gives the kernel object, and the views' sub-buffers, which must live until it is enqueued.
+    #[inline]
+    pub(crate) fn bind(&mut self, args: &[RawArg<'_>]) -> Result<(cl_kernel, Vec<Handle<ClMem>>)> {
+        if self.program.context.route == MemoryRoute::CoarseSvm {
+            self.choose_variant(args)?;
+        }
+        let (context, Variant { handle, slots, .. }) = (&*self.program.context, &mut self.variants[0]);
+        let mut views = Vec::new();
+        for (index, (arg, slot)) in (0..).zip(args.iter().zip(slots)) {
+            let wanted = describe(arg, args)?;
+            if wanted == Slot::Unknown || wanted != *slot {
+                *slot = Slot::Unknown;
+                let view = set(context, handle.get(), index, arg, wanted);
+                views.extend(view.map_err(|error: Error| error.context(format_args!("argument {index}")))?);
+                *slot = wanted;
+            }
+        }
+        Ok((handle.get(), views))
+    }
+
+    fn choose_variant(&mut self, args: &[RawArg<'_>]) -> Result<()> {
+        let is_pointer = |arg: &RawArg<'_>| match arg {
+            RawArg::Memory(region, _) => region.memory::<Memory>().is_ok_and(Memory::is_coarse_svm),
+            _ => false,
+        };
+        let mix = || args.iter().map(is_pointer);
+        let fits = |variant: &Variant| variant.pointers.as_ref().is_none_or(|held| held.iter().copied().eq(mix()));
+        match self.variants.iter().position(fits) {
+            Some(found) => self.variants[..=found].rotate_right(1),
+            None => {
+                self.variants.insert(0, Variant::new(self.program.new_kernel(&self.name)?, self.parameter_count));
+                self.variants.truncate(MAX_VARIANTS);
+            }
+        }
+        self.variants[0].pointers.get_or_insert_with(|| mix().collect());
+        Ok(())
+    }
+}
+
+/// [`Slot::Unknown`] for a large value, and for a view that needs a sub-buffer of its own.
+#[inline]
+fn describe(arg: &RawArg<'_>, all: &[RawArg<'_>]) -> Result<Slot> {
+    Ok(match *arg {
+        RawArg::Memory(region, _) => {
+            let memory = region.memory::<Memory>()?;
+            // A launch may not write through a buffer and its sub-buffer, so then neither gets the whole buffer.
+            let is_view = |arg: &RawArg<'_>| match arg {
+                RawArg::Memory(other, _) if other.offset() > 0 => {
+                    other.memory::<Memory>().is_ok_and(|m| m.id == memory.id)
+                }
+                _ => false,
+            };
+            match memory.storage {
+                Storage::Buffer { .. } if all.iter().any(is_view) => Slot::Unknown,
+                _ => Slot::Memory { id: memory.id, offset: region.offset() },
+            }
+        }
+        RawArg::Value(value) if value.len() <= 16 => {
+            let mut bytes = [0; 16];
+            bytes[..value.len()].copy_from_slice(value);
+            Slot::Value { len: value.len() as u8, bytes }
+        }
+        RawArg::Null => Slot::Null,
+        RawArg::Local(bytes) => Slot::Local(bytes),
+        _ => Slot::Unknown,
+    })
+}
+
+fn set(
+    context: &Context,
+    kernel: cl_kernel,
+    index: u32,
+    arg: &RawArg<'_>,
+    slot: Slot,
+) -> Result<Option<Handle<ClMem>>> {
+    // SAFETY: the kernel is borrowed mutably, each value has the size given, and core has matched it to the parameter.
+    unsafe {
+        match *arg {
+            RawArg::Memory(region, len) => return set_memory(context, kernel, index, region, len, slot),
+            RawArg::Null => run!(clSetKernelArg(kernel, index, size_of::<cl_mem>(), null()))?,
+            RawArg::Value(bytes) => run!(clSetKernelArg(kernel, index, bytes.len(), bytes.as_ptr().cast()))?,
+            RawArg::Local(bytes) => run!(clSetKernelArg(kernel, index, bytes, null()))?,
+            _ => return Err(foreign("argument")),
+        }
+    }
+    Ok(None)
+}
+
+fn set_memory(
+    context: &Context,
+    kernel: cl_kernel,
+    index: u32,
+    region: Region<'_>,
+    len: usize,
+    slot: Slot,
+) -> Result<Option<Handle<ClMem>>> {
+    let memory = region.memory::<Memory>()?;
+    match &memory.storage {
+        Storage::Pointer { address, .. } => {
+            let address = address.as_ptr().wrapping_byte_add(region.offset());
+            // SAFETY: the kernel is borrowed mutably, and the address lies in an allocation of its context.
+            unsafe {
+                match &context.usm {
+                    Some(usm) => check("clSetKernelArgMemPointerINTEL", (usm.set_argument)(kernel, index, address))?,
+                    None => run!(clSetKernelArgSVMPointer(kernel, index, address))?,
+                }
+            }
+            Ok(None)
+        }
+        Storage::Buffer { handle, .. } => {
+            let view = (slot == Slot::Unknown).then(|| memory.sub_buffer(region.offset(), len)).transpose()?;
+            let view = view.map(|(view, _)| view);
+            let buffer = view.as_ref().unwrap_or(handle).get();
+            // SAFETY: the kernel is borrowed mutably, and the buffer is live and of its context.
+            unsafe { run!(clSetKernelArg(kernel, index, size_of::<cl_mem>(), (&raw const buffer).cast())) }?;
+            Ok(view)
+        }
+    }
+}
+
+impl KernelImpl for Kernel {
+    fn parameter_count(&self) -> usize {
+        self.parameter_count
+    }
+
+    fn limits(&self) -> KernelLimits {
+        self.limits
+    }
+}
