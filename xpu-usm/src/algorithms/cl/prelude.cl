@@ -1,0 +1,58 @@
+// Stands before every program. The host defines:
+//   BYTES, KIND   the size and the kind of `T`, the type that the program computes in
+//   GROUP         the work-items in a group; 1 where each has a long run of its own
+//   LANES         the work-items that exchange registers: 32 in an NVIDIA warp, 16 in an Intel sub-group, or 1
+//
+// A view is passed as the start of its buffer and a number of elements to skip, since drivers refuse other starts.
+
+#define UNSIGNED 0
+#define SIGNED 1
+#define FLOAT 2
+
+#define JOIN(a, b) JOIN_EXPANDED(a, b)
+#define JOIN_EXPANDED(a, b) a##b
+#define BITS_1 uchar
+#define BITS_2 ushort
+#define BITS_4 uint
+#define BITS_8 ulong
+#define BITS(bytes) JOIN(BITS_, bytes)
+
+#if KIND != FLOAT
+#define T BITS(BYTES)
+#elif BYTES == 4
+#define T float
+#else
+#pragma OPENCL EXTENSION cl_khr_fp64 : enable
+#define T double
+#endif
+
+#if LANES == 16
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1), intel_reqd_sub_group_size(16)))
+#define ITEM (get_sub_group_id() * 16 + get_sub_group_local_id())
+#else
+#define KERNEL kernel __attribute__((reqd_work_group_size(GROUP, 1, 1)))
+#define ITEM ((uint)get_local_id(0))
+#endif
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("unroll")
+#define SYNC_GROUP() barrier(CLK_LOCAL_MEM_FENCE)
+#define IS_ALIGNED(pointer) ((uintptr_t)(pointer) % 16 == 0)
+
+// Where this group's `span` elements start and end.
+#define FIRST (get_group_id(0) * span)
+#define END min(FIRST + span, len)
+
+#ifdef KEY_BYTES
+#define Key BITS(KEY_BYTES)
+#define SIGN ((Key)1 << (8 * KEY_BYTES - 1))
+
+// The unsigned integer that sorts as the number with these bits does.
+INLINE Key to_ordered(Key bits) {
+    return bits ^ (KEY_KIND == UNSIGNED ? (Key)0 : KEY_KIND == FLOAT && (bits & SIGN) ? ~(Key)0 : SIGN);
+}
+
+INLINE Key from_ordered(Key key) {
+    return key ^ (KEY_KIND == UNSIGNED ? (Key)0 : KEY_KIND == FLOAT && !(key & SIGN) ? ~(Key)0 : SIGN);
+}
+#endif

@@ -1,0 +1,45 @@
+//! Counting up.
+
+use xpu_core::{NdRange, Result};
+
+use super::{
+    Number, Strategy,
+    program::{Program, cl_file, run_on_host, writing},
+};
+use crate::{UsmSliceMut, view::for_writers};
+
+for_writers! {
+    /// Sets element `i` to `start + i as T`. Integers wrap, and floats round. Does not wait.
+    ///
+    /// ```
+    /// # let queue = xpu_core::host::device().open()?.create_queue()?;
+    /// let mut values = xpu_usm::UsmVec::zeroed(&queue, 3)?;
+    /// values.iota(-1)?;
+    /// assert_eq!(values.to_vec()?, [-1, 0, 1]);
+    /// # Ok::<(), xpu_core::Error>(())
+    /// ```
+    pub fn iota(&mut self, start: T) -> Result<()>
+    where
+        T: Number,
+    {
+        iota(self.view_mut(), start)
+    }
+}
+
+fn iota<T: Number>(target: UsmSliceMut<'_, T>, start: T) -> Result<()> {
+    let (queue, strategy) = (target.queue, Strategy::of(target.queue.engine()));
+    if strategy == Strategy::Host {
+        return run_on_host(queue, "iota", iota_on_host::<T>, (target, start));
+    }
+    let program = Program::adding::<T>(queue, cl_file!("iota"))?;
+    let division = strategy.spread(queue.device(), target.len());
+    let (target, skip) = writing(target);
+    // SAFETY: each element of the view has one writer.
+    unsafe { program.launch("iota", division.groups, (target, skip, division.len, division.span, start)) }
+}
+
+fn iota_on_host<T: Number>(_: &NdRange, target: &mut [T], start: T) {
+    for (position, element) in target.iter_mut().enumerate() {
+        *element = T::plus(start, T::from_position(position));
+    }
+}

@@ -1,0 +1,171 @@
+//! Sums and extremes. Each group leaves one record, and the host, which wants the result anyway, merges those.
+
+use bytemuck::Pod;
+use xpu_core::{NdRange, Result};
+
+use super::{
+    Number, Strategy,
+    program::{Program, cl_file, reading, run_on_host},
+    scratch,
+    strategy::{Division, GROUP},
+};
+use crate::{UsmSlice, UsmVec, view::for_readers};
+
+/// The 16-byte loads that a work-item has in flight.
+const ROWS: usize = 4;
+
+for_readers! {
+    /// The sum, or 0 if there are no elements. Waits for it.
+    ///
+    /// Integers wrap. Floats are added in an order that only the device and the length decide, so the result repeats
+    /// bit for bit on one device.
+    ///
+    /// ```
+    /// # let queue = xpu_core::host::device().open()?.create_queue()?;
+    /// let values = xpu_usm::UsmVec::from_slice(&queue, &[200u8, 50, 10])?;
+    /// assert_eq!(values.slice(1..)?.sum()?, 60);
+    /// assert_eq!(values.sum()?, 4);
+    /// # Ok::<(), xpu_core::Error>(())
+    /// ```
+    pub fn sum(&self) -> Result<T>
+    where
+        T: Number,
+    {
+        sum(self.view())
+    }
+
+    /// The least element in the order of [`Number`], if there is one. Waits for it.
+    pub fn min(&self) -> Result<Option<T>>
+    where
+        T: Number,
+    {
+        extreme(self.view(), Extreme::Least)
+    }
+
+    /// The greatest element in the order of [`Number`], if there is one. Waits for it.
+    pub fn max(&self) -> Result<Option<T>>
+    where
+        T: Number,
+    {
+        extreme(self.view(), Extreme::Greatest)
+    }
+
+    /// The first index of the least element, and that element. Waits for them.
+    pub fn arg_min(&self) -> Result<Option<(usize, T)>>
+    where
+        T: Number,
+    {
+        indexed_extreme(self.view(), Extreme::Least)
+    }
+
+    /// The first index of the greatest element, and that element. Waits for them.
+    ///
+    /// ```
+    /// # let queue = xpu_core::host::device().open()?.create_queue()?;
+    /// let values = xpu_usm::UsmVec::from_slice(&queue, &[-0.0f32, 2.5, -7.0, 2.5])?;
+    /// assert_eq!(values.arg_max()?, Some((1, 2.5)));
+    /// assert_eq!(values.slice(..0)?.arg_max()?, None);
+    /// # Ok::<(), xpu_core::Error>(())
+    /// ```
+    pub fn arg_max(&self) -> Result<Option<(usize, T)>>
+    where
+        T: Number,
+    {
+        indexed_extreme(self.view(), Extreme::Greatest)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Extreme {
+    Least,
+    Greatest,
+}
+
+impl Extreme {
+    /// The bits to flip in an ordered key, so that the extreme has the least.
+    fn inversion<T>(self) -> u64 {
+        match self {
+            Self::Least => 0,
+            Self::Greatest => u64::MAX >> (64 - 8 * size_of::<T>()),
+        }
+    }
+}
+
+fn divide<T: Pod>(source: UsmSlice<'_, T>) -> Division {
+    let tile = GROUP * ROWS * 16 / size_of::<T>();
+    Strategy::of(source.queue.engine()).divide(source.queue.device(), source.len(), tile)
+}
+
+/// # Safety
+/// `program` is `reduce.cl` for `T`, and its records are `R`s.
+unsafe fn records<T: Pod, R: Pod>(
+    program: Program<'_>,
+    source: UsmSlice<'_, T>,
+    division: Division,
+    inversion: u64,
+) -> Result<UsmVec<R>> {
+    let mut records = scratch(source.queue, division.groups)?;
+    let (source, skip) = reading(source);
+    let args = (source, skip, division.len, division.span, inversion, &mut records);
+    // SAFETY: each group reads only the view, and writes its own record.
+    unsafe { program.define("ROWS", ROWS).launch("reduce", division.groups, args) }?;
+    Ok(records)
+}
+
+/// Sums that cover the elements once. Except with [`Strategy::Warps`], each is that of one span.
+pub(super) fn sums_of_spans<T: Number>(source: UsmSlice<'_, T>, division: Division) -> Result<UsmVec<T>> {
+    let program = Program::adding::<T>(source.queue, cl_file!("reduce"))?;
+    // SAFETY: without a key, a record is a `T`.
+    unsafe { records(program, source, division, 0) }
+}
+
+fn sum<T: Number>(source: UsmSlice<'_, T>) -> Result<T> {
+    if Strategy::of(source.queue.engine()) == Strategy::Host {
+        let mut sum = scratch(source.queue, 1)?;
+        let function = |_: &NdRange, source: &[T], sum: &mut [T]| sum[0] = pairwise_sum(source);
+        run_on_host(source.queue, "sum", function, (source, &mut sum))?;
+        return sum.get(0);
+    }
+    Ok(pairwise_sum(&sums_of_spans(source, divide(source))?.to_vec()?))
+}
+
+/// Adding from left to right would lose small floats against a large sum.
+fn pairwise_sum<T: Number>(numbers: &[T]) -> T {
+    if numbers.len() <= 256 {
+        return numbers.iter().copied().fold(T::zeroed(), T::plus);
+    }
+    let (left, right) = numbers.split_at(numbers.len() / 2);
+    T::plus(pairwise_sum(left), pairwise_sum(right))
+}
+
+fn extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<T>> {
+    if Strategy::of(source.queue.engine()) == Strategy::Host {
+        return Ok(indexed_extreme(source, which)?.map(|(_, element)| element));
+    }
+    let program = Program::on_bits(source.queue, cl_file!("reduce"), size_of::<T>()).ordering::<T>();
+    let inversion = which.inversion::<T>();
+    // SAFETY: with a key and no index, a record is a `T`.
+    let records: UsmVec<T> = unsafe { records(program, source, divide(source), inversion) }?;
+    Ok(records.to_vec()?.into_iter().min_by_key(|&element| T::to_ordered(element) ^ inversion))
+}
+
+fn indexed_extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<(usize, T)>> {
+    let (queue, inversion) = (source.queue, which.inversion::<T>());
+    let records: UsmVec<[u64; 2]> = if Strategy::of(queue.engine()) == Strategy::Host {
+        let mut records = scratch(queue, source.len().min(1))?;
+        run_on_host(queue, "least", least_on_host::<T>, (source, inversion, &mut records))?;
+        records
+    } else {
+        let program = Program::on_bits(queue, cl_file!("reduce"), size_of::<T>()).ordering::<T>().define("INDEXED", 1);
+        // SAFETY: with an index, a record is two 64-bit words.
+        unsafe { records(program, source, divide(source), inversion) }?
+    };
+    Ok(records.to_vec()?.into_iter().min().map(|[key, index]| (index as usize, T::from_ordered(key ^ inversion))))
+}
+
+fn least_on_host<T: Number>(_: &NdRange, source: &[T], inversion: u64, record: &mut [[u64; 2]]) {
+    let keys = source.iter().map(|&element| T::to_ordered(element) ^ inversion);
+    if let Some((index, key)) = keys.enumerate().min_by_key(|&(_, key)| key) {
+        record[0] = [key, index as u64];
+    }
+}

@@ -1,0 +1,141 @@
+//! Running sums.
+
+use xpu_core::{Arg, NdRange, Result, Span};
+
+use super::{
+    Number, Strategy, check_lengths,
+    number::Class,
+    program::{Program, cl_file, reading, run_on_host, writing},
+    reduce::sums_of_spans,
+    strategy::{Division, GROUP},
+};
+use crate::{UsmSlice, UsmSliceMut, UsmVec, view::for_writers};
+
+/// The counter of taken tiles has a cache line to itself, before the slots.
+const SLOTS_START: usize = 16;
+/// The bytes in a cache line.
+const LINE: usize = 128;
+/// The tiles in a batch of the look-back.
+const BATCH: usize = 32;
+
+for_writers! {
+    /// Replaces each element with the sum of itself and all before it. Does not wait.
+    ///
+    /// Integers wrap. Floats are added in an order that only the device and the length decide, so the result repeats
+    /// bit for bit on one device.
+    ///
+    /// ```
+    /// # let queue = xpu_core::host::device().open()?.create_queue()?;
+    /// let mut values = xpu_usm::UsmVec::from_slice(&queue, &[3, 1, 4])?;
+    /// values.inclusive_scan()?;
+    /// assert_eq!(values.to_vec()?, [3, 4, 8]);
+    /// # Ok::<(), xpu_core::Error>(())
+    /// ```
+    pub fn inclusive_scan(&mut self) -> Result<()>
+    where
+        T: Number,
+    {
+        scan(self.view_mut(), None, Scan::Inclusive)
+    }
+
+    /// Replaces each element with the sum of all before it, added as in [`inclusive_scan`](Self::inclusive_scan).
+    pub fn exclusive_scan(&mut self) -> Result<()>
+    where
+        T: Number,
+    {
+        scan(self.view_mut(), None, Scan::Exclusive)
+    }
+
+    /// Becomes the [`inclusive_scan`](Self::inclusive_scan) of a source of the same length.
+    pub fn inclusive_scan_from<'s>(&mut self, source: impl Into<UsmSlice<'s, T>>) -> Result<()>
+    where
+        T: Number,
+    {
+        scan(self.view_mut(), Some(source.into()), Scan::Inclusive)
+    }
+
+    /// Becomes the [`exclusive_scan`](Self::exclusive_scan) of a source of the same length.
+    ///
+    /// ```
+    /// # use xpu_usm::UsmVec;
+    /// # let queue = xpu_core::host::device().open()?.create_queue()?;
+    /// let sizes = UsmVec::from_slice(&queue, &[3u32, 1, 4])?;
+    /// let mut starts = UsmVec::zeroed(&queue, 3)?;
+    /// starts.exclusive_scan_from(&sizes)?;
+    /// assert_eq!(starts.to_vec()?, [0, 3, 4]);
+    /// # Ok::<(), xpu_core::Error>(())
+    /// ```
+    pub fn exclusive_scan_from<'s>(&mut self, source: impl Into<UsmSlice<'s, T>>) -> Result<()>
+    where
+        T: Number,
+    {
+        scan(self.view_mut(), Some(source.into()), Scan::Exclusive)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Scan {
+    Inclusive = 0,
+    Exclusive = 1,
+}
+
+/// Without a source, the scan is in place.
+fn scan<T: Number>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, scan: Scan) -> Result<()> {
+    let (queue, len) = (target.queue, target.len());
+    let source = source.map(|source| source.on(queue)).transpose()?;
+    check_lengths("scan", (source.map_or(len, |source| source.len()), "sources"), (len, "targets"))?;
+    let source_or_null = source.unwrap_or(UsmSlice::new(Span::default(), queue));
+    let strategy = Strategy::of(queue.engine());
+    let program = match strategy {
+        Strategy::Host => return run_on_host(queue, "scan", scan_on_host::<T>, (source_or_null, target, scan as u32)),
+        Strategy::Runs => Program::adding::<T>(queue, cl_file!("scan_runs"))?,
+        _ => Program::adding::<T>(queue, cl_file!("scan_tiles"))?,
+    };
+    let rows = if strategy == Strategy::Warps { 2 } else { 1 } * size_of::<T>().min(4);
+    let tile = GROUP * rows * 16 / size_of::<T>();
+    let mut program = program.define("ROWS", rows);
+
+    let (mut slots, mut carries);
+    let (division, state) = if strategy == Strategy::Warps {
+        let units = queue.device().info().compute_units().unwrap_or(1) as usize;
+        program = program.define("SLOTS_START", SLOTS_START).define("AHEAD", units).max_registers(64);
+        // Moving the tiles would change the order in which floats are added.
+        let lead =
+            if T::CLASS == Class::Float { 0 } else { reading(target.view()).1 as usize % (LINE / size_of::<T>()) };
+        let division = Division { len: len as u64, span: lead as u64, groups: (lead + len).div_ceil(tile) };
+        let slot_count = division.groups + division.groups.div_ceil(BATCH);
+        slots = UsmVec::<u64>::zeroed(queue, SLOTS_START + slot_count * size_of::<T>().div_ceil(4))?;
+        (division, Arg::write::<u64>(slots.view_mut().span))
+    } else {
+        let division = strategy.divide(queue.device(), len, tile);
+        carries = UsmVec::new(queue)?;
+        if division.groups > 1 {
+            carries = sums_of_spans(source.unwrap_or(target.view()), division)?;
+            carries.exclusive_scan()?;
+        }
+        (division, Arg::read::<T>(carries.view().span))
+    };
+    let ((source, source_skip), (target, target_skip)) = (reading(source_or_null), writing(target));
+    let args = (source, source_skip, target, target_skip, division.len, division.span, scan as u32, state);
+    // SAFETY: a work-item writes only the elements that it has read, and both views have `len`. There is a carry for
+    // each group, or a zeroed slot for each tile and batch.
+    unsafe { program.launch("scan", division.groups, args) }
+}
+
+fn scan_on_host<T: Number>(_: &NdRange, source: &[T], target: &mut [T], exclusive: u32) {
+    // Each block has a sum of its own, so that small floats are not lost against a large carry.
+    const BLOCK: usize = 4096;
+    let (mut carry, mut sources) = (T::zeroed(), source.chunks(BLOCK));
+    for block in target.chunks_mut(BLOCK) {
+        if let Some(source) = sources.next() {
+            block.copy_from_slice(source);
+        }
+        let mut before = T::zeroed();
+        for element in block {
+            let after = T::plus(before, *element);
+            *element = T::plus(carry, if exclusive == 0 { after } else { before });
+            before = after;
+        }
+        carry = T::plus(carry, before);
+    }
+}
