@@ -1,0 +1,23 @@
+//! One set of tests for every device and memory route, compared with plain Rust.
+//!
+//! The binary needs nothing beside it, so it can be copied to another machine and run there.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod algorithms;
+mod allocators;
+mod arguments;
+mod devices;
+mod events;
+mod gbdt;
+mod kernels;
+mod lifetimes;
+mod model;
+mod programs;
+mod ranges;
+mod soundness;
+mod styles;
+mod threads;
+mod transfers;
+mod vectors;

@@ -1,0 +1,119 @@
+//! What is run while calls fail. Each step that fails is tried once more, and the results are still checked, so a
+//! failed step must have changed nothing.
+
+use xpu::{
+    Binary, Buffer, EngineOptions, Error, MemoryKind, MemoryRoute, QueueOptions, Result,
+    alloc::{Direct, Pool},
+    prelude::*,
+};
+
+const SOURCE: &str =
+    "kernel void add(global uint* y, global const uint* x, uint n) { size_t i = get_global_id(0); y[i] += x[i] + n; }";
+const LEN: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct Run {
+    pub(crate) errors: Vec<Error>,
+    /// The only allocation of an odd size is known to be idle, so not even a poisoned queue may keep it.
+    pub(crate) odd_buffer_is_idle: bool,
+}
+
+/// Tries a step a second time if it fails.
+macro_rules! step {
+    ($run:ident, $step:expr) => {
+        match $step {
+            Ok(value) => value,
+            Err(error) => {
+                $run.errors.push(error);
+                $step?
+            }
+        }
+    };
+}
+
+pub(crate) fn compile(engine: &Engine) -> Result<Binary> {
+    engine.build(SOURCE)?.binary()
+}
+
+fn add<'a>(kernel: &Kernel, queue: &Queue, y: UsmSliceMut<'a, u32>, x: UsmSlice<'a, u32>, n: u32) -> Result<()> {
+    assert_eq!(y.len(), x.len());
+    // SAFETY: item `i` touches element `i` of each, and both have as many as there are items.
+    unsafe { kernel.launch(queue, y.len(), (y, x, n)) }
+}
+
+impl Run {
+    /// Builds from source and exports a binary. A compiler is slow, so this is kept apart and short.
+    pub(crate) fn build(&mut self, device: &Device) -> Result<()> {
+        let engine = step!(self, device.open());
+        let program = step!(self, engine.build(Source::from(SOURCE).uncached()));
+        assert_eq!(program.kernel_names(), ["add"]);
+        assert!(!step!(self, program.binary()).native().is_empty());
+        Ok(())
+    }
+
+    /// Memory of each kind, kernels and events, on a plain queue and a profiling one.
+    pub(crate) fn compute(&mut self, device: &Device, route: MemoryRoute, binary: &Binary) -> Result<()> {
+        let engine = step!(self, device.open_with(&EngineOptions::new().memory_route(route)));
+        let queue = step!(self, engine.create_queue());
+        let timed = step!(self, engine.create_queue_with(&QueueOptions::new().profiling(true)));
+        // SAFETY: this device has exported the binary.
+        let program = step!(self, engine.build(unsafe { Source::new().binary(binary.clone()) }));
+        let kernel = step!(self, program.kernel("add"));
+
+        let mut values = step!(self, UsmVec::from_slice(&queue, &[1u32; LEN]));
+        let mut shared = step!(self, UsmVec::filled_in(&timed, LEN, 2u32, Shared));
+        let mut pinned = step!(self, UsmVec::<u32, _>::zeroed_in(&queue, LEN, Pinned));
+        let _odd = step!(self, Buffer::new(&queue, MemoryKind::Device, 1001));
+        step!(self, queue.finish());
+        self.odd_buffer_is_idle = true;
+        step!(self, pinned.as_mut_slice()).fill(3);
+        let mut direct = UsmVec::with_allocator(&queue, OnDevice, Direct::new(&engine, MemoryKind::Device)?)?;
+        step!(self, direct.assign(&[4u32; LEN]));
+
+        // Work piles up behind a gate and crosses queues, and what it uses is dropped or moved meanwhile.
+        let gate = step!(self, queue.hold());
+        step!(self, add(&kernel, &queue, values.view_mut(), pinned.view(), 10));
+        step!(self, add(&kernel, &timed, values.view_mut(), shared.view(), 20));
+        step!(self, add(&kernel, &queue, shared.view_mut(), direct.view(), 30));
+        step!(self, values.resize(2 * LEN, 5));
+        let (front, back) = values.split_at_mut(LEN)?;
+        let (front, mut back) = (front.view(), back);
+        step!(self, add(&kernel, &timed, back.view_mut(), front, 0));
+        drop((direct, kernel, program));
+        let event = step!(self, timed.event());
+        assert!(!step!(self, event.is_complete()));
+        step!(self, queue.wait_for(&event));
+        step!(self, queue.flush());
+        gate.open()?;
+        step!(self, event.times());
+
+        assert_eq!(step!(self, values.to_vec()), [[36; LEN], [41; LEN]].concat());
+        assert_eq!(step!(self, shared.as_slice()), [36; LEN]);
+        step!(self, shared.prefetch());
+        step!(self, shared.copy_from(values.slice(LEN..)?));
+        step!(self, pinned.copy_from(&shared));
+        assert_eq!(step!(self, pinned.as_slice()), [41; LEN]);
+        step!(self, shared.push(6));
+        step!(self, shared.slice_mut(..2)?.copy_from_vec(vec![7, 8]));
+        assert_eq!(step!(self, shared.to_vec()), [&[7, 8][..], &[41; LEN - 2], &[6]].concat());
+
+        // The block of `values` goes to the other queue, and a pattern of 12 bytes is filled by copies.
+        drop(values);
+        let mut triples = step!(self, UsmVec::filled(&timed, 5, [1u32, 2, 3]));
+        step!(self, triples.set(4, [9; 3]));
+        assert_eq!(step!(self, triples.slice(3..)?.to_vec()), [[1, 2, 3], [9; 3]]);
+        Pool::of(&engine, MemoryKind::Shared)?.trim();
+        step!(self, engine.wait_for_frees());
+
+        // The engine and its queues go with work in flight.
+        step!(self, triples.fill([0; 3]));
+        Ok(())
+    }
+}
+
+/// A short job with a checked result, for an engine that the failure was not aimed at.
+pub(crate) fn bystander_works(queue: &Queue, value: u32) {
+    let mut values = UsmVec::filled(queue, 2, value).unwrap();
+    values.set(0, 0).unwrap();
+    assert_eq!(values.to_vec().unwrap(), [0, value]);
+}

@@ -1,0 +1,59 @@
+//! A warm launch allocates nothing in Rust code.
+
+mod support;
+
+use std::{
+    alloc::{GlobalAlloc, Layout, System},
+    cell::Cell,
+};
+
+use support::*;
+use xpu::prelude::*;
+
+struct Counting;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+// SAFETY: it forwards each call to the system's allocator.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, address: *mut u8, layout: Layout) {
+        // SAFETY: the caller's contract is the same.
+        unsafe { System.dealloc(address, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn a_warm_checked_launch_makes_no_heap_allocation() {
+    each_queue(|queue| {
+        if is_host(queue.device()) {
+            skip("the host backend boxes each job");
+            return Ok(());
+        }
+        let source = "kernel void k(global uint* sum, global const uint* a, global const uint* b, uint n) {
+            *sum += *a + *b + n;
+        }";
+        let kernel = queue.engine().build(source)?.kernel("k")?;
+        let (mut sum, a) = (UsmVec::filled(queue, 1, 0u32)?, UsmVec::filled(queue, 1, 1u32)?);
+        let b = UsmVec::filled_in(queue, 1, 2u32, Shared)?;
+        // SAFETY: one item touches element 0 of each.
+        let mut launch = |n: u32| unsafe { kernel.launch(queue, 1, (&mut sum, &a, &b, n)) };
+        (0..500).try_for_each(&mut launch)?;
+        queue.finish()?;
+        let before = ALLOCATIONS.get();
+        (0..100).try_for_each(&mut launch)?;
+        assert_eq!(ALLOCATIONS.get() - before, 0);
+        assert_eq!(sum.get(0)?, (0..500).chain(0..100).map(|n| n + 3).sum::<u32>());
+        Ok(())
+    });
+}

@@ -1,0 +1,184 @@
+//! Which devices a test runs on, and how it stalls a queue.
+//!
+//! `scripts/with-driver` names a set-up in `XPU_TEST_DRIVER`, whose devices must then be there. Without that, tests
+//! run on every device that is found, or on the one that `XPU_DEVICE` selects.
+
+#![allow(dead_code, reason = "each test binary uses a part")]
+
+use std::{
+    io::Write,
+    process::{Command, Output},
+    sync::{LazyLock, Mutex, PoisonError, mpsc},
+    thread,
+    time::Duration,
+};
+
+use xpu::{BackendId, EngineOptions, Error, ErrorKind, prelude::*};
+
+pub(crate) fn setup() -> String {
+    std::env::var("XPU_TEST_DRIVER").unwrap_or_default()
+}
+
+/// Prints past the test harness's capture.
+pub(crate) fn say(text: &str) {
+    std::io::stderr().write_all(format!("{text}\n").as_bytes()).unwrap();
+}
+
+pub(crate) fn skip(why: &str) {
+    say(&format!("skipped {}: {why}", thread::current().name().unwrap_or("a test")));
+}
+
+/// The devices that execute commands.
+pub(crate) fn devices() -> &'static [Device] {
+    static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
+        let required = match setup().as_str() {
+            "" if std::env::var_os("XPU_DEVICE").is_some() => return announce(vec![xpu::default_device().unwrap()]),
+            "" => {
+                for backend in xpu::backends() {
+                    if let Err(reason) = backend.status() {
+                        say(&format!("skipped the {} backend: {reason}", backend.id()));
+                    }
+                }
+                return announce(xpu::devices());
+            }
+            name if name.starts_with("sim-") => {
+                say("skipped all tests of results: nothing executes in simulation");
+                return Vec::new();
+            }
+            "none" => BackendId::HOST,
+            name if name.starts_with("ze-") => BackendId::LEVEL_ZERO,
+            _ => BackendId::OPENCL,
+        };
+        let backend = xpu::backends().iter().find(|backend| backend.id() == required).unwrap();
+        backend.status().unwrap_or_else(|reason| panic!("{} is required here: {reason}", setup()));
+        announce(backend.devices().to_vec())
+    });
+    &DEVICES
+}
+
+fn announce(devices: Vec<Device>) -> Vec<Device> {
+    devices.iter().for_each(|device| say(&format!("testing on {device}, routes {:?}", device.memory_routes())));
+    devices
+}
+
+/// oclgrind runs commands only inside a flush, on the calling thread, and takes calls from one thread at a time.
+pub(crate) fn is_oclgrind(device: &Device) -> bool {
+    device.info().name().contains("Oclgrind")
+}
+
+pub(crate) fn is_host(device: &Device) -> bool {
+    device.backend() == BackendId::HOST
+}
+
+pub(crate) fn each_device(test: impl Fn(&Device)) {
+    static ONE_THREAD: Mutex<()> = Mutex::new(());
+    for device in devices() {
+        let _alone = is_oclgrind(device).then(|| ONE_THREAD.lock().unwrap_or_else(PoisonError::into_inner));
+        println!("on {device}");
+        test(device);
+    }
+}
+
+/// Runs on a fresh engine for each memory route of each device.
+pub(crate) fn each_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
+    each_device(|device| {
+        for &route in device.memory_routes() {
+            println!("route {route:?}");
+            let engine = device.open_with(&EngineOptions::new().memory_route(route)).unwrap();
+            test(&engine.create_queue().unwrap()).unwrap();
+        }
+    });
+}
+
+/// Runs on a fresh engine for each device, on its default route.
+pub(crate) fn each_default_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
+    each_device(|device| test(&device.open().unwrap().create_queue().unwrap()).unwrap());
+}
+
+/// Like [`each_default_queue`], on the devices that compile OpenCL C.
+pub(crate) fn each_driver_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
+    if devices().iter().all(is_host) {
+        skip("it needs a driver");
+    }
+    each_default_queue(|queue| if is_host(queue.device()) { Ok(()) } else { test(queue) });
+}
+
+/// Like [`each_queue`], on the devices that take calls from several threads.
+pub(crate) fn each_threaded_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
+    each_queue(|queue| {
+        if is_oclgrind(queue.device()) {
+            skip("oclgrind is not thread-safe");
+            return Ok(());
+        }
+        test(queue)
+    });
+}
+
+/// Holds a queue from another thread, until this is dropped or the time is up.
+pub(crate) struct Stall(Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>);
+
+impl Stall {
+    fn new(queue: &Queue, at_most: Duration) -> Self {
+        // On oclgrind every command is held until the next flush anyway.
+        Self((!is_oclgrind(queue.device())).then(|| {
+            let (gate, (release, released)) = (queue.hold().unwrap(), mpsc::channel());
+            let opener = thread::spawn(move || {
+                let _ = released.recv_timeout(at_most);
+                // A failure poisons the queue, where the test meets it.
+                let _ = gate.open();
+            });
+            (release, opener)
+        }))
+    }
+}
+
+impl Drop for Stall {
+    fn drop(&mut self) {
+        if let Some((release, opener)) = self.0.take() {
+            drop(release);
+            opener.join().unwrap();
+        }
+    }
+}
+
+/// Stalls a queue for a moment, for a test that goes on to wait for it.
+pub(crate) fn stall(queue: &Queue) -> Stall {
+    Stall::new(queue, Duration::from_millis(40))
+}
+
+/// Runs `body` with the queue stalled throughout, and so checks that it does not wait for the queue.
+pub(crate) fn while_stalled<R>(queue: &Queue, body: impl FnOnce() -> xpu::Result<R>) -> xpu::Result<R> {
+    let stall = Stall::new(queue, Duration::from_secs(60));
+    let outcome = body()?;
+    assert!(stall.0.is_none() || !queue.event()?.is_complete()?, "a call waited for the stalled queue");
+    Ok(outcome)
+}
+
+/// Checks an error's kind and some words of its message.
+#[track_caller]
+pub(crate) fn refused<T>(outcome: Result<T, Error>, kind: ErrorKind, words: &[&str]) {
+    let Err(error) = outcome else { panic!("expected an error of kind {kind:?}") };
+    assert_eq!(error.kind(), kind, "{error}");
+    words.iter().for_each(|word| assert!(error.to_string().contains(word), "`{word}` is not in: {error}"));
+}
+
+/// Whether this process was started by [`run_child`].
+pub(crate) fn is_child() -> bool {
+    std::env::var_os("XPU_TEST_CHILD").is_some()
+}
+
+/// A command that runs the current test alone in a new process, for what is read once from the environment.
+pub(crate) fn child() -> Command {
+    let mut command = Command::new(std::env::current_exe().unwrap());
+    command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env("XPU_TEST_CHILD", "1");
+    command
+}
+
+/// Runs a command that must succeed, and gives its standard output.
+#[track_caller]
+pub(crate) fn run_child(command: &mut Command) -> String {
+    let Output { status, stdout, stderr } = command.output().unwrap();
+    let (stdout, stderr) = (String::from_utf8_lossy(&stdout), String::from_utf8_lossy(&stderr));
+    assert!(status.success(), "{status}\n{stdout}\n{stderr}");
+    stdout.into_owned()
+}
