@@ -1,0 +1,53 @@
+//! The `xpu` command.
+
+mod cache;
+mod info;
+mod replay;
+mod unbacked;
+
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
+
+use clap::Parser;
+
+/// Looks at xpu's devices, allocation traces and program cache.
+#[derive(Parser)]
+#[command(name = "xpu", version)]
+enum Command {
+    /// List the devices, or show all that is known of one
+    Info(info::Arguments),
+    /// Run an allocation trace through the pool
+    Replay(replay::Arguments),
+    /// Show or clear the cache of built programs
+    Cache(cache::Arguments),
+}
+
+fn main() -> ExitCode {
+    let out = &mut io::stdout();
+    let outcome = match Command::parse() {
+        Command::Info(arguments) => info::run(&arguments, out),
+        Command::Replay(arguments) => replay::run(&arguments, out),
+        Command::Cache(arguments) => cache::run(&arguments, out),
+    };
+    match outcome {
+        Err(error)
+            if error.downcast_ref().is_none_or(|cause: &io::Error| cause.kind() != io::ErrorKind::BrokenPipe) =>
+        {
+            note(format_args!("{error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Unlike `eprintln`, this does not panic on a closed pipe.
+fn note(text: impl std::fmt::Display) {
+    let _ = writeln!(io::stderr(), "xpu: {text}");
+}
+
+/// A byte count for people.
+fn size(bytes: u64) -> String {
+    format!("{:.2}", bytesize::ByteSize(bytes).display()).replace(".00 ", " ")
+}

@@ -1,0 +1,156 @@
+//! `xpu replay`
+
+mod picture;
+mod run;
+mod trace;
+
+use std::{
+    fs,
+    io::Write,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use anyhow::{Context, Result, ensure};
+use bytesize::ByteSize;
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde_json::json;
+use xpu::{
+    Error, ErrorKind, MemoryKind, Selector,
+    alloc::{Allocator, Pool, PoolOptions, Statistics},
+};
+
+use self::trace::Trace;
+use crate::{size, unbacked};
+
+#[derive(clap::Args)]
+pub(crate) struct Arguments {
+    /// CSV with the columns id,lower,upper,size, an RMM log, or a recording by XPU_MEMORY_TRACE
+    trace: PathBuf,
+    /// Use real memory, on this device or the default one
+    #[arg(long, value_name = "SELECTOR")]
+    device: Option<Option<Selector>>,
+    /// The most that the pool may reserve, such as 512MiB
+    #[arg(long, value_name = "SIZE")]
+    limit: Option<ByteSize>,
+    /// The kind of memory: of a recording, only those rows are replayed
+    #[arg(long, ignore_case = true)]
+    kind: Option<Kind>,
+    /// Draw live and reserved bytes over time, and the layout at the peak
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Device,
+    Shared,
+    Host,
+}
+
+impl From<Kind> for MemoryKind {
+    fn from(kind: Kind) -> Self {
+        match kind {
+            Kind::Device => Self::Device,
+            Kind::Shared => Self::Shared,
+            Kind::Host => Self::Host,
+        }
+    }
+}
+
+/// Refuses only what would overflow the pool's sums.
+#[derive(Default)]
+struct Vast(AtomicUsize);
+
+impl unbacked::Driver for Vast {
+    fn allocate(&self, bytes: usize) -> xpu::Result<usize> {
+        let add = |held: usize| Some(held + bytes).filter(|&held| held <= 1 << 60);
+        let added = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        added.map(|_| unbacked::ALIGNMENT).map_err(|_| Error::new(ErrorKind::OutOfMemory, "it holds at most 1 EiB"))
+    }
+
+    fn free(&self, bytes: usize) {
+        self.0.fetch_sub(bytes, Ordering::Relaxed);
+    }
+}
+
+/// Drawn only on a terminal.
+fn progress(task: &'static str, total: u64) -> Result<ProgressBar> {
+    let style = ProgressStyle::with_template("{msg} {wide_bar} {percent}%")?;
+    Ok(ProgressBar::new(total).with_style(style).with_message(task).with_finish(ProgressFinish::AndClear))
+}
+
+fn read(path: &Path, kind: Option<MemoryKind>) -> Result<Trace> {
+    let file = fs::File::open(path)?;
+    trace::read(progress("reading", file.metadata()?.len())?.wrap_read(file), kind)
+}
+
+pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+    let (path, kind) = (&arguments.trace, arguments.kind.map(MemoryKind::from));
+    let trace = read(path, kind).with_context(|| path.display().to_string())?;
+    let recording = std::env::var_os("XPU_MEMORY_TRACE").map(PathBuf::from);
+    for (name, output) in [("XPU_MEMORY_TRACE", &recording), ("--svg", &arguments.svg)] {
+        let output = output.as_ref().and_then(|output| output.canonicalize().ok());
+        ensure!(output.is_none() || output != path.canonicalize().ok(), "{name} would overwrite the trace itself");
+    }
+    if trace.failures > 0 {
+        crate::note(format_args!("left out the requests that failed when the trace was made: {}", trace.failures));
+    }
+
+    let engine = match &arguments.device {
+        None => unbacked::engine(Arc::new(Vast::default()))?,
+        Some(None) => xpu::default_device()?.open()?,
+        Some(Some(selector)) => xpu::find_device(selector)?.open()?,
+    };
+    let limit = arguments.limit.map(|limit| limit.as_u64().try_into().unwrap_or(usize::MAX));
+    let options = limit.into_iter().fold(PoolOptions::new(), PoolOptions::limit);
+    let pool = Pool::new(&engine, kind.unwrap_or(MemoryKind::Device), &options)?;
+    let (history, outcome) = run::replay(&trace, &engine, &pool, &progress("replaying", trace.steps.len() as u64)?);
+    let statistics = pool.statistics();
+
+    // A picture of a run that failed shows why, so it is drawn first.
+    if let Some(svg) = &arguments.svg {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let picture = picture::draw(&name, &history, &statistics)?;
+        fs::write(svg, picture).with_context(|| format!("cannot write {}", svg.display()))?;
+    }
+    outcome.with_context(|| path.display().to_string())?;
+    report(arguments.json, history.peak_live, &statistics, out)
+}
+
+fn report(as_json: bool, peak_live: usize, statistics: &Statistics, out: &mut impl Write) -> Result<()> {
+    let peak_reserved = statistics.peak_bytes_reserved();
+    let ratio = (peak_live > 0).then(|| peak_reserved as f64 / peak_live as f64);
+    if as_json {
+        let report = json!({
+            "version": 1,
+            "allocations": statistics.allocations(),
+            "peak_live": peak_live,
+            "peak_in_use": statistics.peak_bytes_in_use(),
+            "peak_reserved": peak_reserved,
+            "reserved_over_live": ratio,
+            "largest_allocation": statistics.largest_allocation(),
+            "driver_allocations": statistics.driver_allocations(),
+            "driver_frees": statistics.driver_frees(),
+            "retries": statistics.retries(),
+            "limit": statistics.limit(),
+        });
+        return Ok(writeln!(out, "{report:#}")?);
+    }
+    let ratio = ratio.map_or_else(String::new, |ratio| format!(", {ratio:.3} times the peak live"));
+    writeln!(out, "allocations         {}", statistics.allocations())?;
+    writeln!(out, "peak live           {} ({peak_live} bytes)", size(peak_live as u64))?;
+    writeln!(out, "peak reserved       {} ({peak_reserved} bytes){ratio}", size(peak_reserved as u64))?;
+    writeln!(out, "driver allocations  {}", statistics.driver_allocations())?;
+    writeln!(out, "driver frees        {}", statistics.driver_frees())?;
+    if let Some(limit) = statistics.limit() {
+        writeln!(out, "limit               {}, met {} times", size(limit as u64), statistics.retries())?;
+    }
+    Ok(())
+}
