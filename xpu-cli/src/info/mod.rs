@@ -21,20 +21,23 @@ pub(crate) struct Arguments {
 
 pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let selected = arguments.selector.as_ref().map(xpu::find_device).transpose()?;
+    if !arguments.json
+        && let Some(device) = &selected
+    {
+        return write_details(device, out);
+    }
     let default = xpu::default_device();
-    match (selected, arguments.json) {
-        (Some(device), false) => write_details(&device, out)?,
-        (None, false) => write_table(default.as_ref().ok(), out)?,
-        (selected, true) => {
-            let devices = selected.map_or_else(xpu::devices, |device| vec![device]);
-            let report = json!({
-                "version": 1,
-                "default": default.as_ref().ok().map(|device| device.id().to_string()),
-                "backends": xpu::backends().iter().map(|backend| backend_json(backend)).collect::<Value>(),
-                "devices": devices.iter().map(device_json).collect::<Value>(),
-            });
-            writeln!(out, "{report:#}")?;
-        }
+    if arguments.json {
+        let devices = selected.map_or_else(xpu::devices, |device| vec![device]);
+        let report = json!({
+            "version": 1,
+            "default": default.as_ref().ok().map(|device| device.id().to_string()),
+            "backends": xpu::backends().iter().map(|backend| backend_json(backend)).collect::<Value>(),
+            "devices": devices.iter().map(device_json).collect::<Value>(),
+        });
+        writeln!(out, "{report:#}")?;
+    } else {
+        write_table(default.as_ref().ok(), out)?;
     }
     // The list is what mends a wrong XPU_DEVICE, so that is reported after it.
     if arguments.selector.is_none() {
