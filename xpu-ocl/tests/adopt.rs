@@ -1,7 +1,11 @@
 //! xpu beside plain opencl3, on the caller's own context, queue and memory.
 
-use std::{io::Write, ptr::null_mut, sync::Mutex};
+#[path = "../../xpu/tests/support/harness.rs"]
+mod harness;
 
+use std::{ptr::null_mut, sync::Mutex};
+
+use harness::{setup, skip};
 use opencl3::{
     command_queue::{self, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, CommandQueue},
     context::Context,
@@ -16,14 +20,14 @@ use xpu_ocl::{adopt_buffer, adopt_engine, adopt_queue};
 /// Runs on each device that executes, one test at a time since oclgrind needs that.
 fn each_device(test: impl Fn(&xpu_core::Device)) {
     static ALONE: Mutex<()> = Mutex::new(());
-    let (_alone, setup) = (ALONE.lock(), std::env::var("XPU_TEST_DRIVER").unwrap_or_default());
+    let (_alone, setup) = (ALONE.lock(), setup());
     let why_not = match xpu_ocl::backend().status() {
         Err(reason) if ["pocl", "intel-cpu", "oclgrind"].contains(&&*setup) => panic!("{setup} is required: {reason}"),
         Err(reason) => reason.to_string(),
         Ok(()) if setup.starts_with("sim-") => "nothing executes in simulation".into(),
         Ok(()) => return xpu_ocl::backend().devices().iter().for_each(test),
     };
-    std::io::stderr().write_all(format!("skipped a test of adoption: {why_not}\n").as_bytes()).unwrap();
+    skip(&why_not);
 }
 
 #[test]

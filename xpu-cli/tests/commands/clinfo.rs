@@ -4,7 +4,10 @@ use std::{collections::HashMap, process::Command};
 
 use serde_json::Value;
 
-use crate::{json, setup, skip, xpu};
+use crate::{
+    harness::{setup, skip},
+    json, xpu,
+};
 
 const NUMBERS: [(&str, &str); 10] = [
     ("vendor_id", "CL_DEVICE_VENDOR_ID"),

@@ -1,6 +1,9 @@
 use serde_json::{Value, json};
 
-use crate::{json, output, refused, setup, skip, xpu};
+use crate::{
+    harness::{setup, skip},
+    json, output, refused, xpu,
+};
 
 const KEYS: &str = "selector backend kind name vendor_id uuid compute_units max_work_group_size global_memory cache_size \
                     max_allocation max_parameter_size address_bits driver_version extensions arch systolic sub_devices \

@@ -2,13 +2,12 @@
 
 mod cache;
 mod clinfo;
+#[path = "../../../xpu/tests/support/harness.rs"]
+mod harness;
 mod info;
 mod replay;
 
-use std::{
-    io::Write,
-    process::{Command, Output},
-};
+use std::process::{Command, Output};
 
 use serde_json::Value;
 
@@ -37,15 +36,4 @@ fn refused(command: &mut Command, words: &[&str]) {
     let Output { status, stderr, .. } = command.output().unwrap();
     let said = String::from_utf8_lossy(&stderr);
     assert!(matches!(status.code(), Some(1 | 2)) && words.iter().all(|word| said.contains(word)), "{status}: {said}");
-}
-
-/// The name that `scripts/with-driver` was given.
-fn setup() -> String {
-    std::env::var("XPU_TEST_DRIVER").unwrap_or_default()
-}
-
-/// Prints past the test harness's capture.
-fn skip(why: &str) {
-    let line = format!("skipped {}: {why}\n", std::thread::current().name().unwrap());
-    std::io::stderr().write_all(line.as_bytes()).unwrap();
 }

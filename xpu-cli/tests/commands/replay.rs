@@ -1,4 +1,4 @@
-use std::{fs, process::Command};
+use std::fs;
 
 use serde_json::json;
 use xpu::{
@@ -6,7 +6,10 @@ use xpu::{
     alloc::{Allocator, Direct, Pool},
 };
 
-use crate::{json, output, refused, xpu};
+use crate::{
+    harness::{child, is_child},
+    json, output, refused, xpu,
+};
 
 const LIFETIMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/lifetimes.csv");
 
@@ -64,13 +67,11 @@ fn recorded_program() -> xpu::Result<()> {
 
 #[test]
 fn a_recording_matches_the_stored_sample_and_replays() {
-    if std::env::var_os("XPU_TEST_CHILD").is_some() {
+    if is_child() {
         return recorded_program().unwrap();
     }
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut child = Command::new(std::env::current_exe().unwrap());
-    child.args([std::thread::current().name().unwrap(), "--exact"]).env_remove("XPU_MEMORY_LIMIT");
-    output(child.env("XPU_TEST_CHILD", "1").env("XPU_MEMORY_TRACE", file.path()));
+    output(child().env_remove("XPU_MEMORY_LIMIT").env("XPU_MEMORY_TRACE", file.path()));
     let timeless = |text: &str| -> Vec<String> {
         text.lines().map(|row| row.trim_start_matches(|c: char| c.is_ascii_digit()).into()).collect()
     };

@@ -1,12 +1,15 @@
 //! The test driver catches what it claims to. Each test misuses it in a process of its own, through the real loader.
 
+#[path = "../../../xpu/tests/support/harness.rs"]
+mod harness;
+
 use std::{
-    env,
     ffi::c_void,
-    process::{Command, Output},
+    process::Output,
     ptr::{null_mut, slice_from_raw_parts},
 };
 
+use harness::{child, is_child, setup, skip};
 use level_zero_sys::*;
 
 /// Calls the driver and expects success.
@@ -81,18 +84,15 @@ impl Rig {
 
 /// Runs this test again in a child process, where it performs `scenario`. Gives `None` in that child, or when skipped.
 fn in_child(scenario: impl FnOnce(Rig)) -> Option<Output> {
-    if !env::var("XPU_TEST_DRIVER").is_ok_and(|name| name.starts_with("ze-cpu")) {
-        println!("skipped: needs `scripts/with-driver ze-cpu`");
+    if !setup().starts_with("ze-cpu") {
+        skip("it needs `scripts/with-driver ze-cpu`");
         return None;
     }
-    if env::var_os("XPU_TEST_CHILD").is_some() {
+    if is_child() {
         scenario(Rig::new());
         return None;
     }
-    let test = std::thread::current().name().unwrap().to_owned();
-    let mut child = Command::new(env::current_exe().unwrap());
-    child.args(["--exact", &test, "--nocapture"]).env("XPU_TEST_CHILD", "1").env_remove("XPU_ZE_LIVE_CONTEXTS");
-    Some(child.output().unwrap())
+    Some(child().env_remove("XPU_ZE_LIVE_CONTEXTS").output().unwrap())
 }
 
 fn passes(scenario: impl FnOnce(Rig)) {

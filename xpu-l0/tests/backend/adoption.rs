@@ -5,7 +5,10 @@ use std::ptr::null_mut;
 use level_zero_sys::*;
 use xpu_core::{ErrorKind, MemoryKind};
 
-use crate::setup::{Child, first_device, is_child, runs_on};
+use crate::{
+    harness::is_child,
+    setup::{Child, first_device, runs_on},
+};
 
 #[test]
 fn a_callers_context_list_and_memory_are_shared_and_stay_the_callers() {

@@ -2,7 +2,10 @@
 
 use xpu_core::{Arch, Buffer, ErrorKind, MemoryKind, PciAddress};
 
-use crate::setup::{Child, driver_name, first_device, is_child, runs_on, words};
+use crate::{
+    harness::{is_child, setup},
+    setup::{Child, devices_and_tiles, first_device, runs_on, words},
+};
 
 #[test]
 fn with_no_driver_the_reason_says_what_to_install() {
@@ -16,9 +19,8 @@ fn with_no_driver_the_reason_says_what_to_install() {
 #[test]
 fn each_hierarchy_lists_its_devices_and_each_one_works() {
     if is_child() {
-        let with_tiles = |root: &xpu_core::Device| [vec![root.clone()], root.sub_devices().unwrap()].concat();
         let mut listing = Vec::new();
-        for device in xpu_l0::backend().devices().iter().flat_map(with_tiles) {
+        for device in devices_and_tiles() {
             let queue = device.open().unwrap().create_queue().unwrap();
             assert_eq!(words(&queue, &Buffer::new(&queue, MemoryKind::Device, 4).unwrap()), [0]);
             listing.push(format!("{} {:?}", device.id(), device.info().tile_index()));
@@ -39,7 +41,7 @@ fn each_hierarchy_lists_its_devices_and_each_one_works() {
 #[test]
 fn newer_properties_are_read_or_else_unknown() {
     if is_child() {
-        let (device, current) = (first_device(), driver_name() == "ze-cpu");
+        let (device, current) = (first_device(), setup() == "ze-cpu");
         let (info, gpu) = (device.info(), device.info().intel_gpu().unwrap());
         assert_eq!((gpu.arch(), gpu.has_systolic()), (current.then_some(Arch::Xe2), current));
         assert_eq!(info.pci_address(), current.then_some(PciAddress::new(0, 3, 2, 1)));

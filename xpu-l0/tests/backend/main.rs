@@ -2,6 +2,8 @@
 
 mod adoption;
 mod devices;
+#[path = "../../../xpu/tests/support/harness.rs"]
+mod harness;
 mod ordering;
 mod programs;
 mod setup;

@@ -4,7 +4,10 @@ use std::time::{Duration, Instant};
 
 use xpu_core::{Buffer, MemoryKind, QueueOptions};
 
-use crate::setup::{Child, executing_device, first_device, is_child, runs_on, words};
+use crate::{
+    harness::is_child,
+    setup::{Child, executing_device, first_device, runs_on, words},
+};
 
 const STEP: &str = "kernel void step_on(global uint* x, uint n) { x[get_global_id(0)] = x[get_global_id(0)] * 3 + n; }";
 

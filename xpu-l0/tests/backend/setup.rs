@@ -1,23 +1,17 @@
 //! Finds the driver that a test needs, and runs a test again under other settings of the test driver.
 
-use std::{
-    collections::HashMap,
-    env, fs,
-    process::{Command, Output},
-};
+use std::{collections::HashMap, fs};
 
 use rspirv::{binary::Assemble, dr, spirv};
 use xpu_core::{Buffer, Device, Queue};
 
-pub(crate) fn driver_name() -> String {
-    env::var("XPU_TEST_DRIVER").unwrap_or_default()
-}
+use crate::harness::{child, run_child, setup, skip};
 
 /// Whether the name of the driver set-up starts with `prefix`. If not, says that the test is skipped.
 pub(crate) fn runs_on(prefix: &str) -> bool {
-    let runs = driver_name().starts_with(prefix);
+    let runs = setup().starts_with(prefix);
     if !runs {
-        println!("skipped: needs `scripts/with-driver {prefix}…`");
+        skip(&format!("it needs `scripts/with-driver {prefix}…`"));
     }
     runs
 }
@@ -27,9 +21,16 @@ pub(crate) fn first_device() -> Device {
     xpu_l0::backend().devices()[0].clone()
 }
 
+/// Each root device, followed by its tiles.
+pub(crate) fn devices_and_tiles() -> Vec<Device> {
+    let with_tiles = |root: &Device| [vec![root.clone()], root.sub_devices().unwrap()].concat();
+    xpu_l0::backend().status().unwrap();
+    xpu_l0::backend().devices().iter().flat_map(with_tiles).collect()
+}
+
 /// A device that really executes: the test driver's, or the machine's own GPU.
 pub(crate) fn executing_device() -> Option<Device> {
-    let has_own_gpu = driver_name().is_empty() && xpu_l0::backend().status().is_ok();
+    let has_own_gpu = setup().is_empty() && xpu_l0::backend().status().is_ok();
     (has_own_gpu || runs_on("ze-cpu")).then(first_device)
 }
 
@@ -37,10 +38,6 @@ pub(crate) fn words(queue: &Queue, buffer: &Buffer) -> Vec<u32> {
     let mut words = vec![0; buffer.len() / 4];
     queue.read(bytemuck::cast_slice_mut(&mut words), buffer.span()).unwrap();
     words
-}
-
-pub(crate) fn is_child() -> bool {
-    env::var_os("XPU_TEST_CHILD").is_some()
 }
 
 /// A passed run of the current test in a process of its own.
@@ -52,13 +49,9 @@ pub(crate) struct Child {
 
 impl Child {
     pub(crate) fn run(variables: &[(&str, &str)]) -> Self {
-        let (test, report) =
-            (std::thread::current().name().unwrap().to_owned(), tempfile::NamedTempFile::new().unwrap());
-        let mut command = Command::new(env::current_exe().unwrap());
-        command.args(["--exact", &test, "--nocapture"]).env("XPU_TEST_CHILD", "1").env("XPU_ZE_REPORT", report.path());
-        let Output { status, stdout, stderr } = command.envs(variables.iter().copied()).output().unwrap();
-        let (stdout, stderr) = (String::from_utf8_lossy(&stdout).into_owned(), String::from_utf8_lossy(&stderr));
-        assert!(status.success() && stdout.contains("1 passed"), "{variables:?}: {status}\n{stdout}\n{stderr}");
+        let report = tempfile::NamedTempFile::new().unwrap();
+        let stdout = run_child(child().env("XPU_ZE_REPORT", report.path()).envs(variables.iter().copied()));
+        assert!(stdout.contains("1 passed"), "{variables:?}: {stdout}");
         let report = fs::read_to_string(report.path()).unwrap();
         let pairs = report.lines().filter_map(|line| line.split_once(' '));
         Self { stdout, report: pairs.map(|(key, value)| (key.into(), value.into())).collect() }

@@ -1,8 +1,11 @@
 //! Intel's own driver with no GPU, behind the validation layer. It proves the calls, and moves no byte.
 
-use xpu_core::{Binary, Buffer, Device, Local, MemoryKind, NdRange, QueueOptions, Source};
+use xpu_core::{Binary, Buffer, Local, MemoryKind, NdRange, QueueOptions, Source};
 
-use crate::setup::{Child, first_device, is_child, runs_on, spirv_module};
+use crate::{
+    harness::is_child,
+    setup::{Child, devices_and_tiles, first_device, runs_on, spirv_module},
+};
 
 const SCALE: &str = "kernel void scale(global uint* x, local uint* scratch, uint factor) {
     scratch[get_local_id(0)] = x[get_global_id(0)];
@@ -15,9 +18,7 @@ fn every_device_and_tile_takes_every_call() {
     if !runs_on("sim-") {
         return;
     }
-    xpu_l0::backend().status().unwrap();
-    let with_tiles = |root: &Device| [vec![root.clone()], root.sub_devices().unwrap()].concat();
-    for device in xpu_l0::backend().devices().iter().flat_map(with_tiles) {
+    for device in devices_and_tiles() {
         let engine = device.open().unwrap();
         let queue = engine.create_queue().unwrap();
         let timed = engine.create_queue_with(&QueueOptions::new().profiling(true)).unwrap();
