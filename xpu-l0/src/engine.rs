@@ -113,7 +113,7 @@ unsafe impl EngineImpl for Engine {
         }
     }
 
-    fn translate(&self, source: &str, options: &str) -> Result<Option<Vec<u8>>> {
+    fn translate_with_log(&self, source: &str, options: &str) -> Result<Option<(Vec<u8>, String)>> {
         ocloc::compile(source, options, &self.context.properties.info).map(Some)
     }
 

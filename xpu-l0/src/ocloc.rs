@@ -108,7 +108,8 @@ pub(crate) fn require() -> Result<()> {
     COMPILER.as_ref().map(drop).map_err(Error::clone)
 }
 
-pub(crate) fn compile(source: &str, options: &str, device: &DeviceInfo) -> Result<Vec<u8>> {
+/// Gives the module and the compiler's warnings.
+pub(crate) fn compile(source: &str, options: &str, device: &DeviceInfo) -> Result<(Vec<u8>, String)> {
     let mut compiler = COMPILER.as_ref().map_err(Error::clone)?.lock().unwrap_or_else(PoisonError::into_inner);
     let source = CString::new(source).map_err(|_| Error::new(ErrorKind::InvalidInput, "the source holds a NUL"))?;
 
@@ -131,11 +132,12 @@ pub(crate) fn compile(source: &str, options: &str, device: &DeviceInfo) -> Resul
             compiler.run(&source, &["-options", options, "-internal_options", &enabled])?
         }
     };
-    spirv.filter(|_| status == 0).ok_or_else(|| {
-        Error::new(ErrorKind::Build, "the program did not build")
+    match spirv {
+        Some(spirv) if status == 0 => Ok((spirv, log)),
+        _ => Err(Error::new(ErrorKind::Build, "the program did not build")
             .with_call("oclocInvoke", status.into())
-            .with_build_log(log)
-    })
+            .with_build_log(log)),
+    }
 }
 
 #[cfg(test)]

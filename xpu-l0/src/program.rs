@@ -27,6 +27,7 @@ const LOG_IS_LOST: &str = "the loader loses a failed build's log when it fronts 
 /// Its kernels hold it, since they must be destroyed first.
 pub(crate) struct Module {
     pub(crate) handle: Handle<_ze_module_handle_t>,
+    log: String,
     pub(crate) context: Arc<Context>,
 }
 
@@ -78,8 +79,8 @@ impl Program {
             let is_usable = built.is_ok() || !context.driver.is_wrapped();
             (built, if is_usable { take_log(loader, log) } else { LOG_IS_LOST.to_owned() })
         };
-        built.map_err(|error| error.with_build_log(log))?;
-        Ok(Self(Arc::new(Module { handle: Handle(module), context: context.clone() })))
+        built.map_err(|error| error.with_build_log(&*log))?;
+        Ok(Self(Arc::new(Module { handle: Handle(module), log, context: context.clone() })))
     }
 }
 
@@ -136,6 +137,10 @@ impl ProgramImpl for Program {
 
     fn kernel(&self, name: &str) -> Result<Box<dyn KernelImpl>> {
         Ok(Box::new(Kernel::new(&self.0, &c_string(name)?)?))
+    }
+
+    fn build_log(&self) -> Result<String> {
+        Ok(self.0.log.clone())
     }
 
     fn binary(&self) -> Result<Vec<u8>> {

@@ -19,6 +19,7 @@ use crate::{
     handle::{ClDevice, Handle},
     info::Query,
     loader::{self, run},
+    quirks::Quirks,
 };
 
 pub(crate) fn discover() -> Vec<Result<Box<dyn DeviceImpl>>> {
@@ -54,6 +55,7 @@ fn devices_of(platform: &Platform) -> Vec<Result<Box<dyn DeviceImpl>>> {
 pub(crate) struct Device {
     handle: Arc<Handle<ClDevice>>,
     tile_index: Option<u32>,
+    pub(crate) quirks: Quirks,
 }
 
 impl Device {
@@ -67,7 +69,8 @@ impl Device {
                 let message = format!("a device has OpenCL {major}.{minor}, and xpu needs 1.2");
                 return Err(Error::new(ErrorKind::Unsupported, message));
             }
-            Ok(Self { handle: Arc::new(Handle::retain(id)?), tile_index: None })
+            let quirks = Quirks::of(Query::new(id.as_ptr()));
+            Ok(Self { handle: Arc::new(Handle::retain(id)?), tile_index: None, quirks })
         }
     }
 
@@ -90,7 +93,7 @@ impl Device {
         // SAFETY: `ids` has room for `count` handles.
         unsafe { run!(clCreateSubDevices(device, properties, count, ids.as_mut_ptr(), ptr::null_mut())) }?;
         // SAFETY: each new sub-device comes with one reference.
-        let own = |id| Self { handle: Arc::new(unsafe { Handle::own(id) }), tile_index: None };
+        let own = |id| Self { handle: Arc::new(unsafe { Handle::own(id) }), tile_index: None, quirks: self.quirks };
         Ok(ids.into_iter().filter_map(NonNull::new).map(own).collect())
     }
 

@@ -1,6 +1,9 @@
 //! Kernel objects and their arguments. An argument that has not changed is not set again.
 
-use std::ptr::null;
+use std::{
+    ptr::null,
+    sync::{MutexGuard, PoisonError},
+};
 
 use cl3::ext::*;
 use opencl3::kernel::get_kernel_work_group_data;
@@ -47,6 +50,13 @@ enum Slot {
     Local(usize),
 }
 
+/// What must live from the setting of a kernel's arguments until it has been enqueued.
+pub(crate) struct Binding<'a> {
+    /// The sub-buffers of views, each with its argument's index.
+    views: Vec<(usize, Handle<ClMem>)>,
+    _alone: Option<MutexGuard<'a, ()>>,
+}
+
 impl Variant {
     fn new(handle: Handle<ClKernel>, parameter_count: usize) -> Self {
         Self { handle, slots: vec![Slot::Unknown; parameter_count].into(), pointers: None }
@@ -69,24 +79,32 @@ impl Kernel {
         Ok(Self { variants, name: name.to_owned(), parameter_count, limits, program: program.clone() })
     }
 
-    /// Sets the arguments. Gives the kernel object, and the views' sub-buffers, which must live until it is enqueued.
+    /// Sets the arguments, and gives the kernel object that has them.
     #[inline]
-    pub(crate) fn bind(&mut self, args: &[RawArg<'_>]) -> Result<(cl_kernel, Vec<Handle<ClMem>>)> {
+    pub(crate) fn bind(&mut self, args: &[RawArg<'_>]) -> Result<(cl_kernel, Binding<'_>)> {
         if self.program.context.route == MemoryRoute::CoarseSvm {
             self.choose_variant(args)?;
         }
         let (context, Variant { handle, slots, .. }) = (&*self.program.context, &mut self.variants[0]);
-        let mut views = Vec::new();
-        for (index, (arg, slot)) in (0..).zip(args.iter().zip(slots)) {
+        let shares_kinds = context.device.quirks.shares_argument_kinds;
+        let alone = shares_kinds.then(|| self.program.arguments.lock().unwrap_or_else(PoisonError::into_inner));
+        let mut binding = Binding { views: Vec::new(), _alone: alone };
+        for (index, (arg, slot)) in args.iter().zip(slots).enumerate() {
             let wanted = describe(arg, args)?;
-            if wanted == Slot::Unknown || wanted != *slot {
-                *slot = Slot::Unknown;
-                let view = set(context, handle.get(), index, arg, wanted);
-                views.extend(view.map_err(|error: Error| error.context(format_args!("argument {index}")))?);
-                *slot = wanted;
+            if wanted != Slot::Unknown && wanted == *slot && !(shares_kinds && matches!(arg, RawArg::Memory(..))) {
+                continue;
             }
+            *slot = Slot::Unknown;
+            // Sub-buffers may not overlap if one is written, so a view that is passed twice has only one.
+            let twin = binding.views.iter().find(|(earlier, _)| is_same_view(&args[*earlier], arg));
+            let view = match twin {
+                Some((_, view)) => set_buffer(handle.get(), index as u32, view.get()).map(|()| None),
+                None => set(context, handle.get(), index as u32, arg, wanted),
+            };
+            binding.views.extend(view.map_err(|error| argument_error(index, error))?.map(|view| (index, view)));
+            *slot = wanted;
         }
-        Ok((handle.get(), views))
+        Ok((handle.get(), binding))
     }
 
     fn choose_variant(&mut self, args: &[RawArg<'_>]) -> Result<()> {
@@ -137,6 +155,23 @@ fn describe(arg: &RawArg<'_>, all: &[RawArg<'_>]) -> Result<Slot> {
     })
 }
 
+fn is_same_view(first: &RawArg<'_>, second: &RawArg<'_>) -> bool {
+    let bytes = |arg: &RawArg<'_>| match arg {
+        RawArg::Memory(region, len) => Some((region.memory::<Memory>().ok()?.id, region.offset(), *len)),
+        _ => None,
+    };
+    bytes(first) == bytes(second)
+}
+
+#[cold]
+fn argument_error(index: usize, error: Error) -> Error {
+    let Some(code) = error.driver_code().filter(|&code| code == i64::from(CL_MISALIGNED_SUB_BUFFER_OFFSET)) else {
+        return error.context(format_args!("argument {index}"));
+    };
+    let remedy = "give the kernel the view's `base_and_offset()`, which counts elements";
+    Error::new(error.kind(), format!("argument {index}: {error}; {remedy}")).with_call("clCreateSubBuffer", code)
+}
+
 fn set(
     context: &Context,
     kernel: cl_kernel,
@@ -181,12 +216,15 @@ fn set_memory(
         Storage::Buffer { handle, .. } => {
             let view = (slot == Slot::Unknown).then(|| memory.sub_buffer(region.offset(), len)).transpose()?;
             let view = view.map(|(view, _)| view);
-            let buffer = view.as_ref().unwrap_or(handle).get();
-            // SAFETY: the kernel is borrowed mutably, and the buffer is live and of its context.
-            unsafe { run!(clSetKernelArg(kernel, index, size_of::<cl_mem>(), (&raw const buffer).cast())) }?;
+            set_buffer(kernel, index, view.as_ref().unwrap_or(handle).get())?;
             Ok(view)
         }
     }
+}
+
+fn set_buffer(kernel: cl_kernel, index: u32, buffer: cl_mem) -> Result<()> {
+    // SAFETY: the kernel is borrowed mutably, and the buffer is live and of its context.
+    unsafe { run!(clSetKernelArg(kernel, index, size_of::<cl_mem>(), (&raw const buffer).cast())) }
 }
 
 impl KernelImpl for Kernel {

@@ -23,6 +23,7 @@ mod loader;
 mod memory;
 mod program;
 mod queue;
+mod quirks;
 mod usm;
 mod uuid_map;
 

@@ -3,7 +3,7 @@
 use std::{
     ffi::CString,
     ptr::{self, null_mut},
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use cl3::ext::*;
@@ -26,12 +26,17 @@ use crate::{
 
 /// Without this option some drivers keep no signatures. It belongs to source, and to binaries made from it.
 const KEEP_SIGNATURES: &str = "-cl-kernel-arg-info";
+/// A driver that compiles each kernel at its first launch must compile them all to give a binary. With more kernels
+/// than this that delays the first launch too much, and the program is left to the driver's own cache.
+const MAX_EAGER_KERNELS: usize = 4;
 
 #[derive(Clone)]
 pub(crate) struct Program {
     handle: Arc<Handle<ClProgram>>,
     /// Another build to read signatures from, where this one could not keep them.
     described_by: Option<Arc<Program>>,
+    /// Where kernel objects share the kinds of their arguments, a launch holds this from its first argument on.
+    pub(crate) arguments: Arc<Mutex<()>>,
     pub(crate) context: Arc<Context>,
 }
 
@@ -84,7 +89,7 @@ impl Program {
             Ok(log) => error.with_build_log(loader::text(&log)),
             Err(_) => error,
         })?;
-        Ok(Self { handle, described_by: None, context: context.clone() })
+        Ok(Self { handle, described_by: None, arguments: Arc::default(), context: context.clone() })
     }
 
     fn query(&self, name: cl_program_info) -> Result<Vec<u8>> {
@@ -175,6 +180,16 @@ impl ProgramImpl for Program {
 
     fn kernel(&self, name: &str) -> Result<Box<dyn KernelImpl>> {
         Ok(Box::new(Kernel::new(self, name)?))
+    }
+
+    fn is_worth_caching(&self) -> bool {
+        let is_small = || self.kernel_names().is_ok_and(|names| names.len() <= MAX_EAGER_KERNELS);
+        !self.context.device.quirks.compiles_at_launch || is_small()
+    }
+
+    fn build_log(&self) -> Result<String> {
+        let log = get_program_build_data(self.handle.get(), self.context.device.id(), CL_PROGRAM_BUILD_LOG);
+        log.map(|log| loader::text(&log)).map_err(|status| failure("clGetProgramBuildInfo", status))
     }
 
     fn binary(&self) -> Result<Vec<u8>> {

@@ -16,6 +16,7 @@
 
 mod access;
 mod algorithms;
+mod argument;
 mod element;
 mod fill;
 mod kind;

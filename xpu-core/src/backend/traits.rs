@@ -78,6 +78,16 @@ pub unsafe trait EngineImpl: Any + Send + Sync {
         Ok(None)
     }
 
+    /// Like [`translate`](Self::translate), with the compiler's warnings. This is the one that core calls.
+    fn translate_with_log(&self, source: &str, options: &str) -> Result<Option<(Vec<u8>, String)>> {
+        Ok(self.translate(source, options)?.map(|module| (module, String::new())))
+    }
+
+    /// Tells apart the compilers and drivers that [`DeviceInfo`] does not. It is part of each cache key.
+    fn compiler_version(&self) -> Option<&str> {
+        None
+    }
+
     /// Builds a form that it [accepts](Self::accepts). `options` holds no NUL.
     ///
     /// # Safety
@@ -257,6 +267,16 @@ pub trait ProgramImpl: Any + Send + Sync {
     /// The binary that [`Code::Native`] loads.
     fn binary(&self) -> Result<Vec<u8>> {
         lacks("export a binary")
+    }
+
+    /// Whether the disk cache should keep its [`binary`](Self::binary). Not where making one costs more than it saves.
+    fn is_worth_caching(&self) -> bool {
+        true
+    }
+
+    /// What the driver said while it built the program.
+    fn build_log(&self) -> Result<String> {
+        Ok(String::new())
     }
 }
 

@@ -5,7 +5,7 @@ use std::{fmt, slice, sync::Arc};
 use bytemuck::{Pod, Zeroable};
 use smallvec::SmallVec;
 
-use super::memory::Address;
+use super::memory::{Address, HostMemory};
 use crate::{
     Error, Local, NdRange, Result,
     backend::{AddressSpace, Parameter, RawArg},
@@ -53,7 +53,19 @@ impl HostKernel {
     /// # Safety
     /// Core has checked `args` against the parameters, and keeps their memory for this call alone.
     pub(super) unsafe fn call(&self, range: &NdRange, args: &[HostArg]) {
-        (self.0.call)(range, args);
+        let writes = |index: usize| self.0.parameters[index].takes_mutable_slice();
+        let outputs: SmallVec<[_; 8]> = (0..args.len()).filter(|&index| writes(index)).collect();
+        let is_aliased = |index: usize| !writes(index) && outputs.iter().any(|&out| args[out].overlaps(&args[index]));
+        if !(0..args.len()).any(is_aliased) {
+            return (self.0.call)(range, args);
+        }
+        // A kernel that works in place reads a copy of its input, since a mutable slice may overlap no other.
+        let (mut args, mut copies) = (args.to_vec(), Vec::new());
+        for (_, arg) in args.iter_mut().enumerate().filter(|&(index, _)| is_aliased(index)) {
+            // SAFETY: the caller keeps the memory for this call, and the copy lives until the call has returned.
+            copies.push(unsafe { arg.move_to_copy() });
+        }
+        (self.0.call)(range, &args);
     }
 }
 
@@ -64,7 +76,7 @@ impl fmt::Debug for HostKernel {
 }
 
 /// An argument that can wait in a queue.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct HostArg {
     memory: Option<Address>,
     len: usize,
@@ -80,6 +92,29 @@ impl HostArg {
             RawArg::Local(len) => (None, len, &[][..]),
         };
         Ok(Self { memory, len, value: value.into() })
+    }
+
+    fn overlaps(&self, other: &Self) -> bool {
+        let (Some(ours), Some(theirs)) = (self.memory, other.memory) else { return false };
+        let (ours, theirs) = (ours.get().addr(), theirs.get().addr());
+        ours < theirs + other.len && theirs < ours + self.len
+    }
+
+    /// Points it at a copy of its bytes, which is aligned as well as they are, and gives the copy's storage.
+    ///
+    /// # Safety
+    /// Nothing writes to its memory meanwhile, and the storage outlives every use of the argument.
+    unsafe fn move_to_copy(&mut self) -> Vec<u8> {
+        let Some(source) = self.memory else { return Vec::new() };
+        let mut storage = vec![0; self.len + HostMemory::ALIGNMENT];
+        let lead = source.get().addr().wrapping_sub(storage.as_ptr().addr()) % HostMemory::ALIGNMENT;
+        // SAFETY: the source has `len` bytes, and the storage has as many after `lead`.
+        unsafe {
+            let copy = storage.as_mut_ptr().add(lead);
+            copy.copy_from_nonoverlapping(source.get(), self.len);
+            self.memory = Some(Address::new(copy));
+        }
+        storage
     }
 
     fn count<T>(&self) -> usize {
@@ -136,7 +171,7 @@ impl<T: Pod> HostParameter<Memory> for &mut [T] {
     }
 
     unsafe fn get<'a>(arg: &'a HostArg) -> Self::Borrowed<'a> {
-        // SAFETY: as for `&[T]`, and the argument was a mutable borrow, so it overlaps no other.
+        // SAFETY: as for `&[T]`, and the argument was a mutable borrow, which `HostKernel::call` lets overlap no other.
         arg.memory.map_or(&mut [], |start| unsafe { slice::from_raw_parts_mut(start.get().cast(), arg.count::<T>()) })
     }
 }

@@ -58,6 +58,10 @@ pub(super) struct Address(*mut u8);
 unsafe impl Send for Address {}
 
 impl Address {
+    pub(super) fn new(address: *mut u8) -> Self {
+        Self(address)
+    }
+
     pub(super) fn of(region: Region<'_>) -> Result<Self> {
         Ok(Self(region.memory::<HostMemory>()?.base.as_ptr().wrapping_add(region.offset())))
     }

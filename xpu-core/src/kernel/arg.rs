@@ -42,6 +42,8 @@ impl<'a> Arg<'a> {
     /// Points a memory argument at the start of its buffer, which every driver accepts, and gives the number of bytes
     /// that the kernel must skip. It may not touch those. Any other argument stays as it is, with 0.
     /// So does the host backend's memory, since a Rust slice must not cover bytes that another borrow has.
+    ///
+    /// The number counts bytes, whatever the element type. A view's `base_and_offset` counts elements.
     pub fn rebased(mut self) -> (Self, usize) {
         let Value::Memory(span, _) = &mut self.value else { return (self, 0) };
         if span.buffer().is_none_or(|buffer| buffer.context().device.backend() == BackendId::HOST) {
@@ -50,6 +52,16 @@ impl<'a> Arg<'a> {
         let skipped = span.offset();
         *span = span.extended_to_start();
         (self, skipped)
+    }
+
+    /// The same memory as a further argument, which the kernel only reads, for a kernel that works in place.
+    ///
+    /// On a device both point at the same bytes, so the launch's promise of no data race covers the two together. A
+    /// host kernel gets a copy of the input, since Rust's slices may not overlap. Any other argument is repeated.
+    pub fn as_input(&self) -> Self {
+        let value =
+            if let Value::Memory(span, _) = self.value { Value::Memory(span, Access::Read) } else { self.value };
+        Self { value, rust_type: self.rust_type }
     }
 
     fn untyped(self) -> Self {

@@ -1,6 +1,7 @@
 //! Kernels, and launches that are checked against their signatures.
 
 mod arg;
+mod layout;
 mod limits;
 mod parameter;
 mod types;
@@ -8,12 +9,13 @@ mod types;
 use std::{
     fmt,
     mem::ManuallyDrop,
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 pub(crate) use arg::for_each_arity;
 pub use arg::{Arg, ArgList, KernelArg, KernelArgs, Local, Null};
 use arg::{INLINE_ARGS, Value};
+pub(crate) use layout::Layout;
 pub use limits::KernelLimits;
 pub use parameter::Parameter;
 use parameter::Types;
@@ -22,7 +24,7 @@ pub(crate) use types::{Builtin, Class};
 
 use crate::{
     Error, ErrorKind, NdRange, Program, Queue, Result,
-    backend::KernelImpl,
+    backend::{AddressSpace, KernelImpl},
     order::{Access, Command, Uses},
     sync::{exclusive, lock},
 };
@@ -50,7 +52,12 @@ pub struct Kernel(Arc<Shared>);
 
 struct Shared {
     name: Arc<str>,
+    /// As the driver spells it.
     signature: Option<Vec<Parameter>>,
+    /// The same with its typedefs and structs learnt, from the first launch that needs them.
+    learnt: OnceLock<Option<Vec<Parameter>>>,
+    /// A typedef or struct is passed by value, and so has a size that even an untyped launch checks.
+    has_unknown_value: bool,
     parameter_count: usize,
     limits: KernelLimits,
     state: ManuallyDrop<Mutex<State>>,
@@ -72,7 +79,11 @@ impl Kernel {
         let (parameter_count, limits) = (driver.parameter_count(), driver.limits());
         let signature = signature.filter(|signature| signature.len() == parameter_count);
         let state = ManuallyDrop::new(Mutex::new(State { driver, launches: Uses::default() }));
-        Self(Arc::new(Shared { name: name.into(), signature, parameter_count, limits, state, program }))
+        let unknown = || signature.iter().flatten().filter(|parameter| parameter.unknown_type().is_some());
+        let has_unknown_value = unknown().any(|value| value.space == AddressSpace::Private && value.size.is_none());
+        let learnt = if unknown().next().is_none() { OnceLock::from(signature.clone()) } else { OnceLock::new() };
+        let name = name.into();
+        Self(Arc::new(Shared { name, signature, learnt, has_unknown_value, parameter_count, limits, state, program }))
     }
 
     /// Its name in the program.
@@ -92,7 +103,8 @@ impl Kernel {
 
     /// Checks the arguments and the range, and enqueues the kernel. Does not wait. An empty range does nothing.
     ///
-    /// The arguments may be dropped at once: their memory lives until the kernel ends.
+    /// The arguments may be dropped at once: their memory lives until the kernel ends. The first launch of a program
+    /// whose parameters have typedefs or structs asks the compiler about those, unless the cache has the answers.
     ///
     /// # Safety
     /// The kernel, run over this range with these arguments:
@@ -100,8 +112,8 @@ impl Kernel {
     /// - writes only to arguments that were passed as `&mut`, and leaves no byte there undefined;
     /// - has no data race or other undefined behaviour of its own.
     ///
-    /// What cannot be checked must match too: the layout and alignment of structs and typedefs, and everything but the
-    /// number of arguments if the program came from a bare native binary.
+    /// What cannot be checked must match too: the fields of structs, the typedefs that SPIR-V points at, and everything
+    /// but the number of arguments if the program came from a bare native binary.
     #[inline]
     pub unsafe fn launch(&self, queue: &Queue, range: impl Into<NdRange>, mut args: impl KernelArgs) -> Result<()> {
         let range = range.into();
@@ -157,11 +169,16 @@ impl Kernel {
     /// Gives the bytes of local memory that the arguments ask for.
     #[inline]
     fn check_args(&self, args: &[Arg<'_>], types: Types) -> Result<usize> {
-        let Shared { name, parameter_count, signature, .. } = &*self.0;
+        let Shared { name, parameter_count, .. } = &*self.0;
         if args.len() != *parameter_count {
             let message = format!("kernel `{name}`: expected {parameter_count} arguments, got {}", args.len());
             return Err(Error::new(ErrorKind::ArgumentMismatch, message));
         }
+        let signature = match self.0.learnt.get() {
+            Some(signature) => signature,
+            None if types == Types::Unchecked && !self.0.has_unknown_value => &self.0.signature,
+            None => self.learn_signature()?,
+        };
         let mut local_bytes = 0usize;
         for (index, arg) in args.iter().enumerate() {
             if let Some(parameter) = signature.as_ref().map(|signature| &signature[index])
@@ -176,6 +193,14 @@ impl Kernel {
             }
         }
         Ok(local_bytes)
+    }
+
+    #[cold]
+    fn learn_signature(&self) -> Result<&Option<Vec<Parameter>>> {
+        let Shared { name, parameter_count, program, learnt, .. } = &*self.0;
+        let signatures = program.learnt_signatures().map_err(|error| error.context(format_args!("kernel `{name}`")))?;
+        let signature = signatures.get(&**name).and_then(Option::as_ref);
+        Ok(learnt.get_or_init(|| signature.filter(|signature| signature.len() == *parameter_count).cloned()))
     }
 
     #[cold]

@@ -19,6 +19,8 @@ pub(crate) struct Builtin {
     pub(crate) lanes: u8,
 }
 
+const LANES: [u8; 6] = [1, 2, 3, 4, 8, 16];
+
 const SCALARS: [(&str, Class, u8); 11] = [
     ("char", Class::Signed, 1),
     ("uchar", Class::Unsigned, 1),
@@ -47,6 +49,11 @@ impl Builtin {
         Some(Self { class, scalar_size, lanes })
     }
 
+    /// Every scalar and vector type, always in the same order.
+    pub(crate) fn all() -> impl Iterator<Item = Self> {
+        SCALARS.into_iter().flat_map(|(_, class, scalar_size)| LANES.map(|lanes| Self { class, scalar_size, lanes }))
+    }
+
     pub(crate) fn name(self) -> Option<String> {
         let (scalar, ..) = SCALARS.iter().find(|&&(_, class, size)| (class, size) == (self.class, self.scalar_size))?;
         Some(if self.lanes == 1 { (*scalar).to_owned() } else { format!("{scalar}{}", self.lanes) })
@@ -62,12 +69,33 @@ impl Builtin {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct RustType {
     pub(crate) name: &'static str,
-    pub(crate) builtin: Option<Builtin>,
+    pub(crate) size: usize,
+    pub(crate) shape: Shape,
+}
+
+/// What a Rust type is made of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Shape {
+    /// A primitive number, or an array of as many as a vector has.
+    Builtin(Builtin),
+    /// IEEE 754's 16-bit floats, as in the `half` crate's `f16`, alone or in an array.
+    Half,
+    /// The upper halves of `f32`s, as in the `half` crate's `bf16`. OpenCL C has no such type.
+    Bfloat,
+    /// A struct that is larger than its alignment, and so has several fields.
+    Record,
+    /// Untyped bytes, another array, or a wrapper of one value: storage that may hold anything.
+    Storage,
 }
 
 impl RustType {
     /// A buffer's untyped bytes.
-    pub(crate) const BYTES: Self = Self { name: "bytes", builtin: None };
+    pub(crate) const BYTES: Self = Self { name: "bytes", size: 1, shape: Shape::Storage };
+
+    #[inline]
+    pub(crate) fn builtin(self) -> Option<Builtin> {
+        if let Shape::Builtin(builtin) = self.shape { Some(builtin) } else { None }
+    }
 
     /// Optimised builds fold all of this to a constant.
     #[inline]
@@ -76,13 +104,13 @@ impl RustType {
         macro_rules! find {
             ($($class:ident: $($scalar:ty)*;)*) => {$($(
                 if id == TypeId::of::<$scalar>() {
-                    return Self::builtin::<T, $scalar>(Class::$class);
+                    return Self::numbers::<T, $scalar>(Class::$class);
                 }
                 find!(@arrays $class $scalar, 2 3 4 8 16);
             )*)*};
             (@arrays $class:ident $scalar:ty, $($lanes:literal)*) => {
                 if $(id == TypeId::of::<[$scalar; $lanes]>())||* {
-                    return Self::builtin::<T, $scalar>(Class::$class);
+                    return Self::numbers::<T, $scalar>(Class::$class);
                 }
             };
         }
@@ -91,13 +119,26 @@ impl RustType {
             Unsigned: u8 u16 u32 u64 usize;
             Signed: i8 i16 i32 i64 isize;
         }
-        Self { name: type_name::<T>(), builtin: None }
+        // The 16-bit floats are known by name, which covers every release of their crate without depending on one.
+        let name = type_name::<T>();
+        let element = || name.split_once(';').map_or(name, |(element, _)| element);
+        let shape = match align_of::<T>() {
+            2 if element().ends_with("::f16") => Shape::Half,
+            2 if element().ends_with("::bf16") => Shape::Bfloat,
+            alignment if size_of::<T>() > alignment && !name.starts_with('[') => Shape::Record,
+            _ => Shape::Storage,
+        };
+        Self { name, size: size_of::<T>(), shape }
     }
 
     #[inline]
-    fn builtin<T, Scalar>(class: Class) -> Self {
+    fn numbers<T, Scalar>(class: Class) -> Self {
         let (scalar_size, lanes) = (size_of::<Scalar>() as u8, (size_of::<T>() / size_of::<Scalar>()) as u8);
-        Self { name: type_name::<T>(), builtin: Some(Builtin { class, scalar_size, lanes }) }
+        Self {
+            name: type_name::<T>(),
+            size: size_of::<T>(),
+            shape: Shape::Builtin(Builtin { class, scalar_size, lanes }),
+        }
     }
 }
 
@@ -107,8 +148,8 @@ mod tests {
 
     #[test]
     fn only_whole_built_in_names_parse() {
-        assert_eq!(Builtin::parse("unsigned int"), RustType::of::<u32>().builtin);
-        assert_eq!(Builtin::parse("float4"), RustType::of::<[f32; 4]>().builtin);
+        assert_eq!(Builtin::parse("unsigned int"), RustType::of::<u32>().builtin());
+        assert_eq!(Builtin::parse("float4"), RustType::of::<[f32; 4]>().builtin());
         assert_eq!(Builtin::parse("float3").map(Builtin::size), Some(16));
         for name in ["Point", "uint32", "int64", "float_t", "void", ""] {
             assert_eq!(Builtin::parse(name), None, "{name}");

@@ -42,16 +42,22 @@ impl ProgramCache {
             if reads_files(&text, &options) {
                 // Some drivers have a cache of their own that overlooks included files. A new option defeats it.
                 let unique = RandomState::new().hash_one(std::time::SystemTime::now());
-                return Program::compile(context, &text, &format!("{options} -DXPU_BUILD_{unique:x}"));
+                let options = format!("{options} -DXPU_BUILD_{unique:x}");
+                let program = Program::compile(context, &text, &options).map_err(|error| source.explain(error))?;
+                // The files may have changed by the first launch, so their types are learnt now.
+                let program = program.with_origin(&text, &options, None);
+                program.learnt_signatures()?;
+                return Ok(program);
             }
             let key = key(context, b"OpenCL C", text.as_bytes(), &options, &[]);
-            return self.get(context, source, key, &options, || Program::compile(context, &text, &options));
+            let build = || Program::compile(context, &text, &options).map_err(|error| source.explain(error));
+            return self.get(context, source, key, (Some(&text), &options), build);
         }
         if let Some(bytes) = source.spirv.as_ref().filter(|_| accepts(Form::SpirV)) {
             let key = key(context, b"SPIR-V", bytes, &options, &source.constants);
             let build =
                 || Program::from_spirv(context, super::spirv::Module::read(bytes)?, &source.constants, &options);
-            return self.get(context, source, key, &options, build);
+            return self.get(context, source, key, (None, &options), build);
         }
         if !source.host.is_empty() && accepts(Form::Host) {
             // SAFETY: the code is not a native binary.
@@ -61,16 +67,21 @@ impl ProgramCache {
         Err(error.context(format_args!("cannot build a program on {}", context.device.id())))
     }
 
+    /// `text` is the OpenCL C that `build` compiles, if that is the form.
     fn get(
         &self,
         context: &Arc<Context>,
         source: &Source,
         key: u128,
-        options: &str,
+        (text, options): (Option<&str>, &str),
         build: impl FnOnce() -> Result<Program>,
     ) -> Result<Program> {
+        let with_origin = |program: Program, entry| match text {
+            Some(text) => program.with_origin(text, options, entry),
+            None => program,
+        };
         if source.uncached || !DiskCache::is_enabled() {
-            return build();
+            return Ok(with_origin(build()?, None));
         }
         if self.0.len() > MAX_PROGRAMS {
             self.0.retain(|_, slot| {
@@ -84,18 +95,34 @@ impl ProgramCache {
         }
 
         let disk = DiskCache::from_env();
-        let stored = disk.as_ref().and_then(|disk| disk.load(key));
-        // SAFETY: the checksum and the key show that this driver exported these bytes for this device.
-        if let Some(program) = stored.and_then(|binary| unsafe { Program::load(context, &binary, options) }.ok()) {
-            return Ok(slot.insert(program).clone());
-        }
-        let program = build()?;
-        if let Some(disk) = disk {
-            // A cache that cannot be written only costs the next process a build.
-            let _ = program.binary().and_then(|binary| disk.store(key, &binary));
-        }
-        Ok(slot.insert(program).clone())
+        let program = match &disk {
+            Some(disk) => load_or_build(context, disk, key, options, build)?,
+            None => build()?,
+        };
+        Ok(slot.insert(with_origin(program, disk.map(|disk| (disk, key)))).clone())
     }
+}
+
+fn load_or_build(
+    context: &Arc<Context>,
+    disk: &DiskCache,
+    key: u128,
+    options: &str,
+    build: impl FnOnce() -> Result<Program>,
+) -> Result<Program> {
+    let stored = disk.load(key);
+    // SAFETY: the checksum and the key show that this driver exported these bytes for this device.
+    if let Some(program) = stored.as_ref().and_then(|binary| unsafe { Program::load(context, binary, options) }.ok()) {
+        return Ok(program);
+    }
+    let program = build()?;
+    if let Some(signatures_alone) = stored.filter(|binary| binary.native().is_empty()) {
+        program.0.learnt.get_or_init(|| signatures_alone.signatures);
+    } else if program.0.driver.is_worth_caching() {
+        // A cache that cannot be written only costs the next process a build.
+        let _ = program.export(&program.0.signatures).and_then(|binary| disk.store(key, &binary));
+    }
+    Ok(program)
 }
 
 /// Covers all that decides a build's result. Each part follows its length, so that no two lists hash alike.
@@ -115,6 +142,9 @@ fn key(context: &Context, form: &[u8], code: &[u8], options: &str, constants: &[
     let ip_version = info.intel_gpu().and_then(|gpu| gpu.ip_version()).map(|version| version.raw());
     for number in [info.device_id(), info.compute_units(), ip_version] {
         add(&number.unwrap_or(0).to_le_bytes());
+    }
+    if let Some(version) = context.driver.compiler_version() {
+        add(version.as_bytes());
     }
     add(form);
     add(code);

@@ -1,12 +1,20 @@
 //! Programs: from a source, through the caches, to kernels.
+//!
+//! A program has its kernels' signatures from the moment it is built, as the driver spells them. Learning what their
+//! typedefs and structs stand for takes a second build, so that waits until a launch or an export needs the answers.
+//! They then join the program's entry in the disk cache.
 
 mod binary;
 mod cache;
 mod disk;
+mod probe;
 mod source;
 mod spirv;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, Mutex, OnceLock},
+};
 
 pub use binary::Binary;
 use binary::Signatures;
@@ -18,6 +26,7 @@ use crate::{
     Device, Error, ErrorKind, Kernel, Result,
     backend::{Code, ProgramImpl, SpecConstant},
     engine::Context,
+    sync::lock,
 };
 
 /// Built code on one engine, from [`Engine::build`](crate::Engine::build). Clones, which compare equal, share it.
@@ -35,8 +44,22 @@ pub struct Program(Arc<Shared>);
 
 struct Shared {
     signatures: Signatures,
+    /// The signatures with their typedefs and structs learnt.
+    learnt: OnceLock<Signatures>,
+    /// What to learn them from, until that has been done. It is locked meanwhile, so that threads share one build.
+    origin: Mutex<Option<Origin>>,
+    /// What a compiler said before the driver saw the program.
+    translation_log: String,
     driver: Box<dyn ProgramImpl>,
     context: Arc<Context>,
+}
+
+/// The OpenCL C that a program was built from.
+struct Origin {
+    text: String,
+    options: String,
+    /// Its entry in the disk cache, if it may have one.
+    entry: Option<(DiskCache, u128)>,
 }
 
 impl Program {
@@ -52,7 +75,7 @@ impl Program {
 
     /// The kernel of this name. Keep it: making one costs more than launching it.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
-        let Some(signature) = self.0.signatures.get(name) else {
+        let Some(signature) = self.0.learnt.get().unwrap_or(&self.0.signatures).get(name) else {
             let names = Some(self.kernel_names().join(", ")).filter(|names| !names.is_empty());
             let message = format!("the program has no kernel `{name}`; it has: {}", names.as_deref().unwrap_or("none"));
             return Err(Error::new(ErrorKind::NotFound, message));
@@ -62,9 +85,49 @@ impl Program {
 
     /// Its native binary, which [`Source::binary`] loads.
     pub fn binary(&self) -> Result<Binary> {
+        self.export(self.learnt_signatures()?)
+    }
+
+    /// What the compiler said of a build that succeeded, such as its warnings. It is usually empty for a program from
+    /// a binary or from the disk cache, so mark the source [`uncached`](Source::uncached) to be sure of it.
+    ///
+    /// # Errors
+    /// The driver fails to give its log.
+    pub fn build_log(&self) -> Result<String> {
+        let logs = [self.0.translation_log.clone(), self.0.driver.build_log()?];
+        Ok(logs.iter().map(|log| log.trim()).filter(|log| !log.is_empty()).collect::<Vec<_>>().join("\n"))
+    }
+
+    fn export(&self, signatures: &Signatures) -> Result<Binary> {
         let mut binary = Binary::from_native(self.0.driver.binary()?);
-        binary.signatures = self.0.signatures.clone();
+        binary.signatures = signatures.clone();
         Ok(binary)
+    }
+
+    /// The signatures with all that can be known of their types. The first call may run the compiler.
+    pub(crate) fn learnt_signatures(&self) -> Result<&Signatures> {
+        let Shared { signatures, learnt, origin, context, .. } = &*self.0;
+        let mut origin = lock(origin);
+        let Some(Origin { text, options, entry }) = &*origin else { return Ok(learnt.get().unwrap_or(signatures)) };
+        let answers = probe::learn(context, text, options, signatures)?;
+        if let Some((disk, key)) = entry {
+            // Where the driver's binary is not kept, the entry has the signatures alone.
+            let mut binary = disk.load(*key).unwrap_or_else(|| Binary::from_native(Vec::new()));
+            binary.signatures = answers.clone();
+            // A cache that cannot be written only costs the next process a build.
+            let _ = disk.store(*key, &binary);
+        }
+        *origin = None;
+        Ok(learnt.get_or_init(|| answers))
+    }
+
+    /// Keeps the text of a new program for as long as its signatures have types to learn.
+    fn with_origin(self, text: &str, options: &str, entry: Option<(DiskCache, u128)>) -> Self {
+        let signatures = self.0.learnt.get().unwrap_or(&self.0.signatures);
+        if signatures.values().flatten().flatten().any(|parameter| parameter.unknown_type().is_some()) {
+            *lock(&self.0.origin) = Some(Origin { text: text.to_owned(), options: options.to_owned(), entry });
+        }
+        self
     }
 
     pub(crate) fn context(&self) -> &Arc<Context> {
@@ -90,15 +153,20 @@ impl Program {
             };
             signatures.insert(name, signature);
         }
-        Ok(Self(Arc::new(Shared { signatures, driver, context: context.clone() })))
+        let (learnt, origin, translation_log) = Default::default();
+        Ok(Self(Arc::new(Shared { signatures, learnt, origin, translation_log, driver, context: context.clone() })))
     }
 
     fn compile(context: &Arc<Context>, text: &str, options: &str) -> Result<Self> {
-        match context.driver.translate(text, options)? {
-            Some(module) => Self::from_spirv(context, spirv::Module::read_compiled(&module)?, &[], options),
+        let Some((module, log)) = context.driver.translate_with_log(text, options)? else {
             // SAFETY: the code is not a native binary.
-            None => unsafe { Self::build(context, Code::OpenClC(text), options, Signatures::new()) },
+            return unsafe { Self::build(context, Code::OpenClC(text), options, Signatures::new()) };
+        };
+        let mut program = Self::from_spirv(context, spirv::Module::read_compiled(&module)?, &[], options)?;
+        if let Some(shared) = Arc::get_mut(&mut program.0) {
+            shared.translation_log = log;
         }
+        Ok(program)
     }
 
     fn from_spirv(

@@ -5,7 +5,7 @@ use std::{borrow::Cow, path::Path, sync::Arc};
 use bytemuck::Pod;
 
 use crate::{
-    Binary, Error, Result,
+    Binary, Error, ErrorKind, Result,
     backend::SpecConstant,
     host::{HostFunction, HostKernel},
 };
@@ -127,6 +127,20 @@ impl Source {
     fn refuse(mut self, message: String) -> Self {
         self.fault.get_or_insert_with(|| Error::invalid(message));
         self
+    }
+
+    /// Names the likely cause of a failed build, where the compiler's own words would hide it.
+    pub(super) fn explain(&self, error: Error) -> Error {
+        let spaced = self.options.iter().find_map(|option| option.strip_prefix("-I \"")?.strip_suffix('"'));
+        // A compiler that got as far as the source says which file it lacks, or has another complaint.
+        let is_other = error.build_log().is_some_and(|log| log.contains("error:") && !log.contains("not found"));
+        match spaced.filter(|_| error.kind() == ErrorKind::Build && !is_other) {
+            Some(folder) => error.context(format_args!(
+                "the include folder `{folder}` has a space in its path, which some drivers cannot take; if the files \
+                 are there, name it by a link or a relative path that has none"
+            )),
+            None => error,
+        }
     }
 
     pub(super) fn checked_options(&self) -> Result<String> {

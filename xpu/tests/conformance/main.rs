@@ -16,6 +16,7 @@ mod lifetimes;
 mod model;
 mod programs;
 mod ranges;
+mod signatures;
 mod soundness;
 mod styles;
 mod threads;

@@ -83,6 +83,30 @@ fn an_included_file_is_read_again_for_each_build() {
 }
 
 #[test]
+fn an_include_folder_with_a_space_works_or_is_named_as_the_cause() {
+    each_driver_queue(|queue| {
+        let folder = tempfile::Builder::new().prefix("my headers").tempdir().unwrap();
+        std::fs::write(folder.path().join("value.h"), "#define VALUE 7\n").unwrap();
+        match run(queue, Source::from(format!("#include \"value.h\"\n{ANSWER}")).include_dir(folder.path())) {
+            Ok(value) => assert_eq!(value, 7),
+            failed => refused(failed, Build, &["my headers", "has a space"]),
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_successful_build_has_its_warnings_in_its_log() {
+    each_driver_queue(|queue| {
+        // PoCL's own cache has no log to give for a source that it has seen.
+        let source = Source::from(format!("#warning mind the gap\n{ANSWER}")).define("VALUE", std::process::id());
+        let log = queue.engine().build(source.uncached())?.build_log()?;
+        assert!(log.contains("mind the gap"), "{log}");
+        Ok(())
+    });
+}
+
+#[test]
 fn threads_that_ask_for_one_program_share_one_build() {
     each_driver_queue(|queue| {
         let source = Source::from(ANSWER).define("VALUE", 31);

@@ -10,7 +10,7 @@ use rspirv::{
 
 use crate::{
     backend::{AddressSpace, Parameter},
-    kernel::{Builtin, Class},
+    kernel::{Builtin, Class, Layout},
     program::binary::Signatures,
 };
 
@@ -99,6 +99,9 @@ impl Declarations {
         parameter.signless = spelt.is_none();
         if let Type::Number(number) = declared {
             parameter.size = Some(number.size());
+            if parameter.unknown_type().is_some() && number.name().is_some() {
+                parameter.learn(Some(Layout::of(number)));
+            }
         }
         Some(parameter)
     }
