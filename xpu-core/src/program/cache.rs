@@ -149,6 +149,8 @@ fn key(context: &Context, form: &[u8], code: &[u8], options: &str, constants: &[
     add(form);
     add(code);
     for constant in constants {
+        // Entries without this word may hold a module that lacks the value; see `Module::specialise`.
+        add(b"default");
         add(&constant.id.to_le_bytes());
         add(&constant.value);
     }

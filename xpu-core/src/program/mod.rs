@@ -171,11 +171,11 @@ impl Program {
 
     fn from_spirv(
         context: &Arc<Context>,
-        module: spirv::Module,
+        mut module: spirv::Module,
         constants: &[SpecConstant],
         options: &str,
     ) -> Result<Self> {
-        constants.iter().try_for_each(|constant| module.check_constant(constant))?;
+        constants.iter().try_for_each(|constant| module.specialise(constant))?;
         // SAFETY: the code is not a native binary.
         unsafe { Self::build(context, Code::SpirV(&module.words, constants), options, module.signatures) }
     }

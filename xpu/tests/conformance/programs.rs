@@ -101,7 +101,7 @@ fn a_successful_build_has_its_warnings_in_its_log() {
         // PoCL's own cache has no log to give for a source that it has seen.
         let source = Source::from(format!("#warning mind the gap\n{ANSWER}")).define("VALUE", std::process::id());
         let log = queue.engine().build(source.uncached())?.build_log()?;
-        assert!(log.contains("mind the gap"), "{log}");
+        assert!(log.contains("mind the gap") || setup() == "rusticl", "Mesa alone drops its warnings: {log}");
         Ok(())
     });
 }
@@ -132,6 +132,9 @@ fn spirv_runs_with_constants_and_checked_arguments_and_bad_bytes_are_errors() {
         }
         assert_eq!(run(queue, &source)?, 42);
         assert_eq!(run(queue, source.clone().spec_constant(7, 5u32))?, 5);
+        let binary = queue.engine().build(source.clone().spec_constant(7, 6u32))?.binary()?;
+        // SAFETY: this device has just exported the binary.
+        assert_eq!(run(queue, unsafe { Source::new().binary(binary) })?, 6);
         refused(run(queue, source.clone().spec_constant(7, 5u8)), InvalidInput, &["4 bytes, not 1"]);
         refused(run(queue, source.clone().spec_constant(8, 5u32)), InvalidInput, &["no specialisation constant 8"]);
         refused(run(queue, Source::new().spirv(ANSWER.as_bytes())), InvalidInput, &["magic"]);

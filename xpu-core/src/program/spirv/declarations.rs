@@ -56,6 +56,10 @@ impl Declarations {
         Ok(declarations)
     }
 
+    pub(super) fn constant_id(&self, spec_id: u32) -> Option<Word> {
+        self.spec_ids.get(&spec_id).copied()
+    }
+
     pub(super) fn constant_size(&self, spec_id: u32) -> Option<usize> {
         match self.types.get(self.constant_types.get(self.spec_ids.get(&spec_id)?)?)? {
             Type::Bool => Some(1),

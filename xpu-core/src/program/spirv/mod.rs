@@ -52,8 +52,31 @@ impl Module {
         Ok(Self { words, signatures, declarations })
     }
 
+    /// Checks a constant, and makes its value the module's default too. Mesa's binaries hold the module without the
+    /// values that were set, and would otherwise come back from the cache with the old defaults.
+    pub(super) fn specialise(&mut self, constant: &SpecConstant) -> Result<()> {
+        self.check_constant(constant)?;
+        let (id, mut value) = (self.declarations.constant_id(constant.id), [0; 8]);
+        value.iter_mut().zip(&constant.value).for_each(|(byte, given)| *byte = *given);
+        let value = u64::from_le_bytes(value);
+        let mut rest = &mut self.words[HEADER_WORDS..];
+        while let Some(instruction) = rest.first().copied().and_then(|first| rest.split_off_mut(..first as usize >> 16))
+        {
+            match (Op::from_u32(instruction[0] & 0xffff), instruction) {
+                (Some(Op::SpecConstant), [_, _, result, words @ ..]) if Some(*result) == id => {
+                    words.iter_mut().zip([value as u32, (value >> 32) as u32]).for_each(|(word, new)| *word = new);
+                }
+                (Some(Op::SpecConstantTrue | Op::SpecConstantFalse), [first, _, result]) if Some(*result) == id => {
+                    *first = 3 << 16 | if value == 0 { Op::SpecConstantFalse } else { Op::SpecConstantTrue } as u32;
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
     /// Level Zero reads a constant without being told its size, so a wrong one must never reach it.
-    pub(super) fn check_constant(&self, constant: &SpecConstant) -> Result<()> {
+    fn check_constant(&self, constant: &SpecConstant) -> Result<()> {
         let (id, given) = (constant.id, constant.value.len());
         match self.declarations.constant_size(id) {
             Some(size) if size == given => Ok(()),
@@ -137,6 +160,14 @@ mod tests {
             let [out] = &signatures["answer"].as_deref().unwrap() else { panic!("{signatures:?}") };
             assert_eq!((&*out.name, &*out.type_name, out.signless), ("out", "int*", true));
         }
+    }
+
+    #[test]
+    fn a_constant_becomes_the_default_and_nothing_else_changes() {
+        let (plain, mut special) = (Module::read(MODULE).unwrap(), Module::read(MODULE).unwrap());
+        special.specialise(&SpecConstant { id: 7, value: 5u32.to_ne_bytes().into() }).unwrap();
+        let changed: Vec<_> = plain.words.into_iter().zip(special.words).filter(|(old, new)| old != new).collect();
+        assert_eq!(changed, [(42, 5)]);
     }
 
     #[test]
