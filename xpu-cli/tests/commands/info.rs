@@ -61,6 +61,8 @@ fn simulated_gpus_have_their_architecture_tiles_and_twins_on_both_backends() {
         "sim-tgllp" => ("xe_lp", false, 1, 0),
         "sim-dg2" => ("xe_hpg", true, 1, 0),
         "sim-pvc" => ("xe_hpc", true, 2, 2),
+        "sim-bmg" | "sim-lnl" => ("xe2", true, 1, 0),
+        "sim-ptl" => ("xe3", true, 1, 0),
         _ => return skip("it needs one of Intel's simulated GPUs"),
     };
     let report = json(&mut xpu(&["info"]));

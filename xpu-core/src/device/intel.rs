@@ -199,11 +199,13 @@ impl IntelGpu {
     /// What its compiler accepts, whether or not the driver lists it.
     pub(super) fn implied_extensions(&self) -> Extensions {
         type E = Extensions;
-        let systolic = E::INTEL_MATRIX_MULTIPLY_ACCUMULATE | E::INTEL_SPLIT_MATRIX_MULTIPLY_ACCUMULATE;
+        // The split form pairs two fused execution units, and Intel's compiler has it for DG2 alone.
+        let splits = self.systolic && self.product_family() == Some(ProductFamily::Dg2);
         let rules = [
             (self.arch() >= Some(Arch::XeLp), E::INTEL_SUBGROUP_LOCAL_BLOCK_IO | E::INTEL_DOT_ACCUMULATE),
             (self.arch() >= Some(Arch::XeHp), E::INTEL_GLOBAL_FLOAT_ATOMICS | E::INTEL_VARIABLE_EU_THREAD_COUNT),
-            (self.systolic, systolic | E::INTEL_BFLOAT16_CONVERSIONS),
+            (self.systolic, E::INTEL_MATRIX_MULTIPLY_ACCUMULATE | E::INTEL_BFLOAT16_CONVERSIONS),
+            (splits, E::INTEL_SPLIT_MATRIX_MULTIPLY_ACCUMULATE),
         ];
         rules.into_iter().filter_map(|(applies, extensions)| applies.then_some(extensions)).collect()
     }
@@ -264,6 +266,15 @@ mod tests {
             let gpu = gpu(raw, Extensions::FP64);
             assert_eq!((gpu.arch(), gpu.ip_version().map(IpVersion::raw)), (None, Some(raw)));
             assert_eq!(gpu.implied_extensions(), Extensions::empty());
+        }
+    }
+
+    #[test]
+    fn only_dg2_implies_the_split_matrix_multiply() {
+        for (raw, splits) in [(0xc_0701, true), (0x030d_c008, true), (0x030f_0007, false), (0x0500_4000, false)] {
+            let implied = gpu(raw, Extensions::FP64).with_systolic(true).implied_extensions();
+            assert!(implied.contains(Extensions::INTEL_MATRIX_MULTIPLY_ACCUMULATE));
+            assert_eq!(implied.contains(Extensions::INTEL_SPLIT_MATRIX_MULTIPLY_ACCUMULATE), splits, "{raw:#x}");
         }
     }
 
