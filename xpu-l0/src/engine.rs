@@ -9,12 +9,12 @@ use xpu_core::{
 };
 
 use crate::{
+    compiler::Compiler,
     error::ze,
     event::Events,
     info::Properties,
     loader::{Driver, Handle},
     memory::{ALIGNMENT, Memory},
-    ocloc,
     program::Program,
     queue::Queue,
 };
@@ -50,6 +50,7 @@ impl Drop for Context {
 pub(crate) struct Engine {
     pub(crate) context: Arc<Context>,
     pub(crate) events: Arc<Events>,
+    compiler: Compiler,
 }
 
 impl Engine {
@@ -75,7 +76,7 @@ impl Engine {
             properties: device.properties.clone(),
             owned,
         });
-        Self { events: Arc::new(Events::new(context.clone())), context }
+        Self { events: Arc::new(Events::new(context.clone())), compiler: Compiler::default(), context }
     }
 }
 
@@ -108,13 +109,17 @@ unsafe impl EngineImpl for Engine {
         match form {
             Form::Native => Ok(()),
             Form::SpirV if takes_spirv => Ok(()),
-            Form::OpenClC if takes_spirv => ocloc::require(),
+            Form::OpenClC if takes_spirv => self.compiler.require(&self.context),
             _ => Err(Error::new(ErrorKind::Unsupported, "this Level Zero device cannot build that form of a program")),
         }
     }
 
     fn translate_with_log(&self, source: &str, options: &str) -> Result<Option<(Vec<u8>, String)>> {
-        ocloc::compile(source, options, &self.context.properties.info).map(Some)
+        self.compiler.compile(&self.context, source, options).map(Some)
+    }
+
+    fn compiler_version(&self) -> Option<&str> {
+        Some(self.compiler.version(&self.context))
     }
 
     unsafe fn build(&self, code: Code<'_>, options: &str) -> Result<Box<dyn ProgramImpl>> {

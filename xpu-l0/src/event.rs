@@ -2,6 +2,9 @@
 //!
 //! Every event signals and waits at host scope, the widest, since any of them may stand between a kernel's writes and
 //! a reader on the host or on another queue. One is reset when it is taken again, where a failure can be reported.
+//!
+//! Once an in-order list has signalled an event, Intel's driver ties it to that list's counter for good, and the host
+//! can no longer signal it. So the events of gates are kept apart.
 
 use std::{
     ptr::null_mut,
@@ -26,9 +29,19 @@ const POOL_SIZES: std::ops::RangeInclusive<u32> = 64..=4096;
 
 /// An engine's events.
 pub(crate) struct Events {
-    plain: Mutex<Stock>,
-    timed: Mutex<Stock>,
+    /// One for each [`Purpose`].
+    stocks: [Mutex<Stock>; 3],
     context: Arc<Context>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Purpose {
+    /// A command signals it.
+    Marker,
+    /// A command signals it, and it records when that ran.
+    Timing,
+    /// The host signals it.
+    Gate,
 }
 
 #[derive(Default)]
@@ -41,14 +54,15 @@ struct Stock {
 
 impl Events {
     pub(crate) fn new(context: Arc<Context>) -> Self {
-        Self { plain: Mutex::default(), timed: Mutex::default(), context }
+        Self { stocks: Default::default(), context }
     }
 
-    /// An event that is not signalled. A `timed` one records when its command ran.
-    pub(crate) fn take(self: &Arc<Self>, timed: bool) -> Result<Event> {
-        let event = |handle| Event { handle, submitted: timed.then(Instant::now), events: self.clone() };
-        let mut stock = self.stock(timed);
-        let Some(handle) = stock.idle.pop() else { return self.create(&mut stock, timed).map(event) };
+    /// An event that is not signalled.
+    pub(crate) fn take(self: &Arc<Self>, purpose: Purpose) -> Result<Event> {
+        let submitted = (purpose == Purpose::Timing).then(Instant::now);
+        let event = |handle| Event { handle, purpose, submitted, earlier: None, events: self.clone() };
+        let mut stock = self.stock(purpose);
+        let Some(handle) = stock.idle.pop() else { return self.create(&mut stock, purpose).map(event) };
         drop(stock);
         let event = event(handle);
         // SAFETY: an idle event has completed, and no command waits for it.
@@ -56,14 +70,14 @@ impl Events {
         Ok(event)
     }
 
-    fn stock(&self, timed: bool) -> std::sync::MutexGuard<'_, Stock> {
-        if timed { &self.timed } else { &self.plain }.lock().unwrap_or_else(PoisonError::into_inner)
+    fn stock(&self, purpose: Purpose) -> std::sync::MutexGuard<'_, Stock> {
+        self.stocks[purpose as usize].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn create(&self, stock: &mut Stock, timed: bool) -> Result<Handle<_ze_event_handle_t>> {
+    fn create(&self, stock: &mut Stock, purpose: Purpose) -> Result<Handle<_ze_event_handle_t>> {
         let pool = match stock.pools.last() {
             Some(&pool) if !stock.vacant.is_empty() => pool,
-            _ => self.grow(stock, timed)?,
+            _ => self.grow(stock, purpose)?,
         };
         let (index, scope, mut event) = (stock.vacant.start, ZE_EVENT_SCOPE_FLAG_HOST, null_mut());
         let desc = ze_event_desc_t {
@@ -79,8 +93,9 @@ impl Events {
         Ok(Handle(event))
     }
 
-    fn grow(&self, stock: &mut Stock, timed: bool) -> Result<Handle<_ze_event_pool_handle_t>> {
+    fn grow(&self, stock: &mut Stock, purpose: Purpose) -> Result<Handle<_ze_event_pool_handle_t>> {
         let count = (stock.vacant.end * 2).clamp(*POOL_SIZES.start(), *POOL_SIZES.end());
+        let timed = purpose == Purpose::Timing;
         let flags = ZE_EVENT_POOL_FLAG_HOST_VISIBLE | if timed { ZE_EVENT_POOL_FLAG_KERNEL_TIMESTAMP } else { 0 };
         let desc =
             ze_event_pool_desc_t { stype: ZE_STRUCTURE_TYPE_EVENT_POOL_DESC, flags, count, ..Default::default() };
@@ -95,8 +110,8 @@ impl Events {
 
 impl Drop for Events {
     fn drop(&mut self) {
-        for timed in [false, true] {
-            let (stock, loader) = (self.stock(timed), self.context.loader);
+        for purpose in [Purpose::Marker, Purpose::Timing, Purpose::Gate] {
+            let (stock, loader) = (self.stock(purpose), self.context.loader);
             // SAFETY: each event in use holds this value, so all are idle, and they go before their pools.
             unsafe {
                 stock.idle.iter().for_each(|event| _ = loader.zeEventDestroy(event.0));
@@ -109,12 +124,21 @@ impl Drop for Events {
 /// An event in use. Dropping it recycles it, so no command may then signal it or wait for it.
 pub(crate) struct Event {
     pub(crate) handle: Handle<_ze_event_handle_t>,
+    purpose: Purpose,
     /// When a timed event was taken.
     submitted: Option<Instant>,
+    /// Where a timed command was appended in pieces, the event of the piece before this one's.
+    earlier: Option<Box<Event>>,
     events: Arc<Events>,
 }
 
 impl Event {
+    /// Makes its times start with those of the same command's `earlier` pieces.
+    pub(crate) fn after(mut self, earlier: Option<Self>) -> Self {
+        self.earlier = earlier.map(Box::new);
+        self
+    }
+
     fn loader(&self) -> &'static Loader {
         self.events.context.loader
     }
@@ -140,7 +164,9 @@ unsafe impl EventImpl for Event {
         let mut result = ze_kernel_timestamp_result_t::default();
         // SAFETY: a timed event is from a pool with timestamps.
         unsafe { ze!(self.loader(), zeEventQueryKernelTimestamp(self.handle.0, &mut result)) }?;
-        self.events.context.properties.clock.times(submitted, result.global.kernelStart, result.global.kernelEnd)
+        let clock = &self.events.context.properties.clock;
+        let times = clock.times(submitted, result.global.kernelStart, result.global.kernelEnd)?;
+        self.earlier.as_ref().map_or(Ok(times), |earlier| Ok(DeviceTimes::new(earlier.times()?.start(), times.end())))
     }
 }
 
@@ -153,6 +179,6 @@ impl GateImpl for Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        self.events.stock(self.submitted.is_some()).idle.push(self.handle);
+        self.events.stock(self.purpose).idle.push(self.handle);
     }
 }

@@ -1,6 +1,6 @@
 //! The Level Zero backend of xpu. It opens the loader at run time, and does not depend on OpenCL.
 //!
-//! Programs may be SPIR-V, native binaries, or OpenCL C where Intel's `libocloc` is installed.
+//! Programs may be SPIR-V, native binaries, or OpenCL C where Intel's `libocloc` or a current driver is installed.
 //!
 //! ```
 //! use xpu_core::{Buffer, MemoryKind};
@@ -20,10 +20,12 @@
 
 mod adopt;
 mod clock;
+mod compiler;
 mod device;
 mod engine;
 mod error;
 mod event;
+mod fill;
 mod info;
 mod intel;
 mod kernel;
@@ -32,6 +34,7 @@ mod memory;
 mod ocloc;
 mod program;
 mod queue;
+mod staging;
 
 use std::sync::LazyLock;
 

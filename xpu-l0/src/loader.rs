@@ -1,8 +1,8 @@
 //! Starts the loader and its drivers, and learns what each driver can do.
 
 use std::{
-    ffi::{CStr, c_char},
-    ptr::null_mut,
+    ffi::{CStr, c_char, c_void},
+    ptr::{null, null_mut},
     sync::Arc,
 };
 
@@ -57,11 +57,40 @@ impl Driver {
 
     /// Whether the loader wraps this driver's handles in its own, as it does to tell several old drivers apart.
     pub(crate) fn is_wrapped(&self) -> bool {
+        self.own_handle() != self.handle.0
+    }
+
+    /// The handle that the driver's extension functions take, since those are called past the loader.
+    fn own_handle(&self) -> ze_driver_handle_t {
         let (handle, mut own) = (self.handle.0.cast(), null_mut());
         // SAFETY: the handle is a driver's, from this loader.
         let status =
             self.loader.zelLoaderTranslateHandle.map(|call| unsafe { call(ZEL_HANDLE_DRIVER, handle, &mut own) });
-        status == Some(ZE_RESULT_SUCCESS) && own != handle
+        if status == Some(ZE_RESULT_SUCCESS) { own.cast() } else { self.handle.0 }
+    }
+
+    /// Intel's version with its hotfix, such as `1.15.39122+14`. The number in the properties leaves that out.
+    pub(crate) fn full_version(&self) -> Option<String> {
+        let find = self.loader.zeDriverGetExtensionFunctionAddress;
+        let find = find.filter(|_| self.has(ZE_INTEL_GET_DRIVER_VERSION_STRING_EXP_NAME))?;
+        let (mut address, mut field) = (null_mut(), [0; 256]);
+        // SAFETY: the function has the type of Intel's header, and writes no more than the size that it is given.
+        unsafe {
+            let name = c"zeIntelGetDriverVersionString".as_ptr();
+            (find(self.handle.0, name, &mut address) == ZE_RESULT_SUCCESS).then_some(())?;
+            let get = std::mem::transmute::<*mut c_void, ze_pfnIntelGetDriverVersionString_t>(address)?;
+            (get(self.own_handle(), field.as_mut_ptr(), &mut field.len()) == ZE_RESULT_SUCCESS).then(|| text(&field))
+        }
+    }
+
+    /// What the driver says of this thread's last failed call, if it says anything.
+    pub(crate) fn last_error(&self) -> Option<String> {
+        let (describe, mut description) = (self.loader.zeDriverGetLastErrorDescription?, null());
+        // SAFETY: the driver gives a string of its own, which lasts until this thread's next call.
+        unsafe {
+            let is_given = describe(self.handle.0, &mut description) == ZE_RESULT_SUCCESS && !description.is_null();
+            is_given.then(|| CStr::from_ptr(description).to_string_lossy().trim().to_owned())
+        }
     }
 
     /// A driver that is older than in-order lists accepts their flag and ignores it, so only its version tells.

@@ -66,6 +66,10 @@ impl Memory {
     pub(crate) unsafe fn borrow(context: &Arc<Context>, kind: MemoryKind, address: *mut c_void) -> Self {
         Self { address: Handle(address), kind, owned: false, context: context.clone() }
     }
+
+    pub(crate) fn address(&self) -> *mut c_void {
+        self.address.0
+    }
 }
 
 #[inline]
@@ -79,6 +83,10 @@ pub(crate) fn address_at(place: Place<'_>) -> Result<*mut c_void> {
         Place::Region(region) => address_of(region),
         Place::Host(address) => Ok(address.cast()),
     }
+}
+
+pub(crate) fn is_on_device(place: Place<'_>) -> bool {
+    matches!(place, Place::Region(region) if region.memory::<Memory>().is_ok_and(|m| m.kind == MemoryKind::Device))
 }
 
 // SAFETY: the host may use all of a shared or host allocation at its own address.

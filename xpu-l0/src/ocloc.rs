@@ -1,4 +1,4 @@
-//! OpenCL C to SPIR-V through Intel's offline compiler, since Level Zero takes no source text.
+//! OpenCL C to SPIR-V through Intel's offline compiler, since Level Zero's specification has no source text.
 
 use std::{
     ffi::{CStr, CString, c_char, c_int},
@@ -12,7 +12,7 @@ use xpu_core::{DeviceInfo, Error, ErrorKind, Extensions, Result};
 
 use crate::program::c_string;
 
-const LIBRARY_NAME: &str = if cfg!(windows) { "ocloc64.dll" } else { "libocloc.so" };
+pub(crate) const LIBRARY_NAME: &str = if cfg!(windows) { "ocloc64.dll" } else { "libocloc.so" };
 /// The name under which the source is passed. It is in memory, and no file has it.
 const SOURCE_NAME: &CStr = c"xpu-source.cl";
 const INVALID_DEVICE: c_int = -33;

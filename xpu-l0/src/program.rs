@@ -1,4 +1,4 @@
-//! Modules, from SPIR-V or a native binary.
+//! Modules, from SPIR-V, a native binary or, where the driver takes it, OpenCL C.
 
 use std::{
     ffi::{CStr, CString, c_void},
@@ -44,12 +44,17 @@ impl Program {
     /// # Safety
     /// A native binary is whole, and was made by a driver for this kind of device.
     pub(crate) unsafe fn build(context: &Arc<Context>, code: Code<'_>, options: &str) -> Result<Self> {
+        let source;
         let (format, input, size, constants): (_, *const u8, _, &[SpecConstant]) = match code {
+            Code::OpenClC(text) => {
+                source = c_string(text)?;
+                (ZE_MODULE_FORMAT_OCLC, source.as_ptr().cast(), source.as_bytes_with_nul().len(), &[])
+            }
             Code::SpirV(words, constants) => {
                 (ZE_MODULE_FORMAT_IL_SPIRV, words.as_ptr().cast(), size_of_val(words), constants)
             }
             Code::Native(bytes) => (ZE_MODULE_FORMAT_NATIVE, bytes.as_ptr(), bytes.len(), &[]),
-            _ => return Err(Error::new(ErrorKind::Unsupported, "Level Zero builds only SPIR-V and native binaries")),
+            _ => return Err(Error::new(ErrorKind::Unsupported, "Level Zero cannot build this form of a program")),
         };
         let ids: Vec<u32> = constants.iter().map(SpecConstant::id).collect();
         let values: Vec<u64> = constants.iter().map(widened).collect();
@@ -75,6 +80,7 @@ impl Program {
         // caller vouches for a binary. The log is new.
         let (built, log) = unsafe {
             let built = ze!(loader, zeModuleCreate(context.handle.0, context.device.0, &desc, &mut module, &mut log));
+            let built = built.map_err(|error| blame_local_memory(context, error));
             // After a failure such a loader hands out the log unwrapped, and then crashes on any use of it.
             let is_usable = built.is_ok() || !context.driver.is_wrapped();
             (built, if is_usable { take_log(loader, log) } else { LOG_IS_LOST.to_owned() })
@@ -82,6 +88,15 @@ impl Program {
         built.map_err(|error| error.with_build_log(&*log))?;
         Ok(Self(Arc::new(Module { handle: Handle(module), log, context: context.clone() })))
     }
+}
+
+/// Intel's driver answers "out of device memory" for a kernel that declares more local memory than the device has.
+/// Freeing memory will not cure that, so it is a failed build. Only the driver's own words tell the two apart.
+fn blame_local_memory(context: &Context, error: Error) -> Error {
+    let said = (error.kind() == ErrorKind::OutOfMemory).then(|| context.driver.last_error()).flatten();
+    let Some(said) = said.filter(|said| said.contains("SLM")) else { return error };
+    Error::new(ErrorKind::Build, format!("a kernel needs more local memory than the device has: {said}"))
+        .with_call("zeModuleCreate", ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY.0.into())
 }
 
 /// The constant's bytes at the start of an aligned word, since the driver may read them as their own type.

@@ -6,7 +6,7 @@
 use std::{
     any::Any,
     ffi::c_void,
-    ptr::null_mut,
+    ptr::{self, null, null_mut},
     sync::{
         Arc, Mutex, MutexGuard, PoisonError,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -22,20 +22,34 @@ use xpu_core::{
 use crate::{
     engine::{Context, Engine},
     error::{check, ze},
-    event::{Event, Events},
+    event::{Event, Events, Purpose},
+    fill,
     kernel::Kernel,
     loader::Handle,
-    memory::{address_at, address_of},
+    memory::{address_at, address_of, is_on_device},
+    staging::{MAX_CPU_DOWNLOAD, MAX_CPU_UPLOAD, Staging},
 };
 
-/// Intel's driver keeps a page for each fill pattern wider than a byte: an old one until the list is destroyed, a
-/// current one until `zeCommandListHostSynchronize`. Past this many, core is asked to fill by copying.
+/// Intel's driver keeps each fill pattern wider than a byte: an old one until the list is destroyed, a current one
+/// until `zeCommandListHostSynchronize`. Past this many, core is asked to fill by copying.
 const MAX_HELD_PATTERNS: usize = 256;
+/// From this driver version (release 25.31) on, a pattern takes 64 bytes and not a page, and this many may be held.
+const SMALL_PATTERNS: (u32, usize) = (0x0103_0000 + 34_666, 1 << 16);
+
+/// What the list's lock guards, beside the list itself, which takes one call at a time.
+#[derive(Default)]
+struct State {
+    appended: u64,
+    /// The count of commands when the list was last seen to be idle.
+    idle_at: u64,
+    staging: Staging,
+    /// Events that the earlier pieces of a failed command will still signal.
+    stranded: Vec<Event>,
+}
 
 pub(crate) struct Queue {
     list: Handle<_ze_command_list_handle_t>,
-    /// Counts the commands. Its lock is the list's, which takes one call at a time.
-    appended: Mutex<u64>,
+    state: Mutex<State>,
     held_patterns: AtomicUsize,
     in_order: bool,
     profiling: bool,
@@ -49,9 +63,21 @@ impl Queue {
     pub(crate) fn create(engine: &Engine, profiling: bool) -> Result<Self> {
         let context = &engine.context;
         let group = context.properties.compute_group;
+        // With this hint an in-order list runs its transfers on a copy engine, beside other queues' kernels.
+        let offload =
+            zex_intel_queue_copy_operations_offload_hint_exp_desc_t { copyOffloadEnabled: 1, ..Default::default() };
+        let offloads = context.driver.has(ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME);
         let create = |flags| {
+            let next = if offloads && flags != 0 { ptr::from_ref(&offload).cast() } else { null() };
             let (stype, mode) = (ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC, ZE_COMMAND_QUEUE_MODE_ASYNCHRONOUS);
-            let desc = ze_command_queue_desc_t { stype, ordinal: group.ordinal, flags, mode, ..Default::default() };
+            let desc = ze_command_queue_desc_t {
+                stype,
+                pNext: next,
+                ordinal: group.ordinal,
+                flags,
+                mode,
+                ..Default::default()
+            };
             let mut list = null_mut();
             // SAFETY: the device is in the context, and every group has a queue 0.
             unsafe {
@@ -75,7 +101,7 @@ impl Queue {
     pub(crate) unsafe fn borrow(engine: &Engine, list: ze_command_list_handle_t) -> Self {
         Self {
             list: Handle(list),
-            appended: Mutex::new(0),
+            state: Mutex::default(),
             held_patterns: AtomicUsize::new(0),
             in_order: false,
             profiling: false,
@@ -86,41 +112,49 @@ impl Queue {
         }
     }
 
-    fn lock(&self) -> MutexGuard<'_, u64> {
-        self.appended.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     /// Locks the list for one more command, which will follow all earlier ones.
     ///
     /// The barrier goes first, so that a command is never enqueued by a call that then fails.
     #[inline]
-    fn next_command(&self) -> Result<MutexGuard<'_, u64>> {
-        let mut appended = self.lock();
-        *appended += 1;
+    fn next_command(&self) -> Result<MutexGuard<'_, State>> {
+        let mut state = self.lock();
+        state.appended += 1;
         if !self.in_order {
             // SAFETY: the list is locked.
             unsafe { ze!(self.context.loader, zeCommandListAppendBarrier(self.list.0, null_mut(), 0, null_mut())) }?;
         }
-        Ok(appended)
+        Ok(state)
     }
 
     /// Calls `append` with the list locked, and with the event that the command must signal, or null.
     #[inline]
-    fn command(&self, append: impl FnOnce(ze_event_handle_t) -> Result<()>) -> Enqueued {
-        let event = self.profiling.then(|| self.events.take(true)).transpose()?;
-        let _list = self.next_command()?;
-        append(event.as_ref().map_or(null_mut(), |event| event.handle.0))?;
-        Ok(event.map(|event| Arc::new(event) as _))
+    fn command(&self, append: impl FnOnce(&mut State, ze_event_handle_t) -> Result<()>) -> Result<Option<Event>> {
+        let event = self.profiling.then(|| self.events.take(Purpose::Timing)).transpose()?;
+        append(&mut *self.next_command()?, event.as_ref().map_or(null_mut(), |event| event.handle.0))?;
+        Ok(event)
+    }
+
+    /// An event that follows all earlier commands.
+    ///
+    /// # Safety
+    /// The list is locked.
+    unsafe fn append_marker(&self) -> Result<Event> {
+        let event = self.events.take(Purpose::Marker)?;
+        // SAFETY: the list is locked, and the event is of its context.
+        unsafe { ze!(self.context.loader, zeCommandListAppendBarrier(self.list.0, event.handle.0, 0, null_mut())) }?;
+        Ok(event)
     }
 
     /// An event that follows all earlier commands, and the count of commands with it.
     fn mark(&self) -> Result<(Event, u64)> {
-        let event = self.events.take(false)?;
-        let mut appended = self.lock();
-        *appended += 1;
-        // SAFETY: the list is locked, and the event is of its context.
-        unsafe { ze!(self.context.loader, zeCommandListAppendBarrier(self.list.0, event.handle.0, 0, null_mut())) }?;
-        Ok((event, *appended))
+        let mut state = self.lock();
+        state.appended += 1;
+        // SAFETY: the list is locked.
+        Ok((unsafe { self.append_marker() }?, state.appended))
     }
 
     /// Waits for the event of command number `count`, without the lock so that other threads can go on.
@@ -132,11 +166,15 @@ impl Queue {
             }
             return Err(error);
         }
+        let mut state = self.lock();
+        if state.appended != count {
+            return Ok(());
+        }
+        state.idle_at = count;
+        state.staging.clear();
+        state.stranded.clear();
         // This call is what makes a current driver release its patterns and its mappings of ordinary memory.
-        if let Some(synchronize) = self.context.loader.zeCommandListHostSynchronize.filter(|_| self.in_order)
-            && let appended = self.lock()
-            && *appended == count
-        {
+        if let Some(synchronize) = self.context.loader.zeCommandListHostSynchronize.filter(|_| self.in_order) {
             // SAFETY: the list is immediate and locked. It is idle too, so the lock is held only for a moment.
             check("zeCommandListHostSynchronize", unsafe { synchronize(self.list.0, u64::MAX) })?;
             self.held_patterns.store(0, Relaxed);
@@ -145,8 +183,8 @@ impl Queue {
     }
 
     fn append_wait(&self, event: &Event) -> Result<()> {
-        let (mut appended, mut event) = (self.lock(), event.handle.0);
-        *appended += 1;
+        let (mut state, mut event) = (self.lock(), event.handle.0);
+        state.appended += 1;
         // SAFETY: the list is locked, and core keeps the event, which is of this context, until the wait is over.
         unsafe { ze!(self.context.loader, zeCommandListAppendWaitOnEvents(self.list.0, 1, &mut event)) }
     }
@@ -155,56 +193,97 @@ impl Queue {
     /// The list is locked, and the operands are as [`QueueImpl::copy`] asks.
     unsafe fn append_copy(
         &self,
-        target: Place<'_>,
-        source: Place<'_>,
+        to: *mut c_void,
+        from: *mut c_void,
         len: usize,
         signal: ze_event_handle_t,
     ) -> Result<()> {
-        let (list, target, source) = (self.list.0, address_at(target)?, address_at(source)?);
         // SAFETY: the caller's promise.
         unsafe {
-            ze!(self.context.loader, zeCommandListAppendMemoryCopy(list, target, source, len, signal, 0, null_mut()))
+            ze!(self.context.loader, zeCommandListAppendMemoryCopy(self.list.0, to, from, len, signal, 0, null_mut()))
         }
     }
 }
 
+/// Whether the driver would drain the list inside the call, and then make this copy on the CPU.
+fn drains_list(target: Place<'_>, source: Place<'_>, len: usize) -> bool {
+    match (target, source) {
+        (_, Place::Host(_)) => len <= MAX_CPU_UPLOAD && is_on_device(target),
+        (Place::Host(_), _) => len <= MAX_CPU_DOWNLOAD && is_on_device(source),
+        _ => false,
+    }
+}
+
+fn shared(event: Option<Event>) -> Option<Arc<dyn EventImpl>> {
+    event.map(|event| Arc::new(event) as _)
+}
+
 // SAFETY: the in-order flag or a barrier orders each command and its writes after the one before. The call that
-// enqueues a command is the last that can fail. Waits use events of host scope.
+// enqueues a command is the last that can fail, except for the pieces of a large fill, which any later wait covers.
+// Waits use events of host scope.
 unsafe impl QueueImpl for Queue {
     fn is_profiling(&self) -> bool {
         self.profiling
     }
 
     fn fill_width(&self) -> usize {
-        if self.held_patterns.load(Relaxed) < MAX_HELD_PATTERNS { self.fill_width } else { 1 }
+        let most = if self.context.driver.version >= SMALL_PATTERNS.0 { SMALL_PATTERNS.1 } else { MAX_HELD_PATTERNS };
+        if self.held_patterns.load(Relaxed) < most { self.fill_width } else { 1 }
     }
 
     unsafe fn fill(&self, target: Region<'_>, len: usize, pattern: &[u8]) -> Enqueued {
-        let width = if pattern.windows(2).all(|pair| pair[0] == pair[1]) { 1 } else { pattern.len() };
-        let (loader, list, target, pattern) =
-            (self.context.loader, self.list.0, address_of(target)?, pattern.as_ptr().cast());
-        self.command(|signal| {
+        let (loader, list, target) = (self.context.loader, self.list.0, address_of(target)?);
+        let pattern = fill::narrowed(pattern);
+        let (bytes, width) = (pattern.as_ptr().cast(), pattern.len());
+        let mut timed: Option<Event> = None;
+        for piece in fill::pieces(len, width, self.context.properties.info.max_work_group_size().unwrap_or(1)) {
+            let (start, len) = (target.wrapping_byte_add(piece.start), piece.len());
             self.held_patterns.fetch_add(usize::from(width > 1), Relaxed);
             // SAFETY: the list is locked. The caller vouches for the range, and for a width that the group takes.
-            unsafe {
-                ze!(loader, zeCommandListAppendMemoryFill(list, target, pattern, width, len, signal, 0, null_mut()))
+            let appended = self.command(|_, signal| unsafe {
+                ze!(loader, zeCommandListAppendMemoryFill(list, start, bytes, width, len, signal, 0, null_mut()))
+            });
+            let earlier = timed.take();
+            match appended {
+                Ok(event) => timed = event.map(|event| event.after(earlier)),
+                Err(error) => {
+                    self.lock().stranded.extend(earlier);
+                    return Err(error);
+                }
             }
-        })
+        }
+        Ok(shared(timed))
     }
 
     unsafe fn copy(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Enqueued {
-        // SAFETY: `command` locks the list, and the caller's contract is the same.
-        self.command(|signal| unsafe { self.append_copy(target, source, len, signal) })
+        let (to, mut from) = (address_at(target)?, address_at(source)?);
+        let is_staged = matches!(source, Place::Host(_)) && drains_list(target, source, len);
+        // SAFETY: `command` locks the list, and the caller's contract is the same. No command writes to ordinary
+        // memory that another is to read, so its bytes can be taken now.
+        let event = self.command(|state, signal| unsafe {
+            if is_staged {
+                let bytes = std::slice::from_raw_parts(from.cast(), len);
+                from = state.staging.stage(&self.context, bytes, || self.append_marker())?;
+            }
+            self.append_copy(to, from, len, signal)
+        });
+        event.map(shared)
     }
 
     unsafe fn copy_and_wait(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Result<()> {
+        let (to, from) = (address_at(target)?, address_at(source)?);
+        // The driver's own wait would be under the list's lock, where it would stop every other thread's commands.
+        let is_busy = || Some(self.lock()).is_some_and(|state| state.appended != state.idle_at);
+        if drains_list(target, source, len) && is_busy() {
+            self.finish()?;
+        }
         // The copy signals the event itself, so nothing can fail between enqueuing it and waiting for it.
-        let event = self.events.take(false)?;
-        let appended = self.next_command()?;
+        let event = self.events.take(Purpose::Marker)?;
+        let state = self.next_command()?;
         // SAFETY: the list is locked, and the caller's contract is the same.
-        unsafe { self.append_copy(target, source, len, event.handle.0) }?;
-        let count = *appended;
-        drop(appended);
+        unsafe { self.append_copy(to, from, len, event.handle.0) }?;
+        let count = state.appended;
+        drop(state);
         self.wait(event, count)
     }
 
@@ -214,9 +293,10 @@ unsafe impl QueueImpl for Queue {
         let (loader, list, kernel) = (self.context.loader, self.list.0, kernel.handle.0);
         // SAFETY: the list is locked, the kernel is borrowed until the driver has copied its state, and the caller
         // vouches for the rest.
-        self.command(|signal| unsafe {
+        let event = self.command(|_, signal| unsafe {
             ze!(loader, zeCommandListAppendLaunchKernel(list, kernel, &groups, signal, 0, null_mut()))
-        })
+        });
+        event.map(shared)
     }
 
     unsafe fn prefetch(&self, target: Region<'_>, len: usize) -> Result<()> {
@@ -234,7 +314,7 @@ unsafe impl QueueImpl for Queue {
     }
 
     fn hold(&self) -> Result<Arc<dyn GateImpl>> {
-        let gate = self.events.take(false)?;
+        let gate = self.events.take(Purpose::Gate)?;
         self.append_wait(&gate)?;
         Ok(Arc::new(gate))
     }

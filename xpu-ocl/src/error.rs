@@ -21,6 +21,11 @@ pub(crate) fn failure(operation: &'static str, status: cl_int) -> Error {
     let kind = match status {
         CL_MEM_OBJECT_ALLOCATION_FAILURE | CL_OUT_OF_HOST_MEMORY | CL_INVALID_BUFFER_SIZE => ErrorKind::OutOfMemory,
         CL_OUT_OF_RESOURCES if allocates => ErrorKind::OutOfMemory,
+        // Intel's GPU driver gives this for a kernel that declares too much local memory, with nothing in the log.
+        CL_OUT_OF_RESOURCES if operation == "clBuildProgram" => {
+            let message = "the program needs more than the device has, such as local memory (CL_OUT_OF_RESOURCES)";
+            return Error::new(ErrorKind::Build, message).with_call(operation, status.into());
+        }
         CL_DEVICE_NOT_AVAILABLE | CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST => ErrorKind::DeviceLost,
         CL_BUILD_PROGRAM_FAILURE | CL_INVALID_BUILD_OPTIONS | CL_INVALID_BINARY => ErrorKind::Build,
         CL_INVALID_ARG_SIZE | CL_INVALID_ARG_VALUE => ErrorKind::ArgumentMismatch,

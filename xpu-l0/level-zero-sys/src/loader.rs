@@ -4,7 +4,10 @@ use std::{fmt, io, ops::Deref, sync::OnceLock};
 
 use libloading::Library;
 
-use crate::{Functions, ze_pfnCommandListHostSynchronize_t, ze_pfnInitDrivers_t, zel_pfnLoaderTranslateHandle_t};
+use crate::{
+    Functions, ze_pfnCommandListHostSynchronize_t, ze_pfnDriverGetExtensionFunctionAddress_t,
+    ze_pfnDriverGetLastErrorDescription_t, ze_pfnInitDrivers_t, zel_pfnLoaderTranslateHandle_t,
+};
 
 /// The loader's file name on this operating system.
 pub const LIBRARY_NAME: &str = if cfg!(windows) {
@@ -25,6 +28,10 @@ pub struct Loader {
     pub zeInitDrivers: ze_pfnInitDrivers_t,
     /// Since API 1.6.
     pub zeCommandListHostSynchronize: ze_pfnCommandListHostSynchronize_t,
+    /// Since API 1.1.
+    pub zeDriverGetExtensionFunctionAddress: ze_pfnDriverGetExtensionFunctionAddress_t,
+    /// Since API 1.6.
+    pub zeDriverGetLastErrorDescription: ze_pfnDriverGetLastErrorDescription_t,
     /// Gives the driver's own handle behind one that the loader has wrapped.
     pub zelLoaderTranslateHandle: zel_pfnLoaderTranslateHandle_t,
 }
@@ -47,14 +54,23 @@ impl Loader {
         // specification gives it. `required` keeps the library open for the optional symbols too.
         unsafe {
             let library = Library::new(LIBRARY_NAME).map_err(io::Error::other)?;
-            let zeInitDrivers = library.get(b"zeInitDrivers\0").ok().map(|symbol| *symbol);
-            let zeCommandListHostSynchronize =
-                library.get(b"zeCommandListHostSynchronize\0").ok().map(|symbol| *symbol);
-            let zelLoaderTranslateHandle = library.get(b"zelLoaderTranslateHandle\0").ok().map(|symbol| *symbol);
-            let required = Functions::from_library(library).map_err(io::Error::other)?;
-            Ok(Self { required, zeInitDrivers, zeCommandListHostSynchronize, zelLoaderTranslateHandle })
+            Ok(Self {
+                zeInitDrivers: optional(&library, b"zeInitDrivers\0"),
+                zeCommandListHostSynchronize: optional(&library, b"zeCommandListHostSynchronize\0"),
+                zeDriverGetExtensionFunctionAddress: optional(&library, b"zeDriverGetExtensionFunctionAddress\0"),
+                zeDriverGetLastErrorDescription: optional(&library, b"zeDriverGetLastErrorDescription\0"),
+                zelLoaderTranslateHandle: optional(&library, b"zelLoaderTranslateHandle\0"),
+                required: Functions::from_library(library).map_err(io::Error::other)?,
+            })
         }
     }
+}
+
+/// # Safety
+/// `F` is the type of a pointer to the function of this name, and the library stays open while that is used.
+unsafe fn optional<F: Copy>(library: &Library, name: &[u8]) -> Option<F> {
+    // SAFETY: the caller's promise.
+    unsafe { library.get(name) }.ok().map(|symbol| *symbol)
 }
 
 impl Deref for Loader {

@@ -1,6 +1,6 @@
 //! Items that the header behind `generated.rs` lacks, declared by hand.
 
-use std::ffi::{CStr, c_void};
+use std::ffi::{CStr, c_char, c_void};
 
 use crate::generated::*;
 
@@ -28,6 +28,25 @@ pub type ze_pfnCommandListHostSynchronize_t =
 /// The type of `zelLoaderTranslateHandle`, which is the loader's own and not in the specification.
 pub type zel_pfnLoaderTranslateHandle_t =
     Option<unsafe extern "C" fn(handleType: u32, handleIn: *mut c_void, handleOut: *mut *mut c_void) -> ze_result_t>;
+
+/// The type of `zeDriverGetExtensionFunctionAddress`.
+pub type ze_pfnDriverGetExtensionFunctionAddress_t = Option<
+    unsafe extern "C" fn(hDriver: ze_driver_handle_t, name: *const c_char, address: *mut *mut c_void) -> ze_result_t,
+>;
+
+/// The type of `zeDriverGetLastErrorDescription`.
+pub type ze_pfnDriverGetLastErrorDescription_t =
+    Option<unsafe extern "C" fn(hDriver: ze_driver_handle_t, ppString: *mut *const c_char) -> ze_result_t>;
+
+/// The type of `zeIntelGetDriverVersionString`, which takes the driver's own handle and writes no NUL.
+pub type ze_pfnIntelGetDriverVersionString_t =
+    Option<unsafe extern "C" fn(hDriver: ze_driver_handle_t, pVersion: *mut c_char, pSize: *mut usize) -> ze_result_t>;
+
+/// The extension that defines `zeIntelGetDriverVersionString`.
+pub const ZE_INTEL_GET_DRIVER_VERSION_STRING_EXP_NAME: &CStr = c"ZE_intel_get_driver_version_string";
+
+/// OpenCL C text, which Intel's driver takes since release 25.44. No extension announces it.
+pub const ZE_MODULE_FORMAT_OCLC: ze_module_format_t = _ze_module_format_t(3);
 
 /// The `handleType` of a driver.
 pub const ZEL_HANDLE_DRIVER: u32 = 0;
@@ -113,3 +132,16 @@ one_value_structure! {
 pub const ZE_INTEL_DEVICE_MODULE_DP_PROPERTIES_EXP_NAME: &CStr = c"ZE_intel_experimental_device_module_dp_properties";
 /// The device has systolic arrays.
 pub const ZE_INTEL_DEVICE_MODULE_EXP_FLAG_DPAS: u32 = 1 << 1;
+
+one_value_structure! {
+    /// Extends `zeCommandListCreateImmediate` on Intel's GPU driver.
+    zex_intel_queue_copy_operations_offload_hint_exp_desc_t {
+        /// 1 lets an in-order list run its copies on a copy engine. C has one byte here, the low one of these four.
+        copyOffloadEnabled
+    }
+    ZEX_INTEL_STRUCTURE_TYPE_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_PROPERTIES = 0x3_001b
+}
+
+/// The extension that defines [`zex_intel_queue_copy_operations_offload_hint_exp_desc_t`].
+pub const ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME: &CStr =
+    c"ZEX_intel_experimental_queue_copy_operations_offload_hint";

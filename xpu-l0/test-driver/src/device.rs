@@ -127,6 +127,8 @@ entry_points! {
         let mut names = vec![ZE_GLOBAL_OFFSET_EXP_NAME, ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME];
         if SETTINGS.current {
             names.extend([ZE_PCI_PROPERTIES_EXT_NAME, ZE_INTEL_DEVICE_MODULE_DP_PROPERTIES_EXP_NAME]);
+            names.push(ZE_INTEL_GET_DRIVER_VERSION_STRING_EXP_NAME);
+            names.push(ZEX_INTEL_QUEUE_COPY_OPERATIONS_OFFLOAD_HINT_EXP_NAME);
         }
         enumerate(names.len(), count, properties, |index, out| {
             *out = ze_driver_extension_properties_t { name: name(names[index]), version: 0x1_0000 };

@@ -26,6 +26,8 @@ pub(crate) struct Event {
     pub signalled: bool,
     /// The unfinished command that will signal it.
     pub signaller: Option<Place>,
+    /// An in-order list has signalled it. Intel's driver then never lets the host do so.
+    pub is_counter_based: bool,
     pub ticks: [u64; 2],
 }
 
@@ -75,7 +77,8 @@ entry_points! {
         let owner = objects.pools.get(pool.addr());
         require!(index < owner.count && owner.taken.insert(index), "place {index} of an event pool is not free");
         let (context, pool, scopes) = (owner.context, pool.addr(), signal | wait);
-        *event = objects.events.add(Event { context, pool, index, scopes, signalled: false, signaller: None, ticks: [0; 2] });
+        let (signalled, signaller, is_counter_based, ticks) = Default::default();
+        *event = objects.events.add(Event { context, pool, index, scopes, signalled, signaller, is_counter_based, ticks });
         Ok(())
     }
 
@@ -88,7 +91,10 @@ entry_points! {
     }
 
     call fn zeEventHostSignal(event: ze_event_handle_t) {
-        lock().events.get(event.addr()).signalled = true;
+        let mut objects = lock();
+        let event = objects.events.get(event.addr());
+        require!(!event.is_counter_based, "the host signals an event that an in-order list has signalled before");
+        event.signalled = true;
         schedule::wake_all();
         Ok(())
     }

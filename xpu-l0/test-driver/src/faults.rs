@@ -105,7 +105,7 @@ extern "C" fn report_and_check_leaks() {
     let objects = lock();
     let (contexts, allowed, census) = (objects.contexts.len(), SETTINGS.live_contexts, objects.census(None));
     if let Some(path) = &SETTINGS.report {
-        let text = report(&objects);
+        let text = report(&objects) + &crate::intel::report();
         std::fs::write(path, text).unwrap_or_else(|error| violation!("cannot write {}: {error}", path.display()));
     }
     require!(objects.logs.len() == 0, "leak: {} build logs at exit", objects.logs.len());

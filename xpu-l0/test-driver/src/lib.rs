@@ -8,6 +8,8 @@
 //!   outside its allocation, destroying or resetting something in use, two threads in a call that allows one.
 //! - So does a leak: a context destroyed before its objects, or more contexts at exit than statics account for.
 //!
+//! As a current driver it also has the habits of Intel's, which `intel.rs` and `migration.rs` describe.
+//!
 //! docs/backends.md lists the environment variables that `settings.rs` reads.
 
 #![allow(non_snake_case)]
@@ -15,9 +17,11 @@
 mod device;
 mod event;
 mod faults;
+mod intel;
 mod kernel;
 mod list;
 mod memory;
+mod migration;
 mod module;
 mod objects;
 mod opencl;

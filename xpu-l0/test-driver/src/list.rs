@@ -7,6 +7,7 @@ use level_zero_sys::*;
 use crate::{
     device::{COMPUTE_GROUP, max_fill_pattern},
     faults::{Exclusive, Outcome, entry_points, require, violation},
+    intel,
     objects::{Id, Objects, array, lock, require_stype},
     opencl::Argument,
     schedule::{self, Action, Command, List},
@@ -45,13 +46,14 @@ entry_points! {
         desc: *const ze_command_queue_desc_t,
         list: *mut ze_command_list_handle_t,
     ) {
-        let ze_command_queue_desc_t { stype, ordinal, index, flags, .. } = *desc;
+        let ze_command_queue_desc_t { stype, pNext, ordinal, index, flags, .. } = *desc;
         require_stype(stype, ZE_STRUCTURE_TYPE_COMMAND_QUEUE_DESC);
         require!(ordinal == COMPUTE_GROUP && index == 0, "queue {index} of group {ordinal} cannot run kernels");
         let mut objects = lock();
         objects.require_device(context, device);
         // An old driver ignores a flag that it does not know.
         let in_order = SETTINGS.current && flags & ZE_COMMAND_QUEUE_FLAG_IN_ORDER != 0;
+        intel::new_list(pNext, in_order);
         *list = objects.lists.add(List::new(context.addr(), in_order));
         schedule::start_worker((*list).addr());
         Ok(())
@@ -96,6 +98,7 @@ entry_points! {
         if target.abs_diff(source) < size {
             return Err(ZE_RESULT_ERROR_OVERLAPPING_REGIONS);
         }
+        intel::before_copy(list.addr(), target, source, size)?;
         append(list, signal, array(waits, count), |objects, context| {
             let uses: Vec<Id> = [target, source].iter().filter_map(|&at| objects.resolve(context, at, size)).collect();
             require!(!uses.is_empty(), "neither side of a copy is a live allocation");
@@ -116,6 +119,7 @@ entry_points! {
         let target = target as usize;
         require!(width.is_power_of_two() && width <= max_fill_pattern(), "a fill pattern of {width} bytes");
         require!(target.is_multiple_of(width) && size.is_multiple_of(width), "a fill is not aligned to its pattern");
+        intel::before_fill(target, width, size);
         let pattern = std::slice::from_raw_parts(pattern.cast(), width).to_vec();
         append(list, signal, array(waits, count), |objects, context| {
             let Some(allocation) = objects.resolve(context, target, size) else { violation!("a fill of no live allocation") };

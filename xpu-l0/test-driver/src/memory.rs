@@ -9,6 +9,7 @@ use level_zero_sys::*;
 
 use crate::{
     faults::{Outcome, entry_points, require, violation},
+    migration::{self, PAGE},
     objects::{Id, Objects, chained, lock, require_stype},
     opencl::RUNTIME,
     settings::SETTINGS,
@@ -28,6 +29,11 @@ impl Objects {
     fn allocation_at(&self, address: usize) -> Option<(usize, &Allocation)> {
         let (&base, allocation) = self.allocations.range(..=address).next_back()?;
         (address - base < allocation.layout.size()).then_some((base, allocation))
+    }
+
+    /// `None` for ordinary host memory.
+    pub(crate) fn kind_at(&self, address: usize) -> Option<ze_memory_type_t> {
+        self.allocation_at(address).map(|(_, allocation)| allocation.kind)
     }
 
     /// Checks a range that a command uses, and gives its allocation, or `None` for ordinary host memory.
@@ -68,6 +74,8 @@ unsafe fn allocate(request: Request, next: *const c_void) -> Outcome<*mut c_void
     if size as u64 > RUNTIME.memory - used as u64 {
         return Err(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
     }
+    let migrates = SETTINGS.migrates && kind == ZE_MEMORY_TYPE_SHARED;
+    let (size, alignment) = if migrates { (size.next_multiple_of(PAGE), PAGE) } else { (size, alignment) };
     let layout = Layout::from_size_align(size, alignment.max(1)).or(Err(ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT))?;
     // SAFETY: the size is not zero.
     let memory = unsafe { alloc(layout) };
@@ -76,6 +84,9 @@ unsafe fn allocate(request: Request, next: *const c_void) -> Outcome<*mut c_void
     }
     // SAFETY: within the allocation just made.
     unsafe { memory.write_bytes(0xa5, size.min(RUBBISH)) };
+    if migrates {
+        migration::add(memory as usize..memory as usize + size);
+    }
     objects
         .allocations
         .insert(memory as usize, Allocation { context: context.addr(), kind, device: device.addr(), layout });
@@ -131,6 +142,7 @@ entry_points! {
             violation!("{memory:?} is not a live allocation")
         };
         require!(allocation.context == context.addr(), "memory is freed on another context");
+        migration::remove(memory.addr());
         dealloc(memory.cast(), allocation.layout);
         Ok(())
     }

@@ -10,6 +10,7 @@ use level_zero_sys::*;
 use crate::{
     device::enumerate,
     faults::{Outcome, entry_points, require},
+    intel,
     objects::{Id, array, lock, require_stype},
     opencl::Program,
 };
@@ -82,6 +83,7 @@ entry_points! {
         }
         let program = Arc::new(program?);
         let names = program.kernel_names();
+        intel::check_local_memory(&program, &names)?;
         *module = lock().modules.add(Module { context: context.addr(), program, names });
         Ok(())
     }

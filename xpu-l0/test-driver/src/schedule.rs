@@ -15,6 +15,7 @@ use crate::{
     device::ticks,
     faults::{Outcome, device_is_lost},
     kernel::Launch,
+    migration,
     objects::{Id, Locked, Objects, lock},
     opencl,
 };
@@ -109,7 +110,9 @@ pub(crate) fn submit(mut objects: Locked, id: Id, command: Command) {
     command.uses.iter().for_each(|&used| *objects.uses.entry(used).or_default() += 1);
     let number = objects.lists.get(id).appended;
     if let Some(event) = command.signal {
-        objects.events.get(event).signaller = Some(Place { list: id, number });
+        let (in_order, event) = (objects.lists.get(id).in_order, objects.events.get(event));
+        event.signaller = Some(Place { list: id, number });
+        event.is_counter_based |= in_order;
     }
     let list = objects.lists.get(id);
     list.appended += 1;
@@ -236,7 +239,10 @@ fn run(mut objects: Locked, id: Id, Pending { number, command, .. }: Pending) ->
     for used in uses {
         match objects.uses.get_mut(&used) {
             Some(count @ 2..) => *count -= 1,
-            _ => drop(objects.uses.remove(&used)),
+            _ => {
+                objects.uses.remove(&used);
+                migration::leave_on_device(used);
+            }
         }
     }
     let list = objects.lists.get(id);

@@ -15,6 +15,9 @@ pub(crate) struct Settings {
     pub max_allocation: u64,
     /// With one, the device claims to be Intel's.
     pub ip_version: Option<u32>,
+    /// The part of the driver's version that only Intel's extension tells.
+    pub hotfix: u32,
+    pub migrates: bool,
     pub live_contexts: usize,
     pub report: Option<PathBuf>,
 }
@@ -38,6 +41,8 @@ impl Settings {
             ),
             max_allocation: parse("XPU_ZE_MAX_ALLOCATION").unwrap_or((4 << 30) - 8192),
             ip_version: parse("XPU_ZE_IP_VERSION"),
+            hotfix: parse("XPU_ZE_HOTFIX").unwrap_or(0),
+            migrates: parse("XPU_ZE_MIGRATES").unwrap_or(false),
             live_contexts: parse("XPU_ZE_LIVE_CONTEXTS").unwrap_or(1),
             report: parse("XPU_ZE_REPORT"),
         }

@@ -2,11 +2,11 @@
 
 use level_zero_sys::*;
 
-use crate::{device::*, event::*, kernel::*, list::*, memory::*, module::*, objects::*, settings::SETTINGS};
+use crate::{device::*, event::*, intel::*, kernel::*, list::*, memory::*, module::*, objects::*, settings::SETTINGS};
 
 /// `newer` names a function of the current driver only, with the API version whose table first has room for it.
 macro_rules! tables {
-    ($($export:ident { $($slot:literal: $function:ident),* } $(newer($since:literal) $new_slot:literal: $newer:ident)?;)*) => {$(
+    ($($export:ident { $($slot:literal: $function:ident),* } $(newer($since:literal) $new_slot:literal: $newer:ident)*;)*) => {$(
         #[unsafe(no_mangle)]
         #[allow(unused)]
         unsafe extern "C" fn $export(version: ze_api_version_t, table: *mut *const ()) -> ze_result_t {
@@ -20,7 +20,7 @@ macro_rules! tables {
                 let _ = |header: &Loader| [header.$newer, Some($newer)];
                 // SAFETY: a table of this version has this slot.
                 unsafe { table.add($new_slot).write($newer as *const ()) };
-            })?
+            })*
             ZE_RESULT_SUCCESS
         }
     )*};
@@ -30,7 +30,7 @@ tables! {
     zeGetGlobalProcAddrTable { 0: zeInit } newer(0x1_000a) 1: zeInitDrivers;
     zeGetDriverProcAddrTable {
         0: zeDriverGet, 1: zeDriverGetApiVersion, 2: zeDriverGetProperties, 4: zeDriverGetExtensionProperties
-    };
+    } newer(0x1_0001) 5: zeDriverGetExtensionFunctionAddress newer(0x1_0006) 6: zeDriverGetLastErrorDescription;
     zeGetDeviceProcAddrTable {
         0: zeDeviceGet, 1: zeDeviceGetSubDevices, 2: zeDeviceGetProperties, 3: zeDeviceGetComputeProperties,
         4: zeDeviceGetModuleProperties, 5: zeDeviceGetCommandQueueGroupProperties, 6: zeDeviceGetMemoryProperties,

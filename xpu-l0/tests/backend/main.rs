@@ -4,6 +4,7 @@ mod adoption;
 mod devices;
 #[path = "../../../xpu/tests/support/harness.rs"]
 mod harness;
+mod intel;
 mod ordering;
 mod programs;
 mod setup;

@@ -55,6 +55,8 @@ fn event_pools_grow_and_their_events_are_recycled() {
         let queue = first_device().open().unwrap().create_queue().unwrap();
         for _ in 0..10 {
             let gate = queue.hold().unwrap();
+            // From here on the driver holds the queue, and so has every event.
+            queue.with_native((), drop).unwrap();
             let events: Vec<_> = (0..300).map(|_| queue.event().unwrap()).collect();
             assert!(events.iter().all(|event| !event.is_complete().unwrap()), "a recycled event was not reset");
             gate.open().unwrap();
@@ -63,8 +65,8 @@ fn event_pools_grow_and_their_events_are_recycled() {
         std::mem::forget(queue);
     } else if runs_on("ze-cpu") {
         let child = Child::run(&[]);
-        // One round's events, and a few for the gate and the waits.
-        assert!(child.count("pools") == 3 && (300..310).contains(&child.count("events")));
+        // One round's events, and a few for the waits. The gate's has a pool of its own.
+        assert!(child.count("pools") == 4 && (300..310).contains(&child.count("events")));
     }
 }
 

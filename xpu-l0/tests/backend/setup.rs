@@ -7,6 +7,9 @@ use xpu_core::{Buffer, Device, Queue};
 
 use crate::harness::{child, run_child, setup, skip};
 
+/// The set-ups that run Intel's current driver.
+pub(crate) const CURRENT_SIMULATORS: [&str; 3] = ["sim-bmg", "sim-lnl", "sim-ptl"];
+
 /// Whether the name of the driver set-up starts with `prefix`. If not, says that the test is skipped.
 pub(crate) fn runs_on(prefix: &str) -> bool {
     let runs = setup().starts_with(prefix);

@@ -3,8 +3,8 @@
 use xpu_core::{Binary, Buffer, Local, MemoryKind, NdRange, QueueOptions, Source};
 
 use crate::{
-    harness::is_child,
-    setup::{Child, devices_and_tiles, first_device, runs_on, spirv_module},
+    harness::{is_child, setup},
+    setup::{CURRENT_SIMULATORS, Child, devices_and_tiles, first_device, runs_on, spirv_module},
 };
 
 const SCALE: &str = "kernel void scale(global uint* x, local uint* scratch, uint factor) {
@@ -92,7 +92,8 @@ fn a_failed_build_does_not_crash_a_loader_that_wraps_handles() {
         engine.build(source).unwrap_err().build_log().unwrap().to_owned()
     };
     if is_child() {
-        assert!(log_of_failure().contains("several drivers"));
+        // No loader needs to wrap a current driver's handles.
+        assert_eq!(log_of_failure().contains("several drivers"), !CURRENT_SIMULATORS.contains(&&*setup()));
     } else if runs_on("sim-") {
         assert!(!log_of_failure().contains("several drivers"));
         Child::run(&[("ZE_ENABLE_LOADER_INTERCEPT", "1")]);
