@@ -3,7 +3,6 @@
 use std::{
     any::Any,
     sync::{Arc, LazyLock, OnceLock},
-    thread::{self, JoinHandle},
     time::Instant,
 };
 
@@ -17,17 +16,12 @@ use crate::{
 
 pub(super) struct HostQueue {
     worker: Arc<Worker>,
-    thread: Option<JoinHandle<()>>,
     profiling: bool,
 }
 
 impl HostQueue {
     pub(super) fn new(profiling: bool) -> Result<Self> {
-        let worker = Arc::new(Worker::default());
-        let running = worker.clone();
-        let thread = thread::Builder::new().name("xpu-host-queue".into()).spawn(move || running.run());
-        let thread = thread.map_err(|error| Error::io("start a queue's thread", &error))?;
-        Ok(Self { worker, thread: Some(thread), profiling })
+        Ok(Self { worker: Worker::start()?, profiling })
     }
 
     fn enqueue(&self, command: impl FnOnce() + Send + 'static) -> Enqueued {
@@ -124,10 +118,6 @@ unsafe impl QueueImpl for HostQueue {
 impl Drop for HostQueue {
     fn drop(&mut self) {
         self.worker.close();
-        if let Some(thread) = self.thread.take().filter(|thread| thread.thread().id() != thread::current().id()) {
-            // The worker catches every panic.
-            let _ = thread.join();
-        }
     }
 }
 

@@ -3,7 +3,8 @@
 use std::{
     collections::VecDeque,
     panic::{self, AssertUnwindSafe},
-    sync::{Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    thread::{self, JoinHandle},
 };
 
 use crate::{Error, ErrorKind, Result, sync::lock};
@@ -31,6 +32,8 @@ struct State {
     is_closed: bool,
     /// The first job that failed. Later ones are dropped unrun.
     failure: Option<(u64, Error)>,
+    /// `None` once the thread has ended, or is about to.
+    thread: Option<JoinHandle<()>>,
 }
 
 impl State {
@@ -40,6 +43,14 @@ impl State {
 }
 
 impl Worker {
+    pub(super) fn start() -> Result<Arc<Self>> {
+        let worker = Arc::new(Self::default());
+        let running = worker.clone();
+        let thread = thread::Builder::new().name("xpu-host-queue".into()).spawn(move || running.run());
+        lock(&worker.state).thread = Some(thread.map_err(|error| Error::io("start a queue's thread", &error))?);
+        Ok(worker)
+    }
+
     pub(super) fn wait_for_room(&self) {
         let state = lock(&self.state);
         if state.pushed - state.done >= MAX_JOBS {
@@ -51,8 +62,12 @@ impl Worker {
     /// Adds a job, and gives the count of jobs up to and including it.
     pub(super) fn push(&self, job: Job) -> u64 {
         let mut state = lock(&self.state);
-        state.jobs.push_back(job);
         state.pushed += 1;
+        if state.thread.is_none() {
+            state.done += 1;
+            return state.pushed;
+        }
+        state.jobs.push_back(job);
         if std::mem::take(&mut state.is_asleep) {
             self.has_work.notify_one();
         }
@@ -79,17 +94,26 @@ impl Worker {
         self.has_progressed.wait_while(state, |state| state.done < count).unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Lets the thread end once it has nothing to do.
+    /// Ends the thread, which has nothing more to do.
     pub(super) fn close(&self) {
-        lock(&self.state).is_closed = true;
+        let mut state = lock(&self.state);
+        state.is_closed = true;
+        let thread = state.thread.take();
+        drop(state);
         self.has_work.notify_one();
+        if let Some(thread) = thread.filter(|thread| thread.thread().id() != thread::current().id()) {
+            // The thread catches every panic.
+            let _ = thread.join();
+        }
     }
 
-    pub(super) fn run(&self) {
+    fn run(&self) {
         let mut state = lock(&self.state);
         loop {
             let Some(job) = state.jobs.pop_front() else {
-                if state.is_closed {
+                // Nobody closes a failed queue, since core leaks it, so the thread detaches itself.
+                if state.is_closed || state.failure.is_some() {
+                    state.thread = None;
                     return;
                 }
                 state.is_asleep = true;
