@@ -114,6 +114,12 @@ impl Future for Event {
     }
 }
 
+impl Drop for Event {
+    fn drop(&mut self) {
+        self.waiter.cancel(&self.lane);
+    }
+}
+
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Event").field("queue", &self.lane.index).field("number", &self.number).finish()
