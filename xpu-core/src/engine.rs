@@ -10,8 +10,14 @@ use std::{
 };
 
 use crate::{
-    Device, Error, MemoryKind, MemoryRoute, Program, Queue, QueueOptions, Result, Source, attachments::Attachments,
-    backend::EngineImpl, order::WorkOrder, program::ProgramCache, queue::WeakQueue, sync::lock, timeline,
+    Device, Error, MemoryKind, MemoryRoute, Program, Queue, QueueOptions, Result, Source,
+    attachments::Attachments,
+    backend::EngineImpl,
+    order::{Retired, WorkOrder},
+    program::ProgramCache,
+    queue::WeakQueue,
+    sync::lock,
+    timeline,
 };
 
 /// How to open a [`Device`].
@@ -74,6 +80,13 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// Frees memory or a kernel by way of `retire`. A forked child leaks it, since the driver's objects are its parent's.
+    pub(crate) fn retire(&self, retire: fn(&WorkOrder, Retired), retired: Retired) {
+        if self.device.check_process().is_ok() {
+            retire(&self.order, retired);
+        }
+    }
+
     /// Refuses a child of another engine.
     #[inline]
     pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
@@ -121,15 +134,20 @@ impl Engine {
 
     /// A new in-order queue with options.
     pub fn create_queue_with(&self, options: &QueueOptions) -> Result<Queue> {
+        self.device().check_process()?;
         let profiling = options.is_profiling() || timeline::get()?.is_some();
         Queue::new(self, self.0.context.driver.create_queue(profiling)?)
     }
 
-    /// The queue that all callers of this function share. It is made anew once its last handle has gone.
+    /// The queue that all callers of this function share. It is made anew once it has failed, or its last handle has
+    /// gone.
     pub fn default_queue(&self) -> Result<Queue> {
+        // If this becomes the last handle of a failed queue, it must be dropped after the lock.
+        let present;
         let mut shared = lock(&self.0.default_queue);
-        if let Some(queue) = shared.upgrade() {
-            return Ok(queue);
+        present = shared.upgrade();
+        if let Some(queue) = present.as_ref().filter(|queue| queue.lane().check().is_ok()) {
+            return Ok(queue.clone());
         }
         let queue = self.create_queue()?;
         *shared = queue.downgrade();
@@ -138,6 +156,7 @@ impl Engine {
 
     /// Builds OpenCL C text, or the form of a [`Source`] that suits this engine, through the program cache.
     pub fn build(&self, source: impl Into<Source>) -> Result<Program> {
+        self.device().check_process()?;
         self.0.programs.build(&self.0.context, &source.into())
     }
 

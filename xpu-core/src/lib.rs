@@ -23,6 +23,7 @@ mod attachments;
 mod device;
 mod engine;
 mod error;
+mod fork;
 mod kernel;
 mod memory;
 mod nd_range;
@@ -43,8 +44,9 @@ pub use device::{
 };
 pub use engine::{Engine, EngineId, EngineOptions};
 pub use error::{Error, ErrorKind, Result};
+pub use fork::is_forked_child;
 pub use kernel::{Arg, ArgList, Kernel, KernelArg, KernelArgs, KernelLimits, Local, Null};
-pub use memory::{Buffer, MemoryKind, MemoryRoute, NativeMemory, Span, SpanMut};
+pub use memory::{Budget, Buffer, LastUses, MemoryKind, MemoryRoute, NativeMemory, Span, SpanMut};
 pub use nd_range::{NdRange, Sizes};
 pub use program::{Binary, CacheUsage, DiskCache, Program, Source};
 pub use queue::{DeviceTimes, Event, Gate, Queue, QueueOptions};

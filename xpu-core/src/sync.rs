@@ -2,7 +2,10 @@
 
 use std::sync::PoisonError;
 // What orders work and memory takes these from here, so that a build for loom can swap them.
-pub(crate) use std::sync::{Mutex, MutexGuard, atomic};
+pub(crate) use std::{
+    sync::{Mutex, MutexGuard, atomic},
+    thread::yield_now,
+};
 
 #[inline]
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

@@ -4,7 +4,10 @@
 
 use std::sync::PoisonError;
 
-pub use loom::sync::{Mutex, MutexGuard, atomic};
+pub use loom::{
+    sync::{Mutex, MutexGuard, atomic},
+    thread::yield_now,
+};
 
 /// Either kind of mutex.
 #[allow(missing_docs)]

@@ -203,6 +203,13 @@ pub unsafe trait QueueImpl: Any + Send + Sync {
     /// Makes later commands wait for a marker of another queue of this engine. Core keeps it alive until they start.
     fn wait_for(&self, event: &dyn EventImpl) -> Result<()>;
 
+    /// Whether core should keep the commands behind a shut gate on the host, and send them when it opens. That suits a
+    /// driver whose own gates stall other queues or the host. [`hold`](Self::hold) is then called only to put
+    /// [foreign work](Self::with_native) behind a gate. The answer is the same for the queue's whole life.
+    fn holds_on_host(&self) -> bool {
+        false
+    }
+
     /// Makes later commands wait until the gate is opened. Core keeps it alive until they start.
     fn hold(&self) -> Result<Arc<dyn GateImpl>> {
         lacks("hold a queue")

@@ -27,7 +27,9 @@ pub use selector::Selector;
 pub use uuid::Uuid;
 pub use version::{ComputeCapability, DriverVersion};
 
-use crate::{Engine, EngineOptions, Error, MemoryRoute, Result, backend::DeviceImpl, program, sync::lock};
+use crate::{
+    Engine, EngineOptions, Error, MemoryRoute, Result, backend::DeviceImpl, fork::Process, program, sync::lock,
+};
 
 /// How to divide a device's compute units.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,6 +63,7 @@ struct Shared {
     loads_native_binaries: OnceLock<bool>,
     driver: Box<dyn DeviceImpl>,
     parent: Option<Device>,
+    found_in: Process,
 }
 
 impl Device {
@@ -74,11 +77,17 @@ impl Device {
             loads_native_binaries,
             driver,
             parent: parent.cloned(),
+            found_in: parent.map_or_else(Process::current, |parent| parent.0.found_in),
         }))
     }
 
     pub(crate) fn driver(&self) -> &dyn DeviceImpl {
         &*self.0.driver
+    }
+
+    /// Fails in a forked child of the process that started this device's driver. The host has no driver.
+    pub(crate) fn check_process(&self) -> Result<()> {
+        self.0.found_in.check().or_else(|error| if self.backend() == BackendId::HOST { Ok(()) } else { Err(error) })
     }
 
     /// Its identity, which prints as its selector.
@@ -104,6 +113,7 @@ impl Device {
 
     /// Opens a new engine.
     pub fn open_with(&self, options: &EngineOptions) -> Result<Engine> {
+        self.check_process()?;
         let engine = self.0.driver.open(options.route_for(self)?);
         Ok(Engine::new(self.clone(), engine.map_err(|error| error.context(format_args!("cannot open {self}")))?))
     }

@@ -25,8 +25,8 @@ pub(crate) use types::{Builtin, Class};
 use crate::{
     Error, ErrorKind, NdRange, Program, Queue, Result,
     backend::{AddressSpace, KernelImpl},
-    order::{Access, Command, Uses},
-    sync::{exclusive, lock},
+    order::{Command, KernelState, Retired, Uses, WorkOrder},
+    sync::lock,
 };
 
 /// A function of a [`Program`], which any thread can launch on any queue of its engine. Clones are the same kernel.
@@ -60,13 +60,8 @@ struct Shared {
     has_unknown_value: bool,
     parameter_count: usize,
     limits: KernelLimits,
-    state: ManuallyDrop<Mutex<State>>,
+    state: ManuallyDrop<Arc<Mutex<KernelState>>>,
     program: Program,
-}
-
-struct State {
-    driver: Box<dyn KernelImpl>,
-    launches: Uses,
 }
 
 impl Kernel {
@@ -78,7 +73,7 @@ impl Kernel {
     ) -> Self {
         let (parameter_count, limits) = (driver.parameter_count(), driver.limits());
         let signature = signature.filter(|signature| signature.len() == parameter_count);
-        let state = ManuallyDrop::new(Mutex::new(State { driver, launches: Uses::default() }));
+        let state = ManuallyDrop::new(Arc::new(Mutex::new(KernelState { driver, launches: Uses::default() })));
         let unknown = || signature.iter().flatten().filter(|parameter| parameter.unknown_type().is_some());
         let has_unknown_value = unknown().any(|value| value.space == AddressSpace::Private && value.size.is_none());
         let learnt = if unknown().next().is_none() { OnceLock::from(signature.clone()) } else { OnceLock::new() };
@@ -159,10 +154,8 @@ impl Kernel {
             raw.push(arg.raw().map_err(named)?);
         }
         let mut submission = queue.submit(args.iter().filter_map(Arg::touch)).map_err(named)?;
-        let mut state = lock(&*shared.state);
-        state.launches.stamp(submission.ticket(), Access::Read);
         // SAFETY: the kernel and the memory are this engine's, and are stamped. The caller vouches for the rest.
-        let enqueued = unsafe { queue.lane().driver.launch(&mut *state.driver, &range, &raw) };
+        let enqueued = unsafe { queue.lane().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
         submission.record(enqueued, || Command::Kernel(shared.name.clone())).map_err(named)
     }
 
@@ -214,9 +207,9 @@ impl Kernel {
 impl Drop for Shared {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
-        let mut state = unsafe { ManuallyDrop::take(&mut self.state) };
-        let launches = std::mem::take(&mut exclusive(&mut state).launches);
-        self.program.context().order.retire(Box::new(state), 0, launches);
+        let state = unsafe { ManuallyDrop::take(&mut self.state) };
+        let launches = std::mem::take(&mut lock(&*state).launches);
+        self.program.context().retire(WorkOrder::retire_kernel, Retired::new(Box::new(state), 0, launches));
     }
 }
 

@@ -3,12 +3,12 @@
 use std::{
     fmt,
     ptr::NonNull,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::Ordering},
 };
 
-use super::segment::Segment;
+use super::segment::{Download, Segment};
 use crate::{
-    EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
+    Budget, EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
     backend::{HostAccess, MemoryImpl, Region},
     engine::Context,
     order::{Access, Uses},
@@ -36,22 +36,34 @@ pub struct Buffer {
     offset: usize,
     len: usize,
     uses: Mutex<Uses>,
-    window: OnceLock<Box<Box<dyn MemoryImpl>>>,
+    window: OnceLock<Window>,
 }
+
+/// The driver's handle for a part of a `cl_mem`. The box within keeps the pointer, and so the buffer, small.
+type Window = Arc<Box<dyn MemoryImpl>>;
 
 impl Buffer {
     /// Allocates `len` bytes from the driver, at least 1, and zeroes them on `queue` without waiting.
     pub fn new(queue: &Queue, kind: MemoryKind, len: usize) -> Result<Self> {
+        Self::new_within(queue, kind, len, None)
+    }
+
+    /// Like [`new`](Self::new), but first waits until the driver has got back enough of the budget's dropped buffers.
+    /// The caller has made sure that `len` fits beside those that are not dropped, or this would wait for ever.
+    #[doc(hidden)]
+    pub fn new_within(queue: &Queue, kind: MemoryKind, len: usize, budget: Option<&Budget>) -> Result<Self> {
         let context = queue.context();
         if len == 0 {
             return Err(Error::invalid("a buffer needs at least 1 byte"));
         }
         queue.lane().check()?;
-        let allocate = || Self::allocate(queue, kind, len);
-        let had_pending_frees = context.order.collect() > 0;
+        let allocate = || Self::allocate(queue, kind, len, budget);
+        let had_pending_frees = context.order.collect_memory() > 0;
         let buffer = match allocate() {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && had_pending_frees => {
-                context.order.drain().and_then(|()| allocate())
+                // The failure of another queue is that queue's to report.
+                let _ = context.order.drain_memory();
+                allocate()
             }
             buffer => buffer,
         };
@@ -60,14 +72,24 @@ impl Buffer {
         })
     }
 
-    fn allocate(queue: &Queue, kind: MemoryKind, len: usize) -> Result<Self> {
+    fn allocate(queue: &Queue, kind: MemoryKind, len: usize, budget: Option<&Budget>) -> Result<Self> {
         let context = queue.context();
         let largest = context.driver.max_allocation().min(isize::MAX as usize);
         if len > largest {
             return Err(Error::new(ErrorKind::OutOfMemory, format!("its largest allocation is {largest} bytes")));
         }
+        let charge = budget.map(|budget| {
+            loop {
+                match budget.try_charge(len) {
+                    Some(charge) => break charge,
+                    None => context.order.wait_for_room_in(budget),
+                }
+            }
+        });
         let memory = context.driver.allocate(kind, len)?;
-        let mut buffer = Self::whole(Segment::new(context.clone(), kind, memory, len, context.driver.can_split(kind)));
+        let mut segment = Segment::new(context.clone(), kind, memory, len, context.driver.can_split(kind));
+        segment.charge = charge;
+        let mut buffer = Self::whole(segment);
         if kind == MemoryKind::Host && matches!(buffer.segment.memory.host_access(), HostAccess::Mapped) {
             // Pinned memory starts on the host, where transfers want it.
             // SAFETY: the mapping has `len` bytes, and no command has seen it.
@@ -200,6 +222,7 @@ impl Buffer {
         if self.kind() == MemoryKind::Device || matches!(access, HostAccess::None) {
             return Err(Error::unsupported("the host cannot touch device memory; copy it, or use shared memory"));
         }
+        self.context().device.check_process()?;
         self.context().clone().order.lanes.wait(exclusive(&mut self.uses), Access::Write)?;
         *exclusive(&mut self.uses) = Uses::default();
         let base = match (access, self.segment.mapping()) {
@@ -236,21 +259,37 @@ impl Buffer {
         self.segment.set_mapping(None);
     }
 
+    /// Makes known a blocking read, which reaches the driver some time after it has taken its ticket.
+    pub(crate) fn begin_download(&self) -> Download<'_> {
+        Download::of(&self.segment)
+    }
+
+    pub(crate) fn may_be_in_download(&self) -> bool {
+        self.segment.downloads.load(Ordering::Acquire) > 0
+    }
+
     /// Its first byte, as the backend knows it.
     #[inline]
     pub(crate) fn region(&self) -> Result<Region<'_>> {
+        Ok(match self.window()? {
+            Some(window) => Region { memory: &***window, offset: 0 },
+            None => Region { memory: &**self.segment.memory, offset: self.offset },
+        })
+    }
+
+    /// Its own handle if it is a part of a `cl_mem`, made on first use.
+    #[inline]
+    pub(crate) fn window(&self) -> Result<Option<&Window>> {
         let segment = &*self.segment;
         if !segment.windowed || self.len == segment.len {
-            return Ok(Region { memory: &**segment.memory, offset: self.offset });
+            return Ok(None);
         }
-        let window = match self.window.get() {
-            Some(window) => window,
-            None => {
-                let window = Box::new(segment.memory.window(self.offset, self.len)?);
-                self.window.get_or_init(|| window)
-            }
-        };
-        Ok(Region { memory: &***window, offset: 0 })
+        if let Some(window) = self.window.get() {
+            return Ok(Some(window));
+        }
+        segment.context.device.check_process()?;
+        let window = Arc::new(segment.memory.window(self.offset, self.len)?);
+        Ok(Some(self.window.get_or_init(|| window)))
     }
 }
 

@@ -1,12 +1,17 @@
 //! Memory: its kinds, the buffers that own it and the spans that borrow it.
 
+mod budget;
 mod buffer;
+mod recycling;
 mod segment;
 mod span;
 
 use std::{ffi::c_void, fmt};
 
+pub use budget::Budget;
+pub(crate) use budget::Charge;
 pub use buffer::Buffer;
+pub use recycling::LastUses;
 pub use span::{Span, SpanMut};
 
 /// Where memory lives, and who can touch it.

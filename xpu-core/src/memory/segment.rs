@@ -9,12 +9,13 @@ use std::{
     },
 };
 
+use super::Charge;
 use crate::{
     MemoryKind, NativeMemory,
     backend::{HostAccess, MemoryImpl},
     engine::Context,
-    order::Uses,
-    sync::{Mutex, exclusive},
+    order::{Retired, Uses, WorkOrder},
+    sync::{Mutex, atomic::AtomicUsize, exclusive},
 };
 
 pub(super) struct Segment {
@@ -30,6 +31,9 @@ pub(super) struct Segment {
     mapping: AtomicPtr<u8>,
     /// The uses of the buffers that have been dropped.
     pub(super) leftover: Mutex<Uses>,
+    /// How many blocking reads of its shared memory are under way.
+    pub(super) downloads: AtomicUsize,
+    pub(super) charge: Option<Charge>,
 }
 
 impl Segment {
@@ -47,6 +51,8 @@ impl Segment {
             memory: ManuallyDrop::new(memory),
             mapping: AtomicPtr::default(),
             leftover: Mutex::default(),
+            downloads: AtomicUsize::new(0),
+            charge: None,
             context,
             kind,
             len,
@@ -67,6 +73,23 @@ impl Drop for Segment {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let memory = unsafe { ManuallyDrop::take(&mut self.memory) };
-        self.context.order.retire(Box::new(memory), self.len, std::mem::take(exclusive(&mut self.leftover)));
+        let retired = Retired::new(Box::new(memory), self.len, std::mem::take(exclusive(&mut self.leftover)));
+        self.context.retire(WorkOrder::retire_memory, retired.charged(self.charge.take()));
+    }
+}
+
+/// Counts as one of a segment's downloads until it is dropped.
+pub(crate) struct Download<'a>(&'a AtomicUsize);
+
+impl<'a> Download<'a> {
+    pub(super) fn of(segment: &'a Segment) -> Self {
+        segment.downloads.fetch_add(1, Ordering::AcqRel);
+        Self(&segment.downloads)
+    }
+}
+
+impl Drop for Download<'_> {
+    fn drop(&mut self) {
+        self.0.fetch_sub(1, Ordering::AcqRel);
     }
 }

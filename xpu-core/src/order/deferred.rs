@@ -1,105 +1,212 @@
 //! Objects that their owner has dropped, but that a device may still use.
+//!
+//! Each is filed under one of its tickets that has not completed. A queue completes its tickets in order, so a look at
+//! the first entry of each queue tells whether there is anything to free, however many entries wait behind it.
+//!
+//! The list's lock is never held over a driver call or a destructor. An entry stays counted until its object has gone.
 
-use std::{collections::VecDeque, mem::ManuallyDrop};
+use std::{collections::BTreeMap, mem::ManuallyDrop};
 
-use super::{Access, Uses, WorkOrder};
+use super::{Access, Ticket, Uses, table::Lanes};
 use crate::{
-    Result,
+    Budget, Result,
+    memory::Charge,
     sync::{
         Mutex,
         atomic::{AtomicBool, Ordering},
-        lock,
+        lock, yield_now,
     },
 };
 
-/// Beyond either bound, not counting the newest entry, a drop waits for the oldest.
-const MAX_ENTRIES: usize = 256;
+/// Beyond either bound, not counting the newest entry, a drop waits for the oldest. That keeps a host which runs far
+/// ahead of its device from using up all memory.
+const MAX_ENTRIES: usize = 16_384;
 const MAX_BYTES: usize = 256 << 20;
 
-#[derive(Default)]
-pub(super) struct Deferred {
-    entries: Mutex<VecDeque<Entry>>,
-    /// Lets waits skip the lock when nothing was ever deferred since the list was last seen empty.
-    occupied: AtomicBool,
-}
-
-struct Entry {
-    uses: Uses,
-    bytes: usize,
-    /// Leaked unless its uses are known to have ended. A host kernel's destructor is user code, and may unwind past it.
+/// A dropped object, and the commands that it must outlive.
+pub(crate) struct Retired {
+    /// It is leaked unless its uses are known to have ended, also when a destructor unwinds past it.
     object: ManuallyDrop<Box<dyn Send>>,
+    bytes: usize,
+    uses: Uses,
+    charge: Option<Charge>,
 }
 
-impl Entry {
+impl Retired {
+    /// `bytes` is the memory that `object` holds.
+    pub(crate) fn new(object: Box<dyn Send>, bytes: usize, uses: Uses) -> Self {
+        Self { object: ManuallyDrop::new(object), bytes, uses, charge: None }
+    }
+
+    /// Keeps `charge` until the object has gone.
+    pub(crate) fn charged(self, charge: Option<Charge>) -> Self {
+        Self { charge, ..self }
+    }
+
     fn free(self) {
         drop(ManuallyDrop::into_inner(self.object));
     }
 }
 
-impl WorkOrder {
-    /// Drops `object`, which holds `bytes` of memory, once all of `uses` have ended.
-    pub(crate) fn retire(&self, object: Box<dyn Send>, bytes: usize, uses: Uses) {
-        let entry = Entry { uses, bytes, object: ManuallyDrop::new(object) };
-        if matches!(self.lanes.are_complete(&entry.uses), Ok(true)) {
-            return entry.free();
-        }
-        self.collect();
-        let mut entries = lock(&self.deferred.entries);
-        let mut overdue = Vec::new();
-        let mut held: usize = entries.iter().map(|entry| entry.bytes).sum();
-        while (entries.len() > MAX_ENTRIES || held > MAX_BYTES)
-            && let Some(oldest) = entries.pop_front()
-        {
-            held -= oldest.bytes;
-            overdue.push(oldest);
-        }
-        entries.push_back(entry);
-        self.deferred.occupied.store(true, Ordering::Relaxed);
-        drop(entries);
-        // A failure has poisoned its queue, whose next call reports it.
-        let _ = self.wait_and_drop(overdue);
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    lane: usize,
+    number: u64,
+    /// Counts up with each new entry.
+    age: u64,
+}
+
+impl Key {
+    fn new(ticket: Ticket, age: u64) -> Self {
+        Self { lane: ticket.lane(), number: ticket.number(), age }
     }
 
-    /// Drops what has become idle, and gives the bytes that remain.
-    pub(crate) fn collect(&self) -> usize {
-        if !self.deferred.occupied.load(Ordering::Relaxed) {
-            return 0;
-        }
-        let mut entries = lock(&self.deferred.entries);
-        let mut idle = Vec::new();
-        for entry in std::mem::take(&mut *entries) {
-            match self.lanes.are_complete(&entry.uses) {
-                Ok(true) => idle.push(entry),
-                Err(_) if self.lanes.has_failed(&entry.uses) => {}
-                _ => entries.push_back(entry),
-            }
-        }
-        self.deferred.occupied.store(!entries.is_empty(), Ordering::Relaxed);
-        let bytes = entries.iter().map(|entry| entry.bytes).sum();
-        // An object's drop may retire another, so it runs without the lock.
-        drop(entries);
-        idle.into_iter().for_each(Entry::free);
-        bytes
-    }
-
-    /// Waits for every entry and drops it.
-    pub(crate) fn drain(&self) -> Result<()> {
-        let entries = std::mem::take(&mut *lock(&self.deferred.entries));
-        self.wait_and_drop(entries)
-    }
-
-    fn wait_and_drop(&self, entries: impl IntoIterator<Item = Entry>) -> Result<()> {
-        let mut result = Ok(());
-        for entry in entries {
-            result = result.and(self.lanes.wait(&entry.uses, Access::Write).map(|()| entry.free()));
-        }
-        result
+    fn ticket(self) -> Ticket {
+        Ticket::new(self.lane, self.number)
     }
 }
 
-impl Drop for WorkOrder {
+#[derive(Default)]
+struct List {
+    entries: BTreeMap<Key, Retired>,
+    next_age: u64,
+    /// How many entries have been taken out by threads that are now freeing or filing them.
+    taken: usize,
+    /// The bytes of all entries, those taken out included.
+    bytes: usize,
+}
+
+impl List {
+    /// The first entry of the first queue from `lane` on that has any.
+    fn first_from(&self, lane: usize) -> Option<Key> {
+        self.entries.range(Key { lane, ..Key::default() }..).next().map(|(key, _)| *key)
+    }
+
+    /// The oldest of the queues' first entries.
+    fn oldest(&self) -> Option<Key> {
+        std::iter::successors(self.first_from(0), |key| self.first_from(key.lane + 1)).min_by_key(|key| key.age)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Deferred {
+    list: Mutex<List>,
+    /// Lets a wait skip the lock while nothing is deferred.
+    occupied: AtomicBool,
+}
+
+/// Ends the count of an entry that was taken out, even if its destructor panics.
+struct Taken<'a> {
+    from: &'a Deferred,
+    bytes: usize,
+}
+
+impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        // Every queue has gone, so each entry is either idle or on a failed queue, and then leaked.
-        let _ = self.drain();
+        let mut list = lock(&self.from.list);
+        list.taken -= 1;
+        list.bytes -= self.bytes;
+        self.from.occupied.store(list.taken + list.entries.len() > 0, Ordering::Relaxed);
+    }
+}
+
+impl Deferred {
+    /// Frees the object now if it is idle, and else keeps it. Waits only if too much is kept already.
+    pub(super) fn retire(&self, lanes: &Lanes, retired: Retired) {
+        let Some(ticket) = lanes.first_incomplete(&retired.uses) else { return retired.free() };
+        self.collect(lanes);
+        loop {
+            let mut list = lock(&self.list);
+            let is_full = list.entries.len() > MAX_ENTRIES || list.bytes > MAX_BYTES;
+            let Some(oldest) = is_full.then(|| list.oldest()).flatten() else {
+                list.next_age += 1;
+                list.bytes += retired.bytes;
+                let key = Key::new(ticket, list.next_age);
+                list.entries.insert(key, retired);
+                return self.occupied.store(true, Ordering::Relaxed);
+            };
+            drop(list);
+            self.wait_and_collect(lanes, oldest);
+        }
+    }
+
+    /// Frees what has become idle, and gives the bytes that remain.
+    pub(super) fn collect(&self, lanes: &Lanes) -> usize {
+        if !self.occupied.load(Ordering::Relaxed) {
+            return 0;
+        }
+        let mut lane = 0;
+        loop {
+            let list = lock(&self.list);
+            let Some(key) = list.first_from(lane) else { return list.bytes };
+            drop(list);
+            match lanes.is_complete(key.ticket()) {
+                Ok(true) => self.free_or_refile(lanes, key),
+                // Nobody will ever know that the device is done with it, so it is leaked.
+                Err(_) if lanes.has_failed(key.ticket()) => drop(self.take(key)),
+                _ => lane = key.lane + 1,
+            }
+        }
+    }
+
+    /// `None` if another thread has got there first.
+    fn take(&self, key: Key) -> Option<(Retired, Taken<'_>)> {
+        let mut list = lock(&self.list);
+        let retired = list.entries.remove(&key)?;
+        list.taken += 1;
+        let bytes = retired.bytes;
+        Some((retired, Taken { from: self, bytes }))
+    }
+
+    fn free_or_refile(&self, lanes: &Lanes, key: Key) {
+        let Some((retired, mut taken)) = self.take(key) else { return };
+        match lanes.first_incomplete(&retired.uses) {
+            None => retired.free(),
+            Some(ticket) => {
+                taken.bytes = 0;
+                lock(&self.list).entries.insert(Key::new(ticket, key.age), retired);
+            }
+        }
+    }
+
+    fn wait_and_collect(&self, lanes: &Lanes, key: Key) {
+        // A failure has poisoned its queue, whose next call reports it.
+        let _ = lanes.wait_for(key.ticket());
+        self.collect(lanes);
+    }
+
+    /// Waits for the oldest entry that is charged to `budget`, and frees it. With none, lets other threads run, since
+    /// one of them is about to file or free such an entry.
+    pub(super) fn wait_for_room_in(&self, lanes: &Lanes, budget: &Budget) {
+        let is_charged = |retired: &Retired| retired.charge.as_ref().is_some_and(|charge| budget.includes(charge));
+        let list = lock(&self.list);
+        let charged = list.entries.iter().filter(|(_, retired)| is_charged(retired));
+        let oldest = charged.map(|(key, _)| *key).min_by_key(|key| key.age);
+        drop(list);
+        oldest.map_or_else(yield_now, |key| self.wait_and_collect(lanes, key));
+    }
+
+    /// Waits for every entry that is in the list now, and frees it unless its queue has failed.
+    pub(super) fn drain(&self, lanes: &Lanes) -> Result<()> {
+        let mut uses = Uses::default();
+        lock(&self.list).entries.values().for_each(|retired| uses.absorb(retired.uses.clone()));
+        let waited = uses.conflicts(Access::Write).map(|ticket| lanes.wait_for(ticket)).fold(Ok(()), Result::and);
+        self.collect(lanes);
+        waited
+    }
+
+    /// Like [`drain`](Self::drain), and also waits for the entries that other threads have taken out. A destructor that
+    /// called this would wait for itself.
+    pub(super) fn drain_completely(&self, lanes: &Lanes) -> Result<()> {
+        let (newest, mut result) = (lock(&self.list).next_age, Ok(()));
+        loop {
+            result = result.and(self.drain(lanes));
+            let list = lock(&self.list);
+            if list.taken == 0 && list.entries.keys().all(|key| key.age > newest) {
+                return result;
+            }
+            drop(list);
+            yield_now();
+        }
     }
 }

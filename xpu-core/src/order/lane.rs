@@ -2,13 +2,14 @@
 
 use std::{
     collections::VecDeque,
-    sync::{Arc, OnceLock},
+    sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
-use super::{Access, Ticket, Uses};
+use super::{Access, Ticket, Uses, dispatcher::Dispatcher};
 use crate::{
     Error, ErrorKind, Result,
     backend::{Enqueued, EventImpl, QueueImpl},
+    fork::{Process, is_forked_child},
     queue::Wakers,
     sync::{
         Mutex, MutexGuard,
@@ -21,14 +22,24 @@ use crate::{
 /// After this many more kept objects a lane asks how far it has come, even if nobody waits.
 const TIDY_STEP: usize = 64;
 
+/// Set for good once a lane of any engine has been poisoned.
+static SOME_LANE_IS_POISONED: AtomicBool = AtomicBool::new(false);
+
+/// Nearly always false, and then no buffer's uses need to be searched for a failed queue.
+#[inline]
+pub(crate) fn some_lane_has_failed() -> bool {
+    SOME_LANE_IS_POISONED.load(Ordering::Relaxed) | is_forked_child()
+}
+
 pub(crate) struct Lane {
     pub(crate) index: usize,
     pub(crate) wakers: Wakers,
     completed: AtomicU64,
     poison: OnceLock<Error>,
+    pub(crate) process: Process,
     track: Option<Track>,
     state: Mutex<State>,
-    pub(crate) driver: Box<dyn QueueImpl>,
+    pub(crate) driver: Dispatcher,
 }
 
 #[derive(Default)]
@@ -77,9 +88,10 @@ impl Lane {
             wakers: Wakers::default(),
             completed: start.into(),
             poison: OnceLock::new(),
+            process: Process::current(),
             track,
             state,
-            driver,
+            driver: Dispatcher::new(driver),
         }
     }
 
@@ -90,12 +102,16 @@ impl Lane {
 
     #[inline]
     pub(crate) fn check(&self) -> Result<()> {
+        self.process.check()?;
         self.poison.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
     /// After a failed wait nobody knows what the device still touches, so the lane never completes anything again.
     pub(crate) fn poison_on_error<T>(&self, waited: Result<T>) -> Result<T> {
-        waited.map_err(|error| self.poison.get_or_init(|| error.context("the queue has failed")).clone())
+        waited.map_err(|error| {
+            SOME_LANE_IS_POISONED.store(true, Ordering::Relaxed);
+            self.poison.get_or_init(|| error.context("the queue has failed")).clone()
+        })
     }
 
     /// A refused command leaves the queue as it was, unless the device is gone.
@@ -173,7 +189,7 @@ impl Lane {
             submission.note_follows(Ticket::new(other.index, number));
             return Ok(());
         };
-        self.poison_if_lost(self.driver.wait_for(&*marker.event))?;
+        self.poison_if_lost(self.driver.wait_for(&marker.event))?;
         submission.note_follows(Ticket::new(other.index, marker.number));
         submission.keep(Box::new(marker.event));
         Ok(())

@@ -1,21 +1,93 @@
 //! Tickets: how an engine knows what a device may still touch.
 //!
-//! A queue is in order, so one counter says how far it has come. Each submission takes the next number, its ticket,
-//! and stamps it on the buffers that it uses. Driver events are made only when someone needs to wait or to ask.
+//! A queue is in order, so one counter says how far it has come. That counter, with the driver's queue, is a [`Lane`].
+//! Each submission takes the lane's next number, its [`Ticket`], and stamps it on the [`Uses`] of its buffers. A driver
+//! event, a marker, is made only when someone needs to wait for a ticket or to ask about it.
 //!
-//! Locks nest in this order: the deferred list, the table of lanes, one lane, then one buffer's or kernel's uses.
+//! # Lock order, for all of xpu's crates
+//!
+//! A thread takes locks only from the top of this list downwards, and at most one of each line, except for shards.
+//!
+//! 1. Set-up: the facade's default engine, then an engine's default queue or the slot of a program that is building.
+//! 2. The tables of an `AddressAllocator`. Its blocks are only ever tried.
+//! 3. The growth lock of one shard of a pool. It alone is held while the pool waits for the device, and only the
+//!    threads that allocate for that shard's queue need it.
+//! 4. One lane. Or else a pool's ledger and then its shards, in the order of their making; no lane is asked and no
+//!    memory is freed under those.
+//! 5. The uses of one buffer.
+//! 6. The backlog of one queue, and then one kernel.
+//! 7. A backend's own locks.
+//! 8. Locks under which nothing else is locked: the table of lanes, the deferred lists, a lane's wakers, the staging
+//!    chunks, the timeline and the recorder.
+//!
+//! Users' code (wakers, and what a host kernel owns) runs under none of lines 3 to 8.
 
+mod backlog;
 mod deferred;
+mod dispatcher;
 mod lane;
 mod table;
 mod uses;
 
-pub(crate) use lane::{Command, Lane, Submission, Timed};
+use deferred::Deferred;
+pub(crate) use deferred::Retired;
+pub(crate) use dispatcher::KernelState;
+pub(crate) use lane::{Command, Lane, Submission, Timed, some_lane_has_failed};
 pub(crate) use uses::{Access, Ticket, Uses};
+
+use crate::{Budget, Result};
 
 /// All the ordering state of one engine.
 #[derive(Default)]
 pub(crate) struct WorkOrder {
-    deferred: deferred::Deferred,
+    memory: Deferred,
+    /// A host kernel's destructor is the user's code, and may call the pool. Kernels are therefore kept apart, and
+    /// the calls that the pool makes while it grows (making and dropping a buffer) leave them alone.
+    kernels: Deferred,
     pub(crate) lanes: table::Lanes,
+}
+
+impl WorkOrder {
+    /// Drops device or host memory once its uses have ended. Runs no user's code.
+    pub(crate) fn retire_memory(&self, memory: Retired) {
+        self.memory.retire(&self.lanes, memory);
+    }
+
+    /// Drops a kernel once its launches have ended.
+    pub(crate) fn retire_kernel(&self, kernel: Retired) {
+        self.kernels.retire(&self.lanes, kernel);
+    }
+
+    /// Frees the memory that has become idle, and gives the bytes that remain. Runs no user's code.
+    pub(crate) fn collect_memory(&self) -> usize {
+        self.memory.collect(&self.lanes)
+    }
+
+    /// Drops the kernels and the memory that have become idle, and gives the bytes that remain.
+    pub(crate) fn collect(&self) -> usize {
+        self.kernels.collect(&self.lanes);
+        self.collect_memory()
+    }
+
+    /// Waits until the driver has got back all retired memory. Runs no user's code.
+    pub(crate) fn drain_memory(&self) -> Result<()> {
+        self.memory.drain_completely(&self.lanes)
+    }
+
+    /// Waits for all retired kernels and memory, and drops them.
+    pub(crate) fn drain(&self) -> Result<()> {
+        self.kernels.drain(&self.lanes).and(self.drain_memory())
+    }
+
+    /// Waits for some of the retired memory that counts against `budget`.
+    pub(crate) fn wait_for_room_in(&self, budget: &Budget) {
+        self.memory.wait_for_room_in(&self.lanes, budget);
+    }
+}
+
+impl Drop for WorkOrder {
+    fn drop(&mut self) {
+        // Every queue has gone, so each entry is either idle or on a failed queue, and then leaked.
+        self.collect();
+    }
 }

@@ -46,12 +46,16 @@ impl Lanes {
         }
     }
 
-    /// The ticket's lane, unless the ticket is known to be complete.
-    fn pending(&self, ticket: Ticket) -> Option<Arc<Lane>> {
+    /// Calls `look` with the ticket's lane, unless the ticket is known to be complete.
+    fn look_at_pending<T>(&self, ticket: Ticket, look: impl FnOnce(&Arc<Lane>) -> T) -> Option<T> {
         match lock(&self.0).get(ticket.lane()) {
-            Some(Slot::Taken(lane)) if lane.completed() < ticket.number() => Some(lane.clone()),
+            Some(Slot::Taken(lane)) if lane.completed() < ticket.number() => Some(look(lane)),
             _ => None,
         }
+    }
+
+    fn pending(&self, ticket: Ticket) -> Option<Arc<Lane>> {
+        self.look_at_pending(ticket, Arc::clone)
     }
 
     /// Makes `lane` wait for a ticket of another lane.
@@ -62,21 +66,38 @@ impl Lanes {
         }
     }
 
+    pub(crate) fn is_complete(&self, ticket: Ticket) -> Result<bool> {
+        self.pending(ticket).map_or(Ok(true), |lane| lane.is_complete(ticket.number()))
+    }
+
     /// Whether all uses have ended. Every lane is asked, so that each gets its marker now and not behind later work.
     pub(crate) fn are_complete(&self, uses: &Uses) -> Result<bool> {
-        uses.conflicts(Access::Write).try_fold(true, |all, ticket| {
-            Ok(self.pending(ticket).map_or(Ok(true), |lane| lane.is_complete(ticket.number()))? && all)
-        })
+        uses.conflicts(Access::Write).try_fold(true, |all, ticket| Ok(self.is_complete(ticket)? && all))
+    }
+
+    /// A use that is not known to have ended, after asking every lane as [`are_complete`](Self::are_complete) does.
+    pub(super) fn first_incomplete(&self, uses: &Uses) -> Option<Ticket> {
+        uses.conflicts(Access::Write)
+            .filter(|&ticket| !self.is_complete(ticket).unwrap_or(false))
+            .reduce(|first, _| first)
+    }
+
+    /// Whether an earlier wait or poll has shown all uses to have ended. This locks no lane and calls no driver.
+    pub(crate) fn are_known_complete(&self, uses: &Uses) -> bool {
+        uses.conflicts(Access::Write).all(|ticket| self.look_at_pending(ticket, |_| ()).is_none())
+    }
+
+    pub(super) fn wait_for(&self, ticket: Ticket) -> Result<()> {
+        self.pending(ticket).map_or(Ok(()), |lane| lane.wait(ticket.number()))
     }
 
     /// Blocks until the host may make an `access`.
     pub(crate) fn wait(&self, uses: &Uses, access: Access) -> Result<()> {
-        uses.conflicts(access)
-            .try_for_each(|ticket| self.pending(ticket).map_or(Ok(()), |lane| lane.wait(ticket.number())))
+        uses.conflicts(access).try_for_each(|ticket| self.wait_for(ticket))
     }
 
-    /// Whether a use is on a lane that has failed, and so will never be known to have ended.
-    pub(crate) fn has_failed(&self, uses: &Uses) -> bool {
-        uses.conflicts(Access::Write).any(|ticket| self.pending(ticket).is_some_and(|lane| lane.check().is_err()))
+    /// Whether the ticket's lane failed before completing it, so that it never will. This locks no lane.
+    pub(crate) fn has_failed(&self, ticket: Ticket) -> bool {
+        self.look_at_pending(ticket, |lane| lane.check().is_err()).unwrap_or(false)
     }
 }

@@ -6,15 +6,16 @@ use super::Touch;
 use crate::{
     Error, NativeMemory, Queue, Result, Span, SpanMut,
     backend::{Place, Region},
-    order::{Access, Command, Submission, Uses},
+    order::{Access, Command, Submission},
 };
 
 /// The widest pattern that OpenCL takes.
 const MAX_WIDTH: usize = 128;
 /// Below this, one narrow command beats a wide one with two more for its ragged ends.
 const RAGGED_BYTES: usize = 1 << 20;
-/// How much of an odd pattern the host writes out before the device starts doubling it.
-const SEED_BYTES: usize = 256 << 10;
+/// How much of an odd pattern the host writes out before the device starts doubling it. Each seed is kept until its
+/// fill has run, so it is small enough for thousands of them to wait behind a busy device.
+const SEED_BYTES: usize = 16 << 10;
 
 impl Queue {
     /// Repeats `pattern`, of any size that divides the target's, over `target`. Does not wait.
@@ -83,11 +84,8 @@ impl Queue {
             filled += step;
             (source, step) = (Place::Region(region), filled.min(len - filled));
         }
-        let mut uses = Uses::default();
-        uses.stamp(submission.ticket(), Access::Read);
-        drop(submission);
         let bytes = seed.len();
-        self.context().order.retire(Box::new(seed), bytes, uses);
+        self.free_after(submission, Box::new(seed), bytes);
         result
     }
 }

@@ -31,6 +31,8 @@ impl Gate {
 
     fn release(&mut self) -> Result<()> {
         let Some(gate) = self.closed.take() else { return Ok(()) };
+        // The gate of a forked child's parent is not the child's to open.
+        self.queue.lane().process.check()?;
         // A failure is reported, but a gate left shut would hang every queue that follows this one.
         self.queue.lane().poison_on_error(gate.open().inspect_err(|_| _ = gate.open()))
     }

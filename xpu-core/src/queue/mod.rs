@@ -20,7 +20,7 @@ use crate::{
     Buffer, Device, Engine, Error, ErrorKind, KernelArgs, Result,
     backend::QueueImpl,
     engine::Context,
-    order::{Access, Lane, Submission},
+    order::{Access, Lane, Retired, Submission, Uses},
     timeline,
 };
 
@@ -191,13 +191,23 @@ impl Queue {
         })
     }
 
+    /// Ends a submission whose command reads the host's `bytes`, which `owner` holds, and frees those once it has run.
+    fn free_after(&self, submission: Submission<'_>, owner: Box<dyn Send>, bytes: usize) {
+        let mut uses = Uses::default();
+        uses.stamp(submission.ticket(), Access::Read);
+        drop(submission);
+        let order = &self.context().order;
+        order.retire_memory(Retired::new(owner, bytes, uses));
+        order.collect();
+    }
+
     /// Opens a submission that follows every conflicting use of the buffers, and stamps them with its ticket.
     #[inline]
     pub(crate) fn submit<'a>(&self, touches: impl Iterator<Item = Touch<'a>> + Clone) -> Result<Submission<'_>> {
         let (context, lane) = (self.context(), self.lane());
         touches.clone().try_for_each(|touch| context.check_owns("memory", touch.buffer.context()))?;
         'retry: loop {
-            let submission = lane.submit()?;
+            let mut submission = lane.submit()?;
             for Touch { buffer, access, through_mapping } in touches.clone() {
                 let mut uses = buffer.uses();
                 let unmap = !through_mapping && buffer.mapping().is_some();
@@ -209,6 +219,10 @@ impl Queue {
                     continue 'retry;
                 }
                 uses.stamp(submission.ticket(), access);
+                if lane.driver.is_held() {
+                    // A buffer drops its window when it likes, since drivers keep what their commands use.
+                    buffer.window()?.cloned().into_iter().for_each(|window| submission.keep(Box::new(window)));
+                }
                 if unmap {
                     // SAFETY: the buffer is borrowed, so no host slice of it lives, and this queue now follows every
                     // copy that goes through the mapping.

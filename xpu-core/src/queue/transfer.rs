@@ -8,7 +8,7 @@ use super::Touch;
 use crate::{
     Buffer, Error, MemoryKind, Queue, Result, Span, SpanMut,
     backend::Place,
-    order::{Access, Command, Uses},
+    order::{Access, Command},
 };
 
 fn check_lengths(target: usize, source: usize) -> Result<()> {
@@ -69,10 +69,7 @@ impl Queue {
         // SAFETY: the span is in bounds and stamped, and the vector is retired under the same ticket.
         let enqueued = unsafe { self.lane().driver.copy(place(target, buffer)?, from, len) };
         let result = submission.record(enqueued, || Command::Transfer("upload", len));
-        let mut uses = Uses::default();
-        uses.stamp(submission.ticket(), Access::Read);
-        drop(submission);
-        self.context().order.retire(Box::new(source), len, uses);
+        self.free_after(submission, Box::new(source), len);
         result
     }
 
@@ -83,6 +80,10 @@ impl Queue {
         };
         // OpenCL allows no other access to memory while it migrates.
         let _submission = self.submit(once(Touch::new(buffer, Access::Write)))?;
+        if buffer.may_be_in_download() {
+            // The download's ticket does not cover it, so the migration could overlap it. A hint may be dropped.
+            return Ok(());
+        }
         // SAFETY: the span is in bounds and stamped.
         self.lane().poison_if_lost(unsafe { self.lane().driver.prefetch(span.region_in(buffer)?, span.len()) })
     }
@@ -110,6 +111,8 @@ impl Queue {
             }
         }
 
+        let _download =
+            (access == Access::Read && buffer.kind() == MemoryKind::Shared).then(|| buffer.begin_download());
         let mut submission = self.submit(once(Touch::new(buffer, access)))?;
         let (device, host) = (Place::Region(span.region_in(buffer)?), Place::Host(host));
         let (target, source, name) = match access {
