@@ -76,7 +76,7 @@ impl Cache {
                 stack.push(range);
                 self.bytes += len;
             }
-            _ => _ = heap.free(range),
+            _ => heap.free(range),
         }
     }
 

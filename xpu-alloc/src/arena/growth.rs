@@ -7,6 +7,7 @@ use xpu_core::{Buffer, Error, ErrorKind, Queue, Result};
 use super::{
     Arena, Reuse, Taken,
     heap::NodeId,
+    ledger::Claim,
     shard::{Shard, State},
 };
 use crate::{statistics::size, sync::lock};
@@ -27,6 +28,8 @@ const MAX_LOANS: u32 = 4;
 const BUSY_RANGES: usize = 32;
 /// How many of a lender's ranges are asked whether they are idle.
 const MAX_POLLS: usize = 16;
+/// How often a request that finds no room waits for other queues' growth to end, and looks again.
+const MAX_RECOVERIES: usize = 8;
 /// Memory that cannot be split is kept up to twice the peak in use, and this much more.
 const WHOLE_SLACK: usize = 64 << 20;
 
@@ -37,12 +40,12 @@ enum Need {
     Urgent,
 }
 
-fn is_idle(buffer: &Buffer) -> bool {
-    buffer.is_idle().unwrap_or(false)
-}
-
 fn no_room(reason: String) -> Error {
     Error::new(ErrorKind::OutOfMemory, reason)
+}
+
+fn over_limit() -> Error {
+    no_room("free some memory, or raise the limit".into())
 }
 
 impl Arena {
@@ -52,14 +55,16 @@ impl Arena {
         if let Some(taken) = self.search_own(own, len, Need::Ordinary) {
             return Ok(taken);
         }
-        let _growing = lock(&self.growing);
+        let growing = lock(&own.growing);
         // A thread that shares the shard may have grown it meanwhile.
         if let Some(taken) = self.search(own, len, Need::Ordinary) {
             return Ok(taken);
         }
         self.release_outgrown(own, len);
         let reserved = own.lock().heap.reserved();
-        match self.grow_and_take(queue, own, self.segment_len(len, reserved), len) {
+        let grown = self.grow_and_take(queue, own, self.segment_len(len, reserved), len);
+        drop(growing);
+        match grown {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => self.recover(queue, own, self.aligned(bytes)),
             taken => taken,
         }
@@ -69,15 +74,30 @@ impl Arena {
     fn recover(&self, queue: &Queue, own: &'static Shard, len: usize) -> Result<Taken> {
         lock(&self.ledger).retries += 1;
         self.charge_protection(len, usize::MAX);
-        if let Some(taken) = self.search(own, len, Need::Urgent) {
-            return Ok(taken);
+        let mut rounds = 0;
+        loop {
+            let growing = lock(&own.growing);
+            let segments_before = lock(&self.ledger).driver_allocations;
+            if let Some(taken) = self.search(own, len, Need::Urgent) {
+                return Ok(taken);
+            }
+            self.release(|_, _| true);
+            let error = match self.grow_and_take(queue, own, len, len) {
+                Err(error) if error.kind() == ErrorKind::OutOfMemory => error,
+                taken => return taken,
+            };
+            drop(growing);
+            rounds += 1;
+            let ledger = lock(&self.ledger);
+            let others_grew = ledger.claimed > 0 || ledger.driver_allocations != segments_before;
+            drop(ledger);
+            if !others_grew || rounds == MAX_RECOVERIES {
+                // Other threads may have freed blocks meanwhile.
+                return self.search(own, len, Need::Urgent).ok_or(error);
+            }
+            // The segments that have taken the room may have space for this block, once they have arrived.
+            self.shards().for_each(|shard| drop(lock(&shard.growing)));
         }
-        self.release(|_, _| true);
-        self.grow_and_take(queue, own, len, len).or_else(|error| match error.kind() {
-            // Other threads may have freed blocks during the wait.
-            ErrorKind::OutOfMemory => self.search(own, len, Need::Urgent).ok_or(error),
-            _ => Err(error),
-        })
     }
 
     pub(crate) fn reserve(&self, queue: &Queue, bytes: usize) -> Result<()> {
@@ -86,27 +106,25 @@ impl Arena {
     }
 
     fn reserve_in(&self, queue: &Queue, own: &'static Shard, bytes: usize) -> Result<()> {
-        let _growing = lock(&self.growing);
+        let _growing = lock(&own.growing);
         let largest = own.lock().largest_free();
         if bytes == 0 || bytes <= largest && (self.reuse == Reuse::Parts || Reuse::suits_whole(largest, bytes)) {
             return Ok(());
         }
         self.check_limit(bytes)?;
-        self.release(|shard, buffer| ptr::eq(shard, own) || is_idle(buffer));
+        self.release_for(own, |_| true);
         // All or nothing: a failure drops the parts that came before it.
         let (mut parts, mut total) = (Vec::new(), 0);
         while total < bytes {
             let len = self.checked_len((bytes - total).min(self.max_allocation & !self.mask))?;
-            self.make_room(queue, total + len)?;
-            parts.push(Buffer::new(queue, self.kind, len)?);
+            parts.push(self.new_segment(queue, len)?);
             total += len;
         }
-        parts.into_iter().for_each(|buffer| self.add(own, buffer, 0, |_, _| ()));
+        parts.into_iter().for_each(|part| self.add(own, part, 0, |_, _| ()));
         Ok(())
     }
 
     pub(crate) fn trim(&self) -> usize {
-        let _growing = lock(&self.growing);
         self.release(|_, _| true)
     }
 
@@ -121,7 +139,7 @@ impl Arena {
 
     fn check_limit(&self, total: usize) -> Result<()> {
         match self.limit {
-            Some(limit) if total > limit => Err(no_room("free some memory, or raise the limit".into())),
+            Some(limit) if total > limit => Err(over_limit()),
             _ => Ok(()),
         }
     }
@@ -149,22 +167,28 @@ impl Arena {
             }
         }
         let taken = self.shards().filter(|&shard| !ptr::eq(shard, own)).find_map(|shard| {
-            let mut lender = shard.lock();
-            let mostly_unused = lender.counters.in_use <= lender.heap.reserved() / 4;
-            if need == Need::Ordinary && !mostly_unused && lender.cache.ranges().nth(BUSY_RANGES).is_some() {
-                return None;
+            let candidates = |lender: &mut State| {
+                let mostly_unused = lender.counters.in_use <= lender.heap.reserved() / 4;
+                if need == Need::Ordinary && !mostly_unused && lender.cache.ranges().nth(BUSY_RANGES).is_some() {
+                    return Vec::new();
+                }
+                lender.flush();
+                lender.heap.fits(len).take(MAX_POLLS).collect()
+            };
+            if need == Need::Ordinary {
+                shard.poll(true, candidates);
             }
-            lender.flush();
-            let heap = &lender.heap;
-            let willing = |&id: &NodeId| heap[id].buffer().is_some_and(is_idle);
-            let id = heap.fits(len).take(MAX_POLLS).find(|id| need == Need::Urgent || willing(id))?;
+            let mut lender = shard.lock();
+            let id = candidates(&mut lender)
+                .into_iter()
+                .find(|&id| need == Need::Urgent || lender.heap[id].buffer().is_some_and(Buffer::is_known_idle))?;
             if need == Need::Ordinary && lender.heap.protects(id, len) {
                 return None;
             }
             match lender.heap.whole_segment(id).copied() {
                 Some(segment) if self.reuse == Reuse::Parts || Reuse::suits_whole(segment.len, len) => {
                     drop(lender);
-                    self.move_and_take(shard, own, id, len)
+                    self.move_and_take(shard, own, id, len, need)
                 }
                 _ => lender.take(id, len).map(|range| Taken { shard, range }),
             }
@@ -175,11 +199,12 @@ impl Arena {
     }
 
     /// Both shards change in one instant, so that the reservation never seems to dip.
-    fn move_and_take(&self, from: &Shard, to: &'static Shard, id: NodeId, len: usize) -> Option<Taken> {
+    fn move_and_take(&self, from: &Shard, to: &'static Shard, id: NodeId, len: usize, need: Need) -> Option<Taken> {
         let mut all = self.standstill();
         let lender = &mut all.state(from).heap;
-        if !lender.is_empty_segment(id) {
-            // Its own queue has come back to it meanwhile.
+        let is_usable = |buffer: &Buffer| buffer.len() >= len && (need == Need::Urgent || buffer.is_known_idle());
+        if !lender.is_empty_segment(id) || !lender[id].buffer().is_some_and(is_usable) {
+            // Another thread has used or replaced it meanwhile.
             return None;
         }
         let protection = lender.whole_segment(id)?.protection;
@@ -197,12 +222,23 @@ impl Arena {
             let all = self.standstill();
             (all.reserved() - all.in_use()).saturating_sub(WHOLE_SLACK) / 2 > all.ledger.peak_in_use
         };
-        self.release(|shard, buffer| {
+        self.release_for(own, |buffer| {
             // A small whole segment costs little to keep, and its own size may well come again.
             let superseded = || buffer.len() > STEP && Reuse::suits_whole(len, buffer.len());
             let replaced = buffer.len() < len && (self.reuse == Reuse::Parts || superseded());
-            (replaced || hoarding) && (ptr::eq(shard, own) || is_idle(buffer))
+            replaced || hoarding
         });
+    }
+
+    /// Releases the chosen empty segments of `own`, and those of other shards that the device is done with.
+    fn release_for(&self, own: &Shard, chosen: impl Fn(&Buffer) -> bool) {
+        for shard in self.shards().filter(|&shard| !ptr::eq(shard, own)) {
+            shard.poll(false, |state| {
+                state.flush();
+                state.heap.empty_segments().filter(|&id| state.heap[id].buffer().is_some_and(&chosen)).collect()
+            });
+        }
+        self.release(|shard, buffer| chosen(buffer) && (ptr::eq(shard, own) || buffer.is_known_idle()));
     }
 
     fn release(&self, chosen: impl Fn(&Shard, &Buffer) -> bool) -> usize {
@@ -218,35 +254,39 @@ impl Arena {
         if self.reuse != Reuse::Parts {
             return len;
         }
-        let room = self.limit.map_or(usize::MAX, |limit| limit.saturating_sub(self.bytes_reserved()));
+        let room = self.limit.map_or(usize::MAX, |limit| self.standstill().room(limit));
         let wanted = len.max(reserved / GROWTH_SHARE).next_multiple_of(STEP);
         (wanted.min(room).min(self.max_allocation) & !self.mask).max(len)
     }
 
-    /// Succeeds once `len` more bytes fit under the limit, beside those that the driver has not got back yet.
-    fn make_room(&self, queue: &Queue, len: usize) -> Result<()> {
-        let Some(limit) = self.limit else { return Ok(()) };
-        let total = self.bytes_reserved().saturating_add(len);
-        self.check_limit(total)?;
-        if queue.engine().pending_free_bytes() > limit - total { queue.engine().wait_for_frees() } else { Ok(()) }
+    /// Gets memory from the driver. Under a limit, that waits for the released segments that stand in its way.
+    fn new_segment(&self, queue: &Queue, len: usize) -> Result<(Buffer, Claim<'_>)> {
+        let claim = Claim::new(&self.ledger, len, self.limit.unwrap_or(usize::MAX)).ok_or_else(over_limit)?;
+        Ok((Buffer::new_within(queue, self.kind, len, self.budget.as_ref())?, claim))
     }
 
     fn grow_and_take(&self, queue: &Queue, own: &'static Shard, segment_len: usize, len: usize) -> Result<Taken> {
-        self.make_room(queue, segment_len)?;
-        let buffer = Buffer::new(queue, self.kind, segment_len)?;
+        let segment = self.new_segment(queue, segment_len)?;
         let memory = self.device.info().global_memory().and_then(|bytes| bytes.try_into().ok());
         let capacity = self.limit.into_iter().chain(memory).min().unwrap_or(usize::MAX);
         let is_large = self.reuse == Reuse::Parts && segment_len > capacity / LARGE_SHARE;
         let protection = if is_large { segment_len / PROTECTION_SHARE / STEP * STEP } else { 0 };
-        let taken = self.add(own, buffer, protection, |state, id| state.take(id, len));
+        let taken = self.add(own, segment, protection, |state, id| state.take(id, len));
         self.charge_protection(len, segment_len);
         let range = taken.ok_or_else(|| Error::new(ErrorKind::Driver, "the backend cannot split its memory"))?;
         Ok(Taken { shard: own, range })
     }
 
     /// Adds a segment, and lets `then` at it before any other thread.
-    fn add<T>(&self, own: &Shard, buffer: Buffer, protection: usize, then: impl FnOnce(&mut State, NodeId) -> T) -> T {
+    fn add<T>(
+        &self,
+        own: &Shard,
+        (buffer, claim): (Buffer, Claim<'_>),
+        protection: usize,
+        then: impl FnOnce(&mut State, NodeId) -> T,
+    ) -> T {
         let mut all = self.standstill();
+        claim.settle(&mut all);
         all.ledger.driver_allocations += 1;
         all.ledger.peak_reserved = all.ledger.peak_reserved.max(all.reserved() + buffer.len());
         let state = all.state(own);

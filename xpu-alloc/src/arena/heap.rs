@@ -1,7 +1,7 @@
 //! Segments cut into ranges: two-level segregated fit with splitting and merging, and all metadata on the host.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, HashSet},
     iter::successors,
     ops::{Index, IndexMut},
 };
@@ -18,6 +18,14 @@ pub(crate) type Holder = Box<Option<Buffer>>;
 pub(super) struct Range {
     pub(super) holder: Holder,
     pub(super) id: NodeId,
+}
+
+impl Range {
+    /// Whether a queue failed while it was using this memory.
+    #[inline]
+    pub(super) fn is_lost(&self) -> bool {
+        Buffer::may_be_lost() && (*self.holder).as_ref().is_some_and(Buffer::is_lost)
+    }
 }
 
 /// Names a range in its heap.
@@ -77,6 +85,9 @@ pub(super) struct Heap {
     /// By their lowest range, which keeps its id through every split and merge.
     segments: BTreeMap<NodeId, Segment>,
     reserved: usize,
+    /// Ranges that a failed queue was using. Merging one would pass its ticket on to healthy memory, and any use of
+    /// that would fail too. They stay here until the rest of their segment is free, and then go with it.
+    lost: Vec<Range>,
 }
 
 impl Default for Heap {
@@ -88,6 +99,7 @@ impl Default for Heap {
             bins: Box::new([NodeId::NONE; BINS]),
             segments: BTreeMap::new(),
             reserved: 0,
+            lost: Vec::new(),
         }
     }
 }
@@ -223,8 +235,51 @@ impl Heap {
         Some(Range { holder, id: top })
     }
 
-    /// Takes a range back, and gives the free range that it has become part of.
-    pub(super) fn free(&mut self, Range { mut holder, id }: Range) -> NodeId {
+    /// Takes a range back.
+    #[inline]
+    pub(super) fn free(&mut self, range: Range) {
+        if Buffer::may_be_lost() {
+            return self.free_unless_lost(range);
+        }
+        self.merge(range);
+    }
+
+    #[cold]
+    fn free_unless_lost(&mut self, range: Range) {
+        for id in [self[range.id].lower, self[range.id].upper] {
+            if self[id].free && self[id].buffer().is_some_and(Buffer::is_lost) {
+                let neighbour = self.take(id, self[id].len);
+                self.lost.extend(neighbour);
+            }
+        }
+        if range.is_lost() {
+            self.lost.push(range);
+        } else {
+            self.merge(range);
+        }
+    }
+
+    /// Makes empty segments of those that have lost ranges but no block. The cache must have been flushed.
+    pub(super) fn empty_lost_segments(&mut self) {
+        let lost: HashSet<NodeId> = self.lost.iter().map(|range| range.id).collect();
+        let is_unused = |id: NodeId| self[id].free || lost.contains(&id);
+        let downwards = |id: NodeId| successors(Some(id), |&id| self[id].lower.get());
+        let has_no_block = |id: &NodeId| downwards(*id).chain(self.upwards(*id)).all(is_unused);
+        let mergeable: HashSet<NodeId> = lost.iter().copied().filter(has_no_block).collect();
+        for range in self.lost.extract_if(.., |range| mergeable.contains(&range.id)).collect::<Vec<_>>() {
+            self.merge(range);
+        }
+    }
+
+    /// For a heap that hands out nothing more.
+    pub(super) fn merge_all_lost(&mut self) {
+        for range in std::mem::take(&mut self.lost) {
+            self.merge(range);
+        }
+    }
+
+    /// Joins a range with its free neighbours, and gives the free range that it has become part of.
+    pub(super) fn merge(&mut self, Range { mut holder, id }: Range) -> NodeId {
         let Node { mut len, lower, mut upper, .. } = self[id];
         if self[upper].free {
             self.unlink(upper);

@@ -14,6 +14,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) shards: Vec<&'static Shard>,
+    /// The bytes that threads are now getting from the driver. They count against the limit already.
+    pub(super) claimed: usize,
     pub(super) peak_in_use: usize,
     pub(super) peak_reserved: usize,
     pub(super) driver_allocations: u64,
@@ -25,6 +27,36 @@ pub(super) struct Ledger {
 pub(super) struct Standstill<'a> {
     pub(super) states: SmallVec<[ShardGuard<'static, State>; 4]>,
     pub(super) ledger: MutexGuard<'a, Ledger>,
+}
+
+/// Room under the limit for memory that a thread is about to get from the driver, with no shared lock held.
+pub(super) struct Claim<'a> {
+    ledger: &'a Mutex<Ledger>,
+    len: usize,
+}
+
+impl<'a> Claim<'a> {
+    /// `None` if the memory that is reserved or claimed leaves no room for `len` bytes under `limit`.
+    pub(super) fn new(ledger: &'a Mutex<Ledger>, len: usize, limit: usize) -> Option<Self> {
+        let mut all = Standstill::of(ledger);
+        (len <= all.room(limit)).then(|| {
+            all.ledger.claimed += len;
+            Self { ledger, len }
+        })
+    }
+
+    /// Ends the claim in the same instant in which its memory joins a shard.
+    pub(super) fn settle(mut self, all: &mut Standstill<'_>) {
+        all.ledger.claimed -= std::mem::take(&mut self.len);
+    }
+}
+
+impl Drop for Claim<'_> {
+    fn drop(&mut self) {
+        if self.len > 0 {
+            lock(self.ledger).claimed -= self.len;
+        }
+    }
 }
 
 impl<'a> Standstill<'a> {
@@ -44,6 +76,11 @@ impl<'a> Standstill<'a> {
 
     pub(super) fn reserved(&self) -> usize {
         self.states.iter().map(|state| state.heap.reserved()).sum()
+    }
+
+    /// By how much the allocator may still grow.
+    pub(super) fn room(&self, limit: usize) -> usize {
+        limit.saturating_sub(self.reserved() + self.ledger.claimed)
     }
 
     /// Counts a block that passes its shard's allowance. That shard gets at least half of the room below the peak.
@@ -84,6 +121,7 @@ impl<'a> Standstill<'a> {
     pub(super) fn clear(&mut self) {
         *self.ledger = Ledger {
             shards: std::mem::take(&mut self.ledger.shards),
+            claimed: self.ledger.claimed,
             peak_in_use: self.in_use(),
             peak_reserved: self.reserved(),
             ..Ledger::default()

@@ -16,7 +16,7 @@ use std::{fmt, sync::OnceLock};
 
 pub(crate) use heap::Holder;
 pub(crate) use shard::Receipt;
-use xpu_core::{Device, Engine, EngineId, Error, ErrorKind, MemoryKind, Queue, Result};
+use xpu_core::{Budget, Device, Engine, EngineId, Error, ErrorKind, MemoryKind, Queue, Result};
 
 use self::{
     heap::Range,
@@ -30,8 +30,11 @@ use crate::{
     sync::{Mutex, lock},
 };
 
-/// Queues beyond this many share shards.
-const SHARDS: usize = 64;
+/// Each queue has a shard of its own: a block from a shared one would make its queue wait for the other's commands.
+/// An engine has at most 4,096 queues, whose shards lie in pages of this many.
+const PAGE: usize = 64;
+
+type Page = [OnceLock<&'static Shard>; PAGE];
 
 /// The most by which a block exceeds its request.
 const MAX_EXCESS: usize = u32::MAX as usize;
@@ -69,30 +72,33 @@ pub(crate) struct Arena {
     mask: usize,
     max_allocation: usize,
     recorder: Option<Recorder>,
-    shards: [OnceLock<&'static Shard>; SHARDS],
+    first_page: Page,
+    later_pages: [OnceLock<Box<Page>>; PAGE - 1],
     kind: MemoryKind,
     reuse: Reuse,
     limit: Option<usize>,
     device: Device,
     ledger: Mutex<Ledger>,
-    /// Taken before any other lock, and the only one held over a driver call or a wait.
-    growing: Mutex<()>,
+    /// Under a limit, it also counts the segments that were released but that the driver has not got back yet.
+    budget: Option<Budget>,
 }
 
 impl Arena {
     pub(crate) fn new(engine: &Engine, kind: MemoryKind, reuse: Reuse, options: &PoolOptions) -> Result<Self> {
+        let limit = options.effective_limit()?;
         Ok(Self {
             engine: engine.id(),
             mask: if reuse == Reuse::Never { 0 } else { engine.alignment() - 1 },
             max_allocation: engine.max_allocation().min(isize::MAX as usize),
-            limit: options.effective_limit()?,
+            limit,
             recorder: Recorder::new(kind)?,
-            shards: [const { OnceLock::new() }; SHARDS],
+            first_page: [const { OnceLock::new() }; PAGE],
+            later_pages: [const { OnceLock::new() }; PAGE - 1],
             kind,
             reuse,
             device: engine.device().clone(),
             ledger: Mutex::default(),
-            growing: Mutex::default(),
+            budget: limit.map(Budget::new),
         })
     }
 
@@ -116,10 +122,10 @@ impl Arena {
             }
         };
         match range {
-            Some(Range { holder, id }) if state.counters.in_use + len <= state.counters.allowance => {
+            Some(range) if state.counters.in_use + len <= state.counters.allowance && !range.is_lost() => {
                 state.counters.add(len, bytes);
                 drop(state);
-                Ok(Block::new(holder, len, Receipt::new(shard, id, len - bytes)))
+                Ok(Block::new(range.holder, len, Receipt::new(shard, range.id, len - bytes)))
             }
             range => {
                 drop(state);
@@ -130,13 +136,19 @@ impl Arena {
 
     #[cold]
     fn allocate_slowly(&self, queue: &Queue, own: &'static Shard, bytes: usize, range: Option<Range>) -> Result<Block> {
-        let taken = range
-            .map_or_else(|| self.obtain(queue, own, bytes), |range| Ok(Taken { shard: own, range }))
-            .map_err(|error| {
+        let mut taken = range.map(|range| Taken { shard: own, range });
+        let Taken { shard, range: Range { holder, id } } = loop {
+            match taken {
+                Some(taken) if !taken.range.is_lost() => break taken,
+                // The heap sets it aside.
+                Some(Taken { shard, range }) => shard.lock().heap.free(range),
+                None => {}
+            }
+            taken = Some(self.obtain(queue, own, bytes).map_err(|error| {
                 self.recorder.inspect(|recorder| recorder.failed(queue.index(), bytes));
                 self.failure(bytes, error)
-            });
-        let Taken { shard, range: Range { holder, id } } = taken?;
+            })?);
+        };
         let mut all = self.standstill();
         let len = all.state(shard).heap[id].len;
         all.admit(shard, len, bytes);
@@ -164,7 +176,12 @@ impl Arena {
         if queue.engine().id() != self.engine {
             return Err(self.foreign_queue(queue));
         }
-        Ok(self.shards[queue.index() % SHARDS].get_or_init(|| {
+        let index = queue.index();
+        let page = match index / PAGE {
+            0 => &self.first_page,
+            page => self.later_pages[page - 1].get_or_init(|| Box::new([const { OnceLock::new() }; PAGE])),
+        };
+        Ok(page[index % PAGE].get_or_init(|| {
             let shard = Shard::open(self.reuse);
             lock(&self.ledger).shards.push(shard);
             shard
@@ -198,7 +215,8 @@ impl Arena {
     }
 
     fn shards(&self) -> impl Iterator<Item = &'static Shard> {
-        self.shards.iter().filter_map(OnceLock::get).copied()
+        let later = self.later_pages.iter().filter_map(OnceLock::get).flat_map(|page| page.iter());
+        self.first_page.iter().chain(later).filter_map(OnceLock::get).copied()
     }
 
     pub(crate) fn bytes_reserved(&self) -> usize {

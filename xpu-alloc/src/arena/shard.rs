@@ -12,7 +12,7 @@ use super::{
 use crate::{
     BlockSnapshot, SegmentSnapshot,
     recorder::Recorded,
-    sync::{ShardGuard, ShardLock, lock, lock_shard},
+    sync::{self, ShardGuard, ShardLock, lock, lock_shard},
 };
 
 /// Shards are never freed, so that a block can point to its own without counting references, which would cost as
@@ -21,7 +21,11 @@ static VACANT: Mutex<Vec<&'static Shard>> = Mutex::new(Vec::new());
 
 #[derive(Default)]
 #[repr(align(128))]
-pub(super) struct Shard(ShardLock<State>);
+pub(super) struct Shard {
+    state: ShardLock<State>,
+    /// Held while the shard grows, so that threads which share its queue do not each get a segment.
+    pub(super) growing: sync::Mutex<()>,
+}
 
 #[derive(Default)]
 pub(super) struct State {
@@ -91,7 +95,17 @@ impl Shard {
 
     #[inline]
     pub(super) fn lock(&self) -> ShardGuard<'_, State> {
-        lock_shard(&self.0)
+        lock_shard(&self.state)
+    }
+
+    /// Asks the device about the free ranges that `pick` names, so that [`Buffer::is_known_idle`] is up to date for
+    /// them. That may block, so it happens without the lock. It stops at the first idle one if `one_is_enough`.
+    pub(super) fn poll(&self, one_is_enough: bool, pick: impl FnOnce(&mut State) -> Vec<NodeId>) {
+        let mut state = self.lock();
+        let ids = pick(&mut state);
+        let uses: Vec<_> = ids.into_iter().filter_map(|id| state.heap[id].buffer()).map(Buffer::last_uses).collect();
+        drop(state);
+        uses.iter().any(|uses| uses.poll() && one_is_enough);
     }
 
     /// Releases what is free now, and has the rest released as its blocks come back.
@@ -99,6 +113,8 @@ impl Shard {
         let mut state = self.lock();
         state.closed = true;
         state.update_attention();
+        state.flush();
+        state.heap.merge_all_lost();
         let _released = state.release_empty(|_| true);
         self.unlock_or_vacate(state);
     }
@@ -133,12 +149,15 @@ impl State {
         self.cache.flush(&mut self.heap);
     }
 
-    /// Takes out the chosen empty segments. Dropping one may wait for the device, so do that without the lock.
+    /// Takes out the empty segments that are chosen, or lost to a failed queue. Dropping one may wait for the device,
+    /// so do that without the lock.
     #[must_use]
     pub(super) fn release_empty(&mut self, mut chosen: impl FnMut(&Buffer) -> bool) -> Vec<Buffer> {
         self.flush();
         let heap = &mut self.heap;
-        let ids: Vec<_> = heap.empty_segments().filter(|&id| heap[id].buffer().is_some_and(&mut chosen)).collect();
+        heap.empty_lost_segments();
+        let mut goes = |buffer: &Buffer| chosen(buffer) || Buffer::may_be_lost() && buffer.is_lost();
+        let ids: Vec<_> = heap.empty_segments().filter(|&id| heap[id].buffer().is_some_and(&mut goes)).collect();
         self.counters.driver_frees += ids.len() as u64;
         ids.into_iter().filter_map(|id| heap.remove_segment(id)).collect()
     }
@@ -236,8 +255,13 @@ impl Receipt {
             state.update_attention();
         }
         state.counters.remove(len, len - self.excess());
-        let id = state.heap.free(Range { holder, id: self.node() });
-        if (state.closed || state.reuse == Reuse::Never) && state.heap.is_empty_segment(id) {
+        let range = Range { holder, id: self.node() };
+        if !state.closed && state.reuse != Reuse::Never {
+            return state.heap.free(range);
+        }
+        // This memory is never handed out again, so it may be merged even if it is lost.
+        let id = state.heap.merge(range);
+        if state.heap.is_empty_segment(id) {
             state.counters.driver_frees += 1;
             let _released = state.heap.remove_segment(id);
             self.shard.unlock_or_vacate(state);

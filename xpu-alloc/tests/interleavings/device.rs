@@ -189,6 +189,11 @@ unsafe impl QueueImpl for Queue {
         self.command(&[target, source], len)
     }
 
+    /// A migration may overlap no other use.
+    unsafe fn prefetch(&self, target: Region<'_>, len: usize) -> Result<()> {
+        self.command(&[Place::Region(target)], len).map(drop)
+    }
+
     fn marker(&self) -> Result<Arc<dyn EventImpl>> {
         Ok(Arc::new(self.end()))
     }

@@ -168,3 +168,27 @@ fn a_wait_covers_no_command_that_another_thread_slips_in() {
         other.join().unwrap().unwrap();
     });
 }
+
+#[test]
+fn a_prefetch_does_not_overlap_another_queues_blocking_read() {
+    check(|_, first, second| {
+        let shared = Arc::new(Buffer::new(&first, MemoryKind::Shared, LEN).unwrap());
+        let theirs = shared.clone();
+        let other = spawn(move || second.prefetch(theirs.span()).map(|()| second));
+        first.read(&mut [0; LEN], shared.span()).unwrap();
+        let _second = other.join().unwrap().unwrap();
+    });
+}
+
+#[test]
+fn a_limit_holds_while_another_thread_frees_what_was_trimmed() {
+    check(|device, first, second| {
+        let (pool, engine) = (pool(&first, LEN), first.engine().clone());
+        assert!(use_block(&pool, &first, LEN));
+        pool.trim();
+        let other = spawn(move || engine.wait_for_frees());
+        let _block = pool.allocate(&second, LEN).unwrap();
+        assert_eq!(device.live_bytes(), LEN);
+        other.join().unwrap().unwrap();
+    });
+}

@@ -32,6 +32,8 @@ fn each_allocator(limit: Option<usize>, test: impl Fn(&Queue, &dyn Allocator) ->
         test(queue, pool)?;
         pool.trim();
         assert_eq!(pool.statistics().bytes_reserved(), 0);
+        // A limit counts only its own allocator's frees, while `pending_free_bytes` counts the pool's too.
+        queue.engine().wait_for_frees()?;
         println!("direct");
         test(queue, &Direct::with_options(queue.engine(), pool.kind(), &options)?)
     });
