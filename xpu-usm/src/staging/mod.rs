@@ -6,6 +6,7 @@
 mod stream;
 
 use std::{
+    collections::VecDeque,
     panic,
     sync::{LazyLock, Mutex, MutexGuard, PoisonError},
     thread,
@@ -51,9 +52,18 @@ type Pair = [Buffer; 2];
 #[derive(Default)]
 struct Chunks {
     /// Each with the index of its last queue, on which an upload may still read it.
-    spare: Vec<(usize, Pair)>,
+    spare: VecDeque<(usize, Pair)>,
     /// Pairs that exist, or are being allocated.
     count: usize,
+}
+
+impl Chunks {
+    /// Whether another pair may be allocated, which then counts.
+    fn count_one_more(&mut self) -> bool {
+        let has_room = self.count < MAX_THREADS;
+        self.count += usize::from(has_room);
+        has_room
+    }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -72,24 +82,28 @@ impl<'a> Loan<'a> {
     fn take(queue: &'a Queue, wanted: usize) -> Result<Self> {
         let owner = queue.engine().attachment::<Mutex<Chunks>>();
         let mut loan = Self { pairs: Vec::new(), queue: queue.index(), owner };
-        let mut chunks = lock(owner);
-        for (last_queue, pair) in std::mem::take(&mut chunks.spare) {
+        // Polling and allocating may block, so they happen without the lock, which all queues share.
+        let spare = lock(owner).spare.len();
+        for _ in 0..spare {
+            let Some((last_queue, pair)) = (loan.pairs.len() < wanted).then(|| lock(owner).spare.pop_front()).flatten()
+            else {
+                break;
+            };
             // Waiting for another queue's chunk would tie this transfer to that queue's backlog, or to its failure.
             let is_ready = || Result::<_>::Ok(last_queue == loan.queue || pair[0].is_idle()? && pair[1].is_idle()?);
-            match if loan.pairs.len() < wanted { is_ready() } else { Ok(false) } {
+            match is_ready() {
                 Ok(true) => loan.pairs.push(pair),
-                Ok(false) => chunks.spare.push((last_queue, pair)),
-                Err(_) => chunks.count -= 1,
+                Ok(false) => lock(owner).spare.push_back((last_queue, pair)),
+                Err(_) => lock(owner).count -= 1,
             }
         }
-        while loan.pairs.len() < wanted && chunks.count < MAX_THREADS {
+        while loan.pairs.len() < wanted && lock(owner).count_one_more() {
             let chunk = || Buffer::new(queue, MemoryKind::Host, CHUNK_BYTES);
-            match chunk().and_then(|first| Ok([first, chunk()?])) {
+            match chunk().and_then(|first| Ok([first, chunk()?])).inspect_err(|_| lock(owner).count -= 1) {
                 Ok(pair) => loan.pairs.push(pair),
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => break,
                 Err(error) => return Err(error),
             }
-            chunks.count += 1;
         }
         Ok(loan)
     }
