@@ -18,6 +18,13 @@ pub(crate) fn program(engine: &Engine) -> Result<Program> {
     engine.build(source)
 }
 
+/// Launches a host kernel that panics, which fails the queue.
+pub(crate) fn fail_while_reading(queue: &Queue, input: &UsmVec<u32>) -> Result<()> {
+    let source = Source::new().host_kernel("fail", |_: &NdRange, _: &[u32]| std::panic::resume_unwind(Box::new(())));
+    // SAFETY: a host kernel is safe Rust.
+    unsafe { queue.engine().build(source)?.kernel("fail")?.launch(queue, 1, (input,)) }
+}
+
 /// `y[i] += x[i] + n`
 #[derive(Clone)]
 pub(crate) struct Add(Kernel);

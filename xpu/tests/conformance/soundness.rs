@@ -1,7 +1,9 @@
 //! Attempts to break the guarantees by devious use: hostile callbacks, odd interleavings and misfitting arguments.
 
 use std::{
+    ffi::c_void,
     panic::{self, AssertUnwindSafe},
+    ptr::null_mut,
     sync::{
         Arc,
         atomic::{AtomicU32, Ordering::SeqCst},
@@ -11,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use xpu::{Arg, Buffer, ErrorKind::*, MemoryKind, Result, prelude::*};
+use xpu::{Arg, BackendId, Buffer, ErrorKind::*, MemoryKind, MemoryRoute, NativeMemory, Result, prelude::*};
 
 use crate::{kernels::Add, support::*};
 
@@ -128,16 +130,100 @@ fn a_host_kernel_that_panics_exposes_no_unwritten_memory() -> Result<()> {
 }
 
 #[test]
-fn a_panic_in_native_work_leaves_its_arguments_ordered() {
+fn a_panic_in_native_work_leaves_the_queue_working() {
     each_queue(|queue| {
         let mut values = UsmVec::filled_in(queue, 100, 1u32, Shared)?;
-        let _stall = stall(queue);
-        values.fill(2)?;
         let call = AssertUnwindSafe(|| queue.with_native((&mut values,), |_| panic::resume_unwind(Box::new(()))));
         assert!(panic::catch_unwind::<_, Result<()>>(call).is_err());
+        values.fill(2)?;
         assert_eq!(values.as_slice()?, [2; 100]);
         Ok(())
     });
+}
+
+/// Fills a `cl_mem` with bytes of 7 as another library would. The fill starts a moment after the result is called.
+fn fill_natively_and_late(queue: &Queue, target: NativeMemory, len: usize) -> impl FnOnce() + Send + use<> {
+    type Object = *mut c_void;
+    type Fill = unsafe extern "C" fn(Object, Object, *const u8, usize, usize, usize, u32, *const Object, Object) -> i32;
+    let NativeMemory::Buffer { handle, offset } = target else { panic!("the route has buffers alone") };
+    // SAFETY: the loader is open already, the signatures are OpenCL's, and the handles are live.
+    unsafe {
+        let loader = libloading::Library::new("libOpenCL.so.1").unwrap();
+        let create = loader.get::<unsafe extern "C" fn(Object, *mut i32) -> Object>(b"clCreateUserEvent").unwrap();
+        let event = create(queue.engine().native(), null_mut());
+        let fill = loader.get::<Fill>(b"clEnqueueFillBuffer").unwrap();
+        assert_eq!(fill(queue.native(), handle, &7, 1, offset, len, 1, &event, null_mut()), 0);
+        let event = event.expose_provenance();
+        move || {
+            thread::sleep(Duration::from_millis(40));
+            let set = loader.get::<unsafe extern "C" fn(usize, i32) -> i32>(b"clSetUserEventStatus").unwrap();
+            let release = loader.get::<unsafe extern "C" fn(usize) -> i32>(b"clReleaseEvent").unwrap();
+            assert_eq!((set(event, 0), release(event)), (0, 0));
+        }
+    }
+}
+
+#[test]
+fn native_work_is_waited_for_even_after_a_marker_and_a_panic() {
+    if !devices().iter().any(|device| device.backend() == BackendId::OPENCL) {
+        skip("its native work is OpenCL's");
+    }
+    each_threaded_queue(|queue| {
+        if queue.engine().memory_route() != MemoryRoute::Buffers {
+            return Ok(());
+        }
+        let (other, mut values) = (queue.engine().create_queue()?, UsmVec::filled(queue, 100, 1u8)?);
+        let target = values.native()?;
+        thread::scope(|scope| {
+            let enqueue = |_| {
+                // Another thread's wait puts a marker between the first ticket and the native work.
+                scope.spawn(|| queue.event()?.wait()).join().unwrap().unwrap();
+                scope.spawn(fill_natively_and_late(queue, target, 100));
+                panic::resume_unwind(Box::new(()))
+            };
+            let call = AssertUnwindSafe(|| queue.with_native((&mut values,), enqueue));
+            assert!(panic::catch_unwind::<_, Result<()>>(call).is_err());
+            assert_eq!(values.view().on(&other)?.to_vec()?, [7; 100]);
+            Ok(())
+        })
+    });
+}
+
+#[test]
+fn native_work_behind_a_shut_gate_waits_neither_for_it_nor_for_that_of_a_queue_it_follows() {
+    each_threaded_queue(|queue| {
+        let (other, mut values) = (queue.engine().create_queue()?, UsmVec::filled(queue, 100, 1u8)?);
+        while_stalled(queue, || {
+            while_stalled(&other, || {
+                values.fill(2)?;
+                other.with_native((&mut values,), |_| ())
+            })?;
+            assert!(!other.event()?.is_complete()?);
+            Ok(())
+        })?;
+        assert_eq!(values.view().on(&other)?.to_vec()?, [2; 100]);
+        Ok(())
+    });
+}
+
+#[test]
+fn what_a_host_kernel_owns_may_use_the_pool_when_it_is_dropped() -> Result<()> {
+    struct Allocates(Queue, Arc<AtomicU32>);
+    impl Drop for Allocates {
+        fn drop(&mut self) {
+            self.1.store(UsmVec::<u8>::with_capacity(&self.0, 8 << 20).unwrap().capacity() as u32, SeqCst);
+        }
+    }
+    let (queue, allocated) = (host_queue()?, Arc::new(AtomicU32::new(0)));
+    let event =
+        while_stalled(&queue, || leave_behind(&queue, Allocates(queue.clone(), allocated.clone())).and(queue.event()))?;
+    while !event.is_complete()? {
+        thread::yield_now();
+    }
+    let _grows_the_pool = UsmVec::<u8>::with_capacity(&queue, 100)?;
+    queue.finish()?;
+    assert_eq!(allocated.load(SeqCst), 8 << 20);
+    Ok(())
 }
 
 #[test]

@@ -3,20 +3,12 @@
 use std::thread;
 
 use xpu::{
-    MemoryKind, Result,
+    MemoryKind,
     alloc::{Allocator, Pool},
     prelude::*,
 };
 
 use crate::{kernels::Add, support::*};
-
-fn on_threads(count: u32, work: impl Fn(u32) -> Result<()> + Sync) -> Result<()> {
-    thread::scope(|scope| {
-        let work = &work;
-        let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || work(index))).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
-    })
-}
 
 #[test]
 fn every_handle_is_send_and_sync() {

@@ -102,6 +102,14 @@ pub(crate) fn each_threaded_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
     });
 }
 
+pub(crate) fn on_threads(count: u32, work: impl Fn(u32) -> xpu::Result<()> + Sync) -> xpu::Result<()> {
+    thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || work(index))).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().unwrap())
+    })
+}
+
 /// Holds a queue from another thread, until this is dropped or the time is up.
 pub(crate) struct Stall(Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>);
 
