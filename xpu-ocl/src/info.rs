@@ -161,7 +161,9 @@ impl Query<'_> {
     fn sub_group_sizes(self) -> Vec<usize> {
         let width = |extension, name| self.under(extension)?.value::<u32>(name).map(|width| vec![width as usize]);
         let intel = self.under("cl_intel_required_subgroup_size").map(|q| q.list(CL_DEVICE_SUB_GROUP_SIZES_INTEL));
+        // PoCL 7 lists every number from 0 to its largest work-group, of which only the powers of two are of any use.
         intel
+            .map(|sizes: Vec<usize>| sizes.into_iter().filter(|size| size.is_power_of_two()).collect())
             .or_else(|| width("cl_nv_device_attribute_query", CL_DEVICE_WARP_SIZE_NV))
             .or_else(|| width("cl_amd_device_attribute_query", CL_DEVICE_WAVEFRONT_WIDTH_AMD))
             .unwrap_or_default()

@@ -22,13 +22,12 @@ const NUMBERS: [(&str, &str); 10] = [
     ("cache_size", "CL_DEVICE_GLOBAL_MEM_CACHE_SIZE"),
 ];
 
-const TEXTS: [(&str, &str); 7] = [
+const TEXTS: [(&str, &str); 6] = [
     ("name", "CL_DEVICE_NAME"),
     ("vendor", "CL_DEVICE_VENDOR"),
     ("driver_version", "CL_DRIVER_VERSION"),
     ("extensions", "CL_DEVICE_EXTENSIONS"),
     ("max_work_item_sizes", "CL_DEVICE_MAX_WORK_ITEM_SIZES"),
-    ("sub_group_sizes", "CL_DEVICE_SUB_GROUP_SIZES_INTEL"),
     ("uuid", "CL_DEVICE_UUID_KHR"),
 ];
 
@@ -64,7 +63,7 @@ fn words(value: &Value) -> String {
 
 #[test]
 fn opencl_fields_agree_with_clinfo() {
-    let required = ["pocl", "intel-cpu", "sim-"].iter().any(|name| setup().starts_with(name));
+    let required = ["pocl", "intel-cpu", "rusticl", "sim-"].iter().any(|name| setup().starts_with(name));
     let text = Command::new("clinfo").arg("--raw").envs([STEADY]).output().map(|done| done.stdout).unwrap_or_default();
     let text = String::from_utf8_lossy(&text);
     let theirs = parse(&text);
@@ -87,8 +86,11 @@ fn opencl_fields_agree_with_clinfo() {
             assert_eq!(ours[key], expected, "{key}");
         }
         for (key, name) in TEXTS {
-            let unreported = key == "sub_group_sizes" && !theirs.contains_key(name);
-            assert!(unreported || words(&ours[key]) == theirs.get(name).map_or("", String::as_str), "{key}: {ours}");
+            assert_eq!(words(&ours[key]), theirs.get(name).map_or("", String::as_str), "{key}");
+        }
+        if let Some(sizes) = theirs.get("CL_DEVICE_SUB_GROUP_SIZES_INTEL") {
+            let sizes = sizes.split(' ').filter_map(|size| size.parse::<u64>().ok());
+            assert_eq!(ours["sub_group_sizes"], sizes.filter(|size| size.is_power_of_two()).collect::<Value>());
         }
         assert!(theirs["CL_DEVICE_TYPE"].contains(&words(&ours["kind"]).to_uppercase()));
         if let Some(id) = number("CL_DEVICE_ID_INTEL") {

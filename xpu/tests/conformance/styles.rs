@@ -111,7 +111,14 @@ fn opencl_c_2_with_generic_pointers_and_atomics() {
     }";
     each_driver_queue(|queue| {
         let mut counter = UsmVec::filled(queue, 1, 2i32)?;
-        answers!(queue, Source::from(SOURCE).option("-cl-std=CL2.0"), &mut counter, 40i32);
+        // A device of OpenCL 3.0 need not take C 2.0, whose parts it has as options, or not at all.
+        let sources = ["-cl-std=CL2.0", "-cl-std=CL3.0"].map(|version| Source::from(SOURCE).option(version));
+        let Some(source) = sources.iter().find(|&source| queue.engine().build(source).is_ok()) else {
+            assert!(setup().is_empty(), "this driver has generic pointers");
+            skip("the device has no generic pointers");
+            return Ok(());
+        };
+        answers!(queue, source, &mut counter, 40i32);
         Ok(())
     });
 }
