@@ -1,6 +1,7 @@
 //! The `xpu` command.
 
 mod cache;
+mod doctor;
 mod info;
 mod replay;
 mod unbacked;
@@ -12,12 +13,14 @@ use std::{
 
 use clap::Parser;
 
-/// Looks at xpu's devices, allocation traces and program cache.
+/// Lists and checks xpu's devices, and looks at its allocation traces and program cache.
 #[derive(Parser)]
 #[command(name = "xpu", version)]
 enum Command {
     /// List the devices, or show all that is known of one
     Info(info::Arguments),
+    /// Check each device against plain Rust, and print a report to paste
+    Doctor(doctor::Arguments),
     /// Run an allocation trace through the pool
     Replay(replay::Arguments),
     /// Show or clear the cache of built programs
@@ -28,6 +31,7 @@ fn main() -> ExitCode {
     let out = &mut io::stdout();
     let outcome = match Command::parse() {
         Command::Info(arguments) => info::run(&arguments, out),
+        Command::Doctor(arguments) => doctor::run(&arguments, out),
         Command::Replay(arguments) => replay::run(&arguments, out),
         Command::Cache(arguments) => cache::run(&arguments, out),
     };

@@ -2,6 +2,7 @@
 
 mod cache;
 mod clinfo;
+mod doctor;
 #[path = "../../../xpu/tests/support/harness.rs"]
 mod harness;
 mod info;
