@@ -95,6 +95,10 @@ pub enum Form {
     Native,
     /// Rust functions.
     Host,
+    /// CUDA C or C++ text.
+    CudaC,
+    /// NVIDIA's assembly language.
+    Ptx,
 }
 
 /// A program in one form.
@@ -109,6 +113,10 @@ pub enum Code<'a> {
     Native(&'a [u8]),
     /// Functions for the host backend.
     Host(&'a [HostKernel]),
+    /// Text without a NUL, its defines already in place.
+    CudaC(&'a str),
+    /// Text without a NUL.
+    Ptx(&'a str),
 }
 
 /// The value of a SPIR-V specialisation constant.

@@ -294,4 +294,9 @@ pub trait KernelImpl: Any + Send {
 
     /// Its limits on this device, before any argument is set.
     fn limits(&self) -> KernelLimits;
+
+    /// Whether a launch may add one [`RawArg::Local`] after the parameters, as CUDA's `extern __shared__` needs.
+    fn takes_trailing_local(&self) -> bool {
+        false
+    }
 }

@@ -5,7 +5,8 @@ use crate::{Engine, Error, ErrorKind, Result};
 
 /// Counts the devices of one kind, and opens engines on them by index.
 ///
-/// Hardware that two backends see is listed once, through OpenCL unless another is [preferred](Self::prefer).
+/// Hardware that two backends see is listed once: through the [preferred](Self::prefer) backend, else through CUDA,
+/// else through OpenCL.
 ///
 /// ```
 /// use xpu_core::{DeviceKind, EngineFactory, host};
@@ -21,7 +22,7 @@ use crate::{Engine, Error, ErrorKind, Result};
 pub struct EngineFactory {
     kind: DeviceKind,
     candidates: Vec<Device>,
-    preferred: BackendId,
+    preferred: Option<BackendId>,
     keep_twins: bool,
 }
 
@@ -30,7 +31,7 @@ impl EngineFactory {
     pub fn new<'a>(backends: impl IntoIterator<Item = &'a Backend>, kind: DeviceKind) -> Self {
         let devices = backends.into_iter().flat_map(Backend::devices);
         let candidates = devices.filter(|device| device.info().kind() == kind).cloned().collect();
-        Self { kind, candidates, preferred: BackendId::OPENCL, keep_twins: false }
+        Self { kind, candidates, preferred: None, keep_twins: false }
     }
 
     /// Lists only this vendor's devices.
@@ -47,7 +48,7 @@ impl EngineFactory {
 
     /// Takes this backend for hardware that several see.
     pub fn prefer(self, preferred: BackendId) -> Self {
-        Self { preferred, ..self }
+        Self { preferred: Some(preferred), ..self }
     }
 
     /// Lists hardware once for each backend that sees it.
@@ -57,7 +58,9 @@ impl EngineFactory {
 
     /// The devices, by index.
     pub fn devices(&self) -> Vec<Device> {
-        let rank = |position: usize, device: &Device| (device.backend() != self.preferred, position);
+        let favoured =
+            [self.preferred.unwrap_or(BackendId::CUDA), self.preferred.map_or(BackendId::OPENCL, |_| BackendId::CUDA)];
+        let rank = |position: usize, device: &Device| (favoured.map(|backend| device.backend() != backend), position);
         let all = || self.candidates.iter().enumerate();
         let is_shadowed = |position, device: &Device| {
             all().any(|(at, other)| are_twins(device, other) && rank(at, other) < rank(position, device))

@@ -14,6 +14,8 @@ impl BackendId {
     pub const OPENCL: Self = Self("opencl");
     /// `level-zero`
     pub const LEVEL_ZERO: Self = Self("level-zero");
+    /// `cuda`
+    pub const CUDA: Self = Self("cuda");
     /// `host`
     pub const HOST: Self = Self("host");
 

@@ -59,6 +59,7 @@ struct Shared {
     /// A typedef or struct is passed by value, and so has a size that even an untyped launch checks.
     has_unknown_value: bool,
     parameter_count: usize,
+    takes_trailing_local: bool,
     limits: KernelLimits,
     state: ManuallyDrop<Arc<Mutex<KernelState>>>,
     program: Program,
@@ -73,12 +74,23 @@ impl Kernel {
     ) -> Self {
         let (parameter_count, limits) = (driver.parameter_count(), driver.limits());
         let signature = signature.filter(|signature| signature.len() == parameter_count);
+        let takes_trailing_local = driver.takes_trailing_local() && signature.is_none();
         let state = ManuallyDrop::new(Arc::new(Mutex::new(KernelState { driver, launches: Uses::default() })));
         let unknown = || signature.iter().flatten().filter(|parameter| parameter.unknown_type().is_some());
         let has_unknown_value = unknown().any(|value| value.space == AddressSpace::Private && value.size.is_none());
         let learnt = if unknown().next().is_none() { OnceLock::from(signature.clone()) } else { OnceLock::new() };
         let name = name.into();
-        Self(Arc::new(Shared { name, signature, learnt, has_unknown_value, parameter_count, limits, state, program }))
+        Self(Arc::new(Shared {
+            name,
+            signature,
+            learnt,
+            has_unknown_value,
+            parameter_count,
+            takes_trailing_local,
+            limits,
+            state,
+            program,
+        }))
     }
 
     /// Its name in the program.
@@ -163,7 +175,8 @@ impl Kernel {
     #[inline]
     fn check_args(&self, args: &[Arg<'_>], types: Types) -> Result<usize> {
         let Shared { name, parameter_count, .. } = &*self.0;
-        if args.len() != *parameter_count {
+        let ends_in_extra_local = || matches!(args.get(*parameter_count..), Some([Arg { value: Value::Local(_), .. }]));
+        if args.len() != *parameter_count && !(self.0.takes_trailing_local && ends_in_extra_local()) {
             let message = format!("kernel `{name}`: expected {parameter_count} arguments, got {}", args.len());
             return Err(Error::new(ErrorKind::ArgumentMismatch, message));
         }

@@ -1,25 +1,27 @@
 //! A native binary with its kernels' signatures, and the format in which it is stored.
 //!
-//! Version 1, with numbers as little-endian `u64` and each text or blob after its length:
+//! Version 2, with numbers as little-endian `u64` and each text or blob after its length:
 //!
 //! ```text
 //! "xpu-bin\n"  version  XXH3-128 of the rest
-//! cache key (16 bytes, zero in an export)  native bytes  number of kernels
+//! cache key (16 bytes, zero in an export)  backend's name, or empty  native bytes  number of kernels
 //! each kernel:     name  number of parameters + 1, or 0 if its signature is unknown
 //! each parameter:  name  type  address space (0 global, 1 local, 2 private)  signless (0, 1)  size, or 0
 //! ```
+//!
+//! Version 1 lacks the backend's name.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use twox_hash::XxHash3_128;
 
 use crate::{
-    Error, Result,
+    BackendId, Error, Result,
     backend::{AddressSpace, Parameter},
 };
 
 const MAGIC: &[u8] = b"xpu-bin\n";
-const VERSION: u64 = 1;
+const VERSION: u64 = 2;
 const SPACES: [AddressSpace; 3] = [AddressSpace::Global, AddressSpace::Local, AddressSpace::Private];
 pub(super) const MAX_BYTES: usize = 1 << 30;
 
@@ -40,16 +42,38 @@ pub(super) type Signatures = BTreeMap<String, Option<Vec<Parameter>>>;
 #[derive(Clone, PartialEq, Eq)]
 pub struct Binary {
     native: Arc<[u8]>,
+    backend: Option<String>,
     pub(super) signatures: Signatures,
 }
 
 impl Binary {
     /// Wraps a driver's bytes from elsewhere. Launches are then checked only as far as the driver recalls signatures.
     pub fn from_native(bytes: Vec<u8>) -> Self {
-        Self { native: bytes.into(), signatures: Signatures::new() }
+        Self { native: bytes.into(), backend: None, signatures: Signatures::new() }
     }
 
-    /// The driver's bytes, for `clCreateProgramWithBinary` or `zeModuleCreate`.
+    pub(super) fn exported(bytes: Vec<u8>, backend: BackendId, signatures: Signatures) -> Self {
+        Self { native: bytes.into(), backend: Some(backend.name().to_owned()), signatures }
+    }
+
+    /// The name of the backend that exported it. `None` for a driver's bytes from elsewhere, and for a binary that was
+    /// stored in version 1 of the format.
+    pub fn backend(&self) -> Option<&str> {
+        self.backend.as_deref()
+    }
+
+    /// Refuses a binary that the backend's driver might load and run wrongly. OpenCL and Level Zero load each other's,
+    /// but NVIDIA's OpenCL and CUDA pass arguments in different ways.
+    pub(super) fn check_suits(&self, backend: BackendId) -> Result<()> {
+        match self.backend() {
+            Some(own) if (own == BackendId::CUDA.name()) != (backend == BackendId::CUDA) => Err(Error::unsupported(
+                format!("the binary was exported by the {own} backend, and {backend} cannot load it; build its source"),
+            )),
+            _ => Ok(()),
+        }
+    }
+
+    /// The driver's bytes, for `clCreateProgramWithBinary`, `zeModuleCreate` or `cuModuleLoadData`.
     pub fn native(&self) -> &[u8] {
         &self.native
     }
@@ -66,6 +90,7 @@ impl Binary {
 
     pub(super) fn encode(&self, key: u128) -> Vec<u8> {
         let mut body = Writer(key.to_le_bytes().to_vec());
+        body.blob(self.backend().unwrap_or_default().as_bytes());
         body.blob(&self.native);
         body.number(self.signatures.len());
         for (name, signature) in &self.signatures {
@@ -94,8 +119,8 @@ impl Binary {
                 Err(Error::unsupported(format!("the binary has format {version}, and needs a newer release of xpu")))
             }
             version => version
-                .filter(|&version| version == VERSION)
-                .and_then(|_| reader.version_1())
+                .filter(|&version| version > 0)
+                .and_then(|version| reader.binary(version))
                 .ok_or_else(|| Error::invalid("the binary is damaged or truncated; export it again")),
         }
     }
@@ -123,11 +148,13 @@ impl Writer {
 struct Reader<'a>(&'a [u8]);
 
 impl<'a> Reader<'a> {
-    fn version_1(&mut self) -> Option<(Binary, u128)> {
+    fn binary(&mut self, version: u64) -> Option<(Binary, u128)> {
         let checksum = u128::from_le_bytes(self.array()?);
         (checksum == XxHash3_128::oneshot(self.0)).then_some(())?;
         let key = u128::from_le_bytes(self.array()?);
-        let mut binary = Binary { native: self.blob()?.into(), signatures: Signatures::new() };
+        let backend = if version == 1 { "" } else { self.text()? };
+        let backend = (!backend.is_empty()).then(|| backend.to_owned());
+        let mut binary = Binary { native: self.blob()?.into(), backend, signatures: Signatures::new() };
         for _ in 0..self.number()? {
             let name = self.text()?.to_owned();
             let signature = match self.number()? {
@@ -174,12 +201,23 @@ mod tests {
         count.signless = true;
         let parameters = vec![Parameter::new("y", AddressSpace::Global, "float4*"), count];
         let signatures = [("axpy".to_owned(), Some(parameters)), ("bare".to_owned(), None)].into();
-        Binary { native: b"machine code".as_slice().into(), signatures }
+        Binary::exported(b"machine code".into(), BackendId::CUDA, signatures)
     }
 
     #[test]
-    fn a_stored_version_1_binary_opens_whole() {
-        assert_eq!(Binary::decode(include_bytes!("../../tests/data/binary-v1.xpubin")).unwrap(), (sample(), 77));
+    fn a_stored_binary_of_each_version_opens_whole() {
+        let unnamed = Binary { backend: None, ..sample() };
+        assert_eq!(Binary::decode(include_bytes!("../../tests/data/binary-v1.xpubin")).unwrap(), (unnamed, 77));
+        assert_eq!(Binary::decode(include_bytes!("../../tests/data/binary-v2.xpubin")).unwrap(), (sample(), 77));
+    }
+
+    #[test]
+    fn a_binary_never_crosses_between_cuda_and_another_backend() {
+        let from = |backend| Binary::exported(vec![1], backend, Signatures::new());
+        assert!(from(BackendId::LEVEL_ZERO).check_suits(BackendId::OPENCL).is_ok());
+        assert!(from(BackendId::CUDA).check_suits(BackendId::CUDA).is_ok());
+        assert!(from(BackendId::CUDA).check_suits(BackendId::OPENCL).is_err());
+        assert!(from(BackendId::OPENCL).check_suits(BackendId::CUDA).is_err());
     }
 
     #[test]

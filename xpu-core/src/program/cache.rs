@@ -8,9 +8,12 @@ use std::{
 use dashmap::DashMap;
 use twox_hash::XxHash3_128;
 
-use super::{DiskCache, Program, Source, source::reads_files};
+use super::{
+    DiskCache, Program, Source,
+    source::{check_is_text, reads_files},
+};
 use crate::{
-    Error, Result,
+    Error, ErrorKind, Result,
     backend::{Code, Form, SpecConstant},
     engine::Context,
     sync::lock,
@@ -29,12 +32,25 @@ impl ProgramCache {
         let mut obstacle = None;
         let mut accepts = |form| context.driver.accepts(form).map_err(|error| obstacle.get_or_insert(error)).is_ok();
 
-        let mut refused_binary = None;
+        let mut refused = None;
         if let Some(binary) = source.binary.as_ref().filter(|_| accepts(Form::Native)) {
             // SAFETY: the caller of `Source::binary` vouched for it.
             match unsafe { Program::load(context, binary, &options) } {
                 Ok(program) => return Ok(program),
-                Err(error) => refused_binary = Some(error),
+                Err(error) => refused = Some(error),
+            }
+        }
+        if let Some(text) = source.ptx.as_ref().filter(|_| accepts(Form::Ptx)) {
+            check_is_text(text)?;
+            // SAFETY: the code is not a native binary.
+            let build = || unsafe { Program::build(context, Code::Ptx(text), "", Default::default()) };
+            return self.get(context, source, key(context, b"PTX", text.as_bytes(), "", &[]), (None, ""), build);
+        }
+        if let Some(text) = source.cuda_c.as_ref().filter(|_| accepts(Form::CudaC)) {
+            match self.build_cuda_c(context, source, &source.with_defines(text)?, &options) {
+                // A backend opens its compiler only on a miss in the cache, and so learns late that it has none.
+                Err(error) if error.kind() == ErrorKind::Unavailable => refused = Some(error),
+                built => return built,
             }
         }
         if let Some(text) = source.opencl_c.as_ref().filter(|_| accepts(Form::OpenClC)) {
@@ -63,8 +79,23 @@ impl ProgramCache {
             // SAFETY: the code is not a native binary.
             return unsafe { Program::build(context, Code::Host(&source.host), "", Default::default()) };
         }
-        let error = refused_binary.or(obstacle).unwrap_or_else(|| Error::invalid("the source has no form"));
+        let error = refused.or(obstacle).unwrap_or_else(|| Error::invalid("the source has no form"));
         Err(error.context(format_args!("cannot build a program on {}", context.device.id())))
+    }
+
+    fn build_cuda_c(&self, context: &Arc<Context>, source: &Source, text: &str, options: &str) -> Result<Program> {
+        // SAFETY: the code is not a native binary.
+        let build = || unsafe { Program::build(context, Code::CudaC(text), options, Default::default()) };
+        match reads_files(text, options) {
+            true => build(),
+            false => self.get(
+                context,
+                source,
+                key(context, b"CUDA C", text.as_bytes(), options, &[]),
+                (None, options),
+                build,
+            ),
+        }
     }
 
     /// `text` is the OpenCL C that `build` compiles, if that is the form.

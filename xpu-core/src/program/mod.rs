@@ -99,9 +99,7 @@ impl Program {
     }
 
     fn export(&self, signatures: &Signatures) -> Result<Binary> {
-        let mut binary = Binary::from_native(self.0.driver.binary()?);
-        binary.signatures = signatures.clone();
-        Ok(binary)
+        Ok(Binary::exported(self.0.driver.binary()?, self.device().backend(), signatures.clone()))
     }
 
     /// The signatures with all that can be known of their types. The first call may run the compiler.
@@ -183,6 +181,7 @@ impl Program {
     /// # Safety
     /// As for [`Source::binary`].
     unsafe fn load(context: &Arc<Context>, binary: &Binary, options: &str) -> Result<Self> {
+        binary.check_suits(context.device.backend())?;
         if binary.native().is_empty() {
             return Err(Error::invalid("the native binary is empty"));
         }

@@ -11,7 +11,7 @@ use crate::{
 };
 
 /// A program in one or more forms, with its build options. An engine builds the first form that it can, of: a native
-/// binary, OpenCL C, SPIR-V, host functions. A `&str` or `String` converts to OpenCL C alone.
+/// binary, PTX, CUDA C, OpenCL C, SPIR-V, host functions. A `&str` or `String` converts to OpenCL C alone.
 ///
 /// ```
 /// use xpu_core::{NdRange, Source};
@@ -28,6 +28,8 @@ use crate::{
 #[must_use]
 pub struct Source {
     pub(super) binary: Option<Binary>,
+    pub(super) ptx: Option<Arc<str>>,
+    pub(super) cuda_c: Option<Arc<str>>,
     pub(super) opencl_c: Option<Arc<str>>,
     pub(super) spirv: Option<Arc<[u8]>>,
     pub(super) host: Vec<HostKernel>,
@@ -46,7 +48,21 @@ impl Source {
 
     /// Sets the OpenCL C form.
     pub fn opencl_c(mut self, text: &str) -> Self {
-        self.opencl_c = Some(text.trim_start_matches('\u{feff}').trim_end_matches('\0').into());
+        self.opencl_c = Some(trimmed(text));
+        self
+    }
+
+    /// Sets the CUDA C form, which the CUDA backend builds where NVRTC is installed. Declare kernels `extern "C"`, or
+    /// they have C++'s mangled names. Launches are checked for the number and the sizes of arguments only.
+    pub fn cuda_c(mut self, text: &str) -> Self {
+        self.cuda_c = Some(trimmed(text));
+        self
+    }
+
+    /// Sets the PTX form for the CUDA backend, as `nvcc -ptx` writes it. A cubin goes to [`binary`](Self::binary).
+    /// Launches are checked for the number and the sizes of arguments only.
+    pub fn ptx(mut self, text: &str) -> Self {
+        self.ptx = Some(trimmed(text));
         self
     }
 
@@ -73,7 +89,7 @@ impl Source {
         self
     }
 
-    /// Defines a macro for the OpenCL C form. The value is one line, and may hold spaces and quotes.
+    /// Defines a macro for the OpenCL C and CUDA C forms. The value is one line, and may hold spaces and quotes.
     pub fn define(mut self, name: &str, value: impl std::fmt::Display) -> Self {
         let value = value.to_string();
         let is_identifier = name.bytes().all(|b| b == b'_' || b.is_ascii_alphanumeric())
@@ -149,11 +165,21 @@ impl Source {
 
     /// The text with its defines in front. They are not passed as options, which each driver splits in its own way.
     pub(super) fn with_defines<'a>(&self, text: &'a str) -> Result<Cow<'a, str>> {
-        if text.contains('\0') {
-            return Err(Error::invalid("the OpenCL C source holds a NUL; is it UTF-16, or a binary?"));
-        }
+        check_is_text(text)?;
         let defines: String = self.defines.iter().map(|(name, value)| format!("#define {name} {value}\n")).collect();
         Ok(if defines.is_empty() { text.into() } else { format!("{defines}#line 1\n{text}").into() })
+    }
+}
+
+/// Without the byte order mark that an editor may add, or the NUL that ends a C string.
+fn trimmed(text: &str) -> Arc<str> {
+    text.trim_start_matches('\u{feff}').trim_end_matches('\0').into()
+}
+
+pub(super) fn check_is_text(text: &str) -> Result<()> {
+    match text.contains('\0') {
+        true => Err(Error::invalid("the source holds a NUL; is it UTF-16, or a binary?")),
+        false => Ok(()),
     }
 }
 
@@ -195,7 +221,9 @@ pub(super) fn reads_files(text: &str, options: &str) -> bool {
         let before = joined[..at].trim_end_matches([' ', '\t', '\x0b', '\x0c']);
         ["#", "%:", "??=", "*/", "__has_"].iter().any(|start| before.ends_with(start))
     };
-    let names_file = |option: &str| ["-include", "--include", "-imacros", "@"].iter().any(|o| option.starts_with(o));
+    let names_file = |option: &str| {
+        ["-include", "--include", "--pre-include", "-imacros", "@"].iter().any(|o| option.starts_with(o))
+    };
     ["include", "import", "embed"].iter().any(|word| joined.match_indices(word).any(is_directive))
         || options.split_whitespace().any(names_file)
 }
