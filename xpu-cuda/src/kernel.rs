@@ -1,0 +1,228 @@
+//! Kernels, and packing a launch's arguments.
+
+use std::{
+    ffi::{CString, c_int, c_void},
+    ptr::null_mut,
+    sync::Arc,
+};
+
+use xpu_core::{
+    Error, ErrorKind, KernelLimits, NdRange, Result,
+    backend::{KernelImpl, RawArg},
+};
+
+use crate::{
+    context::Current,
+    error::invalid,
+    grid::{Range, choose_local},
+    loader::Handle,
+    memory::Position,
+    program::Module,
+    ptx::{Entry, Slot},
+};
+
+// `CUfunction_attribute`
+const MAX_THREADS_PER_BLOCK: c_int = 0;
+const STATIC_SHARED_BYTES: c_int = 1;
+const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
+
+/// A function of a module.
+pub(crate) struct Function {
+    pub(crate) handle: Handle,
+    /// Where each parameter starts among a launch's words, the hidden range included.
+    starts: Box<[usize]>,
+    module: Arc<Module>,
+}
+
+/// The sizes of one grid.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Shape {
+    pub(crate) grid: [u32; 3],
+    pub(crate) block: [u32; 3],
+    pub(crate) shared_bytes: u32,
+}
+
+/// One grid with its arguments, each of which starts on a word.
+#[derive(Clone, Copy)]
+pub(crate) struct Launch<'a> {
+    pub(crate) function: &'a Arc<Function>,
+    pub(crate) shape: Shape,
+    pub(crate) words: &'a [u64],
+}
+
+impl Launch<'_> {
+    /// Calls `call` with the list of the arguments' addresses, from which the driver copies them.
+    #[inline]
+    pub(crate) fn with_parameters<R>(&self, call: impl FnOnce(*mut *mut c_void) -> R) -> R {
+        let addresses = self.function.starts.iter().map(|&start| self.words[start..].as_ptr().cast_mut().cast());
+        call(addresses.collect::<smallvec::SmallVec<[_; 40]>>().as_mut_ptr())
+    }
+
+    /// # Safety
+    /// The stream is live and of the function's context, and the user vouches for what the kernel does.
+    #[inline]
+    pub(crate) unsafe fn enqueue(&self, cu: &Current<'_>, stream: Handle) -> Result<()> {
+        let (function, Shape { grid: [x, y, z], block: [i, j, k], shared_bytes }) = (self.function.handle, self.shape);
+        // SAFETY: there is an address for each parameter, with as many bytes as that has.
+        self.with_parameters(|list| unsafe {
+            cu.cuLaunchKernel(function, x, y, z, i, j, k, shared_bytes, stream, list, null_mut())
+        })
+    }
+}
+
+pub(crate) struct Kernel {
+    function: Arc<Function>,
+    entry: Entry,
+    limits: KernelLimits,
+    /// The arguments of the launch that is being made.
+    words: Box<[u64]>,
+    /// The last global size that came without a local one, and the choice for it.
+    chosen: ([usize; 3], [usize; 3]),
+    /// The bytes of dynamic shared memory that the driver allows the function now.
+    allowed_shared_bytes: usize,
+}
+
+impl Kernel {
+    pub(crate) fn new(module: &Arc<Module>, entry: &Entry) -> Result<Self> {
+        let (cu, mut handle) = (module.context.enter()?, Handle::NULL);
+        let name = CString::new(&*entry.name).map_err(|_| invalid("a kernel's name holds a NUL"))?;
+        // SAFETY: the module is live.
+        unsafe { cu.cuModuleGetFunction(&mut handle, module.handle, name.as_ptr()) }?;
+        let attribute = |attribute| {
+            let mut value = 0;
+            // SAFETY: the function lives as long as its module.
+            unsafe { cu.cuFuncGetAttribute(&mut value, attribute, handle) }.map(|()| value as usize)
+        };
+        let max_group = entry.required_block.map_or_else(
+            || attribute(MAX_THREADS_PER_BLOCK),
+            |sizes| Ok(sizes.into_iter().fold(1, usize::saturating_mul)),
+        )?;
+        let limits = KernelLimits::new(max_group, module.context.device.warp_size as usize)
+            .with_local_memory((attribute(STATIC_SHARED_BYTES)? + entry.reserved_bytes) as u64)
+            .with_required_local_size(entry.required_block.unwrap_or_default());
+        let sizes = entry.slots.iter().map(|slot| slot.bytes()).chain(entry.takes_range.then_some(Range::BYTES));
+        let mut count = 0;
+        let starts = sizes.map(|bytes| (count, count += bytes.div_ceil(8)).0).collect();
+        Ok(Self {
+            allowed_shared_bytes: attribute(MAX_DYNAMIC_SHARED_BYTES)?,
+            function: Arc::new(Function { handle, starts, module: module.clone() }),
+            entry: entry.clone(),
+            limits,
+            words: vec![0; count].into(),
+            chosen: ([1; 3], [1; 3]),
+        })
+    }
+
+    /// Checks and packs the arguments, and calls `send` for each grid of the range.
+    #[inline]
+    pub(crate) fn launch(
+        &mut self,
+        range: &NdRange,
+        args: &[RawArg<'_>],
+        mut send: impl FnMut(Launch<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let shared_bytes = self.pack(args)?;
+        if shared_bytes > self.allowed_shared_bytes {
+            self.allow_shared_memory(shared_bytes)?;
+        }
+        let local = range.local().unwrap_or_else(|| self.choose_local(range.global()));
+        let (range, max_grid) = (Range::new(range, local)?, self.function.module.context.device.max_grid);
+        if !self.entry.was_opencl_c
+            && (range.offset != [0; 3] || (0..3).any(|axis| range.groups[axis] > max_grid[axis]))
+        {
+            return Err(invalid(format!("only OpenCL C can take an offset, or more than {max_grid:?} work-groups")));
+        }
+        let (block, shared_bytes) = (local.map(|size| size as u32), shared_bytes as u32);
+        range.for_each_grid(max_grid, |part, grid| {
+            if let (true, Some(hidden)) = (self.entry.takes_range, self.words.last_chunk_mut()) {
+                *hidden = part.words();
+            }
+            send(Launch { function: &self.function, shape: Shape { grid, block, shared_bytes }, words: &self.words })
+        })
+    }
+
+    /// Gives the bytes of dynamic shared memory, which holds all of the `Local` arguments.
+    #[inline]
+    fn pack(&mut self, args: &[RawArg<'_>]) -> Result<usize> {
+        let mut shared_bytes = self.entry.reserved_bytes;
+        for (index, ((arg, &slot), &start)) in args.iter().zip(&self.entry.slots).zip(&self.function.starts).enumerate()
+        {
+            match (*arg, slot) {
+                (RawArg::Memory(region, _), Slot::Bytes(8)) => self.words[start] = Position::of(region)?.address,
+                (RawArg::Null, Slot::Bytes(8)) => self.words[start] = 0,
+                (RawArg::Value(value), Slot::Bytes(size)) if value.len() == size => {
+                    for (word, bytes) in self.words[start..].iter_mut().zip(value.chunks(8)) {
+                        let mut padded = [0; 8];
+                        padded[..bytes.len()].copy_from_slice(bytes);
+                        *word = u64::from_ne_bytes(padded);
+                    }
+                }
+                (RawArg::Local(bytes), Slot::Local { alignment }) => {
+                    let offset = shared_bytes.next_multiple_of(alignment);
+                    (self.words[start], shared_bytes) = (offset as u64, offset + bytes);
+                }
+                _ => return Err(mismatch(index, slot, arg)),
+            }
+        }
+        // Core lets one more argument through only if it is local memory, for `extern __shared__`.
+        match args.get(self.entry.slots.len()) {
+            Some(RawArg::Local(bytes)) => Ok(*bytes),
+            _ => Ok(shared_bytes),
+        }
+    }
+
+    /// A function must ask before it takes more than 48 KiB. It asks for all there is, so that other kernel objects
+    /// of the same function never lower the limit.
+    #[cold]
+    fn allow_shared_memory(&mut self, bytes: usize) -> Result<()> {
+        let context = &self.function.module.context;
+        let static_bytes = self.limits.local_memory() as usize - self.entry.reserved_bytes;
+        let room = (context.device.local_memory as usize).saturating_sub(static_bytes);
+        if bytes > room {
+            return Err(invalid(format!("the local memory takes {bytes} bytes once aligned, and {room} are free")));
+        }
+        // SAFETY: the function is live, and with its static shared memory this is the device's limit.
+        unsafe { context.enter()?.cuFuncSetAttribute(self.function.handle, MAX_DYNAMIC_SHARED_BYTES, room as c_int) }?;
+        self.allowed_shared_bytes = room;
+        Ok(())
+    }
+
+    #[inline]
+    fn choose_local(&mut self, global: [usize; 3]) -> [usize; 3] {
+        if self.chosen.0 != global {
+            let (device, max_group) = (&self.function.module.context.device, self.limits.max_work_group_size());
+            self.chosen = (global, choose_local(global, max_group, device.max_block, device.warp_size as usize));
+        }
+        self.chosen.1
+    }
+}
+
+/// Core knows nothing of a parameter of PTX or CUDA C, nor the size of every struct.
+#[cold]
+fn mismatch(index: usize, slot: Slot, arg: &RawArg<'_>) -> Error {
+    let expected = match slot {
+        Slot::Bytes(size) => format!("{size} bytes"),
+        Slot::Local { .. } => "local memory".to_owned(),
+        Slot::Object => "an image or sampler, which xpu cannot pass".to_owned(),
+    };
+    let got = match arg {
+        RawArg::Value(value) => format!("{} bytes", value.len()),
+        RawArg::Local(_) => "local memory".to_owned(),
+        _ => "a pointer".to_owned(),
+    };
+    Error::new(ErrorKind::ArgumentMismatch, format!("argument {index}: expected {expected}, got {got}"))
+}
+
+impl KernelImpl for Kernel {
+    fn parameter_count(&self) -> usize {
+        self.entry.slots.len()
+    }
+
+    fn limits(&self) -> KernelLimits {
+        self.limits
+    }
+
+    fn takes_trailing_local(&self) -> bool {
+        !self.entry.was_opencl_c
+    }
+}

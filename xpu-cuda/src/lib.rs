@@ -1,0 +1,58 @@
+//! The CUDA backend of xpu. It opens NVIDIA's driver at run time, for CUDA 12 or later, and needs no toolkit.
+//!
+//! Programs may be OpenCL C, PTX, cubins, or CUDA C where NVRTC is installed.
+//!
+//! ```
+//! use xpu_core::{Buffer, MemoryKind};
+//!
+//! let backend = xpu_cuda::backend();
+//! if let Err(reason) = backend.status() {
+//!     println!("no CUDA device: {reason}");
+//! }
+//! for device in backend.devices() {
+//!     let queue = device.open()?.create_queue()?;
+//!     let mut buffer = Buffer::new(&queue, MemoryKind::Device, 1024)?;
+//!     queue.fill(buffer.span_mut(), &1.0f32.to_ne_bytes())?;
+//!     queue.finish()?;
+//! }
+//! # Ok::<(), xpu_core::Error>(())
+//! ```
+//!
+//! Engines use the device's primary context, as the CUDA runtime does, so cuBLAS, NCCL and PyTorch can use their
+//! memory and streams. Every call leaves the thread's current context as it found it.
+
+mod adopt;
+mod clock;
+mod compilers;
+mod context;
+mod device;
+mod engine;
+mod error;
+mod event;
+mod gate;
+mod grid;
+mod info;
+mod kernel;
+mod loader;
+mod memory;
+mod program;
+mod ptx;
+mod queue;
+mod release;
+mod stream;
+mod transfer;
+
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+
+pub use adopt::{adopt_buffer, adopt_engine, adopt_queue};
+use xpu_core::{Backend, BackendId};
+
+/// The devices that `CUDA_VISIBLE_DEVICES` leaves, in CUDA's order, or why there are none. The first call looks for them.
+pub fn backend() -> &'static Backend {
+    static BACKEND: LazyLock<Backend> = LazyLock::new(|| Backend::new(BackendId::CUDA, device::discover()));
+    &BACKEND
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

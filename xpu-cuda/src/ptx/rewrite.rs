@@ -1,0 +1,266 @@
+//! Makes the PTX of NVIDIA's OpenCL compiler fit for CUDA.
+//!
+//! That PTX expects services that only the OpenCL driver gives. Each is replaced here:
+//!
+//! | OpenCL's driver | On CUDA |
+//! |---|---|
+//! | sets registers with the offset and the size of the range | a hidden last parameter has them; see `prelude.cl` |
+//! | passes an address for each `local` argument | the launch passes an offset into dynamic shared memory |
+//! | allows 48 KiB of local memory | a kernel's own arrays move to dynamic shared memory if they need more |
+//! | binds a `constant` argument to a bank of constant memory | all constant data is global, and read through the read-only cache |
+//! | binds images and samplers | a kernel that takes one is emptied, and refuses every launch |
+//! | links `printf` | it is declared `.extern`, as CUDA C does |
+//!
+//! The text is edited in place, so all else stays as the compiler wrote it. Whatever needs a service that is not in the
+//! table is refused, since CUDA would run some of it and give wrong results.
+
+use std::ops;
+
+use xpu_core::{Error, ErrorKind, Result};
+
+use super::{
+    Declaration, HEADING, LOCAL_MARK, OBJECT_MARK, RANGE, RESERVED_MARK, Signatures, metadata,
+    syntax::{self, Function, Outline, Token, extent, number},
+};
+use crate::grid::Range;
+
+/// The dynamic shared memory that holds all `local` arguments.
+const LOCAL_MEMORY: &str = "xpu_local";
+/// A copy of the hidden parameter in shared memory, for functions that were not inlined and so cannot see it.
+const SHARED_RANGE: &str = "xpu_shared_range";
+/// CUDA allows no more shared memory than this unless it is dynamic. A copy of the range may need some of it.
+const MAX_STATIC_BYTES: usize = (48 << 10) - 256;
+/// The start of the prelude's stand-in registers, which end in an offset into the range.
+const RANGE_REGISTER: &str = "%xpu_range_";
+
+fn refusal(what: impl std::fmt::Display) -> Error {
+    Error::new(
+        ErrorKind::Unsupported,
+        format!("the CUDA backend cannot run this OpenCL C: {what}; use the `opencl` backend"),
+    )
+}
+
+/// Gives the module for CUDA, and its kernels' signatures. `max_registers` limits each work-item of each kernel.
+pub(crate) fn rewrite(module: &str, max_registers: Option<u32>) -> Result<(String, Signatures)> {
+    let tokens = syntax::tokens(module)?;
+    let outline = Outline::of(&tokens)?;
+    let shares_range = outline.functions.iter().any(|function| !function.is_kernel && reads_range(function));
+    let mut rewrite = Rewrite { edits: Vec::new(), max_registers, shares_range, local_alignment: 0 };
+    for function in &outline.functions {
+        if function.body.is_empty() {
+            rewrite.declaration(function, &outline)?;
+        } else if function.is_kernel {
+            rewrite.kernel(function)?;
+        } else {
+            rewrite.range_reads(function.body, "shared", SHARED_RANGE)?;
+        }
+    }
+    rewrite.module(&tokens)?;
+    rewrite.replace(extent(outline.metadata), "");
+    Ok((rewrite.apply(module), metadata::signatures(outline.metadata)?))
+}
+
+fn reads_range(function: &Function<'_, '_>) -> bool {
+    function.body.iter().any(|token| token.text.starts_with(RANGE_REGISTER))
+}
+
+struct Rewrite {
+    /// Bytes of the module, and what takes their place.
+    edits: Vec<(ops::Range<usize>, String)>,
+    max_registers: Option<u32>,
+    shares_range: bool,
+    /// The largest that a `local` argument needs, or 0 if there is none.
+    local_alignment: usize,
+}
+
+impl Rewrite {
+    fn replace(&mut self, bytes: ops::Range<usize>, text: impl Into<String>) {
+        self.edits.push((bytes, text.into()));
+    }
+
+    fn insert(&mut self, at: usize, text: impl Into<String>) {
+        self.replace(at..at, text);
+    }
+
+    /// An edit that lies within an earlier or wider one is dropped.
+    fn apply(mut self, module: &str) -> String {
+        self.edits.sort_by_key(|(bytes, _)| (bytes.start, !bytes.is_empty(), usize::MAX - bytes.end));
+        let (mut text, mut copied) = (HEADING.to_owned(), 0);
+        for (bytes, replacement) in &self.edits {
+            if bytes.start >= copied {
+                text.extend([&module[copied..bytes.start], replacement]);
+                copied = bytes.end;
+            }
+        }
+        text + &module[copied..]
+    }
+
+    /// The heading, the variables, and constant memory wherever it appears.
+    fn module(&mut self, tokens: &[Token<'_>]) -> Result<()> {
+        // Constant memory is faster, and can stay unless a pointer to it comes from the host or goes to `printf`.
+        let moves_constants =
+            tokens.windows(2).any(|pair| (pair[0] == ".ptr" && pair[1] == ".const") || pair[1] == "vprintf");
+        for (at, token) in tokens.iter().enumerate() {
+            let rest = &tokens[at..];
+            match (token.text, rest.get(1).map_or("", |next| next.text)) {
+                (",", "texmode_independent") => self.replace(extent(&rest[..2]), ""),
+                (".address_size", "64") => self.insert(extent(&rest[..2]).end, self.variables()),
+                (".address_size", _) => return Err(refusal("its addresses do not have 64 bits")),
+                (".global", ".samplerref") => {
+                    let len = rest.iter().position(|token| *token == ";").map_or(rest.len(), |last| last + 1);
+                    self.replace(extent(&rest[..len]), "");
+                }
+                (word, _) if word.starts_with("%envreg") => {
+                    return Err(refusal(format_args!("it reads {word}, which only the OpenCL driver sets")));
+                }
+                (word, _)
+                    if moves_constants
+                        && !word.starts_with('"')
+                        && word.split('.').skip(1).any(|part| part == "const") =>
+                {
+                    let global = if word.starts_with("ld.const.") { ".global.nc" } else { ".global" };
+                    self.replace(extent(&rest[..1]), word.replacen(".const", global, 1));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn variables(&self) -> String {
+        let mut text = String::new();
+        if self.local_alignment > 0 {
+            text += &format!("\n.extern .shared .align {} .b8 {LOCAL_MEMORY}[];", self.local_alignment.max(16));
+        }
+        if self.shares_range {
+            text += &format!("\n.shared .align 8 .b8 {SHARED_RANGE}[{}];", Range::BYTES);
+        }
+        text
+    }
+
+    /// A function that is declared and never defined is one that OpenCL's driver would link.
+    fn declaration(&mut self, function: &Function<'_, '_>, outline: &Outline<'_, '_>) -> Result<()> {
+        let name = function.name.text;
+        if function.is_kernel {
+            return Err(refusal(format_args!(
+                "it enqueues `{name}` from the device, or calls that kernel as a function"
+            )));
+        }
+        if outline.functions.iter().any(|other| other.name == name && !other.body.is_empty()) {
+            return Ok(());
+        }
+        match name {
+            "vprintf" => self.insert(extent(function.all).start, ".extern "),
+            _ if name.starts_with("__") => return Err(refusal(format_args!("it calls the OpenCL driver's `{name}`"))),
+            _ => {
+                return Err(Error::new(
+                    ErrorKind::Build,
+                    format!("the program calls `{name}`, which it does not define"),
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn kernel(&mut self, kernel: &Function<'_, '_>) -> Result<()> {
+        let declared = kernel.parameters.iter().map(|tokens| Declaration::read(tokens)).collect::<Result<Vec<_>>>()?;
+        let mut parameters = Vec::new();
+        for (parameter, tokens) in declared.iter().zip(&kernel.parameters) {
+            let name = parameter.name;
+            parameters.push(match parameter.space {
+                _ if parameter.is_object => format!(".param .u64 {name}{OBJECT_MARK}"),
+                Some(".shared") => format!(".param .u64 {}", self.local_parameter(parameter, kernel.body)?),
+                Some(".const") => format!(".param .u64 {name}"),
+                Some(".global") | None => tokens.iter().map(|token| token.text).collect::<Vec<_>>().join(" "),
+                Some(space) => return Err(refusal(format_args!("`{name}` points into {space} memory"))),
+            });
+        }
+        if reads_range(kernel) || self.shares_range {
+            parameters.push(format!(".param .align 8 .b8 {RANGE}[{}]", Range::BYTES));
+        }
+        let body = extent(kernel.body);
+        let list = extent(&[kernel.name]).end..kernel.directives.first().map_or(body.start, |first| first.at);
+        let limit = self.max_registers.map_or_else(String::new, |most| format!(".maxnreg {most}\n"));
+        let lines: Vec<String> = parameters.iter().map(|parameter| format!("\n\t{parameter}")).collect();
+        self.replace(list, format!("({}\n)\n{limit}", lines.join(",")));
+
+        if declared.iter().any(|parameter| parameter.is_object) {
+            self.replace(body, "{\n\tret;\n}");
+            return Ok(());
+        }
+        if self.shares_range {
+            // Every work-item stores the same words before it reads them, so none has to wait for another.
+            let copy = |at| format!(" ld.param.b64 word, [{RANGE}+{at}]; st.shared.b64 [{SHARED_RANGE}+{at}], word;");
+            let copies: String = (0..Range::BYTES).step_by(8).map(copy).collect();
+            self.insert(body.start + 1, format!("\n\t{{ .reg .b64 word;{copies} }}"));
+        }
+        self.local_arrays(kernel.body)?;
+        self.range_reads(kernel.body, "param", RANGE)
+    }
+
+    /// Moves a kernel's own `local` arrays to the start of dynamic shared memory, if they are too large to be static.
+    fn local_arrays(&mut self, body: &[Token<'_>]) -> Result<()> {
+        let (mut arrays, mut end) = (Vec::new(), 0usize);
+        for tokens in body.windows(9).filter(|tokens| tokens[0] == ".shared" && tokens[1] == ".align") {
+            if tokens[3] == ".b8" && tokens[5] == "[" && tokens[8] == ";" {
+                let alignment = number(&tokens[2])?.clamp(1, MAX_STATIC_BYTES);
+                let start = end.next_multiple_of(alignment);
+                end = start + number(&tokens[6])?.min(u32::MAX as usize);
+                arrays.push((tokens, alignment, start));
+            }
+        }
+        if end <= MAX_STATIC_BYTES {
+            return Ok(());
+        }
+        self.insert(extent(body).start + 1, format!("\n\t.reg .b32 {RESERVED_MARK}{};", end.min(u32::MAX as usize)));
+        for (declaration, alignment, start) in arrays {
+            self.local_alignment = self.local_alignment.max(alignment);
+            self.replace(extent(declaration), "");
+            for mention in body.iter().filter(|token| **token == declaration[4].text) {
+                self.replace(extent(&[*mention]), format!("{LOCAL_MEMORY}+{start}"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Makes each load of a `local` parameter add the start of dynamic shared memory. Gives the parameter's new name.
+    fn local_parameter(&mut self, parameter: &Declaration<'_>, body: &[Token<'_>]) -> Result<String> {
+        // A `local void*` declares an alignment of 1, and may be cast to any vector that one instruction loads.
+        let (old, alignment) = (parameter.name, parameter.alignment.filter(|&bytes| bytes > 1).unwrap_or(16));
+        let name = format!("{old}{LOCAL_MARK}{alignment}");
+        self.local_alignment = self.local_alignment.max(alignment);
+        for at in (0..body.len()).filter(|&at| body[at] == old) {
+            let statement = body.get(at.saturating_sub(4)..at + 3).unwrap_or_default();
+            let texts: Vec<&str> = statement.iter().map(|token| token.text).collect();
+            let (bits, target) = match texts[..] {
+                ["ld.param.u64" | "ld.param.b64", target, ",", "[", _, "]", ";"] => (64, target),
+                ["ld.param.u32" | "ld.param.b32", target, ",", "[", _, "]", ";"] => (32, target),
+                _ => return Err(refusal(format_args!("it uses `{old}` in another way than by loading it"))),
+            };
+            let sum =
+                format!("ld.param.u64 offset, [{name}]; mov.u64 start, {LOCAL_MEMORY}; add.u64 start, start, offset");
+            self.replace(
+                extent(statement),
+                format!("{{ .reg .b64 start, offset; {sum}; cvt.u{bits}.u64 {target}, start; }}"),
+            );
+        }
+        Ok(name)
+    }
+
+    /// Turns each of the prelude's moves into a load from `variable`, which is in the state space `space`.
+    fn range_reads(&mut self, body: &[Token<'_>], space: &str, variable: &str) -> Result<()> {
+        for (at, token) in body.iter().enumerate() {
+            let Some(offset) = token.text.strip_prefix(RANGE_REGISTER) else { continue };
+            let statement = &body[at.saturating_sub(3)..=at];
+            match statement.iter().map(|token| token.text).collect::<Vec<_>>()[..] {
+                ["{", ".reg", _, _] => {}
+                [mov @ ("mov.b32" | "mov.b64"), target, ",", _] => {
+                    let bits = &mov["mov.b".len()..];
+                    self.replace(extent(statement), format!("ld.{space}.b{bits} {target}, [{variable}+{offset}]"));
+                }
+                _ => return Err(refusal(format_args!("it uses {}, which is xpu's own", token.text))),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,143 @@
+//! Commands. None makes an event unless the queue is a profiling one.
+
+use std::{
+    any::Any,
+    ffi::c_void,
+    sync::{Arc, OnceLock},
+};
+
+use xpu_core::{
+    NdRange, Result,
+    backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
+};
+
+use crate::{
+    clock::Clock,
+    context::Current,
+    error::foreign,
+    event::{Event, TimedCommand, Timing},
+    gate::Gate,
+    kernel::Kernel,
+    memory::{Position, Residence},
+    stream::Stream,
+    transfer::{Readback, Transfers},
+};
+
+pub(crate) struct Queue {
+    transfers: Transfers,
+    /// Present on a profiling queue.
+    clock: Option<Arc<Clock>>,
+    readback: Arc<Readback>,
+}
+
+impl Queue {
+    pub(crate) fn new(stream: Stream, clock: Option<Arc<Clock>>, readback: Arc<Readback>) -> Self {
+        Self { transfers: Transfers::new(stream), clock, readback }
+    }
+
+    #[inline]
+    fn stream(&self) -> &Stream {
+        &self.transfers.stream
+    }
+
+    /// Makes the context current for a command.
+    #[inline]
+    fn enter(&self) -> Result<Current<'_>> {
+        self.stream().context.enter()
+    }
+
+    /// Runs `command`, between two events if the queue is a profiling one.
+    #[inline]
+    fn enqueue(&self, command: impl FnOnce(&Current<'_>) -> Result<()>) -> Enqueued {
+        let (cu, stream) = (self.enter()?, self.stream());
+        let Some(clock) = &self.clock else { return command(&cu).map(|()| None) };
+        let (end, start) = (Event::new(&stream.context, Timing::On)?, Event::at_end_of(stream, Timing::On)?);
+        command(&cu)?;
+        let end = end.record(stream).map(|()| end);
+        Ok(Some(Arc::new(TimedCommand { start: Arc::new(start), end, clock: clock.clone(), times: OnceLock::new() })))
+    }
+}
+
+// SAFETY: a stream is in order, host functions included, and a wait for it makes its writes visible to the host.
+unsafe impl QueueImpl for Queue {
+    #[inline]
+    fn is_profiling(&self) -> bool {
+        self.clock.is_some()
+    }
+
+    unsafe fn fill(&self, target: Region<'_>, len: usize, pattern: &[u8]) -> Enqueued {
+        // SAFETY: the caller's contract is the same.
+        self.enqueue(|cu| unsafe { self.transfers.fill(cu, Position::of(target)?, len, pattern) })
+    }
+
+    unsafe fn copy(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Enqueued {
+        let (target, source) = (Position::of_place(target)?, Position::of_place(source)?);
+        // SAFETY: the caller's contract is the same, and core serialises the calls that do not block.
+        self.enqueue(|cu| unsafe { self.transfers.copy(cu, target, source, len) })
+    }
+
+    unsafe fn copy_and_wait(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Result<()> {
+        let (target, source) = (Position::of_place(target)?, Position::of_place(source)?);
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.transfers.copy_and_wait(&self.readback, target, source, len) }?;
+        self.stream().context.release_if_idle();
+        Ok(())
+    }
+
+    unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
+        let kernel = (kernel as &mut dyn Any).downcast_mut::<Kernel>().ok_or_else(|| foreign("kernel"))?;
+        // SAFETY: the kernel has checked and packed the arguments, and the caller vouches for what it does.
+        self.enqueue(|cu| kernel.launch(range, args, |launch| unsafe { launch.enqueue(cu, self.stream().handle) }))
+    }
+
+    unsafe fn prefetch(&self, target: Region<'_>, len: usize) -> Result<()> {
+        let (target, stream) = (Position::of(target)?, self.stream());
+        if target.residence != Residence::Managed {
+            return Ok(());
+        }
+        // SAFETY: core has checked the range, which is of managed memory on a device with concurrent access.
+        unsafe { self.enter()?.cuMemPrefetchAsync(target.address, len, stream.context.device.ordinal, stream.handle) }
+    }
+
+    fn marker(&self) -> Result<Arc<dyn EventImpl>> {
+        let _current = self.enter()?;
+        Ok(Arc::new(Event::at_end_of(self.stream(), Timing::Off)?))
+    }
+
+    fn wait_for(&self, event: &dyn EventImpl) -> Result<()> {
+        let event = (event as &dyn Any).downcast_ref::<Event>().ok_or_else(|| foreign("event"))?;
+        // SAFETY: the stream and the event are live.
+        unsafe { self.enter()?.cuStreamWaitEvent(self.stream().handle, event.handle, 0) }
+    }
+
+    /// The caller's own work on an adopted stream must stay behind a gate too.
+    fn holds_on_host(&self) -> bool {
+        self.stream().is_owned
+    }
+
+    fn hold(&self) -> Result<Arc<dyn GateImpl>> {
+        let _current = self.enter()?;
+        Ok(Arc::new(Gate::at_end_of(self.stream())?))
+    }
+
+    fn flush(&self) -> Result<()> {
+        // SAFETY: the stream is live. Linux starts each command at once, and Windows those that are asked about.
+        unsafe { self.enter()?.stream_is_idle(self.stream().handle) }.map(drop)
+    }
+
+    fn finish(&self) -> Result<()> {
+        // SAFETY: the stream is live.
+        unsafe { self.enter()?.cuStreamSynchronize(self.stream().handle) }?;
+        self.stream().context.release_if_idle();
+        Ok(())
+    }
+
+    fn native(&self) -> *mut c_void {
+        self.stream().handle.0
+    }
+
+    /// The context is current meanwhile, so that the CUDA runtime and the libraries on it take this device.
+    fn with_native(&self, enqueue: &mut dyn FnMut(*mut c_void)) -> Result<()> {
+        self.enter().map(|_current| enqueue(self.native()))
+    }
+}

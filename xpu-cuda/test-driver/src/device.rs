@@ -1,0 +1,117 @@
+//! One device, and its primary context.
+
+use std::{cell::Cell, env, ffi::c_int};
+
+use crate::{
+    faults::{INVALID_VALUE, NO_DEVICE, exports, violation},
+    state::{Handle, State},
+};
+
+pub(crate) const CONTEXT: Handle = 0xc0;
+pub(crate) const MEMORY: usize = 2 << 30;
+pub(crate) const SHARED_MEMORY: u32 = 227 << 10;
+pub(crate) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+
+thread_local! {
+    /// How often the context is on this thread's stack.
+    static PUSHED: Cell<usize> = const { Cell::new(0) };
+}
+
+pub(crate) fn require_context(state: &State, call: &str) {
+    if PUSHED.get() == 0 || state.retained == 0 {
+        violation!("{call} was called with no live context current");
+    }
+}
+
+/// `XPU_CUDA_VERSION` is what `cuDriverGetVersion` gives, and `XPU_CUDA_BASIC` makes the device one with neither
+/// concurrent access to managed memory nor stream-ordered frees.
+fn setting(name: &str) -> Option<c_int> {
+    env::var(name).ok()?.parse().ok()
+}
+
+/// The answers of an H100, by `CUdevice_attribute`.
+fn attribute(number: c_int) -> Option<c_int> {
+    Some(match number {
+        1..=3 => 1024,
+        4 => 64,
+        5..=7 => MAX_GRID[number as usize - 5] as c_int,
+        10 => 32,
+        16 => 132,
+        33 => 0x3b,
+        38 => 50 << 20,
+        41 => 1,
+        75 => 9,
+        89 | 115 => setting("XPU_CUDA_BASIC").is_none().into(),
+        97 => SHARED_MEMORY as c_int,
+        18 | 34 | 50 | 76 | 86 | 88 | 100 => 0,
+        _ => return None,
+    })
+}
+
+exports! {
+    state;
+    query fn cuInit(_flags: u32) {
+        let is_visible = env::var("CUDA_VISIBLE_DEVICES").map_or(true, |list| list.split(',').next() == Some("0"));
+        if is_visible { Ok(()) } else { Err(NO_DEVICE) }
+    }
+    query fn cuDriverGetVersion(version: &mut c_int) {
+        *version = setting("XPU_CUDA_VERSION").unwrap_or(13_000);
+        Ok(())
+    }
+    query fn cuDeviceGetCount(count: &mut c_int) {
+        *count = 1;
+        Ok(())
+    }
+    query fn cuDeviceGet(device: &mut c_int, index: c_int) {
+        *device = index;
+        Ok(())
+    }
+    query fn cuDeviceGetName(name: *mut u8, room: c_int, _device: c_int) {
+        let text = b"CUDA stub\0";
+        name.copy_from(text.as_ptr(), text.len().min(room as usize));
+        Ok(())
+    }
+    query fn cuDeviceGetUuid_v2(uuid: &mut [u8; 16], _device: c_int) {
+        *uuid = *b"stand-in for GPU";
+        Ok(())
+    }
+    query fn cuDeviceTotalMem_v2(bytes: &mut usize, _device: c_int) {
+        *bytes = MEMORY;
+        Ok(())
+    }
+    query fn cuDeviceGetAttribute(value: &mut c_int, number: c_int, _device: c_int) {
+        *value = attribute(number).ok_or(INVALID_VALUE)?;
+        Ok(())
+    }
+    query fn cuDevicePrimaryCtxRetain(context: &mut Handle, _device: c_int) {
+        (*context, state.retained) = (CONTEXT, state.retained + 1);
+        Ok(())
+    }
+    plain fn cuDevicePrimaryCtxRelease_v2(_device: c_int) {
+        state.retained = state.retained.checked_sub(1).unwrap_or_else(|| violation!("the context was not retained"));
+        if state.retained == 0 && state.census().any(|(_, count)| count > 0) {
+            violation!("leak: the context is destroyed, and holds {:?}", state.census().collect::<Vec<_>>());
+        }
+        Ok(())
+    }
+    plain fn cuCtxPushCurrent_v2(context: Handle) {
+        if context != CONTEXT || state.retained == 0 {
+            violation!("{context} is no live context");
+        }
+        PUSHED.set(PUSHED.get() + 1);
+        Ok(())
+    }
+    plain fn cuCtxPopCurrent_v2(context: &mut Handle) {
+        *context = CONTEXT;
+        PUSHED.set(PUSHED.get().checked_sub(1).unwrap_or_else(|| violation!("no context is current")));
+        Ok(())
+    }
+    plain fn cuCtxGetCurrent(context: &mut Handle) {
+        *context = if PUSHED.get() > 0 { CONTEXT } else { 0 };
+        Ok(())
+    }
+    call fn cuCtxGetDevice(device: &mut c_int) {
+        *device = 0;
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! Modules of PTX, of which only the kernels' names and parameters are read, and launches, which are only logged.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+
+use crate::{
+    device::{MAX_GRID, SHARED_MEMORY},
+    faults::{INVALID_PTX, INVALID_VALUE, NOT_FOUND, Status, exports},
+    state::{Handle, State, lock},
+    stream::{Command, wait_for_device},
+};
+
+pub(crate) struct Function {
+    module: Handle,
+    name: String,
+    parameter_sizes: Vec<usize>,
+    max_dynamic_shared: u32,
+}
+
+impl Function {
+    /// Reads what follows `.entry`.
+    fn read(module: Handle, text: &str) -> Option<Self> {
+        let (name, rest) = text.split_once('(')?;
+        let size = |parameter: &str| {
+            let bits: usize =
+                parameter.split([' ', '\t']).find_map(|word| word.strip_prefix('.')?.get(1..)?.parse().ok())?;
+            let count = parameter.split(['[', ']']).nth(1).map_or(Some(1), |count| count.parse().ok())?;
+            Some(bits / 8 * count)
+        };
+        let parameter_sizes = rest.split_once(')')?.0.split(".param").skip(1).map(size).collect::<Option<_>>()?;
+        Some(Self { module, name: name.trim().to_owned(), parameter_sizes, max_dynamic_shared: 48 << 10 })
+    }
+}
+
+/// `CUDA_KERNEL_NODE_PARAMS`, as far as its first version goes.
+#[repr(C)]
+pub(crate) struct Request {
+    function: Handle,
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared: u32,
+    parameters: *const *const u8,
+}
+
+/// A checked launch, with its line for the log.
+#[derive(Clone)]
+pub(crate) struct Launch(Handle, String);
+
+impl Launch {
+    /// # Safety
+    /// The request has an address for each of the function's parameters.
+    pub(crate) unsafe fn new(state: &mut State, request: &Request) -> Result<Self, Status> {
+        let (Request { grid, block, shared, .. }, function) = (request, state.functions.live(request.function));
+        let fits = (0..3).all(|axis| (1..=MAX_GRID[axis]).contains(&grid[axis]));
+        if !fits || !(1..=1024).contains(&block.iter().product::<u32>()) || *shared > function.max_dynamic_shared {
+            return Err(INVALID_VALUE);
+        }
+        let mut line = format!("{} {grid:?} {block:?} {shared}", function.name);
+        for (index, &size) in function.parameter_sizes.iter().enumerate() {
+            // SAFETY: the caller's promise.
+            let bytes = unsafe { std::slice::from_raw_parts(*request.parameters.add(index), size) };
+            line += &format!(" {bytes:?}");
+        }
+        Ok(Self(request.function, line + "\n"))
+    }
+
+    pub(crate) fn on(self, stream: Handle) -> Command {
+        Command::Run(Box::new(move |state| {
+            state.functions.live(self.0);
+            state.streams.live(stream).log += &self.1;
+        }))
+    }
+}
+
+/// Passes a line for each launch that the stream has reached since the last call: the kernel's name, the grid, the
+/// block, the bytes of dynamic shared memory, and the bytes of each argument.
+#[unsafe(no_mangle)]
+extern "C" fn test_take_launches(
+    stream: Handle,
+    log: *mut c_void,
+    append: extern "C" fn(*mut c_void, *const u8, usize),
+) {
+    let text = std::mem::take(&mut lock().streams.live(stream).log);
+    append(log, text.as_ptr(), text.len());
+}
+
+exports! {
+    state;
+    call fn cuModuleLoadDataEx(module: &mut Handle, image: *const c_char, _count: u32, _keys: *mut c_int, _values: *mut c_void) {
+        let text = CStr::from_ptr(image).to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
+        let mut state = wait_for_device(state);
+        let functions: Option<Vec<_>> = text.split(".entry").skip(1).map(|text| Function::read(0, text)).collect();
+        let functions = functions.ok_or(INVALID_PTX)?;
+        *module = state.modules.add(());
+        for function in functions {
+            state.functions.add(Function { module: *module, ..function });
+        }
+        Ok(())
+    }
+    release fn cuModuleUnload(module: Handle) {
+        let mut state = wait_for_device(state);
+        state.modules.destroy(module);
+        state.functions.retain(|_, function| function.module != module);
+        Ok(())
+    }
+    call fn cuModuleGetFunction(function: &mut Handle, module: Handle, name: *const c_char) {
+        state.modules.live(module);
+        let is_it = |function: &Function| function.module == module && function.name.as_bytes() == CStr::from_ptr(name).to_bytes();
+        *function = *state.functions.iter().find(|(_, function)| is_it(function)).ok_or(NOT_FOUND)?.0;
+        Ok(())
+    }
+    call fn cuFuncGetAttribute(value: &mut u32, attribute: c_int, function: Handle) {
+        let answers = [(0, 1024), (1, 0), (8, state.functions.live(function).max_dynamic_shared)];
+        *value = answers.into_iter().find(|(number, _)| *number == attribute).ok_or(INVALID_VALUE)?.1;
+        Ok(())
+    }
+    call fn cuFuncSetAttribute(function: Handle, attribute: c_int, value: u32) {
+        state.functions.live(function).max_dynamic_shared = Some(value).filter(|_| attribute == 8 && value <= SHARED_MEMORY).ok_or(INVALID_VALUE)?;
+        Ok(())
+    }
+    call fn cuLaunchKernel(
+        function: Handle, x: u32, y: u32, z: u32, i: u32, j: u32, k: u32, shared: u32, stream: Handle,
+        parameters: *const *const u8, _extra: *mut c_void,
+    ) {
+        let launch = Launch::new(&mut state, &Request { function, grid: [x, y, z], block: [i, j, k], shared, parameters })?;
+        state.enqueue(stream, launch.on(stream))
+    }
+}

@@ -1,0 +1,89 @@
+//! The live objects. A handle is a number that is never used again, so a dead one is always noticed.
+
+use std::{
+    collections::BTreeMap,
+    sync::{LazyLock, Mutex, MutexGuard},
+};
+
+use crate::{
+    faults::{Faults, violation},
+    memory::Allocation,
+    module::Function,
+    stream::{Point, Stream},
+};
+
+pub(crate) type Handle = usize;
+pub(crate) type Locked = MutexGuard<'static, State>;
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) faults: Faults,
+    /// References to the primary context.
+    pub(crate) retained: usize,
+    /// By address.
+    pub(crate) allocations: BTreeMap<usize, Allocation>,
+    pub(crate) streams: Table<Stream>,
+    pub(crate) events: Table<Option<Point>>,
+    pub(crate) modules: Table<()>,
+    pub(crate) functions: Table<Function>,
+}
+
+pub(crate) fn lock() -> Locked {
+    static STATE: LazyLock<Mutex<State>> = LazyLock::new(Mutex::default);
+    STATE.lock().unwrap()
+}
+
+impl State {
+    pub(crate) fn census(&self) -> impl Iterator<Item = (&'static str, usize)> {
+        let bytes = self.allocations.values().map(|allocation| allocation.layout.size()).sum();
+        let (queues, events, modules) = (self.streams.len(), self.events.len(), self.modules.len());
+        let (contexts, allocations) = (self.retained, self.allocations.len());
+        let counts = [contexts, bytes, allocations, queues, events, modules];
+        ["contexts", "bytes", "allocations", "queues", "events", "modules"].into_iter().zip(counts)
+    }
+}
+
+pub(crate) struct Table<T> {
+    objects: BTreeMap<Handle, T>,
+    made: usize,
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        // The smallest handles are those of the default streams.
+        Self { objects: BTreeMap::new(), made: 16 }
+    }
+}
+
+impl<T> Table<T> {
+    pub(crate) fn add(&mut self, object: T) -> Handle {
+        self.made += 1;
+        self.objects.insert(self.made, object);
+        self.made
+    }
+
+    pub(crate) fn live(&mut self, handle: Handle) -> &mut T {
+        self.objects
+            .get_mut(&handle)
+            .unwrap_or_else(|| violation!("{handle} is no live {}", std::any::type_name::<T>()))
+    }
+
+    pub(crate) fn destroy(&mut self, handle: Handle) {
+        self.live(handle);
+        self.objects.remove(&handle);
+    }
+}
+
+impl<T> std::ops::Deref for Table<T> {
+    type Target = BTreeMap<Handle, T>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.objects
+    }
+}
+
+impl<T> std::ops::DerefMut for Table<T> {
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.objects
+    }
+}
