@@ -3,7 +3,7 @@
 
 use std::sync::OnceLock;
 
-use xpu_core::{Arg, DeviceKind, Engine, ErrorKind, Kernel, NdRange, Queue, Result, SpanMut};
+use xpu_core::{Arg, BackendId, DeviceKind, Engine, ErrorKind, Kernel, NdRange, Queue, Result, SpanMut};
 
 /// Below this, the gain does not repay building the kernels.
 const MIN_BYTES: usize = 4 << 20;
@@ -26,11 +26,19 @@ pub(crate) fn fill(queue: &Queue, target: SpanMut<'_>, pattern: &[u8]) -> Result
     if target.len() >= MIN_BYTES
         && pattern.len() <= MAX_PATTERN
         && queue.device().info().kind() == DeviceKind::Gpu
+        && !driver_is_as_fast(queue, pattern)
         && let Some(kernels) = Kernels::of(queue.engine())?
     {
         return kernels.fill(queue, target, pattern);
     }
     queue.fill(target, pattern)
+}
+
+/// CUDA sets words at the memory's full speed, and loading a kernel there waits for the whole device.
+fn driver_is_as_fast(queue: &Queue, pattern: &[u8]) -> bool {
+    let repeats_one_word =
+        || pattern.len().is_power_of_two() && pattern.chunks(4).all(|word| pattern.starts_with(word));
+    queue.device().backend() == BackendId::CUDA && repeats_one_word()
 }
 
 /// One work-item for each vector, which measured faster than two, four or eight vectors for each.

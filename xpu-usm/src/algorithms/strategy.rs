@@ -42,8 +42,9 @@ impl Strategy {
         let has_tiles = info.max_work_group_size() >= Some(GROUP)
             && info.max_work_item_sizes().is_none_or(|sizes| sizes[0] >= GROUP)
             && info.local_memory() >= Some(LOCAL_MEMORY);
-        let has_warps = info.compute_capability() >= Some(ComputeCapability::new(7, 0))
-            && info.driver_version().is_some_and(|version| version.major() >= FIRST_PTX_7_4_DRIVER);
+        let has_ptx_7_4 = device.backend() == BackendId::CUDA
+            || info.driver_version().is_some_and(|version| version.major() >= FIRST_PTX_7_4_DRIVER);
+        let has_warps = info.compute_capability() >= Some(ComputeCapability::new(7, 0)) && has_ptx_7_4;
         let has_sub_groups = info.sub_group_sizes().contains(&16)
             && info.extensions().contains(Extensions::INTEL_SUBGROUPS | Extensions::INTEL_REQUIRED_SUBGROUP_SIZE);
         let tiled = [(Self::Warps, has_warps), (Self::SubGroups, has_sub_groups), (Self::Tiles, true)];
