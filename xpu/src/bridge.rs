@@ -36,6 +36,9 @@ pub fn opencl_engine(engine: &Engine) -> Result<Engine> {
 
 /// A binary of the kernel's program for `clCreateProgramWithBinary` on its [twin](opencl_twin). That of a Level Zero
 /// kernel is loaded there and exported again, so OpenCL has accepted it once.
+///
+/// # Errors
+/// There is no twin, or it refuses the binary. A CUDA kernel has none for OpenCL: build its source on the twin.
 pub fn opencl_binary(kernel: &Kernel) -> Result<Binary> {
     let device = kernel.program().device();
     match device.backend() {
@@ -48,6 +51,7 @@ pub fn opencl_binary(kernel: &Kernel) -> Result<Binary> {
 ///
 /// # Errors
 /// The engine is not on the kernel's card, through the same backend or another, or its driver refuses the binary.
+/// CUDA and OpenCL always refuse each other's, so build the source on the other engine instead.
 pub fn load_kernel(kernel: &Kernel, engine: &Engine) -> Result<Kernel> {
     let (from, to) = (kernel.program().device(), engine.device());
     if from.root() != to.root() && opencl_twin(from)?.root() != opencl_twin(to)?.root() {

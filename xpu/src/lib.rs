@@ -1,5 +1,5 @@
 //! The runtime layer under an ML or numeric library: devices, engines, kernels, pooled memory and a growable device
-//! vector, over OpenCL and Level Zero, with a host backend for machines that have neither.
+//! vector, over OpenCL, Level Zero and CUDA, with a host backend for machines that have none of them.
 //!
 //! ```
 //! use xpu::prelude::*;
@@ -11,7 +11,8 @@
 //! # Ok::<(), xpu::Error>(())
 //! ```
 //!
-//! The features `opencl` and `level-zero`, both on by default, each add a backend. Neither links a driver.
+//! The features `opencl` and `level-zero`, both on by default, each add a backend. So does `cuda`, which then takes
+//! NVIDIA's cards from OpenCL. None of them links a driver.
 
 pub mod bridge;
 
@@ -21,6 +22,8 @@ pub use bytemuck::{self, Pod, Zeroable};
 pub use discovery::{backends, default_device, default_engine, default_queue, devices, factory, find_device};
 pub use xpu_alloc as alloc;
 pub use xpu_core::*;
+#[cfg(feature = "cuda")]
+pub use xpu_cuda as cuda;
 #[cfg(feature = "level-zero")]
 pub use xpu_l0 as level_zero;
 #[cfg(feature = "opencl")]

@@ -8,6 +8,7 @@
 mod harness;
 
 use std::{
+    panic::{self, AssertUnwindSafe},
     sync::{LazyLock, Mutex, PoisonError, mpsc},
     thread,
     time::Duration,
@@ -34,6 +35,8 @@ pub(crate) fn devices() -> &'static [Device] {
                 return Vec::new();
             }
             "none" => BackendId::HOST,
+            "cuda-stub" if cfg!(not(feature = "cuda")) => panic!("cuda-stub needs `--features cuda`"),
+            "cuda-stub" => BackendId::CUDA,
             name if name.starts_with("ze-") => BackendId::LEVEL_ZERO,
             _ => BackendId::OPENCL,
         };
@@ -63,7 +66,12 @@ pub(crate) fn each_device(test: impl Fn(&Device)) {
     for device in devices() {
         let _alone = is_oclgrind(device).then(|| ONE_THREAD.lock().unwrap_or_else(PoisonError::into_inner));
         println!("on {device}");
-        test(device);
+        let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| test(device))) else { continue };
+        // The stand-in for CUDA has no compiler, so there a test runs as far as its first kernel.
+        match panic.downcast_ref::<String>() {
+            Some(said) if setup() == "cuda-stub" && said.contains("OpenCL C needs") => skip("it needs a kernel to run"),
+            _ => panic::resume_unwind(panic),
+        }
     }
 }
 
@@ -87,6 +95,8 @@ pub(crate) fn each_default_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
 pub(crate) fn each_driver_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
     if devices().iter().all(is_host) {
         skip("it needs a driver");
+    } else if setup() == "cuda-stub" {
+        return skip("it needs a kernel to run");
     }
     each_default_queue(|queue| if is_host(queue.device()) { Ok(()) } else { test(queue) });
 }
