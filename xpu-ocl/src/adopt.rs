@@ -96,9 +96,9 @@ pub unsafe fn adopt_queue(engine: &Engine, queue: *mut c_void) -> Result<Queue> 
     if properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
         return Err(refusal("the queue runs out of order, and xpu needs an in-order one"));
     }
-    let queue = crate::queue::Queue::new(context.clone(), handle, properties & CL_QUEUE_PROFILING_ENABLE != 0);
+    let queue = crate::watched::queue_for(context, handle, properties & CL_QUEUE_PROFILING_ENABLE != 0);
     // SAFETY: the queue has just been checked to be of the engine's context and device.
-    unsafe { backend::adopt_queue(engine, Box::new(queue)) }
+    unsafe { backend::adopt_queue(engine, queue) }
 }
 
 /// Wraps the first `len` bytes of a `cl_mem`, which is retained, or of a pointer, which stays the caller's to free.

@@ -18,8 +18,8 @@ use crate::{
     loader::create,
     memory::Memory,
     program::Program,
-    queue::Queue,
     usm::Usm,
+    watched::queue_for,
 };
 
 /// USM and SVM allocations cannot ask for more than the size of the largest type, `long16`.
@@ -110,7 +110,7 @@ fn lacks(what: &str) -> Error {
 // specification lets its parts be used at once: as sub-buffers, or as pointers that never migrate as a whole.
 unsafe impl EngineImpl for Engine {
     fn create_queue(&self, profiling: bool) -> Result<Box<dyn QueueImpl>> {
-        Ok(Box::new(Queue::new(self.0.clone(), self.0.new_queue(profiling)?, profiling)))
+        Ok(queue_for(&self.0, self.0.new_queue(profiling)?, profiling))
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {

@@ -26,6 +26,7 @@ mod queue;
 mod quirks;
 mod usm;
 mod uuid_map;
+mod watched;
 
 use std::sync::OnceLock;
 

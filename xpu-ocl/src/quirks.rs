@@ -13,12 +13,22 @@ pub(crate) struct Quirks {
     /// AMD keeps "this argument is an SVM pointer" in a record that all kernel objects of one name share. A launch
     /// reads it, and passes address 0 for a buffer if another object has been given a pointer since.
     pub(crate) shares_argument_kinds: bool,
+    /// AMD's `clFinish` and markers succeed after a failed command, of which only its own event tells. Apple's fills
+    /// go wrong unless they are asked for an event.
+    pub(crate) needs_events: bool,
+    /// AMD's launches have 32 bits for each global size, and without a local size it drops the rest in silence.
+    pub(crate) has_32_bit_ranges: bool,
 }
 
 impl Quirks {
     pub(crate) fn of(device: Query<'_>) -> Self {
         let platform = device.platform().ok().and_then(|id| Platform::new(id).name().ok()).unwrap_or_default();
         let is_amd = device.value(CL_DEVICE_VENDOR_ID).map(VendorId::new) == Some(VendorId::AMD);
-        Self { compiles_at_launch: platform == "Portable Computing Language", shares_argument_kinds: is_amd }
+        Self {
+            compiles_at_launch: platform == "Portable Computing Language",
+            shares_argument_kinds: is_amd,
+            needs_events: is_amd || platform == "Apple",
+            has_32_bit_ranges: is_amd,
+        }
     }
 }

@@ -1,5 +1,5 @@
 //! The calls that xpu makes after discovery. One that fails is not forwarded, except a release: a leak is then always
-//! the caller's.
+//! the caller's. Those that a model changes more deeply are in `models.rs`.
 
 use std::{
     collections::BTreeMap,
@@ -11,6 +11,7 @@ use std::{
 use crate::{
     Ptr,
     faults::count_call,
+    models,
     objects::{self, Kind::*},
     real,
 };
@@ -36,11 +37,14 @@ macro_rules! forward {
 }
 pub(crate) use forward;
 
-/// Each may name what follows its success.
+/// Each may name when it succeeds without being forwarded, and what follows its success.
 macro_rules! returning_status {
-    ($($name:ident($($argument:ident: $type:ty),*) $(=> $then:expr)?;)*) => {$(
+    ($($name:ident($($argument:ident: $type:ty),*) $(unless $dropped:expr)? $(=> $then:expr)?;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "system" fn $name($($argument: $type),*) -> i32 {
+            $(if $dropped {
+                return 0;
+            })?
             // SAFETY: the arguments are the caller's.
             let real = || unsafe { forward!($name($($argument: $type),*) -> i32) };
             let status = count_call(stringify!($name)).unwrap_or_else(real);
@@ -55,6 +59,7 @@ macro_rules! commands {
     ($($name:ident($($argument:ident: $type:ty),*);)*) => {
         returning_status! {$(
             $name(queue: Ptr, $($argument: $type,)* count: u32, waits: Ptr, event: Option<std::ptr::NonNull<Ptr>>)
+                unless models::is_dropped(stringify!($name), event.is_some())
                 // SAFETY: the driver has just written the event.
                 => objects::acquire(Event, event.map_or(null_mut(), |event| unsafe { event.read() }), 0);
         )*}
@@ -128,7 +133,11 @@ returning_object! {
     clCreateProgramWithIL(context: Ptr, words: Ptr, len: usize) => new(Program, 0);
     clCreateProgramWithBinary(context: Ptr, count: u32, devices: Ptr, lengths: Ptr, binaries: Ptr, statuses: Ptr)
         => new(Program, 0);
-    clCreateKernel(program: Ptr, name: Ptr) => new(Kernel, 0);
+    clCreateKernel(program: Ptr, name: Ptr) => |kernel| {
+        objects::acquire(Kernel, kernel, 0);
+        // SAFETY: the name is the caller's.
+        unsafe { models::new_kernel(kernel, program, name) };
+    };
     clCreateUserEvent(context: Ptr) => |event| {
         objects::acquire(Event, event, 0);
         objects::set_shut(event, true);
@@ -144,17 +153,15 @@ returning_status! {
     clCreateSubDevices(device: Ptr, properties: Ptr, room: u32, out: Ptr, count: Ptr);
     clBuildProgram(program: Ptr, count: u32, devices: Ptr, options: Ptr, notify: Ptr, data: Ptr);
     clSetProgramSpecializationConstant(program: Ptr, id: u32, len: usize, value: Ptr);
-    clSetKernelArg(kernel: Ptr, index: u32, len: usize, value: Ptr);
-    clSetKernelArgSVMPointer(kernel: Ptr, index: u32, address: Ptr);
+    clSetKernelArg(kernel: Ptr, index: u32, len: usize, value: Ptr) => models::set_argument(kernel, index, value, false);
+    clSetKernelArgSVMPointer(kernel: Ptr, index: u32, address: Ptr) => models::set_argument(kernel, index, address, true);
     clSetKernelArgMemPointerINTEL(kernel: Ptr, index: u32, address: Ptr);
     clSetUserEventStatus(event: Ptr, state: i32) => objects::set_shut(event, false);
-    clWaitForEvents(count: u32, events: Ptr);
     clFlush(queue: Ptr);
     clFinish(queue: Ptr);
     clGetContextInfo(context: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
     clGetCommandQueueInfo(queue: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
     clGetMemObjectInfo(buffer: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
-    clGetEventInfo(event: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
     clGetEventProfilingInfo(event: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
     clGetProgramInfo(program: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
     clGetProgramBuildInfo(program: Ptr, device: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
@@ -166,7 +173,6 @@ returning_status! {
 commands! {
     clEnqueueMarkerWithWaitList();
     clEnqueueBarrierWithWaitList();
-    clEnqueueNDRangeKernel(kernel: Ptr, dimensions: u32, offset: Ptr, global: Ptr, local: Ptr);
     clEnqueueReadBuffer(buffer: Ptr, blocking: u32, offset: usize, len: usize, host: Ptr);
     clEnqueueWriteBuffer(buffer: Ptr, blocking: u32, offset: usize, len: usize, host: Ptr);
     clEnqueueCopyBuffer(from: Ptr, to: Ptr, from_offset: usize, to_offset: usize, len: usize);

@@ -7,6 +7,7 @@
 
 mod entry_points;
 mod faults;
+mod models;
 mod objects;
 mod platforms;
 

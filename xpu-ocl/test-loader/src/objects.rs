@@ -21,6 +21,8 @@ struct Object {
     bytes: usize,
     /// A user event that has no status yet.
     is_shut: bool,
+    /// The event of a command that a model has failed.
+    has_failed: bool,
 }
 
 static OBJECTS: Mutex<BTreeMap<(Kind, usize), Object>> = Mutex::new(BTreeMap::new());
@@ -43,11 +45,21 @@ pub(crate) fn release(kind: Kind, handle: Ptr) {
     match objects.get_mut(&key) {
         Some(Object { references: references @ 2.., .. }) => *references -= 1,
         Some(_) => drop(objects.remove(&key)),
-        None => {
-            eprintln!("cl-test-loader: {handle:?} is released, but is not a live {kind:?}");
-            _exit(86)
-        }
+        None => violation(format_args!("{handle:?} is released, but is not a live {kind:?}")),
     }
+}
+
+pub(crate) fn violation(message: std::fmt::Arguments<'_>) -> ! {
+    eprintln!("cl-test-loader: {message}");
+    _exit(86)
+}
+
+pub(crate) fn set_failed(event: Ptr, has_failed: bool) {
+    OBJECTS.lock().unwrap().entry((Kind::Event, event.addr())).and_modify(|event| event.has_failed = has_failed);
+}
+
+pub(crate) fn has_failed(event: Ptr) -> bool {
+    OBJECTS.lock().unwrap().get(&(Kind::Event, event.addr())).is_some_and(|event| event.has_failed)
 }
 
 pub(crate) fn set_shut(event: Ptr, is_shut: bool) {

@@ -6,10 +6,13 @@ use crate::{
     Ptr,
     entry_points::forward,
     faults::{CL_OUT_OF_HOST_MEMORY, count_call},
+    models::{MODEL, Model},
 };
 
 const CL_DEVICE_NOT_FOUND: i32 = -1;
 const CL_INVALID_VALUE: i32 = -30;
+const CL_PLATFORM_NAME: u32 = 0x0902;
+const CL_DEVICE_VENDOR_ID: u32 = 0x1001;
 
 /// They are listed before the real ones. The handle of each, and of its device, is its place here, counted from 1.
 static MADE_UP: LazyLock<Vec<String>> = LazyLock::new(|| words("XPU_CL_PLATFORMS"));
@@ -64,6 +67,7 @@ unsafe extern "system" fn clGetPlatformInfo(id: Ptr, name: u32, room: usize, out
     count_call("clGetPlatformInfo").unwrap_or_else(|| unsafe {
         match made_up(id) {
             Some(platform) => answer(platform, room, out, size),
+            None if name == CL_PLATFORM_NAME && *MODEL == Some(Model::Apple) => answer("Apple", room, out, size),
             None => forward!(clGetPlatformInfo(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32),
         }
     })
@@ -99,6 +103,10 @@ unsafe extern "system" fn clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: 
             Some("garbled") => answer("?", room, out, size),
             Some(_) => CL_INVALID_VALUE,
             None if REFUSED_QUERIES.contains(&name) => CL_INVALID_VALUE,
+            None if name == CL_DEVICE_VENDOR_ID && *MODEL == Some(Model::Amd) && room >= size_of::<u32>() => {
+                out.cast::<u32>().write_unaligned(0x1002);
+                0
+            }
             None => forward!(clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32),
         }
     })

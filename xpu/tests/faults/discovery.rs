@@ -2,19 +2,9 @@
 
 use std::fs;
 
-use xpu::{BackendId, ErrorKind};
+use xpu::ErrorKind;
 
 use crate::{driver::*, support::*, workload::bystander_works};
-
-/// Whether this is the child. The parent starts that, if the set-up has OpenCL.
-fn behind_test_loader(variable: &str, value: &str) -> bool {
-    match failable_backend() {
-        Some(BackendId::OPENCL) if !is_child() => drop(run_child(failable_child().env(variable, value))),
-        Some(BackendId::LEVEL_ZERO) => skip("it needs OpenCL"),
-        _ => {}
-    }
-    is_child()
-}
 
 #[test]
 fn broken_and_empty_platforms_hide_no_other() {

@@ -1,6 +1,6 @@
 //! The controls that the OpenCL test loader and the Level Zero test driver share.
 
-use std::{collections::BTreeMap, env, path::PathBuf, process::Command};
+use std::{collections::BTreeMap, env, ffi::c_void, path::PathBuf, process::Command};
 
 use libloading::Library;
 use xpu::{Backend, BackendId};
@@ -49,6 +49,7 @@ pub(crate) fn failable_child() -> Command {
 }
 
 pub(crate) struct Driver {
+    library: &'static Library,
     fail_call: extern "C" fn(u64, bool),
     report: extern "C" fn(&mut [u8; 1024]) -> usize,
 }
@@ -70,14 +71,32 @@ impl Driver {
         };
         // SAFETY: both libraries are ours and have these functions, and this one is never closed.
         unsafe {
-            let library = Box::leak(Box::new(Library::new(path).unwrap()));
-            Self { fail_call: *library.get(b"test_fail_call").unwrap(), report: *library.get(b"test_report").unwrap() }
+            let library = &*Box::leak(Box::new(Library::new(path).unwrap()));
+            Self {
+                library,
+                fail_call: *library.get(b"test_fail_call").unwrap(),
+                report: *library.get(b"test_report").unwrap(),
+            }
         }
     }
 
     /// Counts calls anew from 1, and fails that of this number.
     pub(crate) fn fail(&self, call: u64, failure: Failure) {
         (self.fail_call)(call, failure == Failure::DeviceLost);
+    }
+
+    /// Whether the call that [`fail`](Self::fail) named has been reached.
+    pub(crate) fn has_failed(&self) -> bool {
+        let mut text = [0; 1024];
+        (self.report)(&mut text);
+        !String::from_utf8_lossy(&text).contains("failed none")
+    }
+
+    /// `clFinish`, of which xpu learns nothing.
+    pub(crate) fn finish(&self, queue: *mut c_void) {
+        // SAFETY: this is the function's type, and the test passes a live queue.
+        let status = unsafe { self.library.get::<extern "system" fn(*mut c_void) -> i32>(b"clFinish") }.unwrap()(queue);
+        assert_eq!(status, 0);
     }
 
     /// Reports on the calls since [`fail`](Self::fail), and lets all later ones succeed.
@@ -90,4 +109,14 @@ impl Driver {
         let live = lines.map(|(kind, count)| (kind.into(), count.parse().unwrap())).collect();
         Report { calls, failed: (failed != "none").then(|| failed.into()), live }
     }
+}
+
+/// Whether this is the child. The parent starts that, if the set-up has OpenCL.
+pub(crate) fn behind_test_loader(variable: &str, value: &str) -> bool {
+    match failable_backend() {
+        Some(BackendId::OPENCL) if !is_child() => drop(run_child(failable_child().env(variable, value))),
+        Some(BackendId::LEVEL_ZERO) => skip("it needs OpenCL"),
+        _ => {}
+    }
+    is_child()
 }

@@ -7,5 +7,6 @@ mod support;
 
 mod discovery;
 mod driver;
+mod models;
 mod sweep;
 mod workload;
