@@ -313,6 +313,12 @@ unsafe impl QueueImpl for Queue {
         self.append_wait((event as &dyn Any).downcast_ref().ok_or_else(|| foreign("event"))?)
     }
 
+    /// Intel's driver runs all the lists of a device on one command stream, where a shut gate stops every one of them,
+    /// and the process's exit too. An adopted list may get its owner's commands at any time, which a gate must hold.
+    fn holds_on_host(&self) -> bool {
+        self.owned
+    }
+
     fn hold(&self) -> Result<Arc<dyn GateImpl>> {
         let gate = self.events.take(Purpose::Gate)?;
         self.append_wait(&gate)?;

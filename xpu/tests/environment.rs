@@ -150,6 +150,29 @@ fn entries(folder: &Path) -> Vec<(std::path::PathBuf, u64)> {
 
 #[test]
 #[cfg(unix)]
+fn learnt_types_are_cached_even_where_a_large_programs_binary_is_left_to_the_driver() {
+    if is_child() {
+        let (queue, count) = (xpu::default_queue().unwrap(), std::env::var("KERNELS").unwrap().parse().unwrap());
+        let kernels: String = (0..count).map(|i: u32| format!("kernel void k{i}(real a) {{}}")).collect();
+        let kernel = queue.engine().build(format!("typedef float real; {kernels}")).unwrap().kernel("k0").unwrap();
+        // SAFETY: the kernel does nothing.
+        return refused(unsafe { kernel.launch(&queue, 1, (1u32,)) }, xpu::ErrorKind::ArgumentMismatch, &["is float"]);
+    }
+    for (device, count) in devices().iter().filter(|device| !is_host(device)).flat_map(|d| [(d, 1), (d, 8)]) {
+        let (folder, mut command) = (tempfile::tempdir().unwrap(), child_on(device));
+        run_child(
+            command.env("XPU_CACHE_DIR", folder.path()).env("KERNELS", count.to_string()).env_remove("XPU_CACHE"),
+        );
+        let stored = entries(folder.path());
+        run_child(&mut command);
+        assert_eq!((stored.len(), entries(folder.path())), (1, stored.clone()), "learning again would write");
+        let binary = xpu::Binary::from_bytes(&fs::read(&stored[0].0).unwrap()).unwrap();
+        assert!(setup().is_empty() || binary.native().is_empty() == (count == 8 && setup().starts_with("pocl")));
+    }
+}
+
+#[test]
+#[cfg(unix)]
 fn the_disk_cache_serves_a_second_process_and_any_fault_only_costs_a_build() {
     if is_child() {
         return work(&xpu::default_queue().unwrap(), std::env::var("FACTOR").unwrap().parse().unwrap()).unwrap();

@@ -230,7 +230,14 @@ impl Buffer {
             _ => self.segment.memory.map().inspect(|&base| self.segment.set_mapping(Some(base)))?,
         };
         // SAFETY: the buffer lies within its segment.
-        Ok(unsafe { base.add(self.offset) })
+        let address = unsafe { base.add(self.offset) };
+        if self.kind() == MemoryKind::Shared {
+            // Intel's discrete cards bring a shared allocation back when the host first touches it, from a signal
+            // handler. A system call raises no signal and would fail with EFAULT, so the first touch is made here.
+            // SAFETY: the buffer has at least one byte, which is initialised and which no command uses.
+            unsafe { address.read_volatile() };
+        }
+        Ok(address)
     }
 
     pub(crate) fn wait_for(&self, access: Access) -> Result<()> {

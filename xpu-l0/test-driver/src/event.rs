@@ -91,10 +91,11 @@ entry_points! {
     }
 
     call fn zeEventHostSignal(event: ze_event_handle_t) {
-        let mut objects = lock();
-        let event = objects.events.get(event.addr());
+        let (mut objects, id) = (lock(), event.addr());
+        let event = objects.events.get(id);
         require!(!event.is_counter_based, "the host signals an event that an in-order list has signalled before");
         event.signalled = true;
+        objects.shut_gates.remove(&id);
         schedule::wake_all();
         Ok(())
     }

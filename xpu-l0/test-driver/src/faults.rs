@@ -110,6 +110,7 @@ extern "C" fn report_and_check_leaks() {
     }
     require!(objects.logs.len() == 0, "leak: {} build logs at exit", objects.logs.len());
     require!(contexts <= allowed, "leak: {contexts} contexts at exit, where {allowed} may live; they hold {census:?}");
+    require!(objects.shut_gates.is_empty(), "a list waits for the host at exit, which hangs Intel's driver");
 }
 
 /// Marks a handle as inside a call that may not run on two threads at once.

@@ -81,6 +81,8 @@ pub(crate) struct Objects {
     pub allocations: BTreeMap<usize, Allocation>,
     /// How many unfinished commands use each event, kernel and allocation.
     pub uses: BTreeMap<Id, usize>,
+    /// The events that a list waits for and that no command will signal, with the place of the first such wait.
+    pub shut_gates: BTreeMap<Id, u64>,
 }
 
 pub(crate) type Locked = MutexGuard<'static, Objects>;
@@ -96,6 +98,7 @@ pub(crate) fn lock() -> Locked {
         logs: Table::new("build log"),
         allocations: BTreeMap::new(),
         uses: BTreeMap::new(),
+        shut_gates: BTreeMap::new(),
     });
     OBJECTS.lock().unwrap()
 }

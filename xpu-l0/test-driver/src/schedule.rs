@@ -1,10 +1,13 @@
 //! When commands run. Each list has a worker thread, which does the least that it can as late as it can.
+//!
+//! Intel's current driver puts all lists on one command stream. So there a wait for an event that only the host can
+//! signal holds back every later command of every list.
 
 use std::{
     collections::VecDeque,
     sync::{
         Condvar,
-        atomic::{AtomicBool, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicU64, Ordering::SeqCst},
     },
     time::{Duration, Instant},
 };
@@ -13,11 +16,13 @@ use level_zero_sys::*;
 
 use crate::{
     device::ticks,
+    event::Event,
     faults::{Outcome, device_is_lost},
     kernel::Launch,
     migration,
     objects::{Id, Locked, Objects, lock},
     opencl,
+    settings::SETTINGS,
 };
 
 /// How long a command that nobody asks for is held back. The specification promises that it runs in the end.
@@ -26,6 +31,7 @@ const DELAY: Duration = Duration::from_millis(50);
 const CAPACITY: usize = 8192;
 
 static CHANGED: Condvar = Condvar::new();
+static SEQUENCE: AtomicU64 = AtomicU64::new(0);
 static STOPPED: AtomicBool = AtomicBool::new(false);
 
 pub(crate) enum Action {
@@ -57,6 +63,8 @@ pub(crate) struct Command {
 
 struct Pending {
     number: u64,
+    /// Its place among the commands of all lists.
+    sequence: u64,
     due: Instant,
     command: Command,
 }
@@ -108,7 +116,12 @@ pub(crate) fn wake_all() {
 
 pub(crate) fn submit(mut objects: Locked, id: Id, command: Command) {
     command.uses.iter().for_each(|&used| *objects.uses.entry(used).or_default() += 1);
-    let number = objects.lists.get(id).appended;
+    let (number, sequence) = (objects.lists.get(id).appended, SEQUENCE.fetch_add(1, SeqCst));
+    for &awaited in command.waits.iter().filter(|_| SETTINGS.current) {
+        if let Event { signalled: false, signaller: None, .. } = objects.events.get(awaited) {
+            objects.shut_gates.entry(awaited).or_insert(sequence);
+        }
+    }
     if let Some(event) = command.signal {
         let (in_order, event) = (objects.lists.get(id).in_order, objects.events.get(event));
         event.signaller = Some(Place { list: id, number });
@@ -116,7 +129,7 @@ pub(crate) fn submit(mut objects: Locked, id: Id, command: Command) {
     }
     let list = objects.lists.get(id);
     list.appended += 1;
-    list.pending.push_back(Pending { number, due: Instant::now() + DELAY, command });
+    list.pending.push_back(Pending { number, sequence, due: Instant::now() + DELAY, command });
     if list.pending.len() == 1 {
         wake_all();
     } else if list.pending.len() >= CAPACITY {
@@ -171,6 +184,7 @@ fn wait_while_running(objects: Locked) -> Locked {
 pub(crate) fn abandon_work() {
     let mut objects = lock();
     objects.lists.all_mut().for_each(|list| list.pending.clear());
+    objects.shut_gates.clear();
     wait_while_running(objects).uses.clear();
     wake_all();
 }
@@ -197,8 +211,9 @@ pub(crate) fn start_worker(id: Id) {
 fn take_next(objects: &mut Objects, id: Id) -> Option<Pending> {
     let list = objects.lists.get(id);
     let (mut newest, mut awaited) = (None, Vec::new());
-    for (index, Pending { command, .. }) in list.pending.iter().enumerate() {
-        if index > 0 && matches!(command.action, Action::Barrier) {
+    let gate = objects.shut_gates.values().copied().min().unwrap_or(u64::MAX);
+    for (index, Pending { command, sequence, .. }) in list.pending.iter().enumerate() {
+        if *sequence > gate || (index > 0 && matches!(command.action, Action::Barrier)) {
             break;
         }
         let unsignalled = command.waits.iter().filter_map(|&event| {

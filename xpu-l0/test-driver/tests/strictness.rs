@@ -173,3 +173,10 @@ fn leak_within_a_context_is_caught() {
 fn second_context_alive_at_exit_is_caught() {
     is_caught("leak: 2 contexts", |_| _ = Rig::new());
 }
+
+#[test]
+fn a_shut_gate_at_exit_is_caught_as_a_current_driver_would_hang() {
+    if setup() != "ze-cpu-1.3" {
+        is_caught("waits for the host at exit", drop);
+    }
+}

@@ -37,6 +37,22 @@ fn a_queue_can_be_held_again_and_again() {
 }
 
 #[test]
+fn a_held_queue_stops_no_other_queue_or_engine_and_no_exit() {
+    if is_child() {
+        let (held, far) = (new_queue(), new_queue());
+        let (near, _gate) = (held.engine().create_queue().unwrap(), held.hold().unwrap());
+        let _behind = Buffer::new(&held, MemoryKind::Device, 64).unwrap();
+        for queue in [near, far] {
+            Buffer::new(&queue, MemoryKind::Device, 64).unwrap().wait().unwrap();
+        }
+        println!("leaving");
+        std::process::exit(0);
+    } else if setup().starts_with("sim-") || executing_device().is_some() {
+        assert!(run_child(&mut child()).contains("leaving"));
+    }
+}
+
+#[test]
 fn uploads_and_odd_fills_never_make_the_driver_drain_a_list() {
     if is_child() {
         let queue = new_queue();

@@ -76,7 +76,7 @@ fn trial(
     assert!(errors.iter().all(is_true), "a misleading error: {story}");
     assert!(!errors.is_empty() || is(&RELEASES) || is(&WAITS) || is(&DISPENSABLE), "an unnoticed failure: {story}");
 
-    let may_poison = failure == DeviceLost || is(&WAITS);
+    let may_poison = failure == DeviceLost || is(&WAITS) || run.failed_behind_gate;
     assert!(may_poison || outcome.is_ok(), "a second try failed too: {story}");
     assert!(may_poison || !leaks, "a leak: {story}");
     if leaks {

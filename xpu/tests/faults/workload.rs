@@ -7,6 +7,8 @@ use xpu::{
     prelude::*,
 };
 
+use crate::driver::Driver;
+
 const SOURCE: &str =
     "kernel void add(global uint* y, global const uint* x, uint n) { size_t i = get_global_id(0); y[i] += x[i] + n; }";
 const LEN: usize = 256;
@@ -16,6 +18,9 @@ pub(crate) struct Run {
     pub(crate) errors: Vec<Error>,
     /// The only allocation of an odd size is known to be idle, so not even a poisoned queue may keep it.
     pub(crate) odd_buffer_is_idle: bool,
+    /// The failed call was one of those that send a gate's commands to the driver. Their own calls have long returned,
+    /// so that fails their queue.
+    pub(crate) failed_behind_gate: bool,
 }
 
 /// Tries a step a second time if it fails.
@@ -84,7 +89,10 @@ impl Run {
         assert!(!step!(self, event.is_complete()));
         step!(self, queue.wait_for(&event));
         step!(self, queue.flush());
-        gate.open()?;
+        let had_failed = Driver::open().has_failed();
+        let opened = gate.open();
+        self.failed_behind_gate = !had_failed && Driver::open().has_failed();
+        opened?;
         step!(self, event.times());
 
         assert_eq!(step!(self, values.to_vec()), [[36; LEN], [41; LEN]].concat());
