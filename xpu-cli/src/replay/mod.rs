@@ -28,7 +28,8 @@ use crate::{size, unbacked};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// CSV with the columns id,lower,upper,size, an RMM log, or a recording by XPU_MEMORY_TRACE
+    /// CSV with the columns id,lower,upper,size, an RMM log, a recording by XPU_MEMORY_TRACE, or a PyTorch
+    /// memory snapshot as pickle or JSON
     trace: PathBuf,
     /// Use real memory, on this device or the default one
     #[arg(long, value_name = "SELECTOR")]
@@ -96,12 +97,17 @@ pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let trace = read(path, kind).with_context(|| path.display().to_string())?;
     let recording = std::env::var_os("XPU_MEMORY_TRACE").map(PathBuf::from);
     for (name, output) in [("XPU_MEMORY_TRACE", &recording), ("--svg", &arguments.svg)] {
-        let output = output.as_ref().and_then(|output| output.canonicalize().ok());
-        ensure!(output.is_none() || output != path.canonicalize().ok(), "{name} would overwrite the trace itself");
+        let is_the_trace = output.as_ref().is_some_and(|output| same_file::is_same_file(output, path).unwrap_or(false));
+        ensure!(!is_the_trace, "{name} would overwrite the trace itself");
     }
-    if trace.failures > 0 {
-        crate::note(format_args!("left out the requests that failed when the trace was made: {}", trace.failures));
+    let counts = [
+        ("the requests that failed when the trace was made", trace.failures),
+        ("the frees that match no allocation", trace.unmatched_frees),
+    ];
+    for (what, count) in counts.into_iter().filter(|(_, count)| *count > 0) {
+        crate::note(format_args!("left out {what}: {count}"));
     }
+    trace.notes.iter().for_each(|note| crate::note(format_args!("{note}")));
 
     let engine = match &arguments.device {
         None => unbacked::engine(Arc::new(Vast::default()))?,
@@ -121,10 +127,10 @@ pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         fs::write(svg, picture).with_context(|| format!("cannot write {}", svg.display()))?;
     }
     outcome.with_context(|| path.display().to_string())?;
-    report(arguments.json, history.peak_live, &statistics, out)
+    report(arguments.json, &trace, history.peak_live, &statistics, out)
 }
 
-fn report(as_json: bool, peak_live: usize, statistics: &Statistics, out: &mut impl Write) -> Result<()> {
+fn report(as_json: bool, trace: &Trace, peak_live: usize, statistics: &Statistics, out: &mut impl Write) -> Result<()> {
     let peak_reserved = statistics.peak_bytes_reserved();
     let ratio = (peak_live > 0).then(|| peak_reserved as f64 / peak_live as f64);
     if as_json {
@@ -140,13 +146,21 @@ fn report(as_json: bool, peak_live: usize, statistics: &Statistics, out: &mut im
             "driver_frees": statistics.driver_frees(),
             "retries": statistics.retries(),
             "limit": statistics.limit(),
+            "recorded_peak_reserved": trace.recorded_peak_reserved,
+            "unmatched_frees": trace.unmatched_frees,
         });
         return Ok(writeln!(out, "{report:#}")?);
     }
-    let ratio = ratio.map_or_else(String::new, |ratio| format!(", {ratio:.3} times the peak live"));
+    let reserved = |bytes: u64| {
+        let ratio = (peak_live > 0).then(|| format!(", {:.3} times the peak live", bytes as f64 / peak_live as f64));
+        format!("{} ({bytes} bytes){}", size(bytes), ratio.unwrap_or_default())
+    };
     writeln!(out, "allocations         {}", statistics.allocations())?;
     writeln!(out, "peak live           {} ({peak_live} bytes)", size(peak_live as u64))?;
-    writeln!(out, "peak reserved       {} ({peak_reserved} bytes){ratio}", size(peak_reserved as u64))?;
+    writeln!(out, "peak reserved       {}", reserved(peak_reserved as u64))?;
+    if let Some(bytes) = trace.recorded_peak_reserved {
+        writeln!(out, "PyTorch reserved    {}", reserved(bytes))?;
+    }
     writeln!(out, "driver allocations  {}", statistics.driver_allocations())?;
     writeln!(out, "driver frees        {}", statistics.driver_frees())?;
     if let Some(limit) = statistics.limit() {

@@ -50,7 +50,10 @@ fn run_steps(trace: &Trace, engine: &Engine, pool: &Pool, progress: &ProgressBar
                 if block.is_err() {
                     (history.layout, history.layout_step, history.failed) = (pool.snapshot(), index, true);
                 }
-                blocks[step.slot] = Some(block.with_context(|| format!("row {}", step.row))?);
+                blocks[step.slot] = Some(block.with_context(|| match step.row {
+                    0 => "a block from before the recording".into(),
+                    row => format!("row {row}"),
+                })?);
                 now = Sample { live: now.live + step.bytes, reserved: pool.bytes_reserved() };
             }
             Action::Free => {

@@ -51,6 +51,18 @@ fn the_picture_keeps_a_files_name_as_text_and_spares_the_trace() {
         assert!(svg.contains(">a&amp;b.csv<") && svg.ends_with("</svg>\n") && !svg.contains("NaN"));
     }
     refused(xpu(&["replay", "--svg"]).args([&trace, &trace]), &["overwrite"]);
+    let link = folder.path().join("link.svg");
+    fs::hard_link(&trace, &link).unwrap();
+    refused(xpu(&["replay", "--svg"]).args([&link, &trace]), &["overwrite"]);
+}
+
+#[test]
+fn a_snapshot_gives_pytorchs_peak_beside_ours() {
+    let snapshot = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/snapshot.json");
+    let report = json(&mut xpu(&["replay", snapshot]));
+    assert_eq!(json!([report["peak_live"], report["recorded_peak_reserved"]]), json!([3_001_700, 22 << 20]));
+    assert!(output(&mut xpu(&["replay", snapshot])).contains("PyTorch reserved    22 MiB"));
+    assert!(json(&mut xpu(&["replay", LIFETIMES]))["recorded_peak_reserved"].is_null());
 }
 
 /// The program that the stored sample is a recording of. It ends without dropping its pool.

@@ -1,15 +1,17 @@
-//! The three trace formats, read into one list of steps.
+//! The trace formats, read into one list of steps.
 
+mod snapshot;
 mod table;
 #[cfg(test)]
 mod tests;
 
 use std::{
     collections::{HashMap, hash_map::Entry},
-    io::Read,
+    io::{Cursor, Read},
 };
 
 use anyhow::{Context, Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 use xpu::MemoryKind;
 
 use self::table::Table;
@@ -34,6 +36,7 @@ pub(super) struct Step {
     /// Where the block is kept while it lives. Slots are reused.
     pub(super) slot: usize,
     pub(super) bytes: usize,
+    /// The line of a table or the number of a snapshot's event, from 1. It is 0 for a block from before the recording.
     pub(super) row: u64,
 }
 
@@ -44,6 +47,12 @@ pub(super) struct Trace {
     pub(super) queues: usize,
     /// Requests that the trace shows to have failed, and that have no step.
     pub(super) failures: usize,
+    /// Frees of blocks that the trace does not know, as in a log that begins in mid-run. They have no step.
+    pub(super) unmatched_frees: usize,
+    /// The most that the allocator which made the trace had reserved, if the format tells.
+    pub(super) recorded_peak_reserved: Option<u64>,
+    /// What else the user should know about how it was read.
+    pub(super) notes: Vec<String>,
 }
 
 impl Trace {
@@ -61,7 +70,28 @@ impl Trace {
 }
 
 /// Reads any format. `kind` picks rows of a recording; the other formats have no kinds.
-pub(super) fn read(input: impl Read, kind: Option<MemoryKind>) -> Result<Trace> {
+pub(super) fn read(mut input: impl Read, kind: Option<MemoryKind>) -> Result<Trace> {
+    /// Every pickle of protocol 2 or later starts with this byte, and no text does.
+    const PICKLE: u8 = 0x80;
+    let head = peek(&mut input, 1)?;
+    if head == [PICKLE] {
+        return snapshot::read_pickle(Cursor::new(head).chain(input));
+    }
+    let mut text = DecodeReaderBytesBuilder::new().strip_bom(true).build(Cursor::new(head).chain(input));
+    let head = peek(&mut text, 256)?;
+    let is_json =
+        head.trim_ascii_start().strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""));
+    let text = Cursor::new(head).chain(text);
+    if is_json { snapshot::read_json(text) } else { read_table(text, kind) }
+}
+
+fn peek(input: &mut impl Read, bytes: u64) -> Result<Vec<u8>> {
+    let mut head = Vec::new();
+    input.take(bytes).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+fn read_table(input: impl Read, kind: Option<MemoryKind>) -> Result<Trace> {
     let (format, mut table) = Table::open(input, &[LIFETIMES, RMM, RECORDING])?;
     let mut builder = Builder::default();
     match format {
@@ -91,10 +121,10 @@ fn read_lifetimes(table: &mut Table<'_>, builder: &mut Builder) -> Result<()> {
     })?;
     // At one time frees come first, and then allocations in the file's order.
     events.sort_unstable();
-    events.into_iter().try_for_each(|(_, allocates, row, bytes)| match allocates {
-        true => builder.allocate(row, 0, bytes, row),
-        false => builder.free(row, row),
-    })
+    for (_, allocates, row, bytes) in events {
+        if allocates { builder.allocate(row, 0, bytes, row)? } else { builder.free(row, row) }
+    }
+    Ok(())
 }
 
 fn read_rmm_row(row: &Table<'_>, builder: &mut Builder) -> Result<()> {
@@ -107,15 +137,18 @@ fn read_rmm_row(row: &Table<'_>, builder: &mut Builder) -> Result<()> {
             let (pointer, bytes) = (hexadecimal("Pointer")?, row.number("Size")?);
             builder.allocate(pointer, hexadecimal("Stream")?, bytes, row.row())?;
             // Empty allocations all get the null pointer, so their frees cannot be told apart.
-            if pointer == 0 { builder.free(pointer, row.row()) } else { Ok(()) }
+            if pointer == 0 {
+                builder.free(pointer, row.row());
+            }
         }
         "free" => match hexadecimal("Pointer")? {
-            0 => Ok(()),
+            0 => {}
             pointer => builder.free(pointer, row.row()),
         },
         "allocate failure" => builder.fail(),
-        _ => Err(row.wrong("Action", "allocate, free or allocate failure")),
+        _ => return Err(row.wrong("Action", "allocate, free or allocate failure")),
     }
+    Ok(())
 }
 
 fn check_version(table: &Table<'_>) -> Result<()> {
@@ -128,6 +161,16 @@ fn check_version(table: &Table<'_>) -> Result<()> {
 }
 
 fn read_recorded_row(row: &Table<'_>, wanted: Option<MemoryKind>, builder: &mut Builder) -> Result<()> {
+    // The recorder ends every row. A free's last number is not needed, so only that can be read without its line end.
+    let is_whole_free =
+        || row.text("bytes").is_ok() && row.text("action").is_ok_and(|a| a.eq_ignore_ascii_case("free"));
+    if row.lacks_line_end() && !is_whole_free() {
+        builder
+            .trace
+            .notes
+            .push(format!("left out row {}: it has no line end, so it may have been cut short", row.row()));
+        return Ok(());
+    }
     let kind = match row.text("kind")?.to_ascii_lowercase().as_str() {
         "device" => MemoryKind::Device,
         "shared" => MemoryKind::Shared,
@@ -138,11 +181,12 @@ fn read_recorded_row(row: &Table<'_>, wanted: Option<MemoryKind>, builder: &mut 
         return Ok(());
     }
     match row.text("action")?.to_ascii_lowercase().as_str() {
-        "allocate" => builder.allocate(row.number("block")?, row.number("queue")?, row.number("bytes")?, row.row()),
+        "allocate" => builder.allocate(row.number("block")?, row.number("queue")?, row.number("bytes")?, row.row())?,
         "free" => builder.free(row.number("block")?, row.row()),
         "fail" => builder.fail(),
-        _ => Err(row.wrong("action", "allocate, free or fail")),
+        _ => return Err(row.wrong("action", "allocate, free or fail")),
     }
+    Ok(())
 }
 
 /// Pairs frees with allocations.
@@ -170,15 +214,13 @@ impl Builder {
         Ok(())
     }
 
-    fn free(&mut self, block: u64, row: u64) -> Result<()> {
-        let allocation = self.live.remove(&block).context("it frees a block that is not live")?;
+    fn free(&mut self, block: u64, row: u64) {
+        let Some(allocation) = self.live.remove(&block) else { return self.trace.unmatched_frees += 1 };
         self.vacant_slots.push(allocation.slot);
         self.trace.steps.push(Step { action: Action::Free, row, ..allocation });
-        Ok(())
     }
 
-    fn fail(&mut self) -> Result<()> {
+    fn fail(&mut self) {
         self.trace.failures += 1;
-        Ok(())
     }
 }

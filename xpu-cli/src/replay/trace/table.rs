@@ -7,13 +7,14 @@ use std::{
 
 use anyhow::{Context, Result, anyhow, ensure};
 use csv::{ReaderBuilder, StringRecord, Terminator, Trim};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
 /// The header must stand within this many bytes, so that a file of another sort is refused at once.
 const HEAD_BYTES: u64 = 64 << 10;
+/// No row is longer, unless a quote is left open and takes in the rest of the file.
+const MAX_ROW_BYTES: usize = 1 << 20;
 
 pub(super) struct Table<'a> {
-    reader: csv::Reader<Box<dyn Read + 'a>>,
+    reader: csv::Reader<Rows<'a>>,
     /// The columns that were asked for, and where each stands.
     columns: Vec<(&'static str, usize)>,
     width: usize,
@@ -42,14 +43,44 @@ impl<R: Read> Read for Newlines<R> {
     }
 }
 
+/// Bounds the bytes of one row, and supplies a last line end if the file has none.
+struct Rows<'a> {
+    input: Box<dyn Read + 'a>,
+    bytes_in_row: usize,
+    last_byte: u8,
+    has_added_line_end: bool,
+}
+
+impl Read for Rows<'_> {
+    fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
+        if self.bytes_in_row > MAX_ROW_BYTES {
+            return Err(io::Error::other("it is longer than 1 MiB; is a quote left open?"));
+        }
+        let mut count = self.input.read(bytes)?;
+        if count == 0 && self.last_byte != b'\n' {
+            count = (&b"\n"[..]).read(bytes)?;
+            self.has_added_line_end = true;
+        }
+        self.last_byte = bytes[..count].last().copied().unwrap_or(self.last_byte);
+        self.bytes_in_row += count;
+        Ok(count)
+    }
+}
+
+/// The plain digits of a whole number that a spreadsheet wrote as `2E+00` or `1,5E+06`.
+fn from_exponent_form(text: &str) -> Option<String> {
+    let number: f64 = text.contains(['e', 'E']).then(|| text.replace(',', "."))?.parse().ok()?;
+    // Above 2^53 a float no longer holds every whole number.
+    (number.fract() == 0.0 && number.abs() <= (1u64 << 53) as f64).then(|| format!("{number:.0}"))
+}
+
 fn position(header: &StringRecord, name: &str) -> Option<usize> {
     header.iter().position(|field| field.trim_matches('"').eq_ignore_ascii_case(name))
 }
 
 impl<'a> Table<'a> {
     /// Finds the first row that has all the columns of one of `headers`, and gives the index of that one.
-    pub(super) fn open(input: impl Read + 'a, headers: &[&[&'static str]]) -> Result<(usize, Self)> {
-        let mut input = DecodeReaderBytesBuilder::new().strip_bom(true).build(input);
+    pub(super) fn open(mut input: impl Read + 'a, headers: &[&[&'static str]]) -> Result<(usize, Self)> {
         let mut head = Vec::new();
         input.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
         let (text, cr_only) = (String::from_utf8_lossy(&head), !head.contains(&b'\n'));
@@ -67,8 +98,9 @@ impl<'a> Table<'a> {
             let start = if first.is_empty() { "is empty".into() } else { format!("starts with {:?}", first.trim()) };
             format!("found no header with the columns {}; the file {start}", headers.join(" or "))
         })?;
+        let input = Box::new(Newlines(Cursor::new(head).chain(input), cr_only));
         let mut table = Self {
-            reader: reader(Box::new(Newlines(Cursor::new(head).chain(input), cr_only).chain(&b"\n"[..])), separator),
+            reader: reader(Rows { input, bytes_in_row: 0, last_byte: b'\n', has_added_line_end: false }, separator),
             columns: headers[format].iter().filter_map(|name| Some((*name, position(&header, name)?))).collect(),
             width: header.len(),
             record: StringRecord::new(),
@@ -84,7 +116,9 @@ impl<'a> Table<'a> {
 
     fn read(&mut self) -> Result<bool> {
         let mut bytes = std::mem::take(&mut self.record).into_byte_record();
-        let more = self.reader.read_byte_record(&mut bytes)?;
+        let row = self.row() + 1;
+        self.reader.get_mut().bytes_in_row = 0;
+        let more = self.reader.read_byte_record(&mut bytes).with_context(|| format!("row {row}"))?;
         self.record = StringRecord::from_byte_record_lossy(bytes);
         Ok(more)
     }
@@ -112,6 +146,11 @@ impl<'a> Table<'a> {
         self.reader.position().line() - 1
     }
 
+    /// Whether this is the last row, and the file ends within it.
+    pub(super) fn lacks_line_end(&self) -> bool {
+        self.reader.get_ref().has_added_line_end
+    }
+
     pub(super) fn text(&self, column: &str) -> Result<&str> {
         let field = self.columns.iter().find(|(name, _)| *name == column).and_then(|&(_, at)| self.record.get(at));
         field.filter(|field| !field.is_empty()).with_context(|| format!("`{column}` is missing"))
@@ -120,10 +159,10 @@ impl<'a> Table<'a> {
     pub(super) fn number<T: FromStr>(&self, column: &str) -> Result<T> {
         let text = self.text(column)?;
         // Data frames write whole numbers so. More zeros could be thousands.
-        text.strip_suffix(".0")
-            .unwrap_or(text)
-            .parse()
-            .map_err(|_| self.wrong(column, "a whole number in range, in plain digits"))
+        let plain = text.strip_suffix(".0").unwrap_or(text).parse().ok();
+        plain
+            .or_else(|| from_exponent_form(text)?.parse().ok())
+            .ok_or_else(|| self.wrong(column, "a whole number in range"))
     }
 
     pub(super) fn wrong(&self, column: &str, expected: &str) -> anyhow::Error {

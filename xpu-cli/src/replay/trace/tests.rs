@@ -3,6 +3,7 @@ use super::*;
 const LIFETIME_SAMPLE: &str = include_str!("../../../tests/data/lifetimes.csv");
 const RMM_SAMPLE: &str = include_str!("../../../tests/data/rmm.csv");
 const RECORDING_SAMPLE: &str = include_str!("../../../tests/data/recording-v1.csv");
+const SNAPSHOT_SAMPLE: &str = include_str!("../../../tests/data/snapshot.json");
 
 /// Bytes, negative for a free.
 fn steps(file: impl AsRef<[u8]>) -> Vec<i64> {
@@ -64,6 +65,8 @@ fn a_bad_row_is_named_with_its_cause() {
         ("b,0,1", "`size` is missing"),
         ("b,0,1,1,024", "5 fields"),
         ("b,0,1,1.000", "`size` is \"1.000\""),
+        ("b,0,1,2.5E+00", "`size` is \"2.5E+00\""),
+        ("b,0,1,1E+30", "in range"),
         ("Total,0,1,1", "a sum"),
         ("b,3,2,1", "`upper` (2)"),
     ];
@@ -73,9 +76,56 @@ fn a_bad_row_is_named_with_its_cause() {
             assert!(message.starts_with("row 4: ") && message.contains(cause), "{message}");
         }
     }
-    assert!(error(&format!("{RMM_SAMPLE}1,0,free,0x99,1,0x0\n")).starts_with("row 10: it frees"));
     assert!(error(&format!("{RMM_SAMPLE}1,0,allocate,0x7f0000000000,1,0x0\n")).contains("block of row 8"));
     assert!(error("").contains("is empty"));
+}
+
+#[test]
+fn a_spreadsheets_exponent_form_is_read() {
+    assert_eq!(steps("id;lower;upper;size\na;0E+00;2E+00;1,5E+06\n"), [1_500_000, -1_500_000]);
+}
+
+#[test]
+fn a_log_that_begins_in_mid_run_counts_the_frees_that_it_cannot_match() {
+    let (header, rows) = RMM_SAMPLE.split_once('\n').unwrap();
+    let log = format!("{header}\n1,0,free,0x99,1,0x0\n1,0,free,0x77,1,0x0\n{rows}");
+    assert_eq!((steps(&log), read(log.as_bytes(), None).unwrap().unmatched_frees), (steps(RMM_SAMPLE), 2));
+}
+
+#[test]
+fn a_recording_that_is_cut_anywhere_gives_no_wrong_size() {
+    let (whole, first_row) = (steps(RECORDING_SAMPLE), RECORDING_SAMPLE.find("bytes\n").unwrap() + 6);
+    for end in first_row..RECORDING_SAMPLE.len() {
+        assert!(whole.starts_with(&steps(&RECORDING_SAMPLE[..end])), "cut at {end}");
+    }
+    let cut = &RECORDING_SAMPLE[..RECORDING_SAMPLE.find("3000000").unwrap() + 4];
+    assert!(read(cut.as_bytes(), None).unwrap().notes[0].contains("row 4"));
+}
+
+#[test]
+fn an_open_quote_is_refused_before_the_file_ends() {
+    let file = b"id,lower,upper,size\na,0,1,1\n\"b,0,1,1\n".chain(std::io::repeat(b'x'));
+    let message = format!("{:#}", read(file, None).unwrap_err());
+    assert!(message.starts_with("row 3: ") && message.contains("quote"), "{message}");
+}
+
+#[test]
+fn a_snapshot_reads_alike_as_json_and_as_a_pickle() {
+    // Python pickled the same sample, with one list of frames that all events share.
+    let pickle = include_bytes!("../../../tests/data/snapshot.pickle");
+    for file in [pickle, SNAPSHOT_SAMPLE.as_bytes(), format!("\u{feff}\n{SNAPSHOT_SAMPLE}").as_bytes()] {
+        // One earlier block is live to the end, and one is freed by an event.
+        assert_eq!(steps(file), [1000, 700, 3_000_000, -700, 40, -3_000_000]);
+        let trace = read(file, None).unwrap();
+        assert_eq!((trace.recorded_peak_reserved, trace.failures, trace.queues), (Some(22 << 20), 1, 2));
+    }
+}
+
+#[test]
+fn a_pickle_that_names_code_or_is_no_snapshot_is_refused() {
+    for file in [&b"\x80\x02cos\ngetcwd\n)R."[..], b"\x80\x02].", b"\x80\x04\x95", b"{\"weights\": 1}"] {
+        assert!(read(file, None).unwrap_err().to_string().contains("no memory snapshot"));
+    }
 }
 
 #[test]
