@@ -29,6 +29,8 @@ pub enum ErrorKind {
     Io,
     /// The driver failed in another way; see [`Error::driver_code`].
     Driver,
+    /// A kernel that is written in Rust met a bad index, a division by zero or a failed assertion. The queue works on.
+    Fault,
 }
 
 /// An error with a kind, a message and, if a driver gave it, the call and its code.

@@ -48,5 +48,7 @@ pub use fork::is_forked_child;
 pub use kernel::{Arg, ArgList, Kernel, KernelArg, KernelArgs, KernelLimits, Local, Null};
 pub use memory::{Budget, Buffer, LastUses, MemoryKind, MemoryRoute, NativeMemory, Span, SpanMut};
 pub use nd_range::{NdRange, Sizes};
+#[doc(hidden)]
+pub use order::register_faults;
 pub use program::{Binary, CacheUsage, DiskCache, Program, Source};
 pub use queue::{DeviceTimes, Event, Gate, Queue, QueueOptions};

@@ -19,8 +19,15 @@ use crate::{
 /// It is called once for each launch, on the queue's thread, and loops over the range itself. A slice has the length
 /// of its argument, and a null pointer is an empty slice. A panic makes the queue fail. The function must not call
 /// xpu on its own engine, which may wait for it.
+#[diagnostic::on_unimplemented(
+    message = "this function cannot be a host kernel",
+    label = "expected `Fn(&NdRange, ...)` that is `Send + Sync + 'static`, and returns nothing",
+    note = "its first parameter is `&NdRange`, and each other is `&[T]`, `&mut [T]`, `Local<T>` or `T`, where `T` is `Pod`",
+    note = "a closure must spell out its parameters' types"
+)]
 pub trait HostFunction<Marker>: Sealed<Marker> {}
 
+#[diagnostic::do_not_recommend]
 impl<F: Sealed<Marker>, Marker> HostFunction<Marker> for F {}
 
 /// A named Rust function, made by [`Source::host_kernel`](crate::Source::host_kernel).
@@ -37,9 +44,10 @@ struct Shared {
 
 impl HostKernel {
     pub(crate) fn new<Marker, F: HostFunction<Marker>>(name: &str, function: F) -> Self {
+        let parameters = function.parameters();
         // SAFETY: only `HostKernel::call` calls the closure, with the same contract.
         let call = Box::new(move |range: &NdRange, args: &[HostArg]| unsafe { function.call_with(range, args) });
-        Self(Arc::new(Shared { name: name.to_owned(), parameters: F::parameters(), call }))
+        Self(Arc::new(Shared { name: name.to_owned(), parameters, call }))
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -80,7 +88,7 @@ impl fmt::Debug for HostKernel {
 pub struct HostArg {
     memory: Option<Address>,
     len: usize,
-    value: SmallVec<[u8; 16]>,
+    pub(super) value: SmallVec<[u8; 16]>,
 }
 
 impl HostArg {
@@ -189,7 +197,7 @@ impl<T: Pod> HostParameter<Memory> for Local<T> {
 }
 
 pub trait Sealed<Marker>: Send + Sync + 'static {
-    fn parameters() -> Vec<Parameter>;
+    fn parameters(&self) -> Vec<Parameter>;
 
     /// # Safety
     /// As for [`HostParameter::get`], for each argument.
@@ -203,7 +211,7 @@ macro_rules! host_function {
         where
             F: Fn(&NdRange, $($type),*) + for<'a> Fn(&NdRange, $($type::Borrowed<'a>),*) + Send + Sync + 'static,
         {
-            fn parameters() -> Vec<Parameter> {
+            fn parameters(&self) -> Vec<Parameter> {
                 vec![$($type::describe()),*]
             }
 

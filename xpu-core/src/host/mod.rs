@@ -6,11 +6,14 @@ mod function;
 mod memory;
 mod program;
 mod queue;
+mod untyped;
 mod worker;
 
 use std::sync::OnceLock;
 
 pub use function::{HostFunction, HostKernel};
+#[doc(hidden)]
+pub use untyped::{Untyped, UntypedFunction, UntypedParameter};
 
 use crate::{Backend, BackendId, Device, backend::DeviceImpl};
 

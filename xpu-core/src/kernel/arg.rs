@@ -39,6 +39,13 @@ impl<'a> Arg<'a> {
         Self { value: Value::Memory(span.into(), Access::Write), rust_type: RustType::of::<T>() }
     }
 
+    /// For `xpu-kernel`: a value of any type.
+    #[doc(hidden)]
+    #[inline]
+    pub fn bytes(value: &'a [u8]) -> Self {
+        Self { value: Value::Scalar(value), rust_type: RustType::BYTES }
+    }
+
     /// Points a memory argument at the start of its buffer, which every driver accepts, and gives the number of bytes
     /// that the kernel must skip. It may not touch those. Any other argument stays as it is, with 0.
     /// So does the host backend's memory, since a Rust slice must not cover bytes that another borrow has.
@@ -90,6 +97,11 @@ impl<'a> Arg<'a> {
 
 /// Something that a kernel can take: a `Pod` value, [`Local`], [`Null`], or a borrow of memory.
 /// `&mut` lets the kernel write, and `&` promises that it does not.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` cannot be a kernel's argument",
+    label = "not a `Pod` value, `Local`, `Null`, or a borrow of device memory",
+    note = "pass a vector as `&vec` or `&mut vec`, a `bool` as a `u8`, and host data in a `UsmVec`"
+)]
 pub trait KernelArg {
     /// Describes it for one launch.
     fn as_arg(&mut self) -> Arg<'_>;
@@ -198,8 +210,15 @@ impl fmt::Debug for ArgList<'_> {
 }
 
 /// All of a launch's arguments: a tuple of up to 32 [`KernelArg`]s, such as `()` or `(&mut y,)`, or an [`ArgList`].
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a list of kernel arguments",
+    label = "expected a tuple of up to 32 arguments, or an `ArgList`",
+    note = "one argument is written `(x,)`",
+    note = "each is a `Pod` value, `Local`, `Null`, a view, or a vector as `&vec` or `&mut vec`"
+)]
 pub trait KernelArgs: Sealed {}
 
+#[diagnostic::do_not_recommend]
 impl<T: Sealed> KernelArgs for T {}
 
 pub trait Sealed {

@@ -1,6 +1,7 @@
 //! Kernels, and launches that are checked against their signatures.
 
 mod arg;
+mod generated;
 mod layout;
 mod limits;
 mod parameter;

@@ -223,7 +223,7 @@ impl Buffer {
             return Err(Error::unsupported("the host cannot touch device memory; copy it, or use shared memory"));
         }
         self.context().device.check_process()?;
-        self.context().clone().order.lanes.wait(exclusive(&mut self.uses), Access::Write)?;
+        self.wait()?;
         *exclusive(&mut self.uses) = Uses::default();
         let base = match (access, self.segment.mapping()) {
             (HostAccess::Direct(base), _) | (_, Some(base)) => base,
@@ -242,7 +242,8 @@ impl Buffer {
 
     pub(crate) fn wait_for(&self, access: Access) -> Result<()> {
         let uses = self.uses().clone();
-        self.context().order.lanes.wait(&uses, access)
+        self.context().order.lanes.wait(&uses, access)?;
+        self.context().order.take_fault(uses.conflicts(access))
     }
 
     #[inline]

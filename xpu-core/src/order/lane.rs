@@ -5,10 +5,15 @@ use std::{
     sync::{Arc, OnceLock, atomic::AtomicBool},
 };
 
-use super::{Access, Ticket, Uses, dispatcher::Dispatcher};
+use super::{
+    Access, Ticket, Uses,
+    dispatcher::Dispatcher,
+    faults::{Chore, Watches},
+};
 use crate::{
     Error, ErrorKind, Result,
-    backend::{Enqueued, EventImpl, QueueImpl},
+    backend::{Enqueued, EventImpl, QueueImpl, RawArg},
+    engine::Context,
     fork::{Process, is_forked_child},
     queue::Wakers,
     sync::{
@@ -52,6 +57,14 @@ struct State {
     kept: VecDeque<(u64, Kept)>,
     tidy_at: usize,
     last_timed: Option<(u64, Timed)>,
+    watches: Watches,
+}
+
+impl State {
+    /// Keeps the event, if any, of a command that users do not see, until the present number completes.
+    fn keep_unseen(&mut self, event: Option<Arc<dyn EventImpl>>) {
+        self.kept.extend(event.map(|event| (self.submitted, Kept::Object(Box::new(event)))));
+    }
 }
 
 #[derive(Clone)]
@@ -160,13 +173,48 @@ impl Lane {
         Ok(())
     }
 
-    /// Waits for everything, including what other code enqueued on the native queue.
-    pub(crate) fn finish(&self) -> Result<()> {
+    /// Waits for everything, including what other code enqueued on the native queue. Gives the number reached.
+    pub(crate) fn finish(&self) -> Result<u64> {
         self.check()?;
-        let number = lock(&self.state).submitted;
+        let mut state = lock(&self.state);
+        self.seal_watch(&mut state)?;
+        let number = state.submitted;
+        drop(state);
         self.poison_on_error(self.driver.finish())?;
         self.reach(number);
+        Ok(number)
+    }
+
+    fn send_chore(&self, chore: Chore<'_>) -> Enqueued {
+        // SAFETY: each word is one of the lane's own, which only this queue uses, and only the open watch's launches.
+        self.poison_if_lost(unsafe {
+            match chore {
+                Chore::Clear(latch) => self.driver.fill(latch, Chore::BYTES, &[0; Chore::BYTES]),
+                Chore::Copy(mailbox, latch) => self.driver.copy(mailbox, latch, Chore::BYTES),
+            }
+        })
+    }
+
+    /// Ends the open watch, if there is one, under a number of its own. Each wait must come after that.
+    #[inline]
+    fn seal_watch(&self, state: &mut State) -> Result<()> {
+        if state.watches.is_open() {
+            state.submitted += 1;
+            let event = state.watches.seal(state.submitted, |chore| self.send_chore(chore))?;
+            state.keep_unseen(event);
+        }
         Ok(())
+    }
+
+    /// After another queue's wait has covered `number`: reads the mailboxes up to there, and gives what this lane follows.
+    pub(super) fn catch_up(&self, number: u64, followed: impl FnMut(Ticket)) {
+        let mut state = lock(&self.state);
+        if self.completed() < number && self.check().is_ok() {
+            // A failure poisons this lane, whose own calls report it.
+            let _ = self.poll_markers(&mut state);
+        }
+        let tickets = state.follows.iter().enumerate().filter(|(_, number)| **number > 0);
+        tickets.map(|(lane, number)| Ticket::new(lane, *number)).for_each(followed);
     }
 
     /// Finishes a lane that gets no more commands, and gives its last number.
@@ -218,6 +266,7 @@ impl Lane {
 
     fn place_marker(&self, state: &mut State) -> Result<Marker> {
         self.poll_markers(state)?;
+        self.seal_watch(state)?;
         let event = self.poison_if_lost(self.driver.marker())?;
         state.submitted += 1;
         let marker = Marker { number: state.submitted, event };
@@ -235,6 +284,8 @@ impl Lane {
     }
 
     fn release_up_to(&self, state: &mut State, number: u64) {
+        // A thread that sees the new count may look for faults at once.
+        state.watches.harvest(number);
         self.completed.fetch_max(number, Ordering::Release);
         let markers = state.markers.partition_point(|marker| marker.number <= number);
         state.markers.drain(..markers);
@@ -287,6 +338,29 @@ impl Submission<'_> {
     pub(crate) fn keep(&mut self, object: Box<dyn Send>) {
         let number = self.state.submitted;
         self.state.kept.push_back((number, Kept::Object(object)));
+    }
+
+    /// Has a watch open, for a launch that can fault.
+    #[inline]
+    pub(crate) fn watch(&mut self, context: &Context) -> Result<()> {
+        if !self.state.watches.is_open() {
+            let (first, send) = (self.ticket(), |chore: Chore<'_>| self.lane.send_chore(chore));
+            let event = self.state.watches.open(first, (&*context.driver, &context.order), send)?;
+            self.state.keep_unseen(event);
+        }
+        Ok(())
+    }
+
+    /// The last arguments of a launch that can fault.
+    #[inline]
+    pub(crate) fn watch_arguments(&self) -> Option<([RawArg<'_>; 2], u32)> {
+        self.state.watches.arguments()
+    }
+
+    /// Comes first in a submission that the host will wait for with no marker. Its ticket may change.
+    #[inline]
+    pub(crate) fn seal_watch(&mut self) -> Result<()> {
+        self.lane.seal_watch(&mut self.state)
     }
 
     /// Takes a driver's answer to a command.

@@ -17,7 +17,7 @@
 //! 5. The uses of one buffer.
 //! 6. The backlog of one queue, and then one kernel.
 //! 7. A backend's own locks.
-//! 8. Locks under which nothing else is locked: the table of lanes, the deferred lists, a lane's wakers, the staging
+//! 8. Locks under which nothing else is locked: the table of lanes, the deferred lists, faults, a lane's wakers, the staging
 //!    chunks, the timeline and the recorder.
 //!
 //! Users' code (wakers, and what a host kernel owns) runs under none of lines 3 to 8.
@@ -25,6 +25,7 @@
 mod backlog;
 mod deferred;
 mod dispatcher;
+mod faults;
 mod lane;
 mod table;
 mod uses;
@@ -32,6 +33,7 @@ mod uses;
 use deferred::Deferred;
 pub(crate) use deferred::Retired;
 pub(crate) use dispatcher::KernelState;
+pub use faults::register_faults;
 pub(crate) use lane::{Command, Lane, Submission, Timed, some_lane_has_failed};
 pub(crate) use uses::{Access, Ticket, Uses};
 
@@ -45,6 +47,7 @@ pub(crate) struct WorkOrder {
     /// the calls that the pool makes while it grows (making and dropping a buffer) leave them alone.
     kernels: Deferred,
     pub(crate) lanes: table::Lanes,
+    faults: std::sync::Arc<faults::Found>,
 }
 
 impl WorkOrder {

@@ -12,7 +12,7 @@ use super::wakers::Waiter;
 use crate::{
     Error, Queue, Result,
     engine::Context,
-    order::{Lane, Timed},
+    order::{Lane, Ticket, Timed},
 };
 
 /// When a command ran, on the device's own clock.
@@ -88,7 +88,11 @@ impl Event {
     pub fn wait(&self) -> Result<()> {
         self.lane.wait(self.number)?;
         self.context.order.collect();
-        Ok(())
+        self.take_fault()
+    }
+
+    fn take_fault(&self) -> Result<()> {
+        self.context.order.take_fault([Ticket::new(self.lane.index, self.number)])
     }
 
     /// Waits, and tells when the last launch, copy or fill before it ran. The queue must be a profiling one.
@@ -106,7 +110,7 @@ impl Future for Event {
 
     fn poll(mut self: Pin<&mut Self>, task: &mut task::Context<'_>) -> Poll<Result<()>> {
         if self.is_complete()? {
-            return Poll::Ready(Ok(()));
+            return Poll::Ready(self.take_fault());
         }
         let Self { waiter, lane, number, .. } = &mut *self;
         waiter.wake_at(lane, *number, task.waker())?;

@@ -20,7 +20,7 @@ use crate::{
     Buffer, Device, Engine, Error, ErrorKind, KernelArgs, Result,
     backend::QueueImpl,
     engine::Context,
-    order::{Access, Lane, Retired, Submission, Uses},
+    order::{Access, Lane, Retired, Submission, Ticket, Uses},
     timeline,
 };
 
@@ -159,11 +159,12 @@ impl Queue {
         self.lane().poison_if_lost(self.lane().driver.flush())
     }
 
-    /// Blocks until everything enqueued so far has ended.
+    /// Blocks until everything enqueued so far has ended. Like every wait, it returns a kernel's
+    /// [fault](ErrorKind::Fault) that it covers.
     pub fn finish(&self) -> Result<()> {
-        self.lane().finish()?;
+        let reached = Ticket::new(self.index(), self.lane().finish()?);
         self.context().order.collect();
-        Ok(())
+        self.context().order.take_fault([reached])
     }
 
     /// The `cl_command_queue` or immediate `ze_command_list_handle_t`, valid while the queue lives. Null on the host.
@@ -238,7 +239,7 @@ impl Queue {
 impl Drop for Shared {
     fn drop(&mut self) {
         let order = &self.engine.context().order;
-        order.lanes.close(&self.lane);
+        order.close(&self.lane);
         order.collect();
     }
 }

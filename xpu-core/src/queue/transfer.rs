@@ -119,7 +119,11 @@ impl Queue {
             Access::Write => (device, host, "upload"),
             Access::Read => (host, device, "download"),
         };
-        let number = submission.ticket().number();
+        // Only an upload that the driver may finish later leaves the queue's earlier commands unawaited.
+        if access == Access::Read || lane.driver.is_profiling() || span.has_sibling {
+            submission.seal_watch()?;
+        }
+        let ticket = submission.ticket();
         // The copy must not outlive the borrows, so a failed wait gets a second chance.
         let finish = || lane.poison_on_error(lane.driver.finish().inspect_err(|_| _ = lane.driver.finish()));
         if lane.driver.is_profiling() || span.has_sibling {
@@ -143,8 +147,8 @@ impl Queue {
                 return lane.poison_on_error(self.submit(once(Touch::new(buffer, access))).map(drop));
             }
         }
-        lane.reach(number);
+        lane.reach(ticket.number());
         self.context().order.collect();
-        Ok(())
+        if access == Access::Read { self.context().order.take_fault([ticket]) } else { Ok(()) }
     }
 }

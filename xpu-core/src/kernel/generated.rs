@@ -1,0 +1,55 @@
+//! Launches of the kernels that `xpu-kernel` prints.
+
+use smallvec::SmallVec;
+
+use super::{Arg, Kernel, arg::INLINE_ARGS};
+use crate::{Error, ErrorKind, NdRange, Queue, Result, backend::RawArg, order::Command};
+
+impl Kernel {
+    /// For `xpu-kernel`: a launch that checks only the number of arguments, and their engine.
+    ///
+    /// With `can_fault`, the kernel has three more parameters: `global uint* latches, global uint* mailboxes, uint slot`.
+    /// An item that faults swaps its code from `register_faults` into `latches[slot]`, if that is 0. The one that
+    /// succeeds also writes it to `mailboxes[slot]`, unless that pointer is null.
+    ///
+    /// # Safety
+    /// As for [`launch_untyped`](Self::launch_untyped). Each argument has the kind and the size of its parameter.
+    #[doc(hidden)]
+    pub unsafe fn launch_generated(
+        &self,
+        queue: &Queue,
+        range: NdRange,
+        args: &[Arg<'_>],
+        can_fault: bool,
+    ) -> Result<()> {
+        let shared = &*self.0;
+        let named = |error: Error| error.context(format_args!("kernel `{}`", shared.name));
+        queue.context().check_owns("kernel", shared.program.context()).map_err(named)?;
+        if args.len() + 3 * usize::from(can_fault) != shared.parameter_count {
+            return Err(named(Error::new(ErrorKind::ArgumentMismatch, "it has another number of parameters")));
+        }
+        let range = shared.limits.fit(range, queue.device().info()).map_err(named)?;
+        if range.is_empty() {
+            return queue.lane().check();
+        }
+
+        let mut submission = queue.submit(args.iter().filter_map(Arg::touch)).map_err(named)?;
+        if can_fault {
+            submission.watch(queue.context()).map_err(named)?;
+        }
+        let watch = submission.watch_arguments().filter(|_| can_fault);
+        let slot = watch.map_or(0, |(_, slot)| slot).to_ne_bytes();
+        let mut raw = SmallVec::<[_; INLINE_ARGS]>::new();
+        for arg in args {
+            raw.push(arg.raw().map_err(named)?);
+        }
+        if let Some(([latches, mailboxes], _)) = watch {
+            raw.extend([latches, mailboxes, RawArg::Value(&slot)]);
+        }
+        // SAFETY: the kernel and the memory are this engine's, and are stamped, or are the lane's own. The caller
+        // vouches for the rest.
+        let enqueued = unsafe { queue.lane().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
+        drop(raw);
+        submission.record(enqueued, || Command::Kernel(shared.name.clone())).map_err(named)
+    }
+}
