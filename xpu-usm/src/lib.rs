@@ -20,6 +20,7 @@ mod argument;
 mod element;
 mod fill;
 mod kind;
+mod rows;
 mod staging;
 mod transfer;
 mod vec;

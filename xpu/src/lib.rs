@@ -24,6 +24,47 @@ pub use xpu_alloc as alloc;
 pub use xpu_core::*;
 #[cfg(feature = "cuda")]
 pub use xpu_cuda as cuda;
+#[doc(hidden)]
+pub use xpu_kernel::__private;
+/// Lets kernels use a `#[repr(C)]`, `Pod` struct, with the same layout on the host and on every device.
+///
+/// ```
+/// #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable, xpu::Data)]
+/// #[repr(C)]
+/// struct Body {
+///     at: [f32; 3],
+///     mass: f32,
+/// }
+/// ```
+pub use xpu_kernel::__private::FacadeData as Data;
+/// Makes a function callable from kernels, in any crate, as [`xpu_kernel::function`] describes.
+///
+/// ```
+/// #[xpu::function]
+/// fn square<T: xpu::Float>(x: T) -> T {
+///     x * x
+/// }
+///
+/// assert_eq!(square(3.0), 9.0);
+/// ```
+pub use xpu_kernel::__private::facade_function as function;
+/// Makes a function a kernel that runs on any backend. [`xpu_kernel::kernel`] has its parameters and its subset.
+///
+/// ```
+/// #[xpu::kernel]
+/// fn axpy(#[item] y: &mut f32, #[item] x: f32, a: f32) {
+///     *y += a * x;
+/// }
+///
+/// let queue = xpu::host::device().open()?.create_queue()?;
+/// let x = xpu::UsmVec::from_slice(&queue, &[1.0, 2.0])?;
+/// let mut y = xpu::UsmVec::filled(&queue, 2, 10.0)?;
+/// axpy::launch(&queue, &mut y, &x, 2.0)?;
+/// assert_eq!(y.to_vec()?, [12.0, 14.0]);
+/// # Ok::<(), xpu::Error>(())
+/// ```
+pub use xpu_kernel::__private::facade_kernel as kernel;
+pub use xpu_kernel::*;
 #[cfg(feature = "level-zero")]
 pub use xpu_l0 as level_zero;
 #[cfg(feature = "opencl")]

@@ -1,0 +1,117 @@
+//! What a kernel's host form is made of, and how a launch runs it on all cores.
+//!
+//! The host form is the user's function, with each operator, method and index replaced by a call from here. It is safe
+//! Rust. Integers wrap in debug builds too, and a fault unwinds to the launch, or is a panic if there is none.
+
+#![allow(missing_docs, missing_debug_implementations, reason = "only the macros use these")]
+
+mod chunk;
+pub(crate) mod convert;
+pub(crate) mod fault;
+pub(crate) mod numbers;
+pub(crate) mod pool;
+
+pub use chunk::Chunk;
+pub(crate) use chunk::{Part, Runner};
+use convert::Source;
+pub use fault::fail;
+use fault::require;
+pub use numbers::{float::host::*, integer::host::*, numeric::host::*};
+
+use crate::{Float, Integer, Numeric, ir::Site, value::Primitive};
+
+#[inline(always)]
+pub fn negate<T: Numeric + std::ops::Neg>(a: T) -> T {
+    neg(a)
+}
+
+#[inline(always)]
+pub fn shl<T: Integer, U: Integer>(a: T, b: U) -> T {
+    wrapping_shl(a, cast(b))
+}
+
+#[inline(always)]
+pub fn shr<T: Integer, U: Integer>(a: T, b: U) -> T {
+    wrapping_shr(a, cast(b))
+}
+
+#[inline(always)]
+pub fn cast<U: Numeric, T: Source>(a: T) -> U {
+    T::to(a)
+}
+
+#[inline(always)]
+pub fn from<U: Numeric + From<T>, T: Source>(a: T) -> U {
+    cast(a)
+}
+
+#[inline(always)]
+pub fn to_bits<T: Float>(a: T) -> T::Bits {
+    bytemuck::cast(a)
+}
+
+#[inline(always)]
+pub fn from_bits<T: Float>(a: T::Bits) -> T {
+    bytemuck::cast(a)
+}
+
+/// The argument of `step_by`.
+#[inline(always)]
+#[track_caller]
+pub fn step(size: usize) -> usize {
+    require(size != 0, Site::STEP);
+    size
+}
+
+/// Reads a method's receiver through any references.
+pub trait Receiver: Copy {
+    #[inline(always)]
+    fn xpu_value(&self) -> Self {
+        *self
+    }
+}
+
+impl<T: Primitive> Receiver for T {}
+
+/// Indexing whose failure is a fault.
+pub trait Elements<T>: AsRef<[T]> + AsMut<[T]> {
+    #[inline(always)]
+    #[track_caller]
+    fn xpu_at(&self, index: usize) -> &T {
+        require(index < self.as_ref().len(), Site::INDEX);
+        &self.as_ref()[index]
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn xpu_at_mut(&mut self, index: usize) -> &mut T {
+        require(index < self.as_ref().len(), Site::INDEX);
+        &mut self.as_mut()[index]
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn xpu_range(&self, start: usize, end: Option<usize>, inclusive: bool) -> &[T] {
+        &self.as_ref()[checked_range(self.as_ref().len(), start, end, inclusive)]
+    }
+
+    #[inline(always)]
+    #[track_caller]
+    fn xpu_range_mut(&mut self, start: usize, end: Option<usize>, inclusive: bool) -> &mut [T] {
+        let range = checked_range(self.as_ref().len(), start, end, inclusive);
+        &mut self.as_mut()[range]
+    }
+}
+
+impl<T> Elements<T> for [T] {}
+impl<T, const N: usize> Elements<T> for [T; N] {}
+
+#[inline(always)]
+#[track_caller]
+fn checked_range(len: usize, start: usize, end: Option<usize>, inclusive: bool) -> std::ops::Range<usize> {
+    let end = end.unwrap_or(len);
+    require(if inclusive { end < len } else { end <= len }, Site::RANGE);
+    let end = end + usize::from(inclusive);
+    require(start <= end, Site::RANGE);
+    start..end
+}

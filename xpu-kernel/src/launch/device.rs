@@ -1,0 +1,160 @@
+//! Builds a kernel for a driver, and divides its items among work-groups.
+
+use std::sync::{
+    OnceLock,
+    atomic::{AtomicBool, Ordering},
+};
+
+use xpu_core::{ComputeCapability, Device, DeviceKind, Engine, ErrorKind, Extensions, Kernel, NdRange, Result, Source};
+
+use super::{Binding, unsupported};
+use crate::{
+    ir::{self, Statement},
+    print::{Style, kernel_name, print},
+};
+
+const WARP: usize = 32;
+/// The most work-items in one launch. Some drivers count them in 32 bits, so a longer range is split.
+const MAX_WORK_ITEMS: usize = 1 << 30;
+const EXACT_DIVISION: &str = "-cl-fp32-correctly-rounded-divide-sqrt";
+
+#[derive(Default)]
+struct Settings {
+    style: OnceLock<Style>,
+    /// The driver has refused [`EXACT_DIVISION`].
+    is_inexact: AtomicBool,
+}
+
+impl Style {
+    /// Those that the device can run, the best for it first.
+    pub fn available(device: &Device) -> Vec<Self> {
+        let info = device.info();
+        match info.kind() {
+            DeviceKind::Cpu => vec![Self::Serial, Self::Groups],
+            _ if info.compute_capability() >= Some(ComputeCapability::new(7, 0)) => {
+                vec![Self::Warps, Self::Groups, Self::Serial]
+            }
+            _ => vec![Self::Groups, Self::Serial],
+        }
+    }
+
+    /// Makes an engine that has built no kernel yet use this style.
+    pub fn force(self, engine: &Engine) -> Result<()> {
+        let style = &engine.attachment::<Settings>().style;
+        if Self::available(engine.device()).contains(&self) && *style.get_or_init(|| self) == self {
+            return Ok(());
+        }
+        Err(unsupported(format!("this engine of {} cannot use {self:?}", engine.device().id())))
+    }
+}
+
+/// All sizes are powers of two.
+pub(super) enum Geometry {
+    /// A work-item takes one item, or `vector_len` if there are at least `plenty`.
+    Items { local: usize, vector_len: usize, plenty: usize },
+    /// It takes `busy` lanes to keep the device busy.
+    Groups { max_lanes: usize, packs_warps: bool, busy: usize },
+}
+
+/// How one call's items are divided.
+pub(super) struct Division {
+    local: usize,
+    items_per_group: usize,
+    share: usize,
+}
+
+pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, Geometry)> {
+    let (device, settings) = (engine.device(), engine.attachment::<Settings>());
+    let (info, style) = (device.info(), *settings.style.get_or_init(|| Style::available(device)[0]));
+    if recorded.uses_f64() && !info.extensions().contains(Extensions::FP64) {
+        return Err(unsupported(format!("{} has no f64 arithmetic (cl_khr_fp64); use f32", device.id())));
+    }
+    let wide_atomics = Extensions::INT64_BASE_ATOMICS | Extensions::INT64_EXTENDED_ATOMICS;
+    if recorded.uses_wide_atomics(style) && !info.extensions().contains(wide_atomics) {
+        return Err(unsupported(format!("{} has no 64-bit atomics; use 32 bits", device.id())));
+    }
+
+    let printed = print(recorded, style);
+    // PoCL would warn on standard error that wide vectors change its ABI.
+    let mut source = Source::from(&printed.text).option("-w");
+    if info.name().contains("Oclgrind") {
+        // It cannot interpret all that its optimiser makes, such as rotations and saturating sums.
+        source = source.option("-cl-opt-disable");
+    }
+    // No query that all backends have tells whether a device offers exact division, but a build does.
+    let exact =
+        (!settings.is_inexact.load(Ordering::Relaxed)).then(|| engine.build(source.clone().option(EXACT_DIVISION)));
+    let program = match exact {
+        Some(Err(error)) if error.kind() == ErrorKind::Build => {
+            engine.build(source).inspect(|_| settings.is_inexact.store(true, Ordering::Relaxed))
+        }
+        Some(outcome) => outcome,
+        None => engine.build(source),
+    };
+    let kernel = program?.kernel(&kernel_name(recorded))?;
+
+    let limits = kernel.limits();
+    if let Some(most) = info.local_memory().filter(|most| limits.local_memory() > *most) {
+        let needed = limits.local_memory();
+        return Err(unsupported(format!("it needs {needed} bytes of local memory, and {} has {most}", device.id())));
+    }
+    let most = limits.max_work_group_size().min(info.max_work_item_sizes().map_or(usize::MAX, |sizes| sizes[0]));
+    // A CPU driver may put the arrays of a whole work-group on one thread's stack.
+    let fitting = if info.kind() == DeviceKind::Cpu { (256 << 10) / recorded.private_bytes().max(1) } else { most };
+    let most = 1 << most.min(fitting).max(1).ilog2();
+    let busy = info.compute_units().unwrap_or(1) as usize * 1024;
+    let has_loops = ir::count(&recorded.body, Statement::is_loop) > 0;
+    let geometry = match style {
+        Style::Warps if recorded.has_group && most < WARP => {
+            return Err(unsupported(format!("{} cannot run a whole warp of it", device.id())));
+        }
+        Style::Groups | Style::Warps if recorded.has_group => {
+            Geometry::Groups { max_lanes: printed.max_lanes.min(most), packs_warps: printed.packs_warps, busy }
+        }
+        _ => {
+            // A few long items should still spread over the device. A group's arrays are its work-group's alone.
+            let wanted = match (style, has_loops) {
+                _ if recorded.has_group => 1,
+                (Style::Serial, true) => 16,
+                (_, true) => 128,
+                (_, false) => 256,
+            };
+            Geometry::Items { local: most.min(wanted), vector_len: printed.vector_len, plenty: busy }
+        }
+    };
+    Ok((kernel, geometry))
+}
+
+impl Geometry {
+    #[inline]
+    pub(super) fn divide(&self, count: usize, bindings: &[Binding<'_>]) -> Division {
+        match *self {
+            Self::Items { local, vector_len, plenty } => {
+                let share = if count >= plenty { vector_len } else { 1 };
+                Division { local, items_per_group: local * share, share }
+            }
+            Self::Groups { max_lanes, packs_warps, busy } => {
+                // A lane does best with about 64 bytes of a row. A row of up to 4 KiB is better off without barriers.
+                let fitting = match bindings.iter().filter_map(Binding::row_bytes).max() {
+                    Some(..=4096) => WARP,
+                    Some(bytes) => bytes / 64,
+                    None => 256,
+                };
+                let spread = (busy / count.max(1)).min(256);
+                let lanes = 1 << fitting.max(spread).min(max_lanes).ilog2();
+                let local = if packs_warps && lanes == WARP { max_lanes.min(4 * WARP) } else { lanes };
+                Division { local, items_per_group: local / lanes, share: lanes }
+            }
+        }
+    }
+}
+
+impl Division {
+    /// The next launch, when so many items are left: its items, its `share`, and its range.
+    #[inline]
+    pub(super) fn next(&self, left: usize) -> (usize, usize, NdRange) {
+        let groups = left.div_ceil(self.items_per_group).min(MAX_WORK_ITEMS / self.local);
+        let items = left.min(groups.saturating_mul(self.items_per_group));
+        (items, self.share, NdRange::from(groups * self.local).with_local(self.local))
+    }
+}

@@ -1,0 +1,52 @@
+//! Kernels in which each work-item runs whole items.
+
+use super::{Printer, Style, emit};
+use crate::ir::{Kernel, Parallel, Purpose, Scalar};
+
+impl Printer<'_> {
+    /// Gives the number of items that a work-item can take as a vector.
+    pub(super) fn item_kernel(&mut self) -> usize {
+        let kernel = self.kernel;
+        let (index, ty) = (self.name(Kernel::INDEX), Scalar::USIZE.c_name());
+        let item = |printer: &mut Self| printer.targeted(None, |printer| printer.block(&kernel.body));
+        let has_rows = kernel.parameters.iter().any(|parameter| parameter.role.is_row());
+        let streams =
+            self.find_streams(Kernel::INDEX, &kernel.body).filter(|_| self.style != Style::Serial && !has_rows);
+        let Some(streams) = streams else {
+            emit!(self, "const {ty} {index} = shape.first + get_global_id(0);");
+            emit!(self, "if ({index} < shape.count) {{");
+            item(self);
+            self.line("}");
+            return 1;
+        };
+        self.line("const ulong tile = shape.first + (ulong)get_group_id(0) * get_local_size(0) * shape.share;");
+        self.count_vectors(&streams, "vectors", Kernel::COUNT);
+        emit!(self, "if (shape.share == 1 || tile / {} + get_local_size(0) > vectors) {{", streams.len);
+        self.line("for (uint k = 0; k < (uint)shape.share; k++) {");
+        emit!(self, "const {ty} {index} = tile + k * get_local_size(0) + get_local_id(0);");
+        emit!(self, "if ({index} >= shape.count) break;");
+        item(self);
+        self.line("}");
+        self.line("} else {");
+        self.line("// The same for a whole, aligned tile, whose elements move as vectors.");
+        emit!(self, "const ulong vector_at = tile / {} + get_local_id(0);", streams.len);
+        self.vector_round(&streams, item);
+        self.line("}");
+        streams.len
+    }
+
+    /// A closure of a group that is one work-item. A fault in it goes straight to the item's end.
+    pub(super) fn plain_loop(&mut self, parallel: &Parallel) {
+        self.flush();
+        match &parallel.purpose {
+            Purpose::Reduce(reduction) => self.declare_total(reduction),
+            Purpose::Tally(bins) => self.clear_bins(*bins, "0", "1"),
+            Purpose::ForEach | Purpose::Write(_) => {}
+        }
+        let (index, ty, len) = (self.name(parallel.index), Scalar::USIZE.c_name(), self.operand(parallel.len));
+        emit!(self, "for ({ty} {index} = 0; {index} < {len}; {index}++) {{");
+        self.closure_body(parallel);
+        self.pending.clear();
+        self.line("}");
+    }
+}
