@@ -25,7 +25,6 @@ mod device;
 mod engine;
 mod error;
 mod event;
-mod fill;
 mod info;
 mod intel;
 mod kernel;
@@ -34,7 +33,6 @@ mod memory;
 mod ocloc;
 mod program;
 mod queue;
-mod staging;
 
 use std::sync::LazyLock;
 

@@ -85,8 +85,10 @@ pub(crate) fn address_at(place: Place<'_>) -> Result<*mut c_void> {
     }
 }
 
-pub(crate) fn is_on_device(place: Place<'_>) -> bool {
-    matches!(place, Place::Region(region) if region.memory::<Memory>().is_ok_and(|m| m.kind == MemoryKind::Device))
+/// `None` for ordinary memory.
+pub(crate) fn kind_at(place: Place<'_>) -> Option<MemoryKind> {
+    let Place::Region(region) = place else { return None };
+    region.memory::<Memory>().ok().map(|memory| memory.kind)
 }
 
 // SAFETY: the host may use all of a shared or host allocation at its own address.

@@ -15,6 +15,8 @@ use crate::program::c_string;
 pub(crate) const LIBRARY_NAME: &str = if cfg!(windows) { "ocloc64.dll" } else { "libocloc.so" };
 /// The name under which the source is passed. It is in memory, and no file has it.
 const SOURCE_NAME: &CStr = c"xpu-source.cl";
+/// How the lines begin that the compiler adds to every log.
+const CHATTER: [&str; 3] = ["Auto-detected target", "Build succeeded", "Compilation from IR"];
 const INVALID_DEVICE: c_int = -33;
 const SYSTOLIC: Extensions = Extensions::INTEL_MATRIX_MULTIPLY_ACCUMULATE
     .union(Extensions::INTEL_SPLIT_MATRIX_MULTIPLY_ACCUMULATE)
@@ -75,7 +77,8 @@ impl Compiler {
 
     fn run(&mut self, source: &CStr, arguments: &[&str]) -> Result<Outcome> {
         let arguments = arguments.iter().map(|argument| c_string(argument)).collect::<Result<Vec<CString>>>()?;
-        let command = [c"ocloc", c"compile", c"-q", c"-spv_only", c"-file", SOURCE_NAME];
+        // With `-q` a current compiler drops any log that holds a warning, and the errors in it too.
+        let command = [c"ocloc", c"compile", c"-spv_only", c"-file", SOURCE_NAME];
         let command: Vec<_> =
             command.into_iter().chain(arguments.iter().map(CString::as_c_str)).map(CStr::as_ptr).collect();
         let source = source.to_bytes_with_nul();
@@ -98,7 +101,9 @@ impl Compiler {
             };
             let (spirv, log) = (output(".spv"), output("stdout.log").unwrap_or_default());
             (self.free_output)(&mut count, &mut data, &mut sizes, &mut names);
-            Ok(Outcome { status, spirv, log: String::from_utf8_lossy(&log).replace('\0', "") })
+            let log = String::from_utf8_lossy(&log).replace('\0', "");
+            let log = log.lines().filter(|line| !CHATTER.iter().any(|start| line.starts_with(start)));
+            Ok(Outcome { status, spirv, log: log.collect::<Vec<_>>().join("\n") })
         }
     }
 }

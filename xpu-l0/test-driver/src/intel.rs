@@ -34,11 +34,15 @@ pub(crate) fn report() -> String {
 }
 
 /// A small copy between ordinary and device memory is made on the CPU, inside the call, once the list has drained.
-pub(crate) fn before_copy(list: Id, target: usize, source: usize, size: usize) -> Outcome {
+/// So is a smaller one with pinned memory on an in-order list, unless it waits for an event.
+pub(crate) fn before_copy(list: Id, [target, source]: [usize; 2], size: usize, waits: u32) -> Outcome {
     let mut objects = lock();
+    let is_independent = waits == 0 && objects.lists.get(list).in_order;
     let most = match [target, source].map(|address| objects.kind_at(address)) {
         [Some(ZE_MEMORY_TYPE_DEVICE), None] => 4 << 20,
         [None, Some(ZE_MEMORY_TYPE_DEVICE)] => 1 << 10,
+        [Some(ZE_MEMORY_TYPE_DEVICE), Some(ZE_MEMORY_TYPE_HOST)] if is_independent => 50 << 10,
+        [Some(ZE_MEMORY_TYPE_HOST), Some(ZE_MEMORY_TYPE_DEVICE)] if is_independent => 128,
         _ => 0,
     };
     if !SETTINGS.current || size > most || objects.lists.get(list).is_idle() {

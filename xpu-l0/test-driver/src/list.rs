@@ -98,7 +98,7 @@ entry_points! {
         if target.abs_diff(source) < size {
             return Err(ZE_RESULT_ERROR_OVERLAPPING_REGIONS);
         }
-        intel::before_copy(list.addr(), target, source, size)?;
+        intel::before_copy(list.addr(), [target, source], size, count)?;
         append(list, signal, array(waits, count), |objects, context| {
             let uses: Vec<Id> = [target, source].iter().filter_map(|&at| objects.resolve(context, at, size)).collect();
             require!(!uses.is_empty(), "neither side of a copy is a live allocation");

@@ -78,7 +78,7 @@ pub(crate) struct Place {
 
 pub(crate) struct List {
     pub context: Id,
-    in_order: bool,
+    pub in_order: bool,
     appended: u64,
     pending: VecDeque<Pending>,
     running: Option<u64>,

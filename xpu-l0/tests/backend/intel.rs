@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use xpu_core::{Buffer, ErrorKind, Extensions, MemoryKind, Queue, QueueOptions, Source};
+use xpu_core::{Buffer, ErrorKind, Extensions, MemoryKind, ProductFamily, Queue, QueueOptions, Source};
 
 use crate::{
     harness::{child, is_child, run_child, setup, skip},
@@ -69,7 +69,9 @@ fn uploads_and_odd_fills_never_make_the_driver_drain_a_list() {
         for (index, buffer) in (0..).zip(&buffers) {
             assert!(words(&queue, buffer).iter().all(|&word| word == 30 + index), "buffer {index}");
         }
-        queue.fill(buffers[0].span_mut(), &[1]).unwrap();
+        let mut pinned = Buffer::new(&queue, MemoryKind::Host, 12).unwrap();
+        queue.copy(pinned.span_mut(), buffers[0].span()).unwrap();
+        queue.copy(buffers[0].span_mut(), pinned.span()).unwrap();
         queue.write(buffers[0].span_mut(), &[2; 12]).unwrap();
     } else if runs_on("ze-cpu") {
         assert_eq!(Child::run(&[]).count("drains"), 0);
@@ -110,7 +112,7 @@ fn the_split_matrix_multiply_is_claimed_where_it_builds() {
             x[0] = intel_sub_group_i8_i8_split_matrix_mad_k32(a[0], x[1], x[2]);
         }";
         let claimed = first_device().info().extensions().contains(Extensions::INTEL_SPLIT_MATRIX_MULTIPLY_ACCUMULATE);
-        assert_eq!(claimed, setup() == "sim-dg2");
+        assert_eq!(claimed, first_device().info().intel_gpu().unwrap().product_family() == Some(ProductFamily::Dg2));
         assert!(!claimed || first_device().open().unwrap().build(text).and_then(|program| program.kernel("k")).is_ok());
     }
 }

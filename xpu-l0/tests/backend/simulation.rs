@@ -74,6 +74,19 @@ fn options_for_the_source_do_not_upset_the_module() {
 }
 
 #[test]
+fn a_log_has_the_warnings_and_hides_no_error_behind_one() {
+    if runs_on("sim-") {
+        let engine = first_device().open().unwrap();
+        let build = |text: &str| engine.build(Source::new().opencl_c(text).uncached());
+        assert_eq!(build("kernel void k() {}").unwrap().build_log().unwrap(), "");
+        assert!(build("#warning careful\nkernel void k() {}").unwrap().build_log().unwrap().contains("careful"));
+        assert!(
+            build("#warning careful\nkernel void k() { oops; }").unwrap_err().build_log().unwrap().contains("oops")
+        );
+    }
+}
+
+#[test]
 fn systolic_built_ins_compile() {
     if runs_on("sim-dg2") {
         let text = "__attribute__((intel_reqd_sub_group_size(8)))

@@ -2,18 +2,26 @@
 //!
 //! A list only starts its commands in order. Drivers since API 1.7 have a flag that also makes each wait for the one
 //! before. Without it a barrier goes before each command; unlike a chain of events, that holds no memory.
+//!
+//! A list takes one call at a time, so it has a lock, and nothing waits for the device while it holds that.
+
+mod copy;
+mod fill;
+mod list;
+mod staging;
 
 use std::{
     any::Any,
     ffi::c_void,
     ptr::{self, null, null_mut},
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use level_zero_sys::*;
+use list::State;
 use xpu_core::{
     Error, ErrorKind, NdRange, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
@@ -21,13 +29,11 @@ use xpu_core::{
 
 use crate::{
     engine::{Context, Engine},
-    error::{check, ze},
+    error::ze,
     event::{Event, Events, Purpose},
-    fill,
     kernel::Kernel,
     loader::Handle,
-    memory::{address_at, address_of, is_on_device},
-    staging::{MAX_CPU_DOWNLOAD, MAX_CPU_UPLOAD, Staging},
+    memory::address_of,
 };
 
 /// Intel's driver keeps each fill pattern wider than a byte: an old one until the list is destroyed, a current one
@@ -35,17 +41,6 @@ use crate::{
 const MAX_HELD_PATTERNS: usize = 256;
 /// From this driver version (release 25.31) on, a pattern takes 64 bytes and not a page, and this many may be held.
 const SMALL_PATTERNS: (u32, usize) = (0x0103_0000 + 34_666, 1 << 16);
-
-/// What the list's lock guards, beside the list itself, which takes one call at a time.
-#[derive(Default)]
-struct State {
-    appended: u64,
-    /// The count of commands when the list was last seen to be idle.
-    idle_at: u64,
-    staging: Staging,
-    /// Events that the earlier pieces of a failed command will still signal.
-    stranded: Vec<Event>,
-}
 
 pub(crate) struct Queue {
     list: Handle<_ze_command_list_handle_t>,
@@ -111,107 +106,6 @@ impl Queue {
             context: engine.context.clone(),
         }
     }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
-    /// Locks the list for one more command, which will follow all earlier ones.
-    ///
-    /// The barrier goes first, so that a command is never enqueued by a call that then fails.
-    #[inline]
-    fn next_command(&self) -> Result<MutexGuard<'_, State>> {
-        let mut state = self.lock();
-        state.appended += 1;
-        if !self.in_order {
-            // SAFETY: the list is locked.
-            unsafe { ze!(self.context.loader, zeCommandListAppendBarrier(self.list.0, null_mut(), 0, null_mut())) }?;
-        }
-        Ok(state)
-    }
-
-    /// Calls `append` with the list locked, and with the event that the command must signal, or null.
-    #[inline]
-    fn command(&self, append: impl FnOnce(&mut State, ze_event_handle_t) -> Result<()>) -> Result<Option<Event>> {
-        let event = self.profiling.then(|| self.events.take(Purpose::Timing)).transpose()?;
-        append(&mut *self.next_command()?, event.as_ref().map_or(null_mut(), |event| event.handle.0))?;
-        Ok(event)
-    }
-
-    /// An event that follows all earlier commands.
-    ///
-    /// # Safety
-    /// The list is locked.
-    unsafe fn append_marker(&self) -> Result<Event> {
-        let event = self.events.take(Purpose::Marker)?;
-        // SAFETY: the list is locked, and the event is of its context.
-        unsafe { ze!(self.context.loader, zeCommandListAppendBarrier(self.list.0, event.handle.0, 0, null_mut())) }?;
-        Ok(event)
-    }
-
-    /// An event that follows all earlier commands, and the count of commands with it.
-    fn mark(&self) -> Result<(Event, u64)> {
-        let mut state = self.lock();
-        state.appended += 1;
-        // SAFETY: the list is locked.
-        Ok((unsafe { self.append_marker() }?, state.appended))
-    }
-
-    /// Waits for the event of command number `count`, without the lock so that other threads can go on.
-    fn wait(&self, event: Event, count: u64) -> Result<()> {
-        if let Err(error) = event.wait() {
-            // The command may still write to the caller's memory, so it gets a second chance to end.
-            if event.wait().is_err() {
-                std::mem::forget(event);
-            }
-            return Err(error);
-        }
-        let mut state = self.lock();
-        if state.appended != count {
-            return Ok(());
-        }
-        state.idle_at = count;
-        state.staging.clear();
-        state.stranded.clear();
-        // This call is what makes a current driver release its patterns and its mappings of ordinary memory.
-        if let Some(synchronize) = self.context.loader.zeCommandListHostSynchronize.filter(|_| self.in_order) {
-            // SAFETY: the list is immediate and locked. It is idle too, so the lock is held only for a moment.
-            check("zeCommandListHostSynchronize", unsafe { synchronize(self.list.0, u64::MAX) })?;
-            self.held_patterns.store(0, Relaxed);
-        }
-        Ok(())
-    }
-
-    fn append_wait(&self, event: &Event) -> Result<()> {
-        let (mut state, mut event) = (self.lock(), event.handle.0);
-        state.appended += 1;
-        // SAFETY: the list is locked, and core keeps the event, which is of this context, until the wait is over.
-        unsafe { ze!(self.context.loader, zeCommandListAppendWaitOnEvents(self.list.0, 1, &mut event)) }
-    }
-
-    /// # Safety
-    /// The list is locked, and the operands are as [`QueueImpl::copy`] asks.
-    unsafe fn append_copy(
-        &self,
-        to: *mut c_void,
-        from: *mut c_void,
-        len: usize,
-        signal: ze_event_handle_t,
-    ) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe {
-            ze!(self.context.loader, zeCommandListAppendMemoryCopy(self.list.0, to, from, len, signal, 0, null_mut()))
-        }
-    }
-}
-
-/// Whether the driver would drain the list inside the call, and then make this copy on the CPU.
-fn drains_list(target: Place<'_>, source: Place<'_>, len: usize) -> bool {
-    match (target, source) {
-        (_, Place::Host(_)) => len <= MAX_CPU_UPLOAD && is_on_device(target),
-        (Place::Host(_), _) => len <= MAX_CPU_DOWNLOAD && is_on_device(source),
-        _ => false,
-    }
 }
 
 fn shared(event: Option<Event>) -> Option<Arc<dyn EventImpl>> {
@@ -256,35 +150,13 @@ unsafe impl QueueImpl for Queue {
     }
 
     unsafe fn copy(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Enqueued {
-        let (to, mut from) = (address_at(target)?, address_at(source)?);
-        let is_staged = matches!(source, Place::Host(_)) && drains_list(target, source, len);
-        // SAFETY: `command` locks the list, and the caller's contract is the same. No command writes to ordinary
-        // memory that another is to read, so its bytes can be taken now.
-        let event = self.command(|state, signal| unsafe {
-            if is_staged {
-                let bytes = std::slice::from_raw_parts(from.cast(), len);
-                from = state.staging.stage(&self.context, bytes, || self.append_marker())?;
-            }
-            self.append_copy(to, from, len, signal)
-        });
-        event.map(shared)
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.start_copy(target, source, len) }.map(shared)
     }
 
     unsafe fn copy_and_wait(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Result<()> {
-        let (to, from) = (address_at(target)?, address_at(source)?);
-        // The driver's own wait would be under the list's lock, where it would stop every other thread's commands.
-        let is_busy = || Some(self.lock()).is_some_and(|state| state.appended != state.idle_at);
-        if drains_list(target, source, len) && is_busy() {
-            self.finish()?;
-        }
-        // The copy signals the event itself, so nothing can fail between enqueuing it and waiting for it.
-        let event = self.events.take(Purpose::Marker)?;
-        let state = self.next_command()?;
-        // SAFETY: the list is locked, and the caller's contract is the same.
-        unsafe { self.append_copy(to, from, len, event.handle.0) }?;
-        let count = state.appended;
-        drop(state);
-        self.wait(event, count)
+        // SAFETY: the caller's contract is the same.
+        unsafe { self.complete_copy(target, source, len) }
     }
 
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {

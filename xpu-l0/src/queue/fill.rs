@@ -13,13 +13,13 @@ const MAX_PIECE: usize = 1 << 30;
 const MIN_SPLIT: usize = 1 << 20;
 
 /// The narrowest pattern that fills alike. Two bytes are no faster than four, and so are not sought.
-pub(crate) fn narrowed(pattern: &[u8]) -> &[u8] {
+pub(super) fn narrowed(pattern: &[u8]) -> &[u8] {
     let repeats = |&width: &usize| width <= pattern.len() && pattern[width..] == pattern[..pattern.len() - width];
     &pattern[..[1, 4, 8].into_iter().find(repeats).unwrap_or(pattern.len())]
 }
 
 /// The ranges in which to fill `len` bytes with a pattern of `width`, on a device of this largest work-group.
-pub(crate) fn pieces(len: usize, width: usize, group_size: usize) -> impl Iterator<Item = Range<usize>> {
+pub(super) fn pieces(len: usize, width: usize, group_size: usize) -> impl Iterator<Item = Range<usize>> {
     let body = if width > 1 && len >= MIN_SPLIT { len - len % (16 * group_size.max(1)) } else { len };
     let whole = (0..body).step_by(MAX_PIECE).map(move |start| start..start + MAX_PIECE.min(body - start));
     whole.chain((body < len).then_some(body..len))

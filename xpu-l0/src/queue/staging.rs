@@ -1,8 +1,7 @@
 //! Pinned memory for the small uploads that must not wait.
 //!
-//! Given ordinary memory of up to 4 MiB, Intel's driver drains the list and then copies on the CPU, inside the call.
-//! From pinned memory it only enqueues the copy. So such bytes are first put in a pinned chunk, one after another. A
-//! full chunk gets an event, and is used again or freed once that has completed.
+//! Their bytes are put in a pinned chunk, one after another, and copied from there. A full chunk gets an event, and is
+//! used again or freed once that has completed.
 
 use std::{collections::VecDeque, ffi::c_void, sync::Arc};
 
@@ -14,10 +13,6 @@ use crate::{
     memory::{ALIGNMENT, Memory},
 };
 
-/// The largest upload that the driver copies on the CPU.
-pub(crate) const MAX_CPU_UPLOAD: usize = 4 << 20;
-/// The largest download that it copies on the CPU.
-pub(crate) const MAX_CPU_DOWNLOAD: usize = 1 << 10;
 const MIN_CHUNK: usize = 256 << 10;
 
 struct Chunk {
@@ -27,7 +22,7 @@ struct Chunk {
 
 /// One list's chunks. It may be dropped or [cleared](Self::clear) only while the list is idle.
 #[derive(Default)]
-pub(crate) struct Staging {
+pub(super) struct Staging {
     current: Option<Chunk>,
     used: usize,
     /// Oldest first, each with an event that follows its last copy.
@@ -36,7 +31,7 @@ pub(crate) struct Staging {
 
 impl Staging {
     /// Copies `bytes` to pinned memory, which the list's next command must be the one to read. `mark` appends an event.
-    pub(crate) fn stage(
+    pub(super) fn stage(
         &mut self,
         context: &Arc<Context>,
         bytes: &[u8],
@@ -71,7 +66,7 @@ impl Staging {
     }
 
     /// Keeps only the current chunk, empty.
-    pub(crate) fn clear(&mut self) {
+    pub(super) fn clear(&mut self) {
         self.full.clear();
         self.used = 0;
     }
