@@ -51,4 +51,4 @@ pub use nd_range::{NdRange, Sizes};
 #[doc(hidden)]
 pub use order::register_faults;
 pub use program::{Binary, CacheUsage, DiskCache, Program, Source};
-pub use queue::{DeviceTimes, Event, Gate, Queue, QueueOptions};
+pub use queue::{DeviceTimes, Event, Gate, Queue, QueueCounters, QueueOptions};

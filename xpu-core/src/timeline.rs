@@ -1,6 +1,6 @@
-//! `XPU_TIMELINE=FILE`: every kernel, copy and fill as Chrome trace JSON.
+//! `XPU_TIMELINE=FILE`: every kernel, copy, fill and batch as Chrome trace JSON.
 //!
-//! Nothing may run at exit, so commands are written when a wait shows them to be complete, and each batch ends with
+//! Nothing may run at exit, so commands are written when a wait shows them to be complete, and each write ends with
 //! the closing brackets, which the next overwrites. The file is valid JSON at any time.
 
 use std::{
@@ -13,7 +13,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Engine, EngineId, Error, Result, backend::EventImpl, order::Command, sync::lock};
+use crate::{DeviceTimes, Engine, EngineId, Error, Result, backend::EventImpl, order::Command, sync::lock};
 
 const ENDING: &str = "\n]}\n";
 
@@ -71,7 +71,11 @@ impl Track {
         let micros = |time: Duration| time.as_nanos() as f64 / 1e3;
         let mut events = Vec::new();
         for (event, command) in commands {
-            let times = match event.times() {
+            let times = event.times().and_then(|last| match &command {
+                Command::Batch(first) => Ok(DeviceTimes::new(first.times()?.start(), last.end())),
+                _ => Ok(last),
+            });
+            let times = match times {
                 Ok(times) => times,
                 Err(error) => return state.give_up(&error),
             };
@@ -80,6 +84,7 @@ impl Track {
             let origin = *state.origins.entry(self.engine).or_insert_with(origin);
             let (name, category, args) = match &command {
                 Command::Kernel(name) => (&**name, "kernel", json!({})),
+                Command::Batch(_) => ("batch", "batch", json!({})),
                 Command::Transfer("fill", bytes) => ("fill", "fill", json!({"bytes": bytes})),
                 Command::Transfer(name, bytes) => (*name, "copy", json!({"bytes": bytes})),
             };

@@ -137,3 +137,15 @@ impl SpecConstant {
         &self.value
     }
 }
+
+/// What a queue has done with its batches. See [`QueueCounters`](crate::QueueCounters).
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BatchCounts {
+    /// Graphs made.
+    pub built: u64,
+    /// Runs of an earlier graph with some nodes changed.
+    pub patched: u64,
+    /// Runs of an earlier graph as it was.
+    pub reused: u64,
+}

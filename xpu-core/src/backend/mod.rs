@@ -9,7 +9,7 @@ mod traits;
 
 use std::any::Any;
 
-pub use command::{AddressSpace, Code, Form, HostAccess, Place, RawArg, Region, SpecConstant};
+pub use command::{AddressSpace, BatchCounts, Code, Form, HostAccess, Place, RawArg, Region, SpecConstant};
 pub use traits::{
     DeviceImpl, EngineImpl, Enqueued, EventImpl, GateImpl, KernelImpl, MemoryImpl, ProgramImpl, QueueImpl,
 };

@@ -4,7 +4,7 @@
 
 use std::{any::Any, ffi::c_void, ptr, ptr::NonNull, sync::Arc};
 
-use super::{Code, Form, HostAccess, Parameter, Place, RawArg, Region};
+use super::{BatchCounts, Code, Form, HostAccess, Parameter, Place, RawArg, Region};
 use crate::{
     DeviceInfo, DeviceTimes, Error, KernelLimits, MemoryKind, MemoryRoute, NativeMemory, NdRange, Partition, Result,
 };
@@ -213,6 +213,21 @@ pub unsafe trait QueueImpl: Any + Send + Sync {
     /// Makes later commands wait until the gate is opened. Core keeps it alive until they start.
     fn hold(&self) -> Result<Arc<dyn GateImpl>> {
         lacks("hold a queue")
+    }
+
+    /// From here until the matching [`end_batch`](Self::end_batch), the backend may hold commands back. It must still
+    /// keep their order, and send them before a marker, a flush, a wait or foreign work. If it then cannot, every later
+    /// call fails. The batches of several threads may overlap.
+    fn begin_batch(&self) {}
+
+    /// Sends what is held, without waiting. An error fails the queue.
+    fn end_batch(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// What it has done with its batches so far.
+    fn batch_counts(&self) -> BatchCounts {
+        BatchCounts::default()
     }
 
     /// Starts the commands that the driver has held back, without waiting.

@@ -13,8 +13,9 @@ use super::{
     backlog::{Backlog, HeldEvent},
 };
 use crate::{
-    NdRange, Result,
+    NdRange, QueueCounters, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
+    queue::Counters,
     sync::lock,
 };
 
@@ -24,7 +25,10 @@ pub(crate) struct KernelState {
     pub(crate) launches: Uses,
 }
 
-pub(crate) struct Dispatcher(Arc<Backlog>);
+pub(crate) struct Dispatcher {
+    backlog: Arc<Backlog>,
+    pub(super) counters: Counters,
+}
 
 /// An operand whose lifetime the compiler no longer checks, since a ticket keeps its memory alive.
 #[derive(Clone, Copy)]
@@ -90,18 +94,18 @@ impl HeldArg {
 
 impl Dispatcher {
     pub(super) fn new(driver: Box<dyn QueueImpl>) -> Self {
-        Self(Arc::new(Backlog::new(driver)))
+        Self { backlog: Arc::new(Backlog::new(driver)), counters: Counters::default() }
     }
 
     #[inline]
     fn driver(&self) -> &dyn QueueImpl {
-        &*self.0.driver
+        &*self.backlog.driver
     }
 
     /// Whether commands now stay on the host. If not, none will until the lane is unlocked.
     #[inline]
     pub(crate) fn is_held(&self) -> bool {
-        self.0.is_held()
+        self.backlog.is_held()
     }
 
     #[inline]
@@ -123,24 +127,26 @@ impl Dispatcher {
     }
 
     pub(crate) unsafe fn fill(&self, target: Region<'_>, len: usize, pattern: &[u8]) -> Enqueued {
+        self.counters.fills.count();
         // SAFETY: the caller keeps the range alive until the command has ended, and so until it has been sent.
         unsafe {
             if !self.is_held() {
                 return self.driver().fill(target, len, pattern);
             }
             let (target, pattern) = (keep_region(target), pattern.to_vec());
-            self.0.push_command(move |driver| driver.fill(target.get(), len, &pattern))
+            self.backlog.push_command(move |driver| driver.fill(target.get(), len, &pattern))
         }
     }
 
     pub(crate) unsafe fn copy(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Enqueued {
+        self.counters.copies.count();
         // SAFETY: as in `fill`.
         unsafe {
             if !self.is_held() {
                 return self.driver().copy(target, source, len);
             }
             let (target, source) = (keep_place(target), keep_place(source));
-            self.0.push_command(move |driver| driver.copy(target.get(), source.get(), len))
+            self.backlog.push_command(move |driver| driver.copy(target.get(), source.get(), len))
         }
     }
 
@@ -153,6 +159,7 @@ impl Dispatcher {
         range: &NdRange,
         args: &[RawArg<'_>],
     ) -> Enqueued {
+        self.counters.launches.count();
         let mut state = lock(&**kernel);
         state.launches.stamp(ticket, Access::Read);
         // SAFETY: as in `fill`. The kernel is locked whenever the driver sets its arguments.
@@ -162,7 +169,7 @@ impl Dispatcher {
             }
             drop(state);
             let (kernel, range, args) = (kernel.clone(), *range, Vec::from_iter(args.iter().map(|a| HeldArg::new(a))));
-            self.0.push_command(move |driver| {
+            self.backlog.push_command(move |driver| {
                 driver.launch(&mut *lock(&*kernel).driver, &range, &Vec::from_iter(args.iter().map(HeldArg::raw)))
             })
         }
@@ -186,16 +193,20 @@ impl Dispatcher {
 
     /// Sends a command that gives no event.
     fn send(&self, command: impl FnOnce(&dyn QueueImpl) -> Result<()> + Send + 'static) -> Result<()> {
-        if self.is_held() { self.0.push(move |driver| command(driver).map(|()| None)) } else { command(self.driver()) }
+        if self.is_held() {
+            self.backlog.push(move |driver| command(driver).map(|()| None))
+        } else {
+            command(self.driver())
+        }
     }
 
     pub(super) fn marker(&self) -> Result<Arc<dyn EventImpl>> {
-        if self.is_held() { self.0.push_marker() } else { self.driver().marker() }
+        if self.is_held() { self.backlog.push_marker() } else { self.driver().marker() }
     }
 
     pub(super) fn wait_for(&self, event: &Arc<dyn EventImpl>) -> Result<()> {
         match HeldEvent::from_marker(event) {
-            Some(held) => self.0.push_wait(held),
+            Some(held) => self.backlog.push_wait(held),
             None => {
                 let event = event.clone();
                 self.send(move |driver| driver.wait_for(&*event))
@@ -204,7 +215,19 @@ impl Dispatcher {
     }
 
     pub(crate) fn hold(&self) -> Result<Arc<dyn GateImpl>> {
-        if self.is_held() || self.driver().holds_on_host() { self.0.push_gate() } else { self.driver().hold() }
+        if self.is_held() || self.driver().holds_on_host() { self.backlog.push_gate() } else { self.driver().hold() }
+    }
+
+    pub(super) fn begin_batch(&self) {
+        self.driver().begin_batch();
+    }
+
+    pub(super) fn end_batch(&self) -> Result<()> {
+        self.driver().end_batch()
+    }
+
+    pub(crate) fn read_counters(&self) -> QueueCounters {
+        self.counters.read(self.driver().batch_counts())
     }
 
     pub(crate) fn flush(&self) -> Result<()> {
@@ -213,16 +236,21 @@ impl Dispatcher {
 
     /// Waits for the held commands, but not for a gate that another thread has put behind them meanwhile.
     fn wait_for_backlog(&self) -> Result<()> {
-        if self.is_held() { self.0.wait_until_sent() } else { Ok(()) }
+        if self.is_held() { self.backlog.wait_until_sent() } else { Ok(()) }
     }
 
     pub(crate) fn finish(&self) -> Result<()> {
+        self.counters.waits.count();
         self.wait_for_backlog()?;
         self.driver().finish()
     }
 
     /// The copy may overtake commands that are held after this call has begun. None of those conflicts with it.
     pub(crate) unsafe fn copy_and_wait(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Result<()> {
+        self.counters.copies.count();
+        if matches!(target, Place::Host(_)) {
+            self.counters.waits.count();
+        }
         self.wait_for_backlog()?;
         // SAFETY: the caller's contract is the same.
         unsafe { self.driver().copy_and_wait(target, source, len) }
@@ -230,7 +258,7 @@ impl Dispatcher {
 
     /// Another library's work cannot be kept on the host, so the driver must take over the gates before it.
     pub(crate) fn with_native(&self, enqueue: &mut dyn FnMut(*mut c_void)) -> Result<()> {
-        self.0.hand_gates_to_driver(&|| !self.is_held())?;
+        self.backlog.hand_gates_to_driver(&|| !self.is_held())?;
         self.driver().with_native(enqueue)
     }
 }

@@ -57,6 +57,9 @@ struct State {
     kept: VecDeque<(u64, Kept)>,
     tidy_at: usize,
     last_timed: Option<(u64, Timed)>,
+    /// For the timeline: the threads that are in a batch, and the first command since the first of them began.
+    open_batches: usize,
+    batch_start: Option<Arc<dyn EventImpl>>,
     watches: Watches,
 }
 
@@ -83,6 +86,8 @@ enum Kept {
 pub(crate) enum Command {
     Kernel(Arc<str>),
     Transfer(&'static str, usize),
+    /// All that lies between this earlier command and the one that it is recorded with.
+    Batch(Arc<dyn EventImpl>),
 }
 
 /// The first and last driver command of one submission to a profiling queue.
@@ -150,6 +155,31 @@ impl Lane {
         Ok(Submission { lane: self, state })
     }
 
+    pub(crate) fn begin_batch(&self) {
+        self.driver.begin_batch();
+        if self.track.is_some() {
+            lock(&self.state).open_batches += 1;
+        }
+    }
+
+    /// A failure poisons the lane.
+    pub(crate) fn end_batch(&self) {
+        // A child that was forked inside the batch must leave the parent's driver alone.
+        if self.process.check().is_err() {
+            return;
+        }
+        let _ = self.poison_on_error(self.driver.end_batch());
+        if self.track.is_some() {
+            let state = &mut *lock(&self.state);
+            state.open_batches -= 1;
+            if let (Some(first), Some((_, timed))) =
+                (state.batch_start.take_if(|_| state.open_batches == 0), &state.last_timed)
+            {
+                state.kept.push_back((state.submitted, Kept::Command(timed.last.clone(), Command::Batch(first))));
+            }
+        }
+    }
+
     /// Marks the present end of the queue, and gives its number and the last timed submission.
     pub(crate) fn mark(&self) -> Result<(u64, Option<Timed>)> {
         self.check()?;
@@ -167,6 +197,7 @@ impl Lane {
 
     pub(crate) fn wait(&self, number: u64) -> Result<()> {
         if let Some(marker) = self.poison_on_error(self.marker_for(number))? {
+            self.driver.counters.waits.count();
             self.poison_on_error(marker.event.wait())?;
             self.reach(marker.number);
         }
@@ -372,6 +403,9 @@ impl Submission<'_> {
                 Some((timed_number, timed)) if timed_number == number => timed.first,
                 _ => event.clone(),
             };
+            if self.state.open_batches > 0 {
+                self.state.batch_start.get_or_insert_with(|| event.clone());
+            }
             self.state.last_timed = Some((number, Timed { first, last: event.clone() }));
             self.state.kept.push_back((number, Kept::Command(event, command())));
         }

@@ -1,5 +1,7 @@
 //! The in-order queue, and how a command takes its place among the uses of its buffers.
 
+mod batch;
+mod counters;
 mod event;
 mod fill;
 mod gate;
@@ -12,6 +14,8 @@ use std::{
     sync::{Arc, Weak},
 };
 
+pub(crate) use counters::Counters;
+pub use counters::QueueCounters;
 pub use event::{DeviceTimes, Event};
 pub use gate::Gate;
 pub(crate) use wakers::Wakers;
@@ -167,7 +171,13 @@ impl Queue {
         self.context().order.take_fault([reached])
     }
 
-    /// The `cl_command_queue` or immediate `ze_command_list_handle_t`, valid while the queue lives. Null on the host.
+    /// How many commands, waits and batches it has had.
+    pub fn counters(&self) -> QueueCounters {
+        self.lane().driver.read_counters()
+    }
+
+    /// The `cl_command_queue`, immediate `ze_command_list_handle_t` or `CUstream`, valid while the queue lives. Null on
+    /// the host.
     pub fn native(&self) -> *mut c_void {
         self.lane().driver.native()
     }

@@ -8,6 +8,7 @@ mod support;
 mod algorithms;
 mod allocators;
 mod arguments;
+mod batches;
 mod devices;
 mod events;
 mod failures;

@@ -1,7 +1,8 @@
 //! Many threads apply seeded random operations to vectors and to `Vec`s, which must agree.
 //!
 //! The threads share some queues and vectors and own others, while one more thread shuts and opens gates and trims the
-//! pools. `XPU_SOAK_SECONDS` sets the time for each device, `XPU_SOAK_THREADS` the threads and `XPU_SOAK_SEED` the seed.
+//! pools. Half of the operations are inside a batch of some queue.
+//! `XPU_SOAK_SECONDS` sets the time for each device, `XPU_SOAK_THREADS` the threads and `XPU_SOAK_SEED` the seed.
 
 use std::{
     pin::pin,
@@ -309,12 +310,18 @@ fn soak(first: &Queue, time: Duration, mut random: Rng) -> Result<usize> {
         let mut own = subjects(own_queue, if is_large { LARGE_BYTES } else { 8 * SMALL_BYTES })?;
         let (mut actor, mut steps) = (Actor { world, own_queue, random }, 0);
         while steps < 20 || Instant::now() < end {
-            let which = actor.random.usize(..own.len());
-            match actor.random.u8(..4) {
-                0 => common[which].lock().unwrap().step(&mut actor)?,
-                _ => own[which].step(&mut actor)?,
+            let (count, batched) = (actor.random.usize(1..8), actor.random.bool().then(|| actor.queue()));
+            let mut run = || {
+                (0..count).try_for_each(|_| match (actor.random.usize(..own.len()), actor.random.u8(..4)) {
+                    (which, 0) => common[which].lock().unwrap().step(&mut actor),
+                    (which, _) => own[which].step(&mut actor),
+                })
+            };
+            match batched {
+                Some(queue) => queue.batch(run)?,
+                None => run()?,
             }
-            steps += 1;
+            steps += count;
         }
         own.iter().try_for_each(|subject| subject.check()).map(|()| steps)
     };

@@ -75,20 +75,31 @@ pub(crate) fn each_device(test: impl Fn(&Device)) {
     }
 }
 
+/// With `XPU_TEST_BATCHES` set, the whole test is inside a batch, which its own waits and markers cut into parts.
+#[track_caller]
+fn run(engine: &Engine, test: impl Fn(&Queue) -> xpu::Result<()>) {
+    let queue = &engine.create_queue().unwrap();
+    match std::env::var_os("XPU_TEST_BATCHES") {
+        // A test may fail its queue on purpose, which the end of the batch would report.
+        Some(_) => _ = queue.batch(|| test(queue).inspect_err(|error| panic!("{error:?}"))),
+        None => test(queue).unwrap(),
+    }
+}
+
 /// Runs on a fresh engine for each memory route of each device.
 pub(crate) fn each_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
     each_device(|device| {
         for &route in device.memory_routes() {
             println!("route {route:?}");
             let engine = device.open_with(&EngineOptions::new().memory_route(route)).unwrap();
-            test(&engine.create_queue().unwrap()).unwrap();
+            run(&engine, &test);
         }
     });
 }
 
 /// Runs on a fresh engine for each device, on its default route.
 pub(crate) fn each_default_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
-    each_device(|device| test(&device.open().unwrap().create_queue().unwrap()).unwrap());
+    each_device(|device| run(&device.open().unwrap(), &test));
 }
 
 /// Like [`each_default_queue`], on the devices that compile OpenCL C.
