@@ -34,6 +34,17 @@ pub(crate) struct Function {
     module: Arc<Module>,
 }
 
+/// Tells functions apart for good, though the driver gives the handle of one that is unloaded to the next.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct FunctionId(u64, Handle);
+
+impl Function {
+    #[inline]
+    pub(crate) fn id(&self) -> FunctionId {
+        FunctionId(self.module.serial, self.handle)
+    }
+}
+
 /// The sizes of one grid.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Shape {

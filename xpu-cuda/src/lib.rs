@@ -22,6 +22,7 @@
 //! memory and streams. Every call leaves the thread's current context as it found it.
 
 mod adopt;
+mod batch;
 mod clock;
 mod compilers;
 mod context;
@@ -30,6 +31,7 @@ mod engine;
 mod error;
 mod event;
 mod gate;
+mod graph;
 mod grid;
 mod info;
 mod kernel;

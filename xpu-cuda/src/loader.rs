@@ -14,7 +14,10 @@ use std::{
 use libloading::Library;
 use xpu_core::{Error, ErrorKind, Result};
 
-use crate::error::{Status, check, failure};
+use crate::{
+    error::{Status, check, failure},
+    graph::NodeParameters,
+};
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
 
@@ -24,7 +27,7 @@ pub(crate) type Address = u64;
 pub(crate) type Ordinal = c_int;
 
 /// A context, stream, event, module, function or graph of the driver's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(transparent)]
 pub(crate) struct Handle(pub(crate) *mut c_void);
 
@@ -121,7 +124,9 @@ functions! {
     cuEventSynchronize(event: Handle);
     cuEventElapsedTime(milliseconds: &mut f32, start: Handle, end: Handle);
 
-    cuModuleLoadDataEx(module: &mut Handle, image: *const c_void, count: c_uint, keys: *mut c_int, values: *mut *mut c_void);
+    cuModuleLoadDataEx(
+        module: &mut Handle, image: *const c_void, count: c_uint, keys: *mut c_int, values: *mut *mut c_void
+    );
     cuModuleUnload(module: Handle);
     cuModuleGetFunction(function: &mut Handle, module: Handle, name: *const c_char);
     cuModuleGetFunctionCount(count: &mut c_uint, module: Handle) since "12.4";
@@ -134,6 +139,16 @@ functions! {
         function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
         block_z: c_uint, shared_bytes: c_uint, stream: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void
     );
+
+    cuGraphCreate(graph: &mut Handle, flags: c_uint);
+    cuGraphDestroy(graph: Handle);
+    cuGraphAddKernelNode_v2(
+        node: &mut Handle, graph: Handle, dependencies: Option<&Handle>, count: usize, parameters: &NodeParameters
+    );
+    cuGraphInstantiateWithFlags(executable: &mut Handle, graph: Handle, flags: u64);
+    cuGraphExecKernelNodeSetParams_v2(executable: Handle, node: Handle, parameters: &NodeParameters);
+    cuGraphLaunch(executable: Handle, stream: Handle);
+    cuGraphExecDestroy(executable: Handle);
 }
 
 impl Driver {

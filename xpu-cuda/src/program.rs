@@ -8,7 +8,10 @@ use std::{
     collections::BTreeMap,
     ffi::{CStr, c_int, c_uint, c_void},
     ptr,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
 };
 
 use xpu_core::{
@@ -34,6 +37,8 @@ const LOG_BYTES: usize = 16 << 10;
 
 pub(crate) struct Module {
     pub(crate) handle: Handle,
+    /// A number that no other module of this process ever has.
+    pub(crate) serial: u64,
     pub(crate) context: Arc<Context>,
 }
 
@@ -54,7 +59,8 @@ impl Module {
             context.enter()?.cuModuleLoadDataEx(&mut handle, image, count, keys.as_mut_ptr(), values.as_mut_ptr())
         };
         loaded.map_err(|error| error.with_build_log(loader::text(&log)))?;
-        Ok(Self { handle, context: context.clone() })
+        static LOADED: AtomicU64 = AtomicU64::new(0);
+        Ok(Self { handle, serial: LOADED.fetch_add(1, Ordering::Relaxed), context: context.clone() })
     }
 
     /// Asks the driver for the kernels of machine code.

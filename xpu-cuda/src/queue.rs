@@ -8,10 +8,11 @@ use std::{
 
 use xpu_core::{
     NdRange, Result,
-    backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
+    backend::{BatchCounts, Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
 };
 
 use crate::{
+    batch::Batches,
     clock::Clock,
     context::Current,
     error::foreign,
@@ -24,6 +25,7 @@ use crate::{
 };
 
 pub(crate) struct Queue {
+    batches: Batches,
     transfers: Transfers,
     /// Present on a profiling queue.
     clock: Option<Arc<Clock>>,
@@ -32,7 +34,7 @@ pub(crate) struct Queue {
 
 impl Queue {
     pub(crate) fn new(stream: Stream, clock: Option<Arc<Clock>>, readback: Arc<Readback>) -> Self {
-        Self { transfers: Transfers::new(stream), clock, readback }
+        Self { batches: Batches::default(), transfers: Transfers::new(stream), clock, readback }
     }
 
     #[inline]
@@ -40,9 +42,10 @@ impl Queue {
         &self.transfers.stream
     }
 
-    /// Makes the context current for a command.
+    /// Sends the launches that a batch holds, and makes the context current. Every other command starts here.
     #[inline]
     fn enter(&self) -> Result<Current<'_>> {
+        self.batches.send(self.stream())?;
         self.stream().context.enter()
     }
 
@@ -79,7 +82,7 @@ unsafe impl QueueImpl for Queue {
     unsafe fn copy_and_wait(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Result<()> {
         let (target, source) = (Position::of_place(target)?, Position::of_place(source)?);
         // SAFETY: the caller's contract is the same.
-        unsafe { self.transfers.copy_and_wait(&self.readback, target, source, len) }?;
+        unsafe { self.transfers.copy_and_wait(&self.enter()?, &self.readback, target, source, len) }?;
         self.stream().context.release_if_idle();
         Ok(())
     }
@@ -87,7 +90,23 @@ unsafe impl QueueImpl for Queue {
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
         let kernel = (kernel as &mut dyn Any).downcast_mut::<Kernel>().ok_or_else(|| foreign("kernel"))?;
         // SAFETY: the kernel has checked and packed the arguments, and the caller vouches for what it does.
-        self.enqueue(|cu| kernel.launch(range, args, |launch| unsafe { launch.enqueue(cu, self.stream().handle) }))
+        let mut launch = || kernel.launch(range, args, |launch| unsafe { self.batches.launch(self.stream(), launch) });
+        if self.is_profiling() { self.enqueue(|_| launch()) } else { launch().map(|()| None) }
+    }
+
+    /// Timed commands need an event each, and the owner of an adopted stream may enqueue its own between ours.
+    fn begin_batch(&self) {
+        if !self.is_profiling() && self.stream().is_owned {
+            self.batches.begin();
+        }
+    }
+
+    fn end_batch(&self) -> Result<()> {
+        self.batches.end(self.stream())
+    }
+
+    fn batch_counts(&self) -> BatchCounts {
+        self.batches.counts()
     }
 
     unsafe fn prefetch(&self, target: Region<'_>, len: usize) -> Result<()> {
@@ -126,18 +145,22 @@ unsafe impl QueueImpl for Queue {
     }
 
     fn finish(&self) -> Result<()> {
+        // Even if a held launch is lost, this waits for those before it, which may be using the caller's memory.
+        let (stream, sent) = (self.stream(), self.batches.send(self.stream()));
         // SAFETY: the stream is live.
-        unsafe { self.enter()?.cuStreamSynchronize(self.stream().handle) }?;
-        self.stream().context.release_if_idle();
-        Ok(())
+        unsafe { stream.context.enter()?.cuStreamSynchronize(stream.handle) }?;
+        stream.context.release_if_idle();
+        sent
     }
 
     fn native(&self) -> *mut c_void {
+        // The caller may be about to wait for the stream. After a failure, the queue's next call gives the error.
+        let _ = self.batches.send(self.stream());
         self.stream().handle.0
     }
 
     /// The context is current meanwhile, so that the CUDA runtime and the libraries on it take this device.
     fn with_native(&self, enqueue: &mut dyn FnMut(*mut c_void)) -> Result<()> {
-        self.enter().map(|_current| enqueue(self.native()))
+        self.enter().map(|_current| enqueue(self.stream().handle.0))
     }
 }

@@ -131,13 +131,14 @@ impl Transfers {
     /// As for `QueueImpl::copy_and_wait`.
     pub(crate) unsafe fn copy_and_wait(
         &self,
+        cu: &Current<'_>,
         readback: &Readback,
         target: Position,
         source: Position,
         len: usize,
     ) -> Result<()> {
         let (context, stream) = (&self.stream.context, self.stream.handle);
-        let (cu, is_upload) = (context.enter()?, source.residence == Residence::Pageable);
+        let is_upload = source.residence == Residence::Pageable;
         // SAFETY: the caller vouches for the ranges, and every path is done with the host's bytes when it returns.
         unsafe {
             if target.is_on_host() && source.is_on_host() {
@@ -149,7 +150,7 @@ impl Transfers {
                 let spare = lock(&readback.0).pop();
                 let piece = spare.map_or_else(|| Memory::allocate(context, MemoryKind::Host, READBACK_BYTES), Ok)?;
                 // After a failure the piece is dropped, and the driver frees it only once the device is idle.
-                self.copy_by_driver(&cu, piece.start, source, len)?;
+                self.copy_by_driver(cu, piece.start, source, len)?;
                 cu.cuStreamSynchronize(stream)?;
                 target.pointer().copy_from_nonoverlapping(piece.start.pointer(), len);
                 lock(&readback.0).push(piece);
@@ -163,9 +164,9 @@ impl Transfers {
             // The slice may also lie in memory that the device does read, later.
             let is_staged = is_upload
                 && !context.device.uses_host_page_tables
-                && Allocation::at(&cu, source.address)?.residence == Residence::Pageable;
+                && Allocation::at(cu, source.address)?.residence == Residence::Pageable;
             if is_staged {
-                return self.copy_by_driver(&cu, target, source, len);
+                return self.copy_by_driver(cu, target, source, len);
             }
             cu.cuMemcpyAsync(target.address, source.address, len, stream)?;
             cu.cuStreamSynchronize(stream)

@@ -9,6 +9,7 @@
 
 mod device;
 mod faults;
+mod graph;
 mod memory;
 mod module;
 mod state;

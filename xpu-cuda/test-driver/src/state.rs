@@ -7,6 +7,7 @@ use std::{
 
 use crate::{
     faults::{Faults, violation},
+    graph::Graph,
     memory::Allocation,
     module::Function,
     stream::{Point, Stream},
@@ -26,6 +27,7 @@ pub(crate) struct State {
     pub(crate) events: Table<Option<Point>>,
     pub(crate) modules: Table<()>,
     pub(crate) functions: Table<Function>,
+    pub(crate) graphs: Table<Graph>,
 }
 
 pub(crate) fn lock() -> Locked {
@@ -38,8 +40,8 @@ impl State {
         let bytes = self.allocations.values().map(|allocation| allocation.layout.size()).sum();
         let (queues, events, modules) = (self.streams.len(), self.events.len(), self.modules.len());
         let (contexts, allocations) = (self.retained, self.allocations.len());
-        let counts = [contexts, bytes, allocations, queues, events, modules];
-        ["contexts", "bytes", "allocations", "queues", "events", "modules"].into_iter().zip(counts)
+        let counts = [contexts, bytes, allocations, queues, events, modules, self.graphs.len()];
+        ["contexts", "bytes", "allocations", "queues", "events", "modules", "graphs"].into_iter().zip(counts)
     }
 }
 

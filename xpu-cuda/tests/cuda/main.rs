@@ -6,6 +6,7 @@ mod harness;
 mod adoption;
 mod discovery;
 mod forms;
+mod graphs;
 mod launches;
 mod opencl_c;
 mod setup;

@@ -76,16 +76,34 @@ pub(crate) use call;
 
 /// The launches that the stand-in driver has seen on the queue since the last call, after a wait for it.
 pub(crate) fn launches(queue: &Queue) -> Vec<String> {
+    queue.with_native((), launches_on).unwrap()
+}
+
+/// The same for a stream of the current context.
+pub(crate) fn launches_on(stream: Handle) -> Vec<String> {
     extern "C" fn append(log: &mut Vec<u8>, text: *const u8, len: usize) {
         // SAFETY: the driver passes its own text.
         log.extend(unsafe { std::slice::from_raw_parts(text, len) });
     }
-    queue.finish().unwrap();
+    // SAFETY: the stream is live.
+    unsafe { call!(driver(), cuStreamSynchronize(stream)) };
     let mut log = Vec::new();
     type Take = unsafe extern "C" fn(Handle, &mut Vec<u8>, extern "C" fn(&mut Vec<u8>, *const u8, usize));
     // SAFETY: that is the function's type, and the stream is live.
-    unsafe { driver().get::<Take>(b"test_take_launches").unwrap()(queue.native(), &mut log, append) };
+    unsafe { driver().get::<Take>(b"test_take_launches").unwrap()(stream, &mut log, append) };
     String::from_utf8(log).unwrap().lines().map(String::from).collect()
+}
+
+/// How many objects of a kind the stand-in driver has.
+pub(crate) fn live(kind: &str) -> usize {
+    let mut report = [0; 1024];
+    // SAFETY: that is the function's type.
+    let len = unsafe { driver().get::<extern "C" fn(&mut [u8; 1024]) -> usize>(b"test_report") }.unwrap()(&mut report);
+    str::from_utf8(&report[..len])
+        .unwrap()
+        .lines()
+        .find_map(|line| line.strip_prefix(kind)?.trim().parse().ok())
+        .unwrap()
 }
 
 /// Runs `body` while the queue's stream waits in the driver, as it does behind a long kernel, and checks that `body`
