@@ -60,8 +60,10 @@ fn xpu_device_picks_a_device_or_says_what_exists() {
     assert!(with("").contains(&format!("picked {};", best.id())));
     assert!(with(" Host ").contains("picked host:cpu:0;"));
     assert!(with("CPU").contains(&format!("picked {};", first(DeviceKind::Cpu).unwrap().id())));
+    assert_eq!(xpu::backends().iter().any(|backend| backend.id() == BackendId::CUDA), cfg!(feature = "cuda"));
+    assert_eq!(with("cuda").contains("without xpu's `cuda` feature"), cfg!(not(feature = "cuda")));
     for (selector, cause) in
-        [("cuda", "backends are"), ("host:gpu", "no device"), ("opencl:cpu:9", "no device"), ("host:0", "kind")]
+        [("metal", "backends are"), ("host:gpu", "no device"), ("opencl:cpu:9", "no device"), ("host:0", "kind")]
     {
         let said = with(selector);
         assert!([selector, cause, "XPU_DEVICE", "Available", "host:cpu:0"].iter().all(|w| said.contains(w)), "{said}");
@@ -74,7 +76,8 @@ fn a_missing_driver_is_a_readable_status() {
         xpu::backends().iter().for_each(|backend| println!("{}: {:?}", backend.id(), backend.status()));
         return work(&xpu::default_queue().unwrap(), 1.0).unwrap();
     }
-    let hidden = [("OCL_ICD_VENDORS", "/dev/null"), ("ZE_ENABLE_ALT_DRIVERS", "/dev/null")];
+    let hidden =
+        [("OCL_ICD_VENDORS", "/dev/null"), ("ZE_ENABLE_ALT_DRIVERS", "/dev/null"), ("CUDA_VISIBLE_DEVICES", "-1")];
     let said = run_child(child().envs(hidden).env_remove("OCL_ICD_FILENAMES").env_remove("XPU_DEVICE"));
     for backend in [BackendId::OPENCL, BackendId::LEVEL_ZERO] {
         let status = said.lines().find(|line| line.contains(&format!("{backend}: Err(Unavailable"))).expect(&said);
@@ -179,6 +182,8 @@ fn the_disk_cache_serves_a_second_process_and_any_fault_only_costs_a_build() {
     }
     if devices().iter().all(is_host) {
         skip("it needs a driver");
+    } else if setup() == "cuda-stub" {
+        return skip("it needs a kernel to run");
     }
     for device in devices().iter().filter(|device| !is_host(device)) {
         let folder = tempfile::tempdir().unwrap();

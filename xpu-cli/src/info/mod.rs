@@ -6,13 +6,13 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use xpu::{Backend, Device, Selector};
+use xpu::{Backend, BackendId, Device, Selector};
 
 use crate::size;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
-    /// A device as XPU_DEVICE names it, such as opencl:gpu:0, level-zero or cpu
+    /// A device as XPU_DEVICE names it, such as opencl:gpu:0, level-zero, cuda or cpu
     selector: Option<Selector>,
     /// Print JSON: every device of every backend, or the one selected
     #[arg(long)]
@@ -20,30 +20,50 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let selected = arguments.selector.as_ref().map(xpu::find_device).transpose()?;
+    let selected = arguments.selector.as_ref().map(find_device).transpose()?;
     if !arguments.json
         && let Some(device) = &selected
     {
         return write_details(device, out);
     }
-    let default = xpu::default_device();
+    // The command has the `cuda` feature, and a program with default features has not.
+    let default_with_cuda = xpu::default_device();
+    let setting = std::env::var("XPU_DEVICE").unwrap_or_default();
+    let default =
+        setting.parse().ok().filter(|_| default_with_cuda.is_ok()).and_then(|selector| find_without_cuda(&selector));
+    let name = |device: &Device| device.id().to_string();
     if arguments.json {
         let devices = selected.map_or_else(xpu::devices, |device| vec![device]);
         let report = json!({
             "version": 1,
-            "default": default.as_ref().ok().map(|device| device.id().to_string()),
+            "default": default.as_ref().map(name),
+            "default_with_cuda": default_with_cuda.as_ref().ok().map(name),
             "backends": xpu::backends().iter().map(|backend| backend_json(backend)).collect::<Value>(),
             "devices": devices.iter().map(device_json).collect::<Value>(),
         });
         writeln!(out, "{report:#}")?;
     } else {
-        write_table(default.as_ref().ok(), out)?;
+        write_table(default.as_ref(), default_with_cuda.as_ref().ok(), out)?;
     }
     // The list is what mends a wrong XPU_DEVICE, so that is reported after it.
     if arguments.selector.is_none() {
-        default?;
+        default_with_cuda?;
     }
     Ok(())
+}
+
+fn find_without_cuda(selector: &Selector) -> Option<Device> {
+    let default_features = xpu::backends().iter().copied().filter(|backend| backend.id() != BackendId::CUDA);
+    selector.find(default_features).ok()
+}
+
+/// What the selector gives a program with default features, or else one with the `cuda` feature.
+fn find_device(selector: &Selector) -> xpu::Result<Device> {
+    match xpu::find_device(selector)? {
+        // Where only CUDA can match, the other backends need not be opened.
+        found if !selector.allows(BackendId::HOST) => Ok(found),
+        found => Ok(find_without_cuda(selector).unwrap_or(found)),
+    }
 }
 
 /// A device that fails to list its tiles is still shown.
@@ -93,7 +113,7 @@ fn wrapped(text: &str, width: usize) -> Vec<String> {
     lines
 }
 
-fn write_table(default: Option<&Device>, out: &mut impl Write) -> Result<()> {
+fn write_table(default: Option<&Device>, default_with_cuda: Option<&Device>, out: &mut impl Write) -> Result<()> {
     let mut rows = vec![["", "DEVICE", "NAME", "UNITS", "MEMORY", "ARCH", "DRIVER"].map(String::from)];
     for device in xpu::devices().into_iter().flat_map(|root| [vec![root.clone()], tiles(&root)].concat()) {
         let info = device.info();
@@ -117,6 +137,9 @@ fn write_table(default: Option<&Device>, out: &mut impl Write) -> Result<()> {
     writeln!(out)?;
     if default.is_some() {
         writeln!(out, "* is the default; XPU_DEVICE picks another. `xpu info DEVICE` shows all of one.")?;
+    }
+    if let Some(device) = default_with_cuda.filter(|&device| Some(device) != default) {
+        writeln!(out, "A program with xpu's `cuda` feature gets {}.", device.id())?;
     }
     for backend in xpu::backends() {
         let unavailable = backend.status().err();
