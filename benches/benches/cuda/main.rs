@@ -89,8 +89,7 @@ fn launches(queue: &Queue, peer: &Library) -> Result<()> {
     compare("A launch and a 4-byte read", (21, COUNT), and_read, theirs("launch_and_read"))?;
     let temporaries = || {
         for n in 0..COUNT {
-            let mut block = UsmVec::new(queue)?;
-            block.resize_unfilled(1024)?;
+            let mut block = UsmVec::unfilled(queue, 1024)?;
             launch(if n < last { &mut block } else { &mut sum }, n)?;
         }
         ends_with(&sum, 0, last)

@@ -27,6 +27,11 @@ impl<T: Pod> UsmVec<T, OnDevice> {
         Self::zeroed_in(queue, len, OnDevice)
     }
 
+    /// `len` stale elements, for a kernel to write. They hold zeros, or what the memory's last owner left. Does not wait.
+    pub fn unfilled(queue: &Queue, len: usize) -> Result<Self> {
+        Self::unfilled_in(queue, len, OnDevice)
+    }
+
     /// `len` copies of `value`. Does not wait.
     pub fn filled(queue: &Queue, len: usize, value: T) -> Result<Self> {
         Self::filled_in(queue, len, value, OnDevice)
@@ -72,6 +77,11 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
     /// [`zeroed`](UsmVec::zeroed), in any kind of memory.
     pub fn zeroed_in(queue: &Queue, len: usize, kind: K) -> Result<Self> {
         Self::filled_in(queue, len, T::zeroed(), kind)
+    }
+
+    /// [`unfilled`](UsmVec::unfilled), in any kind of memory.
+    pub fn unfilled_in(queue: &Queue, len: usize, kind: K) -> Result<Self> {
+        Self::with_capacity_in(queue, len, kind)?.then(|vec| vec.resize_unfilled(len))
     }
 
     /// [`filled`](UsmVec::filled), in any kind of memory.
