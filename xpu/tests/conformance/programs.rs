@@ -101,7 +101,8 @@ fn a_successful_build_has_its_warnings_in_its_log() {
         // PoCL's own cache has no log to give for a source that it has seen.
         let source = Source::from(format!("#warning mind the gap\n{ANSWER}")).define("VALUE", std::process::id());
         let log = queue.engine().build(source.uncached())?.build_log()?;
-        assert!(log.contains("mind the gap") || setup() == "rusticl", "Mesa alone drops its warnings: {log}");
+        let drops_warnings = setup() == "rusticl" || queue.device().info().vendor_id() == Some(xpu::VendorId::NVIDIA);
+        assert!(log.contains("mind the gap") || drops_warnings, "{log}");
         Ok(())
     });
 }
