@@ -9,6 +9,7 @@ mod algorithms;
 mod allocators;
 mod arguments;
 mod batches;
+mod decode;
 mod devices;
 mod events;
 mod failures;
