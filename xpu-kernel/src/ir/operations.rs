@@ -182,6 +182,9 @@ static OPERATIONS: &[Operation] = &[
     integer("reverse_bits", Closed(1),
         "$W r = 0; for (uint i = 0; i < $BITS; i++) r = r << 1 | (($W)a >> i & 1); return r;"),
 
+    // A group's `min` and `max` are quicker for giving either of 0.0 and -0.0.
+    float("fmin", Closed(2), "fmin(a, b)"),
+    float("fmax", Closed(2), "fmax(a, b)"),
     float("floor", Closed(1), "floor(a)"),
     float("ceil", Closed(1), "ceil(a)"),
     float("round", Closed(1), "round(a)"),

@@ -21,7 +21,11 @@ impl Printer<'_> {
         };
         self.line("const ulong tile = shape.first + (ulong)get_group_id(0) * get_local_size(0) * shape.share;");
         self.count_vectors(&streams, "vectors", Kernel::COUNT);
-        emit!(self, "if (shape.share == 1 || tile / {} + get_local_size(0) > vectors) {{", streams.len);
+        emit!(self, "bool is_whole = shape.share > 1 & tile / {} + get_local_size(0) <= vectors;", streams.len);
+        let more = format!("(uint)get_local_size(0) * {} - 1", streams.len);
+        let hoisted = streams.assumed(self, |printer| printer.hoist(Kernel::INDEX, ["tile", &more], &kernel.body));
+        hoisted.iter().for_each(|(guard, _)| emit!(self, "is_whole &= {guard};"));
+        self.line("if (!is_whole) {");
         self.line("for (uint k = 0; k < (uint)shape.share; k++) {");
         emit!(self, "const {ty} {index} = tile + k * get_local_size(0) + get_local_id(0);");
         emit!(self, "if ({index} >= shape.count) break;");
@@ -30,6 +34,7 @@ impl Printer<'_> {
         self.line("} else {");
         self.line("// The same for a whole, aligned tile, whose elements move as vectors.");
         emit!(self, "const ulong vector_at = tile / {} + get_local_id(0);", streams.len);
+        self.hoisted = hoisted.unwrap_or_default().1;
         self.vector_round(&streams, item);
         self.line("}");
         streams.len
@@ -43,10 +48,7 @@ impl Printer<'_> {
             Purpose::Tally(bins) => self.clear_bins(*bins, "0", "1"),
             Purpose::ForEach | Purpose::Write(_) => {}
         }
-        let (index, ty, len) = (self.name(parallel.index), Scalar::USIZE.c_name(), self.operand(parallel.len));
-        emit!(self, "for ({ty} {index} = 0; {index} < {len}; {index}++) {{");
-        self.closure_body(parallel);
-        self.pending.clear();
-        self.line("}");
+        let len = self.operand(parallel.len);
+        self.counted(parallel.index, ["0", &len], &parallel.body, |printer| printer.closure_body(parallel));
     }
 }

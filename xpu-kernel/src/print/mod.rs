@@ -9,6 +9,7 @@
 
 mod atomics;
 mod group;
+mod hoisting;
 mod items;
 mod names;
 mod statements;
@@ -91,6 +92,7 @@ struct Printer<'a> {
     /// The slices whose elements at the loop's index are in registers, and that index.
     streams: Vec<Stream>,
     streamed_index: Option<VarId>,
+    hoisted: hoisting::Hoisted,
     /// Whether several lanes run this code alike, so that only one may store.
     is_shared: bool,
 }
@@ -118,6 +120,7 @@ pub(crate) fn print(kernel: &Kernel, style: Style) -> Printed {
         innermost_loop: None,
         streams: Vec::new(),
         streamed_index: None,
+        hoisted: hoisting::Hoisted::default(),
         is_shared: false,
     };
     let packs_warps = style == Style::Warps && kernel.bytes_in(|storage| *storage == Storage::Local) == 0;

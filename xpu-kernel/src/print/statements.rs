@@ -50,6 +50,7 @@ impl Printer<'_> {
             Statement::Check(None, site) => emit!(self, "{}", self.fault(*site)),
             Statement::Check(Some(holds), site) => emit!(self, "if (!{}) {}", self.operand(*holds), self.fault(*site)),
             Statement::CheckIndex { index, len, .. } if self.is_streamed(*index, *len) => {}
+            Statement::CheckIndex { index, len, .. } if self.hoisted.checks.contains(&(*index, *len)) => {}
             Statement::CheckIndex { index, len, site } => {
                 emit!(self, "if ({} >= {}) {}", self.operand(*index), self.operand(*len), self.fault(*site));
             }
@@ -101,7 +102,7 @@ impl Printer<'_> {
             let len = var.ty.size() / self.kernel.var(*element).ty.size();
             return emit!(self, "for (uint n = 0; n < {len}; n++) {name}.at[n] = {};", self.value(*element));
         }
-        let text = self.expression(expression, &var.ty);
+        let text = self.shortcut(id).unwrap_or_else(|| self.expression(expression, &var.ty));
         let is_fixed = var.storage == Storage::Fixed;
         let can_fold = is_fixed && var.ty.scalar().is_some() && !matches!(expression, Expression::Zero);
         if can_fold && var.uses == 1 && var.name.is_empty() && text.code.len() <= MAX_FOLDED {
@@ -122,23 +123,49 @@ impl Printer<'_> {
         }
     }
 
+    /// Prints a loop over `start..end` by way of `print`: twice, if some of its checks can be made before it.
+    pub(super) fn counted(
+        &mut self,
+        counter: VarId,
+        [start, end]: [&str; 2],
+        body: &[Statement],
+        print: impl Fn(&mut Self),
+    ) {
+        let (ty, name) = (self.type_name(&self.kernel.var(counter).ty), self.name(counter));
+        let whole_loop = |printer: &mut Self| {
+            emit!(printer, "for ({ty} {name} = {start}; {name} < {end}; {name}++) {{");
+            print(printer);
+            printer.pending.clear();
+            printer.line("}");
+        };
+        let (first, more) = (format!("(ulong){start}"), format!("(ulong){end} - (ulong){start} - 1"));
+        let Some((guard, hoisted)) = self.hoist(counter, [&first, &more], body) else { return whole_loop(self) };
+        emit!(self, "if ({guard}) {{");
+        self.hoisted = hoisted;
+        whole_loop(self);
+        self.hoisted = Default::default();
+        self.line("} else {");
+        whole_loop(self);
+        self.line("}");
+    }
+
     fn repeat(&mut self, exit: LabelId, next: LabelId, rounds: Rounds, body: &[Statement]) {
-        self.targeted(Some(exit), |printer| {
-            match rounds {
-                Rounds::Counted { counter, start, end } => {
-                    let (ty, name) = (printer.type_name(&printer.kernel.var(counter).ty), printer.name(counter));
-                    let (start, end) = (printer.value(start), printer.operand(end));
-                    emit!(printer, "for ({ty} {name} = {start}; {name} < {end}; {name}++) {{");
-                }
-                Rounds::Endless(site) => {
-                    printer.line("for (ulong rounds = 1;; rounds++) {");
-                    emit!(printer, "if (rounds == 0) {}", printer.fault(site));
-                }
-            }
+        let round = |printer: &mut Self| {
             let outer = printer.innermost_loop.replace((exit, next));
             printer.targeted(Some(next), |printer| printer.block(body));
             printer.innermost_loop = outer;
-            printer.line("}");
+        };
+        self.targeted(Some(exit), |printer| match rounds {
+            Rounds::Counted { counter, start, end } => {
+                let (start, end) = (printer.operand(start), printer.operand(end));
+                printer.counted(counter, [&start, &end], body, round);
+            }
+            Rounds::Endless(site) => {
+                printer.line("for (ulong rounds = 1;; rounds++) {");
+                emit!(printer, "if (rounds == 0) {}", printer.fault(site));
+                round(printer);
+                printer.line("}");
+            }
         });
     }
 }

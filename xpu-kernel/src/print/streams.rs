@@ -52,6 +52,22 @@ impl Streams {
         stream.is_read && (!stream.is_cached || self.all.iter().all(|other| other.is_cached || !other.is_read))
     }
 
+    /// NVIDIA's compiler loads at most four elements at once, so small ones travel as words.
+    fn vector_type(&self, stream: &Stream) -> String {
+        match self.len * stream.ty.size() / 4 {
+            words @ 2.. if stream.ty.size() < 4 => format!("uint{words}"),
+            _ => format!("{}{}", stream.ty.c_name(), self.len),
+        }
+    }
+
+    /// Runs `inside` with the knowledge that holds in the vector form.
+    pub(super) fn assumed<'a, R>(&self, printer: &mut Printer<'a>, inside: impl FnOnce(&mut Printer<'a>) -> R) -> R {
+        (printer.streams, printer.streamed_index) = (self.all.clone(), Some(self.index));
+        let outcome = inside(printer);
+        (printer.streams, printer.streamed_index) = (Vec::new(), None);
+        outcome
+    }
+
     /// How many rounds' vectors to load at once: up to 64 bytes in all.
     pub(super) fn rounds(&self) -> usize {
         let early = self.all.iter().filter(|stream| self.is_early(stream));
@@ -62,7 +78,7 @@ impl Streams {
 
 impl Printer<'_> {
     /// Whether the variable has one value throughout the loop over `index`.
-    fn is_invariant(&self, var: VarId, index: VarId) -> bool {
+    pub(super) fn is_invariant(&self, var: VarId, index: VarId) -> bool {
         var < index || matches!(self.kernel.var(var).storage, Storage::Constant(_) | Storage::Argument)
     }
 
@@ -141,13 +157,13 @@ impl Printer<'_> {
     }
 
     fn declare_vector(&mut self, streams: &Streams, stream: &Stream, subscript: &str) {
-        let (ty, len) = (stream.ty.c_name(), streams.len);
-        emit!(self, "union {{ {ty}{len} all; {ty} at[{len}]; }} {}{subscript};", stream.name);
+        let (all, ty, len) = (streams.vector_type(stream), stream.ty.c_name(), streams.len);
+        emit!(self, "union {{ {all} all; {ty} at[{len}]; }} {}{subscript};", stream.name);
     }
 
     fn vector_in_memory(&mut self, streams: &Streams, stream: &Stream, vector: &str) -> String {
         let constness = if stream.is_written { "" } else { "const " };
-        format!("((global {constness}{}{}*){})[{vector}]", stream.ty.c_name(), streams.len, self.start_of(stream))
+        format!("((global {constness}{}*){})[{vector}]", streams.vector_type(stream), self.start_of(stream))
     }
 
     /// Loads vectors `first + r * lanes` of the early streams, for each round `r`.
@@ -183,9 +199,7 @@ impl Printer<'_> {
         emit!(self, "for (uint k = 0; k < {}; k++) {{", streams.len);
         let usize_name = Scalar::USIZE.c_name();
         emit!(self, "const {usize_name} {} = vector_at * {} + k;", self.name(streams.index), streams.len);
-        (self.streams, self.streamed_index) = (streams.all.clone(), Some(streams.index));
-        body(self);
-        (self.streams, self.streamed_index) = (Vec::new(), None);
+        streams.assumed(self, body);
         self.line("}");
         for stream in streams.all.iter().filter(|stream| stream.is_written) {
             let (name, len, target) = (&stream.name, streams.len, self.vector_in_memory(streams, stream, "vector_at"));

@@ -11,12 +11,16 @@ pub(super) struct Text {
 }
 
 impl Text {
-    fn tight(code: String) -> Self {
+    pub(super) fn tight(code: String) -> Self {
         Self { code, is_loose: false }
     }
 
-    fn loose(code: String) -> Self {
+    pub(super) fn loose(code: String) -> Self {
         Self { code, is_loose: true }
+    }
+
+    pub(super) fn into_operand(self) -> String {
+        if self.is_loose { format!("({})", self.code) } else { self.code }
     }
 }
 
@@ -33,9 +37,10 @@ fn literal(ty: Scalar, bits: u64, is_static: bool) -> String {
             };
             match number {
                 _ if number.is_finite() => digits,
+                // On NVIDIA's compiler, `INFINITY` and `NAN` are no constant expressions.
+                _ if is_static => format!("{:?}f / 0.0f", if number.is_nan() { 0.0 } else { number.signum() }),
                 f64::INFINITY => format!("({})INFINITY", ty.c_name()),
                 f64::NEG_INFINITY => format!("-({})INFINITY", ty.c_name()),
-                _ if is_static => "NAN".to_owned(),
                 _ => format!("as_{}({})", ty.c_name(), literal(ty.unsigned(), bits, false)),
             }
         }
@@ -126,8 +131,7 @@ impl Printer<'_> {
 
     /// A variable as an operator's operand.
     pub(super) fn operand(&mut self, var: VarId) -> String {
-        let Text { code, is_loose } = self.text(var);
-        if is_loose { format!("({code})") } else { code }
+        self.text(var).into_operand()
     }
 
     pub(super) fn place(&mut self, place: &Place) -> String {

@@ -155,7 +155,9 @@ impl Recorder {
     pub(crate) fn close_fold(&mut self, value: Id, fold: Fold) -> Result<Id> {
         let (left, right) = self.open_operator(value)?;
         let operands = [self.operand(left)?, self.operand(right)?];
-        let name = ["add", "min", "max"][fold as usize];
+        let names =
+            if self.scalar_of(operands[0])?.is_float() { ["add", "fmin", "fmax"] } else { ["add", "min", "max"] };
+        let name = names[fold as usize];
         let result = self.apply_to(name, &operands).map(|var| self.handle_of(var))?;
         self.close_closure(result, true)
     }

@@ -184,6 +184,66 @@ fn in_ordinary_rust_a_fault_is_a_panic() {
     misbehave_in(7, 0);
 }
 
+/// Each index moves in even steps, so it is checked before its loop, where that can show that all rounds are in range.
+#[xpu::function]
+#[rustfmt::skip]
+fn stride_through(how: u8, table: &[u32], first: usize, step: usize, rounds: usize) -> u32 {
+    let mut sum = 0;
+    match how {
+        0 => for n in 0..rounds { sum = sum * 3 + table[first + n * step] },
+        1 => for n in (0..rounds).rev() { sum = sum * 3 + table[first - step * n] },
+        2 => for n in first as u8..rounds as u8 { sum = sum * 3 + table[(n * step as u8) as usize] },
+        3 => for n in -2..rounds as i32 { sum = sum * 3 + table[(n * step as i32 + first as i32) as usize] },
+        4 => for n in 0..rounds { sum = sum * 3 + table[(n * step).saturating_sub(first)] },
+        5 => for n in 0..rounds { sum = sum * 3 + table[(first + n).min(step)] },
+        _ => for n in 0..rounds { sum = sum * 3 + table[step.max(first - n) + n] },
+    }
+    sum
+}
+
+#[xpu::kernel]
+fn stride(#[item] out: &mut [u32; 2], #[item] [how, first, step, rounds]: [usize; 4], table: &[u32]) {
+    *out = [stride_through(how as u8, table, first, step, rounds), 1];
+}
+
+#[xpu::kernel]
+fn blur(#[item] out: &mut u32, #[index] i: usize, x: &[u32], far: u32) {
+    *out = x[i.saturating_sub(2)] + 3 * x[(i + 1).min(x.len() - 1)] + 5 * x[i + far as usize];
+}
+
+#[test]
+fn checks_that_are_made_before_a_loop_miss_nothing() {
+    let edges = [0, 1, 2, 4, 8, 9, 10, 128, 255, 1 << 31, 1 << 32, 1 << 63, !0 - 1, !0];
+    let mut cases = Vec::new();
+    for (how, rounds) in (0..7).flat_map(|how| [0, 1, 2, 3, 5, 10].map(|rounds| (how, rounds))) {
+        cases.extend(edges.iter().flat_map(|&first| edges.map(|step| [how, first, step, rounds])));
+    }
+    let run = |queue: &Queue, cases: &[[usize; 4]]| {
+        let mut out = UsmVec::zeroed(queue, cases.len())?;
+        stride::launch(queue, &mut out, &vector(queue, cases.to_vec()), vector(queue, 1..20).slice(5..15)?)?;
+        refused(queue.finish(), ErrorKind::Fault, &["stride"]);
+        out.to_vec()
+    };
+    let host = xpu::host::device().open().unwrap().create_queue().unwrap();
+    assert_eq!(stride::opencl_c(host.device()).unwrap().matches("if (stays_below").count(), 7);
+    each_default_queue(|queue| {
+        let cases = Vec::from_iter(cases.iter().copied().step_by(if is_oclgrind(queue.device()) { 5 } else { 1 }));
+        let outcomes = run(queue, &cases)?.into_iter().zip(run(&host, &cases)?);
+        assert_eq!(cases.iter().zip(outcomes).find(|(_, (found, expected))| found != expected), None);
+        Ok(())
+    });
+    each_style(|queue| {
+        let (len, far) = (many(queue).next_multiple_of(1024), 1025);
+        let mut out = UsmVec::zeroed(queue, len)?;
+        blur::launch(queue, &mut out, &vector(queue, 0..len as u32), far as u32)?;
+        refused(queue.finish(), ErrorKind::Fault, &["blur"]);
+        let expected =
+            (0..len).map(|i| if i + far < len { i.saturating_sub(2) + 3 * (i + 1) + 5 * (i + far) } else { 0 });
+        assert!(out.to_vec()?.into_iter().eq(expected.map(|sum| sum as u32)));
+        Ok(())
+    });
+}
+
 #[xpu::kernel]
 fn normalise(group: &mut Group, #[row] out: &mut [u32], #[row] at: &[u32], table: &[u32], stage: u32) {
     let bad = at[0] == 1;
