@@ -54,7 +54,7 @@ pub mod __private {
     pub use xpu_kernel_macros::{FacadeData, facade_function, facade_kernel};
 
     pub use crate::{
-        host::pool::pool,
+        host::pool::{map_blocks, thread_count},
         ir::{Scalar, Type},
         launch::{Binding, Definition},
         print::Style,

@@ -4,6 +4,7 @@ use xpu_core::{NdRange, Result};
 
 use super::{
     Number, Strategy,
+    host::{BLOCK, map_blocks},
     program::{Program, cl_file, run_on_host, writing},
 };
 use crate::{UsmSliceMut, view::for_writers};
@@ -39,7 +40,9 @@ fn iota<T: Number>(target: UsmSliceMut<'_, T>, start: T) -> Result<()> {
 }
 
 fn iota_on_host<T: Number>(_: &NdRange, target: &mut [T], start: T) {
-    for (position, element) in target.iter_mut().enumerate() {
-        *element = T::plus(start, T::from_position(position));
-    }
+    map_blocks(target.chunks_mut(BLOCK).enumerate(), |(number, block)| {
+        for (position, element) in (number * BLOCK..).zip(block) {
+            *element = T::plus(start, T::from_position(position));
+        }
+    });
 }

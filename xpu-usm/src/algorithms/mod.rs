@@ -3,6 +3,7 @@
 //! Each algorithm has a file with its methods, its launches and its plain Rust version, and kernels in `cl/`.
 //! [`Strategy`] says which of those a device runs.
 
+mod host;
 mod iota;
 mod number;
 mod partition;

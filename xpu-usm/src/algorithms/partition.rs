@@ -4,6 +4,7 @@ use xpu_core::{NdRange, Result};
 
 use super::{
     Number, Strategy, check_lengths,
+    host::{BLOCK, map_blocks, take},
     program::{Program, cl_file, reading, run_on_host, writing},
     scratch,
     strategy::{Division, GROUP},
@@ -121,15 +122,27 @@ fn partition_on_host<T: Number>(
     keep_rest: u32,
     chosen: &mut [u64],
 ) {
-    let count = flags.iter().filter(|&&flag| flag != 0).count();
+    let counts = map_blocks(flags.chunks(BLOCK), |flags| flags.iter().map(|&flag| u32::from(flag != 0)).sum::<u32>());
+    let count = counts.iter().map(|&count| count as usize).sum();
     chosen[0] = count as u64;
-    if count > target.len() {
-        return;
-    }
-    let mut next = [count, 0];
-    for (&element, &flag) in source.iter().zip(flags).filter(|&(_, &flag)| keep_rest != 0 || flag != 0) {
-        let place = &mut next[usize::from(flag != 0)];
-        target[*place] = element;
-        *place += 1;
+    let Some((mut front, mut back)) = target.split_at_mut_checked(count) else { return };
+    let blocks = source.chunks(BLOCK).zip(flags.chunks(BLOCK)).zip(counts).map(|((source, flags), count)| {
+        let rest = if keep_rest == 0 { 0 } else { source.len() - count as usize };
+        (source, flags, take(&mut front, count as usize), take(&mut back, rest))
+    });
+    map_blocks(blocks, |(source, flags, front, back)| {
+        compact(source, flags.iter().map(|&flag| flag != 0), front);
+        compact(source, flags.iter().map(|&flag| flag == 0), back);
+    });
+}
+
+/// Fills `target` with the elements that are wanted. Every element is stored, and the next overwrites an unwanted one,
+/// so no branch depends on the flags.
+fn compact<T: Copy>(source: &[T], wanted: impl Iterator<Item = bool>, target: &mut [T]) {
+    let mut place = 0;
+    for (&element, is_wanted) in source.iter().zip(wanted) {
+        let Some(slot) = target.get_mut(place) else { return };
+        *slot = element;
+        place += usize::from(is_wanted);
     }
 }

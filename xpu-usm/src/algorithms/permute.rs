@@ -4,6 +4,7 @@ use xpu_core::{NdRange, Result};
 
 use super::{
     ElementIndex, Number, Strategy, check_lengths,
+    host::{BLOCK, map_blocks, part_len},
     program::{Program, cl_file, reading, run_on_host, writing},
 };
 use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, view::for_writers};
@@ -96,12 +97,28 @@ fn permute_on_host<T: Number, I: ElementIndex, const SCATTER: bool>(
     indices: &[I],
     fault: &mut [u32],
 ) {
-    for (place, &index) in indices.iter().enumerate() {
-        let index = usize::try_from(I::to_ordered(index)).unwrap_or(usize::MAX);
-        let (from, to) = if SCATTER { (place, index) } else { (index, place) };
-        match (source.get(from), target.get_mut(to)) {
-            (Some(value), Some(element)) => *element = *value,
-            _ => fault[0] = fault[0].min(place.min(LATE_FAULT as usize) as u32),
-        }
+    let (bound, position) = (if SCATTER { target.len() } else { source.len() }, |index: I| {
+        usize::try_from(I::to_ordered(index)).unwrap_or(usize::MAX)
+    });
+    let firsts = map_blocks(indices.chunks(BLOCK).enumerate(), |(number, indices)| {
+        indices.iter().position(|&index| position(index) >= bound).map(|place| number * BLOCK + place)
+    });
+    if let Some(place) = firsts.into_iter().flatten().next() {
+        fault[0] = place.min(LATE_FAULT as usize) as u32;
+    }
+    if SCATTER {
+        // Each thread reads all indices and writes its own part, so the last of equal indices wins.
+        let part = if indices.len() > 2 * BLOCK { part_len(bound) } else { bound.max(1) };
+        map_blocks(target.chunks_mut(part).enumerate(), |(number, target)| {
+            for (&index, &value) in indices.iter().zip(source) {
+                target.get_mut(position(index).wrapping_sub(number * part)).into_iter().for_each(|slot| *slot = value);
+            }
+        });
+    } else {
+        map_blocks(target.chunks_mut(BLOCK).zip(indices.chunks(BLOCK)), |(target, indices)| {
+            for (slot, &index) in target.iter_mut().zip(indices) {
+                *slot = source.get(position(index)).copied().unwrap_or(*slot);
+            }
+        });
     }
 }

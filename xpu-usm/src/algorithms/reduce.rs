@@ -5,6 +5,7 @@ use xpu_core::{NdRange, Result};
 
 use super::{
     Number, Strategy,
+    host::{BLOCK, map_blocks},
     program::{Program, cl_file, reading, run_on_host},
     scratch,
     strategy::{Division, GROUP},
@@ -122,11 +123,28 @@ pub(super) fn sums_of_spans<T: Number>(source: UsmSlice<'_, T>, division: Divisi
 fn sum<T: Number>(source: UsmSlice<'_, T>) -> Result<T> {
     if Strategy::of(source.queue.engine()) == Strategy::Host {
         let mut sum = scratch(source.queue, 1)?;
-        let function = |_: &NdRange, source: &[T], sum: &mut [T]| sum[0] = pairwise_sum(source);
+        let function = |_: &NdRange, source: &[T], sum: &mut [T]| {
+            sum[0] = pairwise_sum(&map_blocks(source.chunks(BLOCK), sum_of_block))
+        };
         run_on_host(source.queue, "sum", function, (source, &mut sum))?;
         return sum.get(0);
     }
     Ok(pairwise_sum(&sums_of_spans(source, divide(source))?.to_vec()?))
+}
+
+/// Adds into many totals at once, which the compiler turns into vectors. Each takes few enough floats to stay exact.
+fn sum_of_block<T: Number>(block: &[T]) -> T {
+    const WAYS: usize = 32;
+    if block.len() > 64 * WAYS {
+        let (left, right) = block.split_at(block.len() / 2);
+        return T::plus(sum_of_block(left), sum_of_block(right));
+    }
+    let (rows, rest) = block.as_chunks::<WAYS>();
+    let mut totals = [T::zeroed(); WAYS];
+    for row in rows {
+        totals.iter_mut().zip(row).for_each(|(total, &number)| *total = T::plus(*total, number));
+    }
+    T::plus(pairwise_sum(&totals), pairwise_sum(rest))
 }
 
 /// Adding from left to right would lose small floats against a large sum.
@@ -164,8 +182,11 @@ fn indexed_extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result
 }
 
 fn least_on_host<T: Number>(_: &NdRange, source: &[T], inversion: u64, record: &mut [[u64; 2]]) {
-    let keys = source.iter().map(|&element| T::to_ordered(element) ^ inversion);
-    if let Some((index, key)) = keys.enumerate().min_by_key(|&(_, key)| key) {
-        record[0] = [key, index as u64];
+    let records = map_blocks(source.chunks(BLOCK).enumerate(), |(number, block)| {
+        let keys = block.iter().map(|&element| T::to_ordered(element) ^ inversion);
+        keys.enumerate().min_by_key(|&(_, key)| key).map(|(index, key)| [key, (number * BLOCK + index) as u64])
+    });
+    if let Some(least) = records.into_iter().flatten().min() {
+        record[0] = least;
     }
 }

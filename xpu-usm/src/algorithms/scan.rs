@@ -4,6 +4,7 @@ use xpu_core::{Arg, NdRange, Result, Span};
 
 use super::{
     Number, Strategy, check_lengths,
+    host::{map_blocks, part_len},
     number::Class,
     program::{Program, cl_file, reading, run_on_host, writing},
     reduce::sums_of_spans,
@@ -122,20 +123,33 @@ fn scan<T: Number>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, 
     unsafe { program.launch("scan", division.groups, args) }
 }
 
+/// Each run has a sum of its own, so that small floats are not lost against a large carry.
+const RUN: usize = 4096;
+
+/// The carries are the same sums, in the same order, however the runs are shared among threads.
 fn scan_on_host<T: Number>(_: &NdRange, source: &[T], target: &mut [T], exclusive: u32) {
-    // Each block has a sum of its own, so that small floats are not lost against a large carry.
-    const BLOCK: usize = 4096;
-    let (mut carry, mut sources) = (T::zeroed(), source.chunks(BLOCK));
-    for block in target.chunks_mut(BLOCK) {
-        if let Some(source) = sources.next() {
-            block.copy_from_slice(source);
-        }
-        let mut before = T::zeroed();
-        for element in block {
-            let after = T::plus(before, *element);
-            *element = T::plus(carry, if exclusive == 0 { after } else { before });
-            before = after;
-        }
-        carry = T::plus(carry, before);
+    let part = part_len(target.len()).next_multiple_of(RUN);
+    // The last part's sums are no part's carry.
+    let before_last = target.len().saturating_sub(1) / part * part;
+    let counted = if source.is_empty() { &target[..before_last] } else { &source[..before_last] };
+    let total = |run: &[T]| run.iter().copied().fold(T::zeroed(), T::plus);
+    let mut carries = vec![T::zeroed()];
+    for totals in map_blocks(counted.chunks(part), |part| Vec::from_iter(part.chunks(RUN).map(total))) {
+        carries.push(totals.into_iter().fold(carries[carries.len() - 1], T::plus));
     }
+    map_blocks(target.chunks_mut(part).zip(carries).enumerate(), |(number, (target, mut carry))| {
+        let mut sources = source.get(number * part..).unwrap_or_default().chunks(RUN);
+        for run in target.chunks_mut(RUN) {
+            if let Some(source) = sources.next() {
+                run.copy_from_slice(source);
+            }
+            let mut before = T::zeroed();
+            for element in run {
+                let after = T::plus(before, *element);
+                *element = T::plus(carry, if exclusive == 0 { after } else { before });
+                before = after;
+            }
+            carry = T::plus(carry, before);
+        }
+    });
 }

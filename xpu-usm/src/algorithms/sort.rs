@@ -5,6 +5,7 @@ use xpu_core::{NdRange, Result, SpanMut};
 
 use super::{
     Number, Strategy, check_lengths,
+    host::{map_blocks, part_len, take},
     program::{Program, cl_file, reading, run_on_host, writing},
     scratch,
     strategy::{Division, GROUP},
@@ -138,27 +139,45 @@ fn run_passes<'a, K: Number, V: Number, P: Number>(
     Ok(())
 }
 
-fn sort_on_host<K: Number, V: Pod>(
+/// Cuts a pass's target into the places of each part's keys, by digit.
+fn places<'a, T>(mut target: &'a mut [T], counts: &[[usize; DIGITS]]) -> Vec<[std::slice::IterMut<'a, T>; DIGITS]> {
+    let mut places = Vec::from_iter(counts.iter().map(|_| std::array::from_fn(|_| Default::default())));
+    for digit in 0..DIGITS {
+        for (own, counts) in places.iter_mut().zip(counts) {
+            let own: &mut [_; DIGITS] = own;
+            own[digit] = take(&mut target, counts[digit]).iter_mut();
+        }
+    }
+    places
+}
+
+fn sort_on_host<K: Number, V: Pod + Send + Sync>(
     _: &NdRange,
     keys: &mut [K],
     values: &mut [V],
     spare_keys: &mut [K],
     spare_values: &mut [V],
 ) {
+    let part = part_len(keys.len());
     let (mut from, mut to) = ((keys, values), (spare_keys, spare_values));
     for pass in 0..size_of::<K>() {
         let digit = |key: K| usize::from((K::to_ordered(key) >> (8 * pass)) as u8);
-        let mut next = [0; DIGITS];
-        from.0.iter().for_each(|&key| next[digit(key)] += 1);
-        next.iter_mut().fold(0, |start, count| start + std::mem::replace(count, start));
-        for (index, &key) in from.0.iter().enumerate() {
-            let place = &mut next[digit(key)];
-            to.0[*place] = key;
-            if let Some(&value) = from.1.get(index) {
-                to.1[*place] = value;
+        let counts = map_blocks(from.0.chunks(part), |keys| {
+            let mut counts = [0; DIGITS];
+            keys.iter().for_each(|&key| counts[digit(key)] += 1);
+            counts
+        });
+        let (key_places, value_places) = (places(to.0, &counts), places(to.1, &counts));
+        let values = from.1.chunks(part).chain(std::iter::repeat(&[][..]));
+        let parts = from.0.chunks(part).zip(values).zip(key_places.into_iter().zip(value_places));
+        map_blocks(parts, |((keys, values), (mut key_places, mut value_places))| {
+            for &key in keys {
+                key_places[digit(key)].next().into_iter().for_each(|place| *place = key);
             }
-            *place += 1;
-        }
+            for (&key, &value) in keys.iter().zip(values) {
+                value_places[digit(key)].next().into_iter().for_each(|place| *place = value);
+            }
+        });
         (from, to) = (to, from);
     }
     if size_of::<K>() % 2 == 1 {

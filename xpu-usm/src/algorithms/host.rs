@@ -1,0 +1,19 @@
+//! How the algorithms share the host's threads.
+//!
+//! Elements are cut into blocks of a fixed length, so a result never depends on the number of threads, and a short
+//! vector wakes none.
+
+pub(super) use xpu_kernel::__private::map_blocks;
+
+/// Work on this many elements takes about as long as waking a thread.
+pub(super) const BLOCK: usize = 1 << 16;
+
+/// One part of `len` elements for each thread, for work whose result does not depend on the parts. Gives their length.
+pub(super) fn part_len(len: usize) -> usize {
+    if len <= 2 * BLOCK { len.max(1) } else { len.div_ceil(xpu_kernel::__private::thread_count()).max(BLOCK) }
+}
+
+/// Takes the first `len` elements off a slice, or all that it has.
+pub(super) fn take<'a, T>(elements: &mut &'a mut [T], len: usize) -> &'a mut [T] {
+    elements.split_off_mut(..len.min(elements.len())).unwrap_or_default()
+}
