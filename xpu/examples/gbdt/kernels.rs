@@ -1,89 +1,109 @@
-//! The program: `kernels.cl`, which says what each kernel does, and the same in Rust for the host backend.
+//! The kernels. A cell is one bin of one feature, and a histogram has [`CELLS`] of them.
 
-use xpu::prelude::*;
+use xpu::Group;
 
 use super::{
     data::FEATURES,
-    model::{BINS, LAMBDA, MAX_GRADIENT, score},
+    model::{BINS, MAX_GRADIENT, score},
 };
 
 pub(crate) const CELLS: usize = FEATURES * BINS;
 
-/// A stretch of the order within one node: its start, its end, the node, and padding.
-pub(crate) type Chunk = [u32; 4];
-
-/// `width` work-items share a chunk.
-pub(crate) fn source(width: usize) -> Source {
-    Source::from(include_str!("kernels.cl"))
-        .define("FEATURES", FEATURES)
-        .define("BINS", BINS)
-        .define("LAMBDA", LAMBDA)
-        .define("MAX_GRADIENT", MAX_GRADIENT)
-        .define("WIDTH", width)
-        .host_kernel("quantize", quantize)
-        .host_kernel("differentiate", differentiate)
-        .host_kernel("tally", tally)
-        .host_kernel("merge", merge)
-        .host_kernel("rate", rate)
-        .host_kernel("route", route)
-        .host_kernel("predict", predict)
-}
-
-fn quantize(range: &NdRange, features: &[f32], cuts: &[f32], bins: &mut [u8]) {
-    for (feature, (column, cuts)) in features.chunks(range.global()[0]).zip(cuts.chunks(BINS)).enumerate() {
-        for (row, value) in column.iter().enumerate() {
-            bins[row * FEATURES + feature] = cuts[1..].partition_point(|cut| value >= cut) as u8;
-        }
-    }
-}
-
-fn differentiate(_: &NdRange, predictions: &[i32], labels: &[i32], gradients: &mut [i32], losses: &mut [i64]) {
-    for (row, error) in predictions.iter().zip(labels).map(|(prediction, label)| prediction - label).enumerate() {
-        gradients[row] = error.clamp(-MAX_GRADIENT, MAX_GRADIENT);
-        losses[row] = i64::from(error).pow(2);
-    }
-}
-
-fn tally(_: &NdRange, chunks: &[Chunk], order: &[u32], bins: &[u8], gradients: &[i32], tallies: &mut [[i32; 2]]) {
-    for (&[start, end, ..], cells) in chunks.iter().zip(tallies.chunks_mut(CELLS)) {
-        cells.fill([0, 0]);
-        for row in order[start as usize..end as usize].iter().map(|&row| row as usize) {
-            for (feature, &bin) in bins[row * FEATURES..][..FEATURES].iter().enumerate() {
-                let [sum, count] = &mut cells[feature * BINS + usize::from(bin)];
-                (*sum, *count) = (*sum + gradients[row], *count + 1);
+/// For each of a row's features, the number of that feature's cuts that its value reaches.
+#[xpu::kernel]
+pub(crate) fn quantize(#[item] bins: &mut [u8; FEATURES], #[index] row: usize, columns: &[f32], cuts: &[f32]) {
+    for feature in 0..FEATURES {
+        let (value, mut bin) = (columns[feature * (columns.len() / FEATURES) + row], 0);
+        for power in (0..BINS.ilog2()).rev() {
+            if value >= cuts[feature * BINS + bin + (1 << power)] {
+                bin += 1 << power;
             }
         }
+        bins[feature] = bin as u8;
     }
 }
 
-fn merge(range: &NdRange, firsts: &[u32], tallies: &[[i32; 2]], sums: &mut [i64], counts: &mut [i64]) {
-    for at in 0..range.len() {
-        let (node, cell) = (at / CELLS, at % CELLS);
-        let parts = (firsts[node]..firsts[node + 1]).map(|chunk| tallies[chunk as usize * CELLS + cell].map(i64::from));
-        [sums[at], counts[at]] = parts.fold([0, 0], |total, part| [total[0] + part[0], total[1] + part[1]]);
-    }
+/// Adds a row's leaf to its error, and gives the gradient and the loss that are left.
+#[xpu::kernel]
+pub(crate) fn correct(
+    #[item] error: &mut i32,
+    #[item] gradient: &mut i32,
+    #[item] loss: &mut i64,
+    #[item] node: u16,
+    leaves: &[i32],
+) {
+    *error += leaves[node as usize];
+    *gradient = error.clamp(-MAX_GRADIENT, MAX_GRADIENT);
+    *loss = *error as i64 * *error as i64;
 }
 
-fn rate(range: &NdRange, sums: &[i64], counts: &[i64], lefts: &mut [[i64; 2]], scores: &mut [i64]) {
-    let between = |start: usize, end: usize| [sums[end] - sums[start], counts[end] - counts[start]];
-    for cell in 0..range.len() {
-        let first = cell - cell % BINS;
-        let (left, right) = (between(first, cell + 1), between(cell + 1, first + BINS));
-        (lefts[cell], scores[cell]) = (left, score(left[0], left[1]) + score(right[0], right[1]));
-    }
-}
-
-fn route(_: &NdRange, chunks: &[Chunk], order: &[u32], bins: &[u8], splits: &[[u32; 2]], goes_left: &mut [u8]) {
-    for &[start, end, node, _] in chunks {
-        let [feature, bin] = splits[node as usize];
-        for i in start as usize..end as usize {
-            goes_left[i] = u8::from(u32::from(bins[order[i] as usize * FEATURES + feature as usize]) <= bin);
+/// For a chunk, which is a stretch of the order within one node: its sum of gradients in each cell, and then its number
+/// of rows in each.
+#[xpu::kernel]
+pub(crate) fn tally(
+    group: &mut Group,
+    #[row] tallies: &mut [i32],
+    #[item] [start, end]: [u32; 2],
+    order: &[u32],
+    bins: &[[u8; FEATURES]],
+    gradients: &[i32],
+) {
+    let rows = &order[start as usize..end as usize];
+    let histogram: [i32; 2 * CELLS] = group.tally(rows.len(), |i, histogram| {
+        let row = rows[i] as usize;
+        let (bins, gradient) = (bins[row], gradients[row]);
+        for feature in 0..FEATURES {
+            let cell = feature * BINS + bins[feature] as usize % BINS;
+            histogram.add(cell, gradient);
+            histogram.add(CELLS + cell, 1);
         }
+    });
+    group.update(tallies, |i, _| histogram[i]);
+}
+
+/// For each cell of each node, the sums of the node's chunks: those from its `firsts` to the next node's.
+#[xpu::kernel]
+pub(crate) fn merge(
+    #[item] sum: &mut i64,
+    #[item] count: &mut i64,
+    #[index] at: usize,
+    firsts: &[u32],
+    tallies: &[i32],
+) {
+    let (node, cell, mut total) = (at / CELLS, at % CELLS, (0, 0));
+    let tallies = &tallies[firsts[node] as usize * 2 * CELLS..firsts[node + 1] as usize * 2 * CELLS];
+    for i in (cell..tallies.len()).step_by(2 * CELLS) {
+        total = (total.0 + tallies[i] as i64, total.1 + tallies[CELLS + i] as i64);
+    }
+    (*sum, *count) = total;
+}
+
+/// After exclusive scans: the sum and the count that go left of a split after this cell's bin, and that split's score.
+#[xpu::kernel]
+pub(crate) fn rate(
+    #[item] left: &mut [i64; 2],
+    #[item] rating: &mut i64,
+    #[index] cell: usize,
+    sums: &[i64],
+    counts: &[i64],
+) {
+    let (first, next) = (cell - cell % BINS, cell + 1);
+    let (sum, count) = (sums[next] - sums[first], counts[next] - counts[first]);
+    *left = [sum, count];
+    *rating = score(sum, count) + score(sums[first + BINS] - sums[next], counts[first + BINS] - counts[next]);
+}
+
+/// Moves a row to its child on the next level. A split is a feature and a bin.
+#[xpu::kernel]
+pub(crate) fn descend(#[item] node: &mut u16, #[item] bins: [u8; FEATURES], splits: &[[u32; 2]]) {
+    let [feature, bin] = splits[*node as usize];
+    if bins[feature as usize] as u32 > bin {
+        *node += splits.len() as u16;
     }
 }
 
-fn predict(_: &NdRange, chunks: &[Chunk], order: &[u32], leaves: &[i32], predictions: &mut [i32]) {
-    for &[start, end, node, _] in chunks {
-        order[start as usize..end as usize].iter().for_each(|&row| predictions[row as usize] += leaves[node as usize]);
-    }
+/// For each place in the order, whether its row went left, to one of the first `parents` nodes.
+#[xpu::kernel]
+pub(crate) fn mark_left(#[item] is_left: &mut u8, #[item] row: u32, nodes: &[u16], parents: u16) {
+    *is_left = (nodes[row as usize] < parents) as u8;
 }

@@ -2,6 +2,8 @@
 //!
 //! All sums are of integers, whose order does not matter, so every backend grows the same trees.
 
+#![forbid(unsafe_code)]
+
 mod data;
 mod kernels;
 mod model;

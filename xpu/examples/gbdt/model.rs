@@ -27,7 +27,8 @@ pub(crate) struct Tree {
     pub(crate) leaves: Vec<i32>,
 }
 
-/// How much a leaf would lower the loss of `rows` rows with this sum of gradients. `kernels.cl` has the same.
+/// How much a leaf would lower the loss of `rows` rows with this sum of gradients.
+#[xpu::function]
 pub(crate) fn score(gradient: i64, rows: i64) -> i64 {
     gradient * (gradient * 256 / (rows + LAMBDA))
 }

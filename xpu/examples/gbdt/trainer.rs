@@ -2,11 +2,11 @@
 //!
 //! Temporary vectors are simply made and dropped: after the first tree the pool has memory for all of them.
 
-use xpu::{DeviceKind, Result, prelude::*};
+use xpu::{Result, prelude::*};
 
 use super::{
     data::{Data, FEATURES},
-    kernels::{self, CELLS, Chunk},
+    kernels::{self, CELLS},
     model::{BINS, ONE, Split, Tree, leaf_value},
 };
 
@@ -22,36 +22,23 @@ struct Node {
 
 /// The chunks of one level's nodes.
 struct Layout {
-    chunks: UsmVec<Chunk>,
+    /// Where each starts and ends in the order, which lists the rows node by node.
+    chunks: UsmVec<[u32; 2]>,
     /// Each node's first chunk, and then the number of chunks.
     firsts: UsmVec<u32>,
-    /// A group for each chunk.
-    range: NdRange,
-}
-
-struct Kernels {
-    differentiate: Kernel,
-    tally: Kernel,
-    merge: Kernel,
-    rate: Kernel,
-    route: Kernel,
-    predict: Kernel,
 }
 
 pub(crate) struct Trainer {
     queue: Queue,
-    kernels: Kernels,
-    /// The work-items that share a chunk.
-    width: usize,
-    bins: UsmVec<u8>,
-    labels: UsmVec<i32>,
-    predictions: UsmVec<i32>,
+    bins: UsmVec<[u8; FEATURES]>,
+    /// Each row's prediction, less its label.
+    errors: UsmVec<i32>,
     gradients: UsmVec<i32>,
     losses: UsmVec<i64>,
 }
 
-/// Each row's bins, one row after the other. A feature's bins start at its quantiles.
-fn quantize(queue: &Queue, kernel: &Kernel, data: &Data) -> Result<UsmVec<u8>> {
+/// Each row's bins. A feature's bins start at its quantiles.
+fn quantize(queue: &Queue, data: &Data) -> Result<UsmVec<[u8; FEATURES]>> {
     let rows = data.labels.len();
     let features = UsmVec::from_slice(queue, &data.features)?;
     let ranks = UsmVec::from_iter(queue, (0..BINS).map(|bin| (bin * rows / BINS) as u32))?;
@@ -61,37 +48,23 @@ fn quantize(queue: &Queue, kernel: &Kernel, data: &Data) -> Result<UsmVec<u8>> {
         column.sort()?;
         cuts.slice_mut(feature * BINS..(feature + 1) * BINS)?.gather_from(&column, &ranks)?;
     }
-    let mut bins = UsmVec::zeroed(queue, rows * FEATURES)?;
-    // SAFETY: there is a value and a bin for each row and feature, and BINS cuts for each feature.
-    unsafe { kernel.launch(queue, [rows, FEATURES], (&features, &cuts, &mut bins)) }?;
+    let mut bins = UsmVec::zeroed(queue, rows)?;
+    kernels::quantize::launch(queue, &mut bins, &features, &cuts)?;
     Ok(bins)
 }
 
 impl Trainer {
     /// `data` has from 1 to `MAX_ROWS` rows.
     pub(crate) fn new(queue: &Queue, data: &Data) -> Result<Self> {
-        let (rows, device) = (data.labels.len(), queue.device().info());
-        let width =
-            if device.kind() == DeviceKind::Cpu { 1 } else { device.max_work_group_size().unwrap_or(1).min(256) };
-        let program = queue.engine().build(kernels::source(width))?;
+        let rows = data.labels.len();
         let mut trainer = Self {
             queue: queue.clone(),
-            kernels: Kernels {
-                differentiate: program.kernel("differentiate")?,
-                tally: program.kernel("tally")?,
-                merge: program.kernel("merge")?,
-                rate: program.kernel("rate")?,
-                route: program.kernel("route")?,
-                predict: program.kernel("predict")?,
-            },
-            width,
-            bins: quantize(queue, &program.kernel("quantize")?, data)?,
-            labels: UsmVec::from_slice(queue, &data.labels)?,
-            predictions: UsmVec::zeroed(queue, rows)?,
+            bins: quantize(queue, data)?,
+            errors: UsmVec::from_iter(queue, data.labels.iter().map(|label| -label))?,
             gradients: UsmVec::zeroed(queue, rows)?,
             losses: UsmVec::zeroed(queue, rows)?,
         };
-        trainer.differentiate()?;
+        trainer.correct(&UsmVec::zeroed(queue, rows)?, &[0])?;
         Ok(trainer)
     }
 
@@ -102,18 +75,17 @@ impl Trainer {
 
     /// Grows the next tree, and adds it to the predictions.
     pub(crate) fn grow(&mut self, depth: u32) -> Result<Tree> {
-        let (queue, rows) = (&self.queue, self.labels.len());
+        let (queue, rows) = (&self.queue, self.errors.len());
         let (mut order, mut next_order) = (UsmVec::zeroed(queue, rows)?, UsmVec::zeroed(queue, rows)?);
-        let mut goes_left = UsmVec::<u8>::zeroed(queue, rows)?;
+        let (mut nodes_of_rows, mut goes_left) = (UsmVec::zeroed(queue, rows)?, UsmVec::zeroed(queue, rows)?);
         order.iota(0u32)?;
         let (mut layout, mut nodes, mut levels) = (self.lay_out([rows])?, Vec::new(), Vec::new());
         for _ in 0..depth {
             let splits;
             (splits, nodes) = self.find_splits(&layout, &order)?;
             let on_device = UsmVec::from_iter(queue, splits.iter().map(|split| [split.feature, split.bin]))?;
-            let args = (&layout.chunks, &order, &self.bins, &on_device, &mut goes_left);
-            // SAFETY: the chunks cover the order once, the order holds rows, and each node has a split on a feature.
-            unsafe { self.kernels.route.launch(queue, layout.range, args) }?;
+            kernels::descend::launch(queue, &mut nodes_of_rows, &self.bins, &on_device)?;
+            kernels::mark_left::launch(queue, &mut goes_left, &order, &nodes_of_rows, splits.len() as u16)?;
             next_order.partition_from(&order, &goes_left)?;
             std::mem::swap(&mut order, &mut next_order);
             layout = self.lay_out(nodes.iter().map(|node| node.rows as usize))?;
@@ -121,55 +93,42 @@ impl Trainer {
         }
 
         let leaves: Vec<i32> = nodes.iter().map(|node| leaf_value(node.gradient, node.rows)).collect();
-        let args = (&layout.chunks, &order, &UsmVec::from_slice(queue, &leaves)?, &mut self.predictions);
-        // SAFETY: the chunks cover the order once, the order holds each row once, and each node has a leaf.
-        unsafe { self.kernels.predict.launch(queue, layout.range, args) }?;
-        self.differentiate()?;
+        self.correct(&nodes_of_rows, &leaves)?;
         Ok(Tree { levels, leaves })
     }
 
-    fn differentiate(&mut self) -> Result<()> {
-        let args = (&self.predictions, &self.labels, &mut self.gradients, &mut self.losses);
-        // SAFETY: each vector has an element for each row.
-        unsafe { self.kernels.differentiate.launch(&self.queue, self.labels.len(), args) }
+    fn correct(&mut self, nodes_of_rows: &UsmVec<u16>, leaves: &[i32]) -> Result<()> {
+        let Self { queue, errors, gradients, losses, .. } = self;
+        kernels::correct::launch(queue, errors, gradients, losses, nodes_of_rows, &UsmVec::from_slice(queue, leaves)?)
     }
 
     fn lay_out(&self, rows_of_nodes: impl IntoIterator<Item = usize>) -> Result<Layout> {
         let (mut chunks, mut firsts, mut start) = (Vec::new(), vec![0], 0);
-        for (node, rows) in rows_of_nodes.into_iter().enumerate() {
+        for rows in rows_of_nodes {
             let end = start + rows;
-            let chunk = |start: usize| [start, end.min(start + CHUNK_ROWS), node, 0].map(|word| word as u32);
+            let chunk = |start: usize| [start, end.min(start + CHUNK_ROWS)].map(|word| word as u32);
             chunks.extend((start..end).step_by(CHUNK_ROWS).map(chunk));
             firsts.push(chunks.len() as u32);
             start = end;
         }
-        let range = NdRange::from(chunks.len() * self.width).with_local(self.width);
-        Ok(Layout {
-            chunks: UsmVec::from_vec(&self.queue, chunks)?,
-            firsts: UsmVec::from_vec(&self.queue, firsts)?,
-            range,
-        })
+        Ok(Layout { chunks: UsmVec::from_vec(&self.queue, chunks)?, firsts: UsmVec::from_vec(&self.queue, firsts)? })
     }
 
     /// Each node's best split, and the next level's nodes.
     fn find_splits(&self, layout: &Layout, order: &UsmVec<u32>) -> Result<(Vec<Split>, Vec<Node>)> {
-        let (Self { queue, kernels, .. }, nodes) = (self, layout.firsts.len() - 1);
-        let mut tallies = UsmVec::<[i32; 2]>::zeroed(queue, layout.chunks.len() * CELLS)?;
-        let args = (&layout.chunks, order, &self.bins, &self.gradients, &mut tallies);
-        // SAFETY: the chunks lie in the order, which holds rows. Bins are below BINS, and each chunk has CELLS tallies.
-        unsafe { kernels.tally.launch(queue, layout.range, args) }?;
+        let (Self { queue, bins, gradients, .. }, nodes) = (self, layout.firsts.len() - 1);
+        let mut tallies = UsmVec::zeroed(queue, layout.chunks.len() * 2 * CELLS)?;
+        kernels::tally::launch(queue, tallies.rows_mut(2 * CELLS)?, &layout.chunks, order, bins, gradients)?;
 
         // One scan serves all histograms, since the difference of two running sums is the sum of what lies between.
         let cells = nodes * CELLS;
         let (mut sums, mut counts) =
             (UsmVec::<i64>::zeroed(queue, cells + 1)?, UsmVec::<i64>::zeroed(queue, cells + 1)?);
-        // SAFETY: `firsts` names chunks, and has an element more than there are nodes. Each cell has one writer.
-        unsafe { kernels.merge.launch(queue, [CELLS, nodes], (&layout.firsts, &tallies, &mut sums, &mut counts)) }?;
+        kernels::merge::launch(queue, sums.slice_mut(..cells)?, counts.slice_mut(..cells)?, &layout.firsts, &tallies)?;
         sums.exclusive_scan()?;
         counts.exclusive_scan()?;
         let (mut lefts, mut scores) = (UsmVec::<[i64; 2]>::zeroed(queue, cells)?, UsmVec::<i64>::zeroed(queue, cells)?);
-        // SAFETY: the kernel reads up to the element after the last cell, and writes its own cell.
-        unsafe { kernels.rate.launch(queue, cells, (&sums, &counts, &mut lefts, &mut scores)) }?;
+        kernels::rate::launch(queue, &mut lefts, &mut scores, &sums, &counts)?;
 
         let (mut splits, mut left_nodes, mut right_nodes) = (Vec::new(), Vec::new(), Vec::new());
         for first in (0..cells).step_by(CELLS) {

@@ -1,5 +1,7 @@
 //! Counts the bytes of a file on the default device.
 
+#![forbid(unsafe_code)]
+
 use std::{
     error::Error,
     fs::File,
@@ -12,7 +14,7 @@ use std::{
 use bytesize::ByteSize;
 use clap::Parser;
 use xpu::{
-    DeviceKind, MemoryKind,
+    Atomic, Group, MemoryKind,
     alloc::{Allocator, Pool},
     prelude::*,
 };
@@ -20,6 +22,8 @@ use xpu::{
 const CHUNK_BYTES: usize = 32 << 20;
 /// The vector grows to this size, and is then counted and reused, so that a file may be larger than the device.
 const BATCH_BYTES: usize = 1 << 30;
+/// The bytes that one group counts.
+const PART_BYTES: usize = 128 << 10;
 const BUILT_IN_TEXT: &str = "xpu finds devices, opens engines, launches kernels, pools device memory and offers a \
     growable vector, over OpenCL and Level Zero. Give this example a file to count its bytes instead.\n";
 
@@ -35,38 +39,28 @@ struct Options {
 
 type Counts = [u64; 256];
 
-struct Counter {
-    kernel: Kernel,
-    range: NdRange,
-    totals: Counts,
+/// Each group tallies its part in local memory, and then adds that to the counts.
+#[xpu::kernel]
+fn count_bytes(group: &mut Group, #[index] number: usize, bytes: &[u8], counts: &[Atomic<u32>]) {
+    let part = &bytes[number * PART_BYTES..bytes.len().min((number + 1) * PART_BYTES)];
+    let tally: [u32; 256] = group.tally(part.len(), |i, bins| bins.add(part[i] as usize, 1));
+    group.for_each(256, |value| {
+        counts[value].fetch_add(tally[value]);
+    });
 }
 
-impl Counter {
-    fn new(engine: &Engine) -> xpu::Result<Self> {
-        let on_host = |_: &NdRange, bytes: &[u8], _len: u64, counts: &mut [u32]| {
-            bytes.iter().for_each(|&byte| counts[usize::from(byte)] += 1);
-        };
-        let program = engine.build(Source::from(include_str!("count.cl")).host_kernel("count_runs", on_host))?;
-        let info = engine.device().info();
-        let is_cpu = info.kind() == DeviceKind::Cpu;
-        let kernel = program.kernel(if is_cpu { "count_runs" } else { "count_strided" })?;
-        let width = if is_cpu { 1 } else { kernel.limits().max_work_group_size().min(256) };
-        let groups = info.compute_units().unwrap_or(1) as usize * 8;
-        Ok(Self { kernel, range: NdRange::from(groups * width).with_local(width), totals: [0; 256] })
-    }
-
-    fn add(&mut self, bytes: &UsmVec<u8>) -> xpu::Result<()> {
-        let mut counts = UsmVec::<u32>::zeroed(bytes.queue(), 256)?;
-        // SAFETY: the kernel reads `bytes` below its length, and adds atomically to 256 counts.
-        unsafe { self.kernel.launch(bytes.queue(), self.range, (bytes, bytes.len() as u64, &mut counts)) }?;
-        self.totals.iter_mut().zip(counts.to_vec()?).for_each(|(total, count)| *total += u64::from(count));
-        Ok(())
-    }
+/// `bytes` is shorter than 2^32, so no count overflows.
+fn add(totals: &mut Counts, bytes: &UsmVec<u8>) -> xpu::Result<()> {
+    let mut counts = UsmVec::zeroed(bytes.queue(), 256)?;
+    count_bytes::launch(bytes.queue(), bytes.len().div_ceil(PART_BYTES), bytes, &mut counts)?;
+    totals.iter_mut().zip(counts.to_vec()?).for_each(|(total, count)| *total += u64::from(count));
+    Ok(())
 }
 
 fn count(queue: &Queue, name: &str, mut input: impl Read) -> Result<Counts, Box<dyn Error>> {
-    let mut counter = Counter::new(queue.engine())?;
-    let (mut bytes, mut chunk) = (UsmVec::new(queue)?, Vec::with_capacity(CHUNK_BYTES));
+    let (mut totals, mut bytes, mut chunk) = ([0; 256], UsmVec::new(queue)?, Vec::with_capacity(CHUNK_BYTES));
+    // A first launch builds the kernel, which should not count as time spent counting.
+    add(&mut totals, &bytes)?;
     let start = Instant::now();
     loop {
         chunk.clear();
@@ -75,18 +69,18 @@ fn count(queue: &Queue, name: &str, mut input: impl Read) -> Result<Counts, Box<
             break;
         }
         if bytes.len() >= BATCH_BYTES || (!bytes.is_empty() && bytes.reserve(chunk.len()).is_err()) {
-            counter.add(&bytes)?;
+            add(&mut totals, &bytes)?;
             bytes.clear();
         }
         bytes.extend_from_slice(&chunk)?;
     }
-    counter.add(&bytes)?;
+    add(&mut totals, &bytes)?;
 
-    let (total, elapsed) = (counter.totals.iter().sum::<u64>(), start.elapsed());
+    let (total, elapsed) = (totals.iter().sum::<u64>(), start.elapsed());
     let rate = ByteSize((total as f64 / elapsed.as_secs_f64()) as u64);
     eprintln!("counted {} in {elapsed:.1?}: {rate}/s", ByteSize(total));
     eprintln!("pool: {}", Pool::of(queue.engine(), MemoryKind::Device)?.statistics());
-    Ok(counter.totals)
+    Ok(totals)
 }
 
 fn chart(counts: &Counts) -> String {
