@@ -52,15 +52,12 @@ fn error_of(code: u32) -> Error {
     Error::new(ErrorKind::Fault, message.unwrap_or_else(|| format!("a kernel faulted with the unknown code {code}")))
 }
 
-enum Mailboxes {
-    /// Memory that kernels write, and its address on the host.
-    Shared(Box<dyn MemoryImpl>, NonNull<u8>),
-    Copied(Box<[AtomicU32]>),
-}
-
 struct Page {
     latches: Box<dyn MemoryImpl>,
-    mailboxes: Mailboxes,
+    /// Pinned memory, and its address on the host.
+    mailboxes: (Box<dyn MemoryImpl>, NonNull<u8>),
+    /// The host keeps the mailboxes mapped, so kernels cannot write to them.
+    is_mapped: bool,
 }
 
 // SAFETY: the address is that of memory which the page owns, and which any thread may use.
@@ -70,15 +67,13 @@ impl Page {
     fn new(engine: &dyn EngineImpl) -> Result<Self> {
         let (latches, pinned) =
             (engine.allocate(MemoryKind::Device, SLOTS * WORD)?, engine.allocate(MemoryKind::Host, SLOTS * WORD)?);
-        let mailboxes = match pinned.host_access() {
-            HostAccess::Direct(address) => {
-                // SAFETY: the memory has this many bytes, and no command has seen it.
-                unsafe { address.write_bytes(0, SLOTS * WORD) };
-                Mailboxes::Shared(pinned, address)
-            }
-            _ => Mailboxes::Copied((0..SLOTS).map(|_| AtomicU32::new(0)).collect()),
+        let (address, is_mapped) = match pinned.host_access() {
+            HostAccess::Direct(address) => (address, false),
+            _ => (pinned.map()?, true),
         };
-        Ok(Self { latches, mailboxes })
+        // SAFETY: the memory has this many bytes, and no command has seen it.
+        unsafe { address.write_bytes(0, SLOTS * WORD) };
+        Ok(Self { latches, mailboxes: (pinned, address), is_mapped })
     }
 
     fn latch(&self, slot: usize) -> Region<'_> {
@@ -86,11 +81,8 @@ impl Page {
     }
 
     fn mailbox(&self, slot: usize) -> &AtomicU32 {
-        match &self.mailboxes {
-            // SAFETY: the word is aligned, and lies in the page's memory.
-            Mailboxes::Shared(_, address) => unsafe { AtomicU32::from_ptr(address.cast().add(slot % SLOTS).as_ptr()) },
-            Mailboxes::Copied(words) => &words[slot % SLOTS],
-        }
+        // SAFETY: the word is aligned, and lies in the page's memory.
+        unsafe { AtomicU32::from_ptr(self.mailboxes.1.cast().add(slot % SLOTS).as_ptr()) }
     }
 }
 
@@ -168,10 +160,8 @@ impl Watches {
         let is_pointer = matches!(page.latches.native(), NativeMemory::Pointer(_));
         let (offset, len, index) =
             if is_pointer { (slot % SLOTS * WORD, WORD, 0) } else { (0, SLOTS * WORD, slot % SLOTS) };
-        let mailboxes = match &page.mailboxes {
-            Mailboxes::Shared(memory, _) => RawArg::Memory(Region { memory: &**memory, offset }, len),
-            Mailboxes::Copied(_) => RawArg::Null,
-        };
+        let mailboxes = Region { memory: &*page.mailboxes.0, offset };
+        let mailboxes = if page.is_mapped { RawArg::Null } else { RawArg::Memory(mailboxes, len) };
         Some(([RawArg::Memory(Region { memory: &*page.latches, offset }, len), mailboxes], index as u32))
     }
 
@@ -179,13 +169,9 @@ impl Watches {
     pub(super) fn seal(&mut self, number: u64, send: impl FnOnce(Chore<'_>) -> Enqueued) -> Enqueued {
         let Some(watch) = self.open else { return Ok(None) };
         let page = &self.pages[watch.slot / SLOTS];
-        let event = match page.mailboxes {
-            Mailboxes::Shared(..) => None,
-            Mailboxes::Copied(_) => send(Chore::Copy(
-                Place::Host(page.mailbox(watch.slot).as_ptr().cast()),
-                Place::Region(page.latch(watch.slot)),
-            ))?,
-        };
+        let copy =
+            Chore::Copy(Place::Host(page.mailbox(watch.slot).as_ptr().cast()), Place::Region(page.latch(watch.slot)));
+        let event = if page.is_mapped { send(copy)? } else { None };
         self.open = None;
         self.sealed.push_back((number, watch));
         Ok(event)
