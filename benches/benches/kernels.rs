@@ -49,7 +49,12 @@ fn histogram(group: &mut Group, #[row] bytes: &[u8], counts: &[Atomic<u32>]) {
 }
 
 #[xpu::kernel]
-fn four_args(#[item] sum: &mut u32, #[item] a: u32, b: &[u32], n: u32) {
+fn four_args(#[item] sum: &mut u32, #[item] a: u32, #[item] b: u32, n: u32) {
+    *sum = a + b + n;
+}
+
+#[xpu::kernel]
+fn four_args_with_a_check(#[item] sum: &mut u32, #[item] a: u32, b: &[u32], n: u32) {
     *sum = a + b[0] + n;
 }
 
@@ -153,22 +158,23 @@ fn on_device(criterion: Criterion, queue: &Queue) -> Result<()> {
 /// The difference is far below a driver's noise, so short batches of the two sides alternate.
 fn launch_cost(Bench { queue, peers, .. }: &Bench<'_>) -> Result<()> {
     let (peer, one) = (peers.kernel("four_args")?, || UsmVec::filled(queue, 1, 1u32));
-    let (mut sum, a, b, mut times) = (one()?, one()?, one()?, [Vec::new(), Vec::new()]);
-    for batch in 0..600 {
+    let (mut sum, a, b, mut times) = (one()?, one()?, one()?, [const { Vec::new() }; 3]);
+    for batch in 0..900 {
         queue.finish()?;
         let start = Instant::now();
         for n in 0..100 {
-            match batch % 2 {
+            match batch % 3 {
                 0 => four_args::launch(queue, &mut sum, &a, &b, n)?,
+                1 => four_args_with_a_check::launch(queue, &mut sum, &a, &b, n)?,
                 // SAFETY: one item touches element 0 of each.
                 _ => unsafe { peer.launch(queue, NdRange::from(256).with_local(256), (&mut sum, &a, &b, n)) }?,
             }
         }
-        times[batch % 2].push(start.elapsed() / 100);
+        times[batch % 3].push(start.elapsed() / 100);
         assert_eq!(sum.get(0)?, 101);
     }
-    let [ours, theirs] = times.map(|mut times| *times.select_nth_unstable(150).1);
-    println!("kernels/launch: {ours:?} in Rust, {theirs:?} through Kernel::launch");
+    let [ours, checking, theirs] = times.map(|mut times| *times.select_nth_unstable(150).1);
+    println!("kernels/launch: {ours:?} in Rust, {checking:?} if it can fault, {theirs:?} through Kernel::launch");
     Ok(())
 }
 

@@ -119,7 +119,11 @@ pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, G
                 (_, true) => 128,
                 (_, false) => 256,
             };
-            Geometry::Items { local: most.min(wanted), vector_len: printed.vector_len, plenty: busy }
+            Geometry::Items {
+                local: most.min(wanted),
+                vector_len: printed.vector_len,
+                plenty: busy * printed.vector_len / 4,
+            }
         }
     };
     Ok((kernel, geometry))

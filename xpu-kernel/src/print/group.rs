@@ -6,6 +6,8 @@
 use super::{Printer, Style, emit};
 use crate::ir::{self, Kernel, Parallel, Purpose, Reduction, Scalar, Statement, Storage, Type, VarId};
 
+/// The bytes that a lane loads at once.
+const LANE_BYTES: usize = 64;
 const BARRIER: &str = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)";
 
 /// A group of one warp may share its work-group with others, and so must not use that one's barrier.
@@ -70,9 +72,12 @@ impl Printer<'_> {
         }
     }
 
+    /// Local memory through which lanes exchange a `ty`. With warps it is small, so each use has its own.
     fn room(&mut self, ty: &Type) -> String {
-        self.rooms.extend((!self.rooms.contains(ty)).then(|| ty.clone()));
-        format!("room_{}", self.type_name(ty))
+        let shared = self.rooms.iter().position(|known| known == ty).filter(|_| self.style != Style::Warps);
+        let number = shared.unwrap_or(self.rooms.len());
+        self.rooms.extend(shared.is_none().then(|| ty.clone()));
+        format!("room{number}")
     }
 
     /// Defines the function that gives the `a` of lane `b` of the warp.
@@ -155,7 +160,9 @@ impl Printer<'_> {
             self.sync();
         }
         self.is_shared = true;
-        if faults > 0 {
+        let is_last =
+            matches!(self.kernel.body.last(), Some(Statement::Parallel(last)) if std::ptr::eq(&**last, parallel));
+        if faults > 0 && !is_last {
             self.leave_if_any_faulted();
         }
     }
@@ -185,18 +192,20 @@ impl Printer<'_> {
             self.line("// Each lane has one run, so that the values keep their order.");
             emit!(self, "const ulong run = {len} / lanes + 1, run_end = min(lane * run + run, (ulong){len});");
             emit!(self, "for (ulong {index} = lane * run; {index} < run_end{unless_faulted}; {index}++) {{");
-        } else if let Some(mut streams) = self.find_streams(parallel.index, &parallel.body) {
-            self.count_vectors(&streams, "vectors", parallel.len);
-            let rounds = streams.rounds();
-            emit!(self, "for (ulong first = lane; first < vectors{unless_faulted}; first += {rounds} * lanes) {{");
-            self.load_early(&mut streams);
-            self.line("#pragma unroll");
-            emit!(self, "for (uint r = 0; r < {rounds}; r++) {{");
-            self.line("const ulong vector_at = first + r * lanes;");
-            self.line("if (vector_at < vectors) {");
-            self.vector_round(&streams, round);
-            (0..3).for_each(|_| self.line("}"));
-            let start = format!("vectors * {} + lane", streams.len);
+        } else if let Some(streams) = self.find_streams(parallel.index, &parallel.body) {
+            emit!(self, "const uint vectors = min({}, 1ul << 30);", self.count_vectors(&streams, parallel.len));
+            self.line("uint first = lane;");
+            let most = streams.rounds(LANE_BYTES);
+            for rounds in [most].into_iter().chain((most > 1).then_some(1)) {
+                emit!(
+                    self,
+                    "for (; first + {} * lanes < vectors{unless_faulted}; first += {rounds} * lanes) {{",
+                    rounds - 1
+                );
+                self.vector_rounds(&streams, rounds, round);
+                self.line("}");
+            }
+            let start = format!("(ulong)vectors * {} + lane", streams.len);
             emit!(self, "for ({ty} {index} = {start}; {index} < {len}{unless_faulted}; {index} += lanes) {{");
         } else {
             emit!(self, "for ({ty} {index} = lane; {index} < {len}{unless_faulted}; {index} += lanes) {{");
@@ -211,6 +220,8 @@ impl Printer<'_> {
         let ty = &self.kernel.var(reduction.total).ty;
         let (type_name, total, room) = (self.type_name(ty), self.name(reduction.total), self.room(ty));
         let outer = self.innermost_loop.take();
+        // A room in a loop may still be being read from the last round.
+        let is_reused = outer.is_some();
         let combine =
             |printer: &mut Self, right: &str| printer.targeted(None, |printer| printer.combine(reduction, right));
         if self.style == Style::Warps {
@@ -225,7 +236,9 @@ impl Printer<'_> {
             self.line("}");
             emit!(self, "if (lanes == 32) {total} = {shuffle}({total}, 0);");
             self.line("else {");
-            emit!(self, "{BARRIER};");
+            if is_reused {
+                emit!(self, "{BARRIER};");
+            }
             emit!(self, "if (lane % 32 == 0) {room}[lane / 32] = {total};");
             emit!(self, "{BARRIER};");
             emit!(self, "{total} = {room}[0];");

@@ -3,8 +3,11 @@
 use super::{Printer, Style, emit};
 use crate::ir::{Kernel, Parallel, Purpose, Scalar};
 
+/// The bytes that a work-item loads at once. With fewer, too few are on their way to keep a GPU's memory busy.
+const ITEM_BYTES: usize = 32;
+
 impl Printer<'_> {
-    /// Gives the number of items that a work-item can take as a vector.
+    /// Gives the number of items that a work-item can take as vectors.
     pub(super) fn item_kernel(&mut self) -> usize {
         let kernel = self.kernel;
         let (index, ty) = (self.name(Kernel::INDEX), Scalar::USIZE.c_name());
@@ -19,25 +22,27 @@ impl Printer<'_> {
             self.line("}");
             return 1;
         };
-        self.line("const ulong tile = shape.first + (ulong)get_group_id(0) * get_local_size(0) * shape.share;");
-        self.count_vectors(&streams, "vectors", Kernel::COUNT);
-        emit!(self, "bool is_whole = shape.share > 1 & tile / {} + get_local_size(0) <= vectors;", streams.len);
-        let more = format!("(uint)get_local_size(0) * {} - 1", streams.len);
+        let (rounds, len) = (streams.rounds(ITEM_BYTES), streams.len);
+        self.line("const uint lanes = get_local_size(0);");
+        self.line("const ulong tile = shape.first + (ulong)get_group_id(0) * (lanes * (uint)shape.share);");
+        emit!(self, "const ulong vectors = {};", self.count_vectors(&streams, Kernel::COUNT));
+        emit!(self, "bool is_whole = shape.share > 1 & tile / {len} + {rounds} * lanes <= vectors;");
+        let more = format!("lanes * {} - 1", rounds * len);
         let hoisted = streams.assumed(self, |printer| printer.hoist(Kernel::INDEX, ["tile", &more], &kernel.body));
         hoisted.iter().for_each(|(guard, _)| emit!(self, "is_whole &= {guard};"));
         self.line("if (!is_whole) {");
         self.line("for (uint k = 0; k < (uint)shape.share; k++) {");
-        emit!(self, "const {ty} {index} = tile + k * get_local_size(0) + get_local_id(0);");
+        emit!(self, "const {ty} {index} = tile + k * lanes + get_local_id(0);");
         emit!(self, "if ({index} >= shape.count) break;");
         item(self);
         self.line("}");
         self.line("} else {");
         self.line("// The same for a whole, aligned tile, whose elements move as vectors.");
-        emit!(self, "const ulong vector_at = tile / {} + get_local_id(0);", streams.len);
+        emit!(self, "const ulong first = tile / {len} + get_local_id(0);");
         self.hoisted = hoisted.unwrap_or_default().1;
-        self.vector_round(&streams, item);
+        self.vector_rounds(&streams, rounds, item);
         self.line("}");
-        streams.len
+        rounds * len
     }
 
     /// A closure of a group that is one work-item. A fault in it goes straight to the item's end.

@@ -186,9 +186,9 @@ impl Printer<'_> {
         for (number, var) in kernel.vars.iter().enumerate().filter(|(_, var)| var.storage == Storage::Local) {
             emit!(self, "local {} {};", self.type_name(&var.ty), self.name(VarId(number)));
         }
-        for ty in std::mem::take(&mut self.rooms) {
+        for (number, ty) in std::mem::take(&mut self.rooms).into_iter().enumerate() {
             let len = if self.style == Style::Warps { self.max_lanes() / 32 } else { self.max_lanes() };
-            emit!(self, "local {0} room_{0}[{len}];", self.type_name(&ty));
+            emit!(self, "local {} room{number}[{len}];", self.type_name(&ty));
         }
         if !kernel.sites.is_empty() {
             parameters.push("global uint* latches, global uint* mailboxes, uint slot".to_owned());

@@ -5,6 +5,8 @@ use crate::ir::{Expression, LabelId, Place, Rounds, SiteId, Statement, Storage, 
 
 /// A longer expression keeps its own variable, for the reader's sake.
 const MAX_FOLDED: usize = 60;
+/// A GPU unrolls a loop of up to this many statements, so that the loads of several rounds overlap.
+const MAX_UNROLLED: usize = 40;
 
 impl Printer<'_> {
     pub(super) fn block(&mut self, block: &[Statement]) {
@@ -142,6 +144,9 @@ impl Printer<'_> {
         let Some((guard, hoisted)) = self.hoist(counter, [&first, &more], body) else { return whole_loop(self) };
         emit!(self, "if ({guard}) {{");
         self.hoisted = hoisted;
+        if self.style != Style::Serial && crate::ir::count(body, |_| true) <= MAX_UNROLLED {
+            self.line("#pragma unroll 8");
+        }
         whole_loop(self);
         self.hoisted = Default::default();
         self.line("} else {");

@@ -22,15 +22,13 @@ pub(super) struct Stream {
     is_written: bool,
     /// Whether it is a table, which other items read too, so that it is likely in the cache.
     is_cached: bool,
-    /// The C variable that holds its vector.
+    /// The C variable that holds its elements.
     name: String,
-    /// What follows the name if the variable is an array of vectors.
-    subscript: &'static str,
 }
 
 impl Stream {
     pub(super) fn element(&self) -> String {
-        format!("{}{}.at[k]", self.name, self.subscript)
+        format!("{}[k]", self.name)
     }
 
     pub(super) fn mark_written(&self) -> String {
@@ -52,12 +50,33 @@ impl Streams {
         stream.is_read && (!stream.is_cached || self.all.iter().all(|other| other.is_cached || !other.is_read))
     }
 
-    /// NVIDIA's compiler loads at most four elements at once, so small ones travel as words.
-    fn vector_type(&self, stream: &Stream) -> String {
+    /// The type in which a stream travels, and how many of its elements share each component. NVIDIA's compiler loads
+    /// at most four components at once, so small elements share words.
+    fn carrier(&self, stream: &Stream) -> (String, usize) {
         match self.len * stream.ty.size() / 4 {
-            words @ 2.. if stream.ty.size() < 4 => format!("uint{words}"),
-            _ => format!("{}{}", stream.ty.c_name(), self.len),
+            words @ 2.. if stream.ty.size() < 4 => (format!("uint{words}"), 4 / stream.ty.size()),
+            _ => (format!("{}{}", stream.ty.c_name(), self.len), 1),
         }
+    }
+
+    /// The elements of the vector that the C expression `carried` holds.
+    fn unpack(&self, stream: &Stream, carried: &str) -> String {
+        let (sharing, ty) = (self.carrier(stream).1, stream.ty);
+        let element = |k: usize| match sharing {
+            1 => format!("{carried}.s{k:x}"),
+            _ => format!("({})({carried}.s{} >> {})", ty.c_name(), k / sharing, k % sharing * ty.bits() as usize),
+        };
+        Vec::from_iter((0..self.len).map(element)).join(", ")
+    }
+
+    fn pack(&self, stream: &Stream) -> String {
+        let ((carrier, sharing), Stream { name, ty, .. }) = (self.carrier(stream), stream);
+        let element = |k: usize| match sharing {
+            1 => format!("{name}[{k}]"),
+            _ => format!("(uint)({}){name}[{k}] << {}", ty.unsigned().c_name(), k % sharing * ty.bits() as usize),
+        };
+        let elements = Vec::from_iter((0..self.len).map(element));
+        format!("({carrier})({})", Vec::from_iter(elements.chunks(sharing).map(|word| word.join(" | "))).join(", "))
     }
 
     /// Runs `inside` with the knowledge that holds in the vector form.
@@ -68,11 +87,11 @@ impl Streams {
         outcome
     }
 
-    /// How many rounds' vectors to load at once: up to 64 bytes in all.
-    pub(super) fn rounds(&self) -> usize {
+    /// How many rounds' vectors to load at once, to have up to `in_flight` bytes on their way.
+    pub(super) fn rounds(&self, in_flight: usize) -> usize {
         let early = self.all.iter().filter(|stream| self.is_early(stream));
         let bytes: usize = early.map(|stream| stream.ty.size() * self.len).sum();
-        (4 * VECTOR_BYTES).checked_div(bytes).unwrap_or(1).max(1)
+        in_flight.checked_div(bytes).unwrap_or(1).max(1)
     }
 }
 
@@ -106,17 +125,7 @@ impl Printer<'_> {
             let position = known.unwrap_or_else(|| {
                 let name = format!("{}_vector{}", self.name(place.root), all.len());
                 let (root, is_cached) = (place.root, role == ir::Role::Table);
-                all.push(Stream {
-                    root,
-                    start,
-                    len,
-                    ty,
-                    is_read: false,
-                    is_written: false,
-                    is_cached,
-                    name,
-                    subscript: "",
-                });
+                all.push(Stream { root, start, len, ty, is_read: false, is_written: false, is_cached, name });
                 all.len() - 1
             });
             all[position].is_read |= is_read;
@@ -144,8 +153,8 @@ impl Printer<'_> {
         stream.start.map_or(root.clone(), |start| format!("({root} + {})", self.operand(start)))
     }
 
-    /// Declares `name`: the number of whole vectors below `len`, or 0 if a stream is not aligned.
-    pub(super) fn count_vectors(&mut self, streams: &Streams, name: &str, len: VarId) {
+    /// C for the number of whole vectors below `len`, or 0 if a stream is not aligned.
+    pub(super) fn count_vectors(&mut self, streams: &Streams, len: VarId) -> String {
         let (mut lens, mut misalignments) = (vec![len], Vec::new());
         for stream in &streams.all {
             lens.extend((!lens.contains(&stream.len)).then_some(stream.len));
@@ -153,57 +162,49 @@ impl Printer<'_> {
         }
         let lens = lens.into_iter().map(|len| format!("(ulong){}", self.operand(len)));
         let least = lens.reduce(|least, len| format!("min({least}, {len})")).unwrap_or_default();
-        emit!(self, "const ulong {name} = {} ? 0 : {least} / {};", misalignments.join(" | "), streams.len);
+        format!("{} ? 0 : {least} / {}", misalignments.join(" | "), streams.len)
     }
 
-    fn declare_vector(&mut self, streams: &Streams, stream: &Stream, subscript: &str) {
-        let (all, ty, len) = (streams.vector_type(stream), stream.ty.c_name(), streams.len);
-        emit!(self, "union {{ {all} all; {ty} at[{len}]; }} {}{subscript};", stream.name);
+    /// The stream's vector in round `r`, in memory.
+    fn vector_in_memory(&mut self, streams: &Streams, stream: &Stream) -> String {
+        let (constness, carrier) = (if stream.is_written { "" } else { "const " }, streams.carrier(stream).0);
+        format!("((global {constness}{carrier}*){})[first + r * lanes]", self.start_of(stream))
     }
 
-    fn vector_in_memory(&mut self, streams: &Streams, stream: &Stream, vector: &str) -> String {
-        let constness = if stream.is_written { "" } else { "const " };
-        format!("((global {constness}{}*){})[{vector}]", streams.vector_type(stream), self.start_of(stream))
-    }
-
-    /// Loads vectors `first + r * lanes` of the early streams, for each round `r`.
-    pub(super) fn load_early(&mut self, streams: &mut Streams) {
-        let rounds = streams.rounds();
-        let early: Vec<_> = (0..streams.all.len()).filter(|at| streams.is_early(&streams.all[*at])).collect();
-        for at in early {
-            streams.all[at].subscript = "[r]";
-            let stream = &streams.all[at];
-            self.declare_vector(streams, stream, &format!("[{rounds}]"));
+    /// Runs `body` for each index of the vectors `first + r * lanes`, for each `r` below `rounds`.
+    pub(super) fn vector_rounds(&mut self, streams: &Streams, rounds: usize, body: impl FnOnce(&mut Self)) {
+        let (len, each_round) = (streams.len, format!("for (uint r = 0; r < {rounds}; r++)"));
+        for stream in streams.all.iter().filter(|stream| streams.is_early(stream)) {
+            emit!(self, "{} {}_early[{rounds}];", streams.carrier(stream).0, stream.name);
             self.line("#pragma unroll");
-            emit!(self, "for (uint r = 0; r < {rounds}; r++) {{");
-            let source = self.vector_in_memory(streams, stream, "first + r * lanes");
-            emit!(self, "if (first + r * lanes < vectors) {}[r].all = {source};", stream.name);
-            self.line("}");
-        }
-    }
-
-    /// Runs `body` for each index of the vector that the C variable `vector_at` names.
-    pub(super) fn vector_round(&mut self, streams: &Streams, body: impl FnOnce(&mut Self)) {
-        for stream in &streams.all {
-            if stream.subscript.is_empty() {
-                self.declare_vector(streams, stream, "");
-                if stream.is_read {
-                    emit!(self, "{}.all = {};", stream.name, self.vector_in_memory(streams, stream, "vector_at"));
-                }
-            }
-            if stream.is_written {
-                emit!(self, "uint {}_written = 0;", stream.name);
-            }
+            emit!(self, "{each_round} {}_early[r] = {};", stream.name, self.vector_in_memory(streams, stream));
         }
         self.line("#pragma unroll");
-        emit!(self, "for (uint k = 0; k < {}; k++) {{", streams.len);
-        let usize_name = Scalar::USIZE.c_name();
-        emit!(self, "const {usize_name} {} = vector_at * {} + k;", self.name(streams.index), streams.len);
+        emit!(self, "{each_round} {{");
+        for stream @ Stream { name, ty, .. } in &streams.all {
+            let mut elements = "0".to_owned();
+            if stream.is_read {
+                let source = if streams.is_early(stream) {
+                    format!("{name}_early[r]")
+                } else {
+                    self.vector_in_memory(streams, stream)
+                };
+                emit!(self, "const {} {name}_in = {source};", streams.carrier(stream).0);
+                elements = streams.unpack(stream, &format!("{name}_in"));
+            }
+            emit!(self, "{} {name}[{len}] = {{{elements}}};", ty.c_name());
+            if stream.is_written {
+                emit!(self, "uint {name}_written = 0;");
+            }
+        }
+        let index = format!("(ulong)(first + r * lanes) * {len} + k");
+        self.line("#pragma unroll");
+        emit!(self, "for (uint k = 0; k < {len}; k++) {{");
+        emit!(self, "const {} {} = {index};", Scalar::USIZE.c_name(), self.name(streams.index));
         streams.assumed(self, body);
         self.line("}");
-        for stream in streams.all.iter().filter(|stream| stream.is_written) {
-            let (name, len, target) = (&stream.name, streams.len, self.vector_in_memory(streams, stream, "vector_at"));
-            let store = format!("{target} = {name}{}.all;", stream.subscript);
+        for stream @ Stream { name, .. } in streams.all.iter().filter(|stream| stream.is_written) {
+            let store = format!("{} = {};", self.vector_in_memory(streams, stream), streams.pack(stream));
             if stream.is_read {
                 emit!(self, "if ({name}_written) {store}");
                 continue;
@@ -211,9 +212,10 @@ impl Printer<'_> {
             emit!(self, "if ({name}_written == {:#x}) {store}", (1u32 << len) - 1);
             self.line("else {");
             self.line("#pragma unroll");
-            let store = format!("{}[vector_at * {len} + k] = {};", self.start_of(stream), stream.element());
+            let store = format!("{}[{index}] = {};", self.start_of(stream), stream.element());
             emit!(self, "for (uint k = 0; k < {len}; k++) if ({name}_written >> k & 1) {store}");
             self.line("}");
         }
+        self.line("}");
     }
 }

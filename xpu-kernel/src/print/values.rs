@@ -203,9 +203,25 @@ impl Printer<'_> {
         Text::tight(format!("{name}({})", operands.join(", ")))
     }
 
+    /// NVIDIA's assembler takes the negation of the least `short` or `int` to be positive, if it is then widened. So there
+    /// the compiler must not see that a small integer is negated, nor narrow 16-bit arithmetic so that it could.
+    fn template(&mut self, operation: &Operation, ty: Scalar) -> String {
+        let mut template = operation.template(ty).to_owned();
+        if self.style == Style::Warps && matches!(ty, Scalar::I16 | Scalar::U16 | Scalar::I32) {
+            if ty.size() == 2 && matches!(operation.name, "add" | "sub" | "mul") {
+                template = format!("complement(~({template}))");
+            }
+            template = template.replace("-($W)a", "(complement(a) + 1)");
+            if template.contains("complement") {
+                self.function("complement", &["uint"], "uint", r#"__asm__("not.b32 %0, %0;" : "+r"(a)); return a;"#);
+            }
+        }
+        fill_in(&template, ty)
+    }
+
     fn apply(&mut self, operation: &Operation, operands: &[VarId]) -> Text {
         let ty = self.scalar(operands[0]);
-        let (template, (parameters, result)) = (fill_in(operation.template(ty), ty), operation.signature(ty));
+        let (template, (parameters, result)) = (self.template(operation, ty), operation.signature(ty));
         // C's own operator will do, unless it would promote the result to `int`.
         if result.size() >= 4 || result == Scalar::Bool {
             match template.split(' ').collect::<Vec<_>>()[..] {

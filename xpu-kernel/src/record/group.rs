@@ -16,6 +16,8 @@ use crate::ir::{
 pub(super) struct Closure {
     index: VarId,
     len: VarId,
+    /// The length that the user gave, which `len` is at most.
+    given_len: VarId,
     job: Job,
 }
 
@@ -45,6 +47,11 @@ pub(crate) enum Fold {
 }
 
 impl Closure {
+    /// Whether this is its index, and so below that length.
+    pub(super) fn counts(&self, index: VarId, len: VarId) -> bool {
+        (self.index, self.given_len) == (index, len)
+    }
+
     pub(super) fn target(&self) -> Option<VarId> {
         if let Job::Write(slice) = &self.job { Some(slice.base.root) } else { None }
     }
@@ -60,24 +67,24 @@ impl Recorder {
     }
 
     /// Gives the closure's index.
-    fn open_closure(&mut self, len: VarId, job: Job) -> Result<VarId> {
+    fn open_closure(&mut self, given_len: VarId, job: Job) -> Result<VarId> {
         require(self.kernel.has_group, "only a kernel with a group has closures")?;
         require(self.closure().is_none(), "a closure uses its group")?;
-        self.used(len);
+        let len = self.bounded(given_len).map(|len| self.used(len))?;
         let index = self.new_var("", Type::USIZE, Storage::Fixed)?;
-        self.open(Kind::Closure(Closure { index, len, job })).map(|()| index)
+        self.open(Kind::Closure(Closure { index, len, given_len, job })).map(|()| index)
     }
 
     /// Lanes step through the indices, and must not wrap round at the end. No loop lives to see the difference.
-    fn bounded_len(&mut self, len: Id) -> Result<VarId> {
-        let (len, most) = (self.operand_of(&Type::USIZE, len)?, self.literal(Scalar::USIZE, isize::MAX as u64)?);
+    fn bounded(&mut self, len: VarId) -> Result<VarId> {
+        let most = self.literal(Scalar::USIZE, isize::MAX as u64)?;
         let is_bounded = self.known(len).is_some_and(|len| len <= isize::MAX as u64)
             || self.kernel.parameters.iter().any(|parameter| parameter.extents.first() == Some(&len));
         if is_bounded { Ok(len) } else { self.apply_to("min", &[len, most]) }
     }
 
     pub(crate) fn open_for_each(&mut self, len: Id) -> Result<Id> {
-        let len = self.bounded_len(len)?;
+        let len = self.operand_of(&Type::USIZE, len)?;
         self.open_closure(len, Job::ForEach).map(|index| self.handle_of(index))
     }
 
@@ -110,7 +117,7 @@ impl Recorder {
 
     /// Gives the index and the bins.
     pub(crate) fn open_tally(&mut self, len: Id, ty: Type) -> Result<(Id, Id)> {
-        let (len, bins) = (self.bounded_len(len)?, self.local_array(ty)?);
+        let (len, bins) = (self.operand_of(&Type::USIZE, len)?, self.local_array(ty)?);
         require(bins.element.scalar().is_some(), "a bin is a number")?;
         let index = self.open_closure(len, Job::Tally(bins.base.root))?;
         Ok((self.handle_of(index), self.handle(Entry::Tally(bins))))
@@ -123,7 +130,7 @@ impl Recorder {
     }
 
     pub(crate) fn open_reduce(&mut self, len: Id, identity: Id) -> Result<Id> {
-        let (len, identity) = (self.bounded_len(len)?, self.operand(identity).map(|var| self.used(var))?);
+        let (len, identity) = (self.operand_of(&Type::USIZE, len)?, self.operand(identity).map(|var| self.used(var))?);
         self.open_closure(len, Job::Values(identity)).map(|index| self.handle_of(index))
     }
 
@@ -178,7 +185,7 @@ impl Recorder {
             }
             _ => None,
         };
-        let (Closure { index, len, job }, mut body) = self.pop_closure()?;
+        let (Closure { index, len, job, .. }, mut body) = self.pop_closure()?;
         let (purpose, outcome) = match (job, result) {
             (Job::ForEach, _) => (Purpose::ForEach, None),
             (Job::Write(Slice { base, .. }), _) => (

@@ -4,7 +4,8 @@ use xpu_core::Result;
 
 use super::{Entry, Id, Recorder, Slice, flow::Kind, misuse, require};
 use crate::ir::{
-    AtomicOperation, Expression, Kernel, Parameter, Place, Role, Scalar, Site, Statement, Step, Storage, Type, VarId,
+    AtomicOperation, Expression, Kernel, Parameter, Place, Role, Rounds, Scalar, Site, Statement, Step, Storage, Type,
+    VarId,
 };
 
 impl Recorder {
@@ -162,8 +163,8 @@ impl Recorder {
     pub(super) fn uses_parts_of(&mut self, place: &Place) {
         self.used(place.root);
         for step in &place.steps {
-            if let Step::Index { start, index, .. } = *step {
-                start.into_iter().chain([index]).for_each(|var| _ = self.used(var));
+            if let Step::Index { start, index, len } = *step {
+                start.into_iter().chain([index, len]).for_each(|var| _ = self.used(var));
             }
         }
     }
@@ -222,7 +223,12 @@ impl Recorder {
 
     pub(super) fn checked_element(&mut self, slice: &Slice, index: Id, site: Site) -> Result<Place> {
         let index = self.operand_of(&Type::USIZE, index)?;
-        if self.known(index).zip(self.known(slice.len)).is_none_or(|(index, len)| index >= len) {
+        let is_counted_to_len = self.open.iter().any(|scope| match &scope.kind {
+            Kind::Loop { rounds: Rounds::Counted { counter, end, .. }, .. } => (*counter, *end) == (index, slice.len),
+            Kind::Closure(closure) => closure.counts(index, slice.len),
+            _ => false,
+        });
+        if !is_counted_to_len && self.known(index).zip(self.known(slice.len)).is_none_or(|(index, len)| index >= len) {
             let check =
                 Statement::CheckIndex { index: self.used(index), len: self.used(slice.len), site: self.site(site) };
             self.push(check);

@@ -87,6 +87,8 @@ macro_rules! integers {
                 compare!(queue, $type, inputs, |$a, $b, c|
                     int $a + $b => $a.wrapping_add($b);
                     int $a - $b => $a.wrapping_sub($b);
+                    int 0 - $a => $a.wrapping_neg();
+                    int ($a * !0) as i16 => $a.wrapping_neg() as i16;
                     int $a * $b => $a.wrapping_mul($b);
                     int ($a + $b) / 2 * c % 7 => ($a.wrapping_add($b) / 2).wrapping_mul(c) % 7;
                     int if $b == 0 { 0 } else { $a / $b } => if $b == 0 { 0 } else { $a.wrapping_div($b) };

@@ -233,7 +233,7 @@ fn checks_that_are_made_before_a_loop_miss_nothing() {
         Ok(())
     });
     each_style(|queue| {
-        let (len, far) = (many(queue).next_multiple_of(1024), 1025);
+        let (len, far) = (many(queue).next_multiple_of(2048), 1025);
         let mut out = UsmVec::zeroed(queue, len)?;
         blur::launch(queue, &mut out, &vector(queue, 0..len as u32), far as u32)?;
         refused(queue.finish(), ErrorKind::Fault, &["blur"]);

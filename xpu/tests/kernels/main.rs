@@ -37,7 +37,7 @@ fn each_style(test: impl Fn(&Queue) -> xpu::Result<()>) {
 
 /// Enough items for a GPU's form to move them as vectors, and a few more than fill its tiles.
 fn many(queue: &Queue) -> usize {
-    queue.device().info().compute_units().unwrap_or(1) as usize * 1024 + 4099
+    queue.device().info().compute_units().unwrap_or(1) as usize * 4096 + 4099
 }
 
 fn vector<T: xpu::Pod + Send>(queue: &Queue, elements: impl IntoIterator<Item = T>) -> UsmVec<T> {

@@ -56,6 +56,31 @@ fn views_start_anywhere_and_unwritten_elements_stay() {
     each_style(test);
 }
 
+#[xpu::kernel]
+fn small_elements(#[item] byte: &mut i8, #[item] short: &mut i16, #[item] word: u32) {
+    *byte -= word as i8;
+    if !word.is_multiple_of(100) {
+        *short = *byte as i16 * 3;
+    }
+}
+
+#[test]
+fn small_elements_keep_their_signs_and_places() {
+    each_style(|queue| {
+        let len = many(queue);
+        let (mut bytes, mut shorts) = (UsmVec::filled(queue, len, 5)?, UsmVec::filled(queue, len, -9)?);
+        small_elements::launch(queue, &mut bytes, &mut shorts, &vector(queue, 0..len as u32))?;
+        let byte = |i: usize| 5i8.wrapping_sub(i as i8);
+        assert!(bytes.to_vec()?.into_iter().eq((0..len).map(byte)));
+        assert!(shorts.to_vec()?.into_iter().eq((0..len).map(|i| if i % 100 == 0 {
+            -9
+        } else {
+            i16::from(byte(i)) * 3
+        })));
+        Ok(())
+    });
+}
+
 #[test]
 fn two_halves_of_one_vector_and_every_kind_of_memory_are_arguments() {
     each_queue(|queue| {
@@ -254,11 +279,12 @@ fn last_of_each<T: Numeric>(group: &mut Group, #[item] last: &mut T, #[row] x: &
 }
 
 #[test]
+#[ignore = "it takes 4 GiB"]
 fn lengths_past_32_bits_work() {
     each_default_queue(|queue| {
         let len = (1 << 32) + (1 << 20);
-        if !queue.device().info().is_discrete_gpu() && std::env::var_os("XPU_TEST_LARGE").is_none() {
-            skip("it takes 4 GiB; set XPU_TEST_LARGE");
+        if len > queue.engine().max_allocation() || is_oclgrind(queue.device()) {
+            skip("the device has no room");
             return Ok(());
         }
         let (mut bytes, mut lasts) = (UsmVec::zeroed(queue, len)?, UsmVec::zeroed(queue, len >> 20)?);
