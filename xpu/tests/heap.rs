@@ -33,6 +33,30 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static ALLOCATOR: Counting = Counting;
 
+#[xpu::kernel]
+fn add_up(group: &mut xpu::Group, #[item] sum: &mut u32, #[row] row: &[u32], table: &[u32], n: u32) {
+    *sum += group.sum(row.len(), |i| table[row[i] as usize]) + n;
+}
+
+#[test]
+fn a_warm_launch_of_a_rust_kernel_makes_no_heap_allocation() {
+    each_queue(|queue| {
+        if is_host(queue.device()) {
+            skip("the host backend boxes each job");
+            return Ok(());
+        }
+        let (mut sum, ones) = (UsmVec::filled(queue, 1, 0u32)?, UsmVec::filled(queue, 3, 1u32)?);
+        let mut launch = |n: u32| add_up::launch(queue, &mut sum, ones.slice(1..)?.rows(2)?, &ones, n);
+        (0..500).try_for_each(&mut launch)?;
+        queue.finish()?;
+        let before = ALLOCATIONS.get();
+        (0..100).try_for_each(&mut launch)?;
+        assert_eq!(ALLOCATIONS.get() - before, 0);
+        assert_eq!(sum.get(0)?, (0..500).chain(0..100).map(|n| n + 2).sum::<u32>());
+        Ok(())
+    });
+}
+
 #[test]
 fn a_warm_checked_launch_makes_no_heap_allocation() {
     each_queue(|queue| {

@@ -42,10 +42,11 @@ pub(crate) fn expand(
         Err(error) => return [error.into_compile_error(), item].into_iter().collect(),
     };
     crate_path(root, options).and_then(|root| both_forms(&root, &mut function, more)).unwrap_or_else(|error| {
-        // The function stays, so that its callers cause no further errors.
+        // The signature stays, so that callers cause no further errors. The body goes, with rustc's advice about it.
         strip_roles(&mut function);
+        function.block = parse_quote!({ loop {} });
         let error = error.into_compile_error();
-        quote!(#error #[allow(dead_code)] #function)
+        quote!(#error #[allow(unused, clippy::all)] #function)
     })
 }
 

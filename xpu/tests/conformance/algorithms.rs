@@ -143,6 +143,39 @@ macro_rules! for_types {
 }
 
 #[test]
+fn the_host_shares_long_vectors_among_its_threads() -> xpu::Result<()> {
+    if !["", "none"].contains(&&*setup()) {
+        skip("it needs no driver");
+        return Ok(());
+    }
+    let (queue, len) = (&xpu::host::device().open()?.create_queue()?, 200_003);
+    let keys = Vec::from_iter((0..len as u32).map(|i| (i.wrapping_mul(2_654_435_761) >> 9) as u16));
+    let (mut sorted, mut order) = (UsmVec::from_slice(queue, &keys)?, UsmVec::zeroed(queue, len)?);
+    let source = sorted.try_clone()?;
+    assert_eq!(source.sum()?, keys.iter().fold(0u16, |sum, &key| sum.wrapping_add(key)));
+    assert_eq!(source.arg_max()?, keys.iter().copied().enumerate().min_by_key(|&(_, key)| !key));
+    order.iota(0u32)?;
+    sorted.sort_pairs(&mut order)?;
+    let mut expected = Vec::from_iter(0..len as u32);
+    expected.sort_by_key(|&i| keys[i as usize]);
+    assert!(order.to_vec()? == expected);
+
+    let mut moved = UsmVec::zeroed(queue, len)?;
+    moved.gather_from(&source, &order)?;
+    assert!(moved.to_vec()? == sorted.to_vec()?);
+    moved.scatter_from(&sorted, &order)?;
+    assert!(moved.to_vec()? == keys);
+    let flags = UsmVec::from_iter(queue, keys.iter().map(|key| (key % 3) as u8))?;
+    let (chosen, rest): (Vec<u16>, Vec<u16>) = keys.iter().partition(|&key| key % 3 != 0);
+    assert_eq!(moved.partition_from(&source, &flags)?, chosen.len());
+    assert!(moved.to_vec()? == [chosen, rest].concat());
+    moved.exclusive_scan_from(&source)?;
+    let sums = keys.iter().scan(0u16, |sum, &key| Some(std::mem::replace(sum, sum.wrapping_add(key))));
+    assert!(moved.to_vec()?.into_iter().eq(sums));
+    Ok(())
+}
+
+#[test]
 fn iota_counts_up_and_wraps() {
     fn check<T: Sample>(trial: &mut Trial, len: usize) -> Result<()> {
         let mut values = trial.upload(&vec![T::zeroed(); len])?;

@@ -41,10 +41,7 @@ impl Lowering<'_> {
                 quote!({ #(#imports)* #inner })
             });
         self.callees.push(guard);
-        let mut tuple = self.temporary("arguments");
-        tuple.set_span(tuple.span().located_at(span));
-        let call = with_callee(quote_spanned!(span=> twin #types(#tuple)));
-        quote!({ let #tuple = (#(#arguments,)*); #call })
+        with_callee(quote_spanned!(span=> twin #types((#(#arguments,)*))))
     }
 
     pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Result<TokenStream> {

@@ -178,14 +178,14 @@ impl Lowering<'_> {
                 };
                 let value = lowering.value(expression)?;
                 if !has_semicolon && number + 1 == block.stmts.len() {
-                    return Ok(quote!({ #(#lowered)* (#value) }));
+                    return Ok(quote_spanned!(expression.span()=> { #(#lowered)* (#value) }));
                 }
                 // Nothing else would tell rustc the type of an expression that does not return.
                 let ty = (!has_semicolon || flow::diverges(expression)).then(|| quote!(: __xpu::Val<()>));
                 lowered.push(quote!(let _ #ty = #value;));
             }
             let end = if flow::block_diverges(block) { quote!(__xpu::never()) } else { quote!(__xpu::unit()) };
-            Ok(quote!({ #(#lowered)* #end }))
+            Ok(quote_spanned!(block.span()=> { #(#lowered)* #end }))
         })
     }
 
