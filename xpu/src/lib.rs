@@ -95,5 +95,6 @@ mod manual {
         devices: "docs/devices.md",
         kernels: "docs/kernels.md",
         memory: "docs/memory.md",
+        rust_kernels: "docs/rust-kernels.md",
     }
 }
