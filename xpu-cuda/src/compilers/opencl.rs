@@ -212,7 +212,7 @@ pub(crate) fn compile(card: &Properties, source: &str, options: &str) -> Result<
 }
 
 /// The compiler's log ignores `#line`, so it counts the prelude, and the defines that core has put before the source.
-/// It also has what the library's own assembler said, of PTX that never runs as it is.
+/// It also has what the library's own assembler said, of PTX that never runs as it is, and a remark on every kernel.
 fn for_the_user(log: &str, source: &str) -> String {
     let defines = source.lines().take_while(|line| line.starts_with("#define ")).count();
     let added = if source.lines().nth(defines) == Some("#line 1") { defines + 1 } else { 0 };
@@ -222,7 +222,7 @@ fn for_the_user(log: &str, source: &str) -> String {
         Some(format!("<kernel>:{number}:{rest}"))
     };
     log.split_inclusive('\n')
-        .filter(|line| !line.starts_with("ptxas "))
+        .filter(|line| !line.starts_with("ptxas ") && !line.contains("is a kernel, so overriding noinline"))
         .map(|line| renumbered(line).unwrap_or_else(|| line.to_owned()))
         .collect()
 }

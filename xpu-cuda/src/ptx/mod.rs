@@ -3,6 +3,8 @@
 //! A rewritten module is ordinary PTX, and is stored as the program's binary. All that a launch must know about it is
 //! in the names below, so they and the layout of [`Range`](crate::grid::Range) must stay as they are.
 
+mod calls;
+mod edits;
 mod metadata;
 mod rewrite;
 mod syntax;

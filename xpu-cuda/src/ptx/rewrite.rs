@@ -9,17 +9,19 @@
 //! | allows 48 KiB of local memory | a kernel's own arrays move to dynamic shared memory if they need more |
 //! | binds a `constant` argument to a bank of constant memory | all constant data is global, and read through the read-only cache |
 //! | binds images and samplers | a kernel that takes one is emptied, and refuses every launch |
+//! | lets a kernel call another | the callee gets a copy that is a device function |
 //! | links `printf` | it is declared `.extern`, as CUDA C does |
 //!
 //! The text is edited in place, so all else stays as the compiler wrote it. Whatever needs a service that is not in the
 //! table is refused, since CUDA would run some of it and give wrong results.
 
-use std::ops;
-
 use xpu_core::{Error, ErrorKind, Result};
 
 use super::{
-    Declaration, HEADING, LOCAL_MARK, OBJECT_MARK, RANGE, RESERVED_MARK, Signatures, metadata,
+    Declaration, HEADING, LOCAL_MARK, OBJECT_MARK, RANGE, RESERVED_MARK, Signatures,
+    calls::with_callable_copies,
+    edits::Edits,
+    metadata,
     syntax::{self, Function, Outline, Token, extent, number},
 };
 use crate::grid::Range;
@@ -42,10 +44,11 @@ fn refusal(what: impl std::fmt::Display) -> Error {
 
 /// Gives the module for CUDA, and its kernels' signatures. `max_registers` limits each work-item of each kernel.
 pub(crate) fn rewrite(module: &str, max_registers: Option<u32>) -> Result<(String, Signatures)> {
+    let module = &with_callable_copies(module)?;
     let tokens = syntax::tokens(module)?;
     let outline = Outline::of(&tokens)?;
     let shares_range = outline.functions.iter().any(|function| !function.is_kernel && reads_range(function));
-    let mut rewrite = Rewrite { edits: Vec::new(), max_registers, shares_range, local_alignment: 0 };
+    let mut rewrite = Rewrite { max_registers, shares_range, ..Rewrite::default() };
     for function in &outline.functions {
         if function.body.is_empty() {
             rewrite.declaration(function, &outline)?;
@@ -56,17 +59,17 @@ pub(crate) fn rewrite(module: &str, max_registers: Option<u32>) -> Result<(Strin
         }
     }
     rewrite.module(&tokens)?;
-    rewrite.replace(extent(outline.metadata), "");
-    Ok((rewrite.apply(module), metadata::signatures(outline.metadata)?))
+    rewrite.edits.replace(extent(outline.metadata), "");
+    Ok((HEADING.to_owned() + &rewrite.edits.apply(module), metadata::signatures(outline.metadata)?))
 }
 
 fn reads_range(function: &Function<'_, '_>) -> bool {
     function.body.iter().any(|token| token.text.starts_with(RANGE_REGISTER))
 }
 
+#[derive(Default)]
 struct Rewrite {
-    /// Bytes of the module, and what takes their place.
-    edits: Vec<(ops::Range<usize>, String)>,
+    edits: Edits,
     max_registers: Option<u32>,
     shares_range: bool,
     /// The largest that a `local` argument needs, or 0 if there is none.
@@ -74,27 +77,6 @@ struct Rewrite {
 }
 
 impl Rewrite {
-    fn replace(&mut self, bytes: ops::Range<usize>, text: impl Into<String>) {
-        self.edits.push((bytes, text.into()));
-    }
-
-    fn insert(&mut self, at: usize, text: impl Into<String>) {
-        self.replace(at..at, text);
-    }
-
-    /// An edit that lies within an earlier or wider one is dropped.
-    fn apply(mut self, module: &str) -> String {
-        self.edits.sort_by_key(|(bytes, _)| (bytes.start, !bytes.is_empty(), usize::MAX - bytes.end));
-        let (mut text, mut copied) = (HEADING.to_owned(), 0);
-        for (bytes, replacement) in &self.edits {
-            if bytes.start >= copied {
-                text.extend([&module[copied..bytes.start], replacement]);
-                copied = bytes.end;
-            }
-        }
-        text + &module[copied..]
-    }
-
     /// The heading, the variables, and constant memory wherever it appears.
     fn module(&mut self, tokens: &[Token<'_>]) -> Result<()> {
         // Constant memory is faster, and can stay unless a pointer to it comes from the host or goes to `printf`.
@@ -103,12 +85,12 @@ impl Rewrite {
         for (at, token) in tokens.iter().enumerate() {
             let rest = &tokens[at..];
             match (token.text, rest.get(1).map_or("", |next| next.text)) {
-                (",", "texmode_independent") => self.replace(extent(&rest[..2]), ""),
-                (".address_size", "64") => self.insert(extent(&rest[..2]).end, self.variables()),
+                (",", "texmode_independent") => self.edits.replace(extent(&rest[..2]), ""),
+                (".address_size", "64") => self.edits.insert(extent(&rest[..2]).end, self.variables()),
                 (".address_size", _) => return Err(refusal("its addresses do not have 64 bits")),
                 (".global", ".samplerref") => {
                     let len = rest.iter().position(|token| *token == ";").map_or(rest.len(), |last| last + 1);
-                    self.replace(extent(&rest[..len]), "");
+                    self.edits.replace(extent(&rest[..len]), "");
                 }
                 (word, _) if word.starts_with("%envreg") => {
                     return Err(refusal(format_args!("it reads {word}, which only the OpenCL driver sets")));
@@ -119,7 +101,7 @@ impl Rewrite {
                         && word.split('.').skip(1).any(|part| part == "const") =>
                 {
                     let global = if word.starts_with("ld.const.") { ".global.nc" } else { ".global" };
-                    self.replace(extent(&rest[..1]), word.replacen(".const", global, 1));
+                    self.edits.replace(extent(&rest[..1]), word.replacen(".const", global, 1));
                 }
                 _ => {}
             }
@@ -142,15 +124,13 @@ impl Rewrite {
     fn declaration(&mut self, function: &Function<'_, '_>, outline: &Outline<'_, '_>) -> Result<()> {
         let name = function.name.text;
         if function.is_kernel {
-            return Err(refusal(format_args!(
-                "it enqueues `{name}` from the device, or calls that kernel as a function"
-            )));
+            return Err(refusal(format_args!("it enqueues `{name}` from the device")));
         }
         if outline.functions.iter().any(|other| other.name == name && !other.body.is_empty()) {
             return Ok(());
         }
         match name {
-            "vprintf" => self.insert(extent(function.all).start, ".extern "),
+            "vprintf" => self.edits.insert(extent(function.all).start, ".extern "),
             _ if name.starts_with("__") => return Err(refusal(format_args!("it calls the OpenCL driver's `{name}`"))),
             _ => {
                 return Err(Error::new(
@@ -182,17 +162,17 @@ impl Rewrite {
         let list = extent(&[kernel.name]).end..kernel.directives.first().map_or(body.start, |first| first.at);
         let limit = self.max_registers.map_or_else(String::new, |most| format!(".maxnreg {most}\n"));
         let lines: Vec<String> = parameters.iter().map(|parameter| format!("\n\t{parameter}")).collect();
-        self.replace(list, format!("({}\n)\n{limit}", lines.join(",")));
+        self.edits.replace(list, format!("({}\n)\n{limit}", lines.join(",")));
 
         if declared.iter().any(|parameter| parameter.is_object) {
-            self.replace(body, "{\n\tret;\n}");
+            self.edits.replace(body, "{\n\tret;\n}");
             return Ok(());
         }
         if self.shares_range {
             // Every work-item stores the same words before it reads them, so none has to wait for another.
             let copy = |at| format!(" ld.param.b64 word, [{RANGE}+{at}]; st.shared.b64 [{SHARED_RANGE}+{at}], word;");
             let copies: String = (0..Range::BYTES).step_by(8).map(copy).collect();
-            self.insert(body.start + 1, format!("\n\t{{ .reg .b64 word;{copies} }}"));
+            self.edits.insert(body.start + 1, format!("\n\t{{ .reg .b64 word;{copies} }}"));
         }
         self.local_arrays(kernel.body)?;
         self.range_reads(kernel.body, "param", RANGE)
@@ -212,12 +192,13 @@ impl Rewrite {
         if end <= MAX_STATIC_BYTES {
             return Ok(());
         }
-        self.insert(extent(body).start + 1, format!("\n\t.reg .b32 {RESERVED_MARK}{};", end.min(u32::MAX as usize)));
+        self.edits
+            .insert(extent(body).start + 1, format!("\n\t.reg .b32 {RESERVED_MARK}{};", end.min(u32::MAX as usize)));
         for (declaration, alignment, start) in arrays {
             self.local_alignment = self.local_alignment.max(alignment);
-            self.replace(extent(declaration), "");
+            self.edits.replace(extent(declaration), "");
             for mention in body.iter().filter(|token| **token == declaration[4].text) {
-                self.replace(extent(&[*mention]), format!("{LOCAL_MEMORY}+{start}"));
+                self.edits.replace(extent(&[*mention]), format!("{LOCAL_MEMORY}+{start}"));
             }
         }
         Ok(())
@@ -239,7 +220,7 @@ impl Rewrite {
             };
             let sum =
                 format!("ld.param.u64 offset, [{name}]; mov.u64 start, {LOCAL_MEMORY}; add.u64 start, start, offset");
-            self.replace(
+            self.edits.replace(
                 extent(statement),
                 format!("{{ .reg .b64 start, offset; {sum}; cvt.u{bits}.u64 {target}, start; }}"),
             );
@@ -256,7 +237,8 @@ impl Rewrite {
                 ["{", ".reg", _, _] => {}
                 [mov @ ("mov.b32" | "mov.b64"), target, ",", _] => {
                     let bits = &mov["mov.b".len()..];
-                    self.replace(extent(statement), format!("ld.{space}.b{bits} {target}, [{variable}+{offset}]"));
+                    self.edits
+                        .replace(extent(statement), format!("ld.{space}.b{bits} {target}, [{variable}+{offset}]"));
                 }
                 _ => return Err(refusal(format_args!("it uses {}, which is xpu's own", token.text))),
             }

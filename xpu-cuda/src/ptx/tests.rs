@@ -105,6 +105,19 @@ fn arrays_that_are_too_large_to_be_static_move_to_dynamic_shared_memory() {
 }
 
 #[test]
+fn a_kernel_that_is_called_gets_a_copy_that_is_a_function() {
+    let inner = ".entry inner(.param .u64 .ptr .shared .align 4 p) .reqntid 2";
+    let module = format!("{inner};\n.entry outer() {{ call.uni inner, (x); }}\n{inner} {{ ld.param.u64 %rd1, [p]; }}");
+    let text = rewritten(&format!("{HEAD}{module}"));
+    let copy = ".func inner$xpu_callable(.param .u64 p) ";
+    for part in [&format!("{copy};"), "call.uni inner$xpu_callable,", &format!("{copy} {{ ld.param.u64 %rd1, [p]; }}")]
+    {
+        assert!(text.contains(part), "no `{part}` in:\n{text}");
+    }
+    assert_eq!(entries(&text).unwrap()[1].slots, [Slot::Local { alignment: 4 }]);
+}
+
+#[test]
 fn what_the_rewrite_does_not_understand_is_refused() {
     for (module, words) in [
         (".entry k() { mov.b32 %r1, %envreg3; }", "%envreg3"),
