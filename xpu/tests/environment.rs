@@ -161,6 +161,9 @@ fn learnt_types_are_cached_even_where_a_large_programs_binary_is_left_to_the_dri
         // SAFETY: the kernel does nothing.
         return refused(unsafe { kernel.launch(&queue, 1, (1u32,)) }, xpu::ErrorKind::ArgumentMismatch, &["is float"]);
     }
+    if setup() == "cuda-stub" {
+        return skip("it needs a compiler");
+    }
     for (device, count) in devices().iter().filter(|device| !is_host(device)).flat_map(|d| [(d, 1), (d, 8)]) {
         let (folder, mut command) = (tempfile::tempdir().unwrap(), child_on(device));
         run_child(

@@ -30,6 +30,17 @@ fn every_device_is_in_the_table_and_the_json_and_its_selector_finds_it() {
 }
 
 #[test]
+fn the_default_is_that_of_default_features_and_the_cuda_features_pick_is_told_apart() {
+    if setup() != "cuda-stub" {
+        return skip("it needs the stand-in for CUDA");
+    }
+    let defaults = |report: Value| json!([report["default"], report["default_with_cuda"]]);
+    assert_eq!(defaults(json(&mut xpu(&["info"]))), json!(["host:cpu:0", "cuda:gpu:0"]));
+    assert_eq!(defaults(json(xpu(&["info"]).env("XPU_DEVICE", "cuda"))), json!([null, "cuda:gpu:0"]));
+    assert!(output(&mut xpu(&["info"])).contains("`cuda` feature gets cuda:gpu:0"));
+}
+
+#[test]
 fn a_backend_without_a_driver_says_what_to_install() {
     let hidden = [("OCL_ICD_VENDORS", "/dev/null"), ("ZE_ENABLE_ALT_DRIVERS", "/dev/null")];
     let table = output(xpu(&["info"]).envs(hidden).env_remove("OCL_ICD_FILENAMES"));

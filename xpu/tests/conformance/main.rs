@@ -25,5 +25,6 @@ mod soundness;
 mod styles;
 mod threads;
 mod transfers;
+mod twins;
 mod vectors;
 mod waits;

@@ -59,7 +59,7 @@ fn loaders_that_do_not_open_are_a_readable_status() {
     }
     // The search for a library ends at the first file of its name.
     let folder = tempfile::tempdir().unwrap();
-    for name in ["libOpenCL.so.1", "libze_loader.so.1"] {
+    for name in ["libOpenCL.so.1", "libze_loader.so.1", "libcuda.so.1"] {
         fs::write(folder.path().join(name), "").unwrap();
     }
     run_child(child().env("LD_LIBRARY_PATH", folder.path()).env_remove("XPU_DEVICE").env_remove("OPENCL_DYLIB_PATH"));

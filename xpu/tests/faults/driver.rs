@@ -1,4 +1,4 @@
-//! The controls that the OpenCL test loader and the Level Zero test driver share.
+//! The controls that the OpenCL test loader and the test drivers of Level Zero and CUDA share.
 
 use std::{collections::BTreeMap, env, ffi::c_void, path::PathBuf, process::Command};
 
@@ -20,8 +20,9 @@ pub(crate) fn failable_backend() -> Option<BackendId> {
     match setup().as_str() {
         "pocl" | "intel-cpu" => Some(BackendId::OPENCL),
         "ze-cpu" | "ze-cpu-1.3" => Some(BackendId::LEVEL_ZERO),
+        "cuda-stub" => Some(BackendId::CUDA),
         _ => {
-            skip("it needs `scripts/with-driver` with pocl, intel-cpu, ze-cpu or ze-cpu-1.3");
+            skip("it needs `scripts/with-driver` with pocl, intel-cpu, ze-cpu, ze-cpu-1.3 or cuda-stub");
             None
         }
     }
@@ -31,6 +32,8 @@ pub(crate) fn failable_backend() -> Option<BackendId> {
 pub(crate) fn backend() -> &'static Backend {
     match failable_backend() {
         Some(BackendId::OPENCL) => xpu::opencl::backend(),
+        #[cfg(feature = "cuda")]
+        Some(BackendId::CUDA) => xpu::cuda::backend(),
         _ => xpu::level_zero::backend(),
     }
 }
@@ -67,9 +70,10 @@ impl Driver {
     pub(crate) fn open() -> Self {
         let path = match failable_backend() {
             Some(BackendId::OPENCL) => test_loader(),
+            Some(BackendId::CUDA) => "libcuda.so.1".into(),
             _ => env::var_os("ZE_ENABLE_ALT_DRIVERS").unwrap().into(),
         };
-        // SAFETY: both libraries are ours and have these functions, and this one is never closed.
+        // SAFETY: all three libraries are ours and have these functions, and this one is never closed.
         unsafe {
             let library = &*Box::leak(Box::new(Library::new(path).unwrap()));
             Self {
@@ -115,7 +119,7 @@ impl Driver {
 pub(crate) fn behind_test_loader(variable: &str, value: &str) -> bool {
     match failable_backend() {
         Some(BackendId::OPENCL) if !is_child() => drop(run_child(failable_child().env(variable, value))),
-        Some(BackendId::LEVEL_ZERO) => skip("it needs OpenCL"),
+        Some(BackendId::LEVEL_ZERO | BackendId::CUDA) => skip("it needs OpenCL"),
         _ => {}
     }
     is_child()

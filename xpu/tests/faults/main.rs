@@ -1,4 +1,5 @@
-//! Drivers that fail: OpenCL through `xpu-ocl/test-loader`, and Level Zero through `xpu-l0/test-driver`.
+//! Drivers that fail: OpenCL through `xpu-ocl/test-loader`, Level Zero through `xpu-l0/test-driver`, and
+//! CUDA through `xpu-cuda/test-driver`.
 
 #![cfg(target_os = "linux")]
 

@@ -14,9 +14,9 @@ use crate::{
 const RUNS_PER_CHILD: usize = 150;
 
 /// Calls whose failure has nobody to tell.
-const RELEASES: [&str; 3] = ["Release", "Free", "Destroy"];
+const RELEASES: [&str; 4] = ["Release", "Free", "Destroy", "Unload"];
 /// Calls that tell how far a queue has come. After one has failed the queue may be poisoned, also in a drop.
-const WAITS: [&str; 13] = [
+const WAITS: [&str; 18] = [
     "clFinish",
     "clFlush",
     "clWaitForEvents",
@@ -29,12 +29,27 @@ const WAITS: [&str; 13] = [
     "zeEventQueryStatus",
     "zeCommandListAppendBarrier",
     "zeCommandListHostSynchronize",
+    "cuEventCreate",
+    "cuEventRecord",
+    "cuEventQuery",
+    "cuStreamQuery",
+    "Synchronize",
     // A drop ends a mapping, and leaks the memory if it cannot.
     "Unmap",
 ];
-/// Calls that xpu can do without: optional queries, and the steps of an allocation, which a pool tries again.
-const DISPENSABLE: [&str; 8] =
-    ["clGetDeviceInfo", "Properties", "BuildLog", "Alloc", "clCreateBuffer", "Fill", "clCreateCommandQueue", "Map"];
+/// Calls that xpu can do without: optional queries, graphs, and the steps of an allocation, which a pool tries again.
+const DISPENSABLE: [&str; 10] = [
+    "clGetDeviceInfo",
+    "Properties",
+    "BuildLog",
+    "Alloc",
+    "clCreateBuffer",
+    "Fill",
+    "clCreateCommandQueue",
+    "Map",
+    "cuMemset",
+    "cuGraph",
+];
 
 /// Ends the process if it is not dropped in time.
 fn watchdog(what: String) -> mpsc::Sender<()> {

@@ -2,7 +2,7 @@
 //! failed step must have changed nothing.
 
 use xpu::{
-    Binary, Buffer, EngineOptions, Error, MemoryKind, MemoryRoute, QueueOptions, Result,
+    BackendId, Binary, Buffer, EngineOptions, Error, MemoryKind, MemoryRoute, QueueOptions, Result,
     alloc::{Direct, Pool},
     prelude::*,
 };
@@ -11,6 +11,8 @@ use crate::driver::Driver;
 
 const SOURCE: &str =
     "kernel void add(global uint* y, global const uint* x, uint n) { size_t i = get_global_id(0); y[i] += x[i] + n; }";
+/// The stand-in for CUDA has no compiler and runs no kernel, so there `add` changes nothing.
+const IDLE_PTX: &str = ".version 7.0 .entry add(.param .u64 y, .param .u64 x, .param .u32 n) { ret; }";
 const LEN: usize = 256;
 
 #[derive(Default)]
@@ -18,7 +20,7 @@ pub(crate) struct Run {
     pub(crate) errors: Vec<Error>,
     /// The only allocation of an odd size is known to be idle, so not even a poisoned queue may keep it.
     pub(crate) odd_buffer_is_idle: bool,
-    /// The failed call was one of those that send a gate's commands to the driver. Their own calls have long returned,
+    /// The failed call was one of those that send a gate's or a batch's commands to the driver. Their own calls have long returned,
     /// so that fails their queue.
     pub(crate) failed_behind_gate: bool,
 }
@@ -37,7 +39,7 @@ macro_rules! step {
 }
 
 pub(crate) fn compile(engine: &Engine) -> Result<Binary> {
-    engine.build(SOURCE)?.binary()
+    engine.build(Source::from(SOURCE).ptx(IDLE_PTX))?.binary()
 }
 
 fn add<'a>(kernel: &Kernel, queue: &Queue, y: UsmSliceMut<'a, u32>, x: UsmSlice<'a, u32>, n: u32) -> Result<()> {
@@ -50,7 +52,7 @@ impl Run {
     /// Builds from source and exports a binary. A compiler is slow, so this is kept apart and short.
     pub(crate) fn build(&mut self, device: &Device) -> Result<()> {
         let engine = step!(self, device.open());
-        let program = step!(self, engine.build(Source::from(SOURCE).uncached()));
+        let program = step!(self, engine.build(Source::from(SOURCE).ptx(IDLE_PTX).uncached()));
         assert_eq!(program.kernel_names(), ["add"]);
         assert!(!step!(self, program.binary()).native().is_empty());
         Ok(())
@@ -75,6 +77,16 @@ impl Run {
         let mut direct = UsmVec::with_allocator(&queue, OnDevice, Direct::new(&engine, MemoryKind::Device)?)?;
         step!(self, direct.assign(&[4u32; LEN]));
 
+        let is_stand_in = device.backend() == BackendId::CUDA;
+        if is_stand_in {
+            // The second batch builds a graph, and the third patches it.
+            let had_failed = Driver::open().has_failed();
+            let batches =
+                (0..3).try_for_each(|n| queue.batch(|| add(&kernel, &queue, values.view_mut(), direct.view(), n)));
+            self.failed_behind_gate = !had_failed && Driver::open().has_failed();
+            batches?;
+        }
+
         // Work piles up behind a gate and crosses queues, and what it uses is dropped or moved meanwhile.
         let gate = step!(self, queue.hold());
         step!(self, add(&kernel, &queue, values.view_mut(), pinned.view(), 10));
@@ -91,19 +103,20 @@ impl Run {
         step!(self, queue.flush());
         let had_failed = Driver::open().has_failed();
         let opened = gate.open();
-        self.failed_behind_gate = !had_failed && Driver::open().has_failed();
+        self.failed_behind_gate |= !had_failed && Driver::open().has_failed();
         opened?;
         step!(self, event.times());
 
-        assert_eq!(step!(self, values.to_vec()), [[36; LEN], [41; LEN]].concat());
-        assert_eq!(step!(self, shared.as_slice()), [36; LEN]);
+        let [front, back, sum] = if is_stand_in { [1, 5, 2] } else { [36, 41, 36] };
+        assert_eq!(step!(self, values.to_vec()), [[front; LEN], [back; LEN]].concat());
+        assert_eq!(step!(self, shared.as_slice()), [sum; LEN]);
         step!(self, shared.prefetch());
         step!(self, shared.copy_from(values.slice(LEN..)?));
         step!(self, pinned.copy_from(&shared));
-        assert_eq!(step!(self, pinned.as_slice()), [41; LEN]);
+        assert_eq!(step!(self, pinned.as_slice()), [back; LEN]);
         step!(self, shared.push(6));
         step!(self, shared.slice_mut(..2)?.copy_from_vec(vec![7, 8]));
-        assert_eq!(step!(self, shared.to_vec()), [&[7, 8][..], &[41; LEN - 2], &[6]].concat());
+        assert_eq!(step!(self, shared.to_vec()), [&[7, 8][..], &[back; LEN - 2], &[6]].concat());
 
         // The block of `values` goes to the other queue, and a pattern of 12 bytes is filled by copies.
         drop(values);
