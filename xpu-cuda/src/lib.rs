@@ -30,6 +30,7 @@ mod device;
 mod engine;
 mod error;
 mod event;
+mod foreign;
 mod gate;
 mod graph;
 mod grid;
@@ -47,6 +48,8 @@ mod transfer;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
 pub use adopt::{adopt_buffer, adopt_engine, adopt_queue};
+#[doc(hidden)]
+pub use foreign::{make_stream_wait, wait_for_device};
 use xpu_core::{Backend, BackendId};
 
 /// The devices that `CUDA_VISIBLE_DEVICES` leaves, in CUDA's order, or why there are none. The first call looks for them.

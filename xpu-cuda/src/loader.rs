@@ -92,6 +92,7 @@ functions! {
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: &mut Handle);
     cuCtxGetDevice(device: &mut Ordinal);
+    cuCtxSynchronize();
 
     cuMemAlloc_v2(address: &mut Address, bytes: usize);
     cuMemAllocManaged(address: &mut Address, bytes: usize, flags: c_uint);

@@ -142,6 +142,10 @@ exports! {
         drop(wait_for_stream(state, stream));
         Ok(())
     }
+    call fn cuCtxSynchronize() {
+        drop(wait_for_device(state));
+        Ok(())
+    }
     call fn cuStreamWaitEvent(stream: Handle, event: Handle, _flags: u32) {
         state.events.live(event).clone().map_or(Ok(()), |point| state.enqueue(stream, Command::WaitForEvent(point)))
     }
