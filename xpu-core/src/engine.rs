@@ -10,9 +10,10 @@ use std::{
 };
 
 use crate::{
-    Device, Error, MemoryKind, MemoryRoute, Program, Queue, QueueOptions, Result, Source,
+    Budget, Device, Error, ErrorKind, MemoryKind, MemoryRoute, Program, Queue, QueueOptions, Result, Source,
     attachments::Attachments,
     backend::EngineImpl,
+    memory::Charge,
     order::{Retired, WorkOrder},
     program::ProgramCache,
     queue::WeakQueue,
@@ -80,6 +81,29 @@ pub(crate) struct Context {
 }
 
 impl Context {
+    /// Calls `allocate`, and once more after waiting for pending frees if the driver has no room. Runs no user's code.
+    pub(crate) fn with_pending_frees<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
+        let had_pending_frees = self.order.collect_memory() > 0;
+        match allocate() {
+            Err(error) if error.kind() == ErrorKind::OutOfMemory && had_pending_frees => {
+                // The failure of another queue is that queue's to report.
+                let _ = self.order.drain_memory();
+                allocate()
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Waits until the driver has got back enough of the budget's dropped memory for `len` more bytes to fit.
+    pub(crate) fn charge(&self, budget: &Budget, len: usize) -> Charge {
+        loop {
+            match budget.try_charge(len) {
+                Some(charge) => return charge,
+                None => self.order.wait_for_room_in(budget),
+            }
+        }
+    }
+
     /// Frees memory or a kernel by way of `retire`. A forked child leaks it, since the driver's objects are its parent's.
     pub(crate) fn retire(&self, retire: fn(&WorkOrder, Retired), retired: Retired) {
         if self.device.check_process().is_ok() {

@@ -46,7 +46,9 @@ pub use engine::{Engine, EngineId, EngineOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use fork::is_forked_child;
 pub use kernel::{Arg, ArgList, Kernel, KernelArg, KernelArgs, KernelLimits, Local, Null};
-pub use memory::{Budget, Buffer, LastUses, MemoryKind, MemoryRoute, NativeMemory, Span, SpanMut};
+pub use memory::{
+    Budget, Buffer, Hole, LastUses, MemoryKind, MemoryRoute, NativeMemory, Remains, Span, SpanMut, Unmapped,
+};
 pub use nd_range::{NdRange, Sizes};
 #[doc(hidden)]
 pub use order::register_faults;

@@ -27,6 +27,9 @@ pub(crate) struct Kernel {
     /// NVIDIA rejects a buffer in a slot that once held an SVM pointer. So on the one route that has both, each mix
     /// of the two has a kernel object of its own. The latest comes first.
     variants: Vec<Variant>,
+    /// The sub-buffers that were made for views, until core takes them. Releasing one that a command still uses can
+    /// crash NVIDIA's driver.
+    views: Vec<Handle<ClMem>>,
     name: String,
     parameter_count: usize,
     limits: KernelLimits,
@@ -50,12 +53,8 @@ enum Slot {
     Local(usize),
 }
 
-/// What must live from the setting of a kernel's arguments until it has been enqueued.
-pub(crate) struct Binding<'a> {
-    /// The sub-buffers of views, each with its argument's index.
-    views: Vec<(usize, Handle<ClMem>)>,
-    _alone: Option<MutexGuard<'a, ()>>,
-}
+/// Keeps other kernel objects of the program from being set, where they would disturb this one, until it is enqueued.
+pub(crate) type Binding<'a> = Option<MutexGuard<'a, ()>>;
 
 impl Variant {
     fn new(handle: Handle<ClKernel>, parameter_count: usize) -> Self {
@@ -76,7 +75,14 @@ impl Kernel {
         .with_required_local_size(required(operation, query(CL_KERNEL_COMPILE_WORK_GROUP_SIZE))?);
         let parameter_count = parameter_count(&handle)? as usize;
         let variants = vec![Variant::new(handle, parameter_count)];
-        Ok(Self { variants, name: name.to_owned(), parameter_count, limits, program: program.clone() })
+        Ok(Self {
+            variants,
+            views: Vec::new(),
+            name: name.to_owned(),
+            parameter_count,
+            limits,
+            program: program.clone(),
+        })
     }
 
     /// Sets the arguments, and gives the kernel object that has them.
@@ -88,7 +94,7 @@ impl Kernel {
         let (context, Variant { handle, slots, .. }) = (&*self.program.context, &mut self.variants[0]);
         let shares_kinds = context.device.quirks.shares_argument_kinds;
         let alone = shares_kinds.then(|| self.program.arguments.lock().unwrap_or_else(PoisonError::into_inner));
-        let mut binding = Binding { views: Vec::new(), _alone: alone };
+        let mut views: Vec<(usize, cl_mem)> = Vec::new();
         for (index, (arg, slot)) in args.iter().zip(slots).enumerate() {
             let wanted = describe(arg, args)?;
             if wanted != Slot::Unknown && wanted == *slot && !(shares_kinds && matches!(arg, RawArg::Memory(..))) {
@@ -96,15 +102,18 @@ impl Kernel {
             }
             *slot = Slot::Unknown;
             // Sub-buffers may not overlap if one is written, so a view that is passed twice has only one.
-            let twin = binding.views.iter().find(|(earlier, _)| is_same_view(&args[*earlier], arg));
+            let twin = views.iter().find(|(earlier, _)| is_same_view(&args[*earlier], arg));
             let view = match twin {
-                Some((_, view)) => set_buffer(handle.get(), index as u32, view.get()).map(|()| None),
+                Some((_, view)) => set_buffer(handle.get(), index as u32, *view).map(|()| None),
                 None => set(context, handle.get(), index as u32, arg, wanted),
             };
-            binding.views.extend(view.map_err(|error| argument_error(index, error))?.map(|view| (index, view)));
+            if let Some(view) = view.map_err(|error| argument_error(index, error))? {
+                views.push((index, view.get()));
+                self.views.push(view);
+            }
             *slot = wanted;
         }
-        Ok((handle.get(), binding))
+        Ok((handle.get(), alone))
     }
 
     fn choose_variant(&mut self, args: &[RawArg<'_>]) -> Result<()> {
@@ -230,6 +239,10 @@ fn set_buffer(kernel: cl_kernel, index: u32, buffer: cl_mem) -> Result<()> {
 impl KernelImpl for Kernel {
     fn parameter_count(&self) -> usize {
         self.parameter_count
+    }
+
+    fn take_temporaries(&mut self) -> Option<Box<dyn Send>> {
+        (!self.views.is_empty()).then(|| Box::new(std::mem::take(&mut self.views)) as _)
     }
 
     fn limits(&self) -> KernelLimits {

@@ -157,7 +157,7 @@ unsafe impl QueueImpl for Queue {
 
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
         let kernel = (kernel as &mut dyn Any).downcast_mut::<Kernel>().ok_or_else(|| foreign("kernel"))?;
-        let (kernel, _views) = kernel.bind(args)?;
+        let (kernel, _binding) = kernel.bind(args)?;
         let (queue, dimensions) = (self.handle.get(), range.dimensions() as u32);
         let (global, local, offset) = (range.global(), range.local(), range.offset());
         let local = local.as_ref().map_or(null(), |local| local.as_ptr());

@@ -11,7 +11,7 @@ use std::any::Any;
 
 pub use command::{AddressSpace, BatchCounts, Code, Form, HostAccess, Place, RawArg, Region, SpecConstant};
 pub use traits::{
-    DeviceImpl, EngineImpl, Enqueued, EventImpl, GateImpl, KernelImpl, MemoryImpl, ProgramImpl, QueueImpl,
+    DeviceImpl, EngineImpl, Enqueued, EventImpl, GateImpl, KernelImpl, MemoryImpl, PageImpl, ProgramImpl, QueueImpl,
 };
 
 use crate::{Buffer, Device, Engine, EngineOptions, MemoryKind, MemoryRoute, Queue, Result};

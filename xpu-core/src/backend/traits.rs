@@ -63,6 +63,22 @@ pub unsafe trait EngineImpl: Any + Send + Sync {
     /// Whether one allocation of this kind may have several owners. Never so for [`HostAccess::Mapped`] memory.
     fn can_split(&self, kind: MemoryKind) -> bool;
 
+    /// The size of the smallest page, a power of two, if this kind of memory can be had as pages of virtual memory.
+    fn page_size(&self, _kind: MemoryKind) -> Option<usize> {
+        None
+    }
+
+    /// Whether pools use pages even if the user has not asked for them.
+    fn prefers_pages(&self) -> bool {
+        true
+    }
+
+    /// Reserves addresses with no memory behind them, for [`MemoryImpl::add_page`]. `bytes` is a multiple of the
+    /// [page size](Self::page_size), and may be more than the device has.
+    fn reserve_addresses(&self, _kind: MemoryKind, _bytes: usize) -> Result<Box<dyn MemoryImpl>> {
+        lacks("map pages")
+    }
+
     /// The route that the engine was opened with.
     fn memory_route(&self) -> MemoryRoute {
         MemoryRoute::Usm
@@ -119,10 +135,32 @@ pub unsafe trait MemoryImpl: Any + Send + Sync {
     }
 
     /// A handle of its own for an aligned part of a [`NativeMemory::Buffer`], so that queues can work on different
-    /// parts at once. Unlike an allocation, a window may be dropped while commands use it.
+    /// parts at once. Core drops it only once no command uses it.
     fn window(&self, _offset: usize, _len: usize) -> Result<Box<dyn MemoryImpl>> {
         lacks("split this memory")
     }
+
+    /// Puts new memory behind `len` bytes of [reserved addresses](EngineImpl::reserve_addresses). Core zeroes it.
+    ///
+    /// # Safety
+    /// The bytes are in bounds and have no page. `offset` and `len` are multiples of the page size.
+    unsafe fn add_page(&self, _offset: usize, _len: usize) -> Result<Box<dyn PageImpl>> {
+        lacks("map pages")
+    }
+}
+
+/// The memory behind some reserved addresses, which it keeps reserved. A drop unmaps and frees it. Core drops it only
+/// once no command uses it.
+///
+/// # Safety
+/// Commands, and the host where it has access, can use a run of pages as they would one allocation. A move keeps the
+/// page's bytes, and one that fails leaves the page where it was.
+pub unsafe trait PageImpl: Send {
+    /// Makes the page's bytes appear at other reserved addresses, and no longer at its own.
+    ///
+    /// # Safety
+    /// No command uses the page. The target is of the same engine and kind, and is as [`MemoryImpl::add_page`] asks.
+    unsafe fn move_to(&mut self, target: Region<'_>) -> Result<()>;
 }
 
 /// The outcome of a command: its event on a profiling queue, and `None` on any other.
@@ -306,6 +344,11 @@ pub trait ProgramImpl: Any + Send + Sync {
 pub trait KernelImpl: Any + Send {
     /// The number of its parameters.
     fn parameter_count(&self) -> usize;
+
+    /// Hands over the driver objects that were made for the last launch alone. Core keeps them until it has ended.
+    fn take_temporaries(&mut self) -> Option<Box<dyn Send>> {
+        None
+    }
 
     /// Its limits on this device, before any argument is set.
     fn limits(&self) -> KernelLimits;

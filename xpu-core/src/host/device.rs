@@ -59,6 +59,16 @@ unsafe impl EngineImpl for HostEngine {
         Ok(Box::new(HostMemory::new(bytes)?))
     }
 
+    #[cfg(unix)]
+    fn page_size(&self, _: MemoryKind) -> Option<usize> {
+        Some(super::pages::PAGE_SIZE)
+    }
+
+    #[cfg(unix)]
+    fn reserve_addresses(&self, _: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
+        Ok(Box::new(HostMemory::reserve_addresses(bytes)?))
+    }
+
     fn max_allocation(&self) -> usize {
         super::device().info().max_allocation().and_then(|bytes| bytes.try_into().ok()).unwrap_or(isize::MAX as usize)
     }

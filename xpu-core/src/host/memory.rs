@@ -1,4 +1,4 @@
-//! Memory from the global allocator.
+//! Memory from the global allocator, or as pages.
 
 use std::{
     alloc::{self, Layout},
@@ -12,7 +12,13 @@ use crate::{
 
 pub(super) struct HostMemory {
     base: NonNull<u8>,
-    layout: Layout,
+    pub(super) storage: Storage,
+}
+
+pub(super) enum Storage {
+    Allocated(Layout),
+    #[cfg(unix)]
+    Pages(std::sync::Arc<super::pages::Addresses>),
 }
 
 // SAFETY: it is plain bytes, and core orders every access to them.
@@ -28,7 +34,13 @@ impl HostMemory {
         let layout = Layout::from_size_align(bytes.max(1), Self::ALIGNMENT).map_err(|_| refusal())?;
         // SAFETY: the layout's size is not zero.
         let base = NonNull::new(unsafe { alloc::alloc(layout) }).ok_or_else(refusal)?;
-        Ok(Self { base, layout })
+        Ok(Self { base, storage: Storage::Allocated(layout) })
+    }
+
+    #[cfg(unix)]
+    pub(super) fn reserve_addresses(bytes: usize) -> Result<Self> {
+        let addresses = super::pages::Addresses::reserve(bytes)?;
+        Ok(Self { base: addresses.base, storage: Storage::Pages(addresses.into()) })
     }
 }
 
@@ -41,12 +53,22 @@ unsafe impl MemoryImpl for HostMemory {
     fn host_access(&self) -> HostAccess {
         HostAccess::Direct(self.base)
     }
+
+    #[cfg(unix)]
+    unsafe fn add_page(&self, offset: usize, len: usize) -> Result<Box<dyn crate::backend::PageImpl>> {
+        // SAFETY: the caller's contract is the same.
+        Ok(Box::new(unsafe { super::pages::Page::open(self, offset, len) }?))
+    }
 }
 
 impl Drop for HostMemory {
     fn drop(&mut self) {
-        // SAFETY: `base` came from `alloc` with this layout, and core has waited for its last use.
-        unsafe { alloc::dealloc(self.base.as_ptr(), self.layout) }
+        match self.storage {
+            // SAFETY: `base` came from `alloc` with this layout, and core has waited for its last use.
+            Storage::Allocated(layout) => unsafe { alloc::dealloc(self.base.as_ptr(), layout) },
+            #[cfg(unix)]
+            Storage::Pages(_) => {}
+        }
     }
 }
 

@@ -4,6 +4,8 @@
 mod device;
 mod function;
 mod memory;
+#[cfg(unix)]
+mod pages;
 mod program;
 mod queue;
 mod untyped;

@@ -36,6 +36,14 @@ impl Budget {
     }
 }
 
+impl Charge {
+    /// Makes `bytes` of it a charge of their own.
+    pub(crate) fn split_off(&mut self, bytes: usize) -> Self {
+        self.bytes -= bytes;
+        Self { bytes, held: self.held.clone() }
+    }
+}
+
 impl Drop for Charge {
     fn drop(&mut self) {
         self.held.fetch_sub(self.bytes, Ordering::Release);

@@ -6,7 +6,10 @@ use std::{
     sync::{Arc, OnceLock, atomic::Ordering},
 };
 
-use super::segment::{Download, Segment};
+use super::{
+    segment::{Download, Segment},
+    window::Window,
+};
 use crate::{
     Budget, EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
     backend::{HostAccess, MemoryImpl, Region},
@@ -32,15 +35,12 @@ use crate::{
 /// # Ok::<(), xpu_core::Error>(())
 /// ```
 pub struct Buffer {
-    segment: Arc<Segment>,
-    offset: usize,
+    pub(super) segment: Arc<Segment>,
+    pub(super) offset: usize,
     len: usize,
-    uses: Mutex<Uses>,
+    pub(super) uses: Mutex<Uses>,
     window: OnceLock<Window>,
 }
-
-/// The driver's handle for a part of a `cl_mem`. The box within keeps the pointer, and so the buffer, small.
-type Window = Arc<Box<dyn MemoryImpl>>;
 
 impl Buffer {
     /// Allocates `len` bytes from the driver, at least 1, and zeroes them on `queue` without waiting.
@@ -57,16 +57,7 @@ impl Buffer {
             return Err(Error::invalid("a buffer needs at least 1 byte"));
         }
         queue.lane().check()?;
-        let allocate = || Self::allocate(queue, kind, len, budget);
-        let had_pending_frees = context.order.collect_memory() > 0;
-        let buffer = match allocate() {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && had_pending_frees => {
-                // The failure of another queue is that queue's to report.
-                let _ = context.order.drain_memory();
-                allocate()
-            }
-            buffer => buffer,
-        };
+        let buffer = context.with_pending_frees(|| Self::allocate(queue, kind, len, budget));
         buffer.map_err(|error| {
             error.context(format_args!("cannot allocate {len} bytes of {kind} memory on {}", context.device.id()))
         })
@@ -78,14 +69,7 @@ impl Buffer {
         if len > largest {
             return Err(Error::new(ErrorKind::OutOfMemory, format!("its largest allocation is {largest} bytes")));
         }
-        let charge = budget.map(|budget| {
-            loop {
-                match budget.try_charge(len) {
-                    Some(charge) => break charge,
-                    None => context.order.wait_for_room_in(budget),
-                }
-            }
-        });
+        let charge = budget.map(|budget| context.charge(budget, len));
         let memory = context.driver.allocate(kind, len)?;
         let mut segment = Segment::new(context.clone(), kind, memory, len, context.driver.can_split(kind));
         segment.charge = charge;
@@ -113,7 +97,12 @@ impl Buffer {
 
     fn whole(segment: Segment) -> Self {
         let len = segment.len;
-        Self { segment: Arc::new(segment), offset: 0, len, uses: Mutex::default(), window: OnceLock::new() }
+        Self::part(Arc::new(segment), 0, len, Uses::default())
+    }
+
+    #[inline]
+    pub(super) fn part(segment: Arc<Segment>, offset: usize, len: usize, uses: Uses) -> Self {
+        Self { segment, offset, len, uses: Mutex::new(uses), window: OnceLock::new() }
     }
 
     /// Its size in bytes.
@@ -162,15 +151,9 @@ impl Buffer {
         if at == 0 || at >= self.len || self.segment.split_mask.is_none_or(|mask| at & mask != 0) {
             return Err(self.split_error(at));
         }
-        let rest = Self {
-            segment: self.segment.clone(),
-            offset: self.offset + at,
-            len: self.len - at,
-            uses: Mutex::new(exclusive(&mut self.uses).clone()),
-            window: OnceLock::new(),
-        };
+        let rest = Self::part(self.segment.clone(), self.offset + at, self.len - at, exclusive(&mut self.uses).clone());
         self.len = at;
-        self.window.take();
+        self.retire_window();
         Ok(rest)
     }
 
@@ -192,9 +175,10 @@ impl Buffer {
         if !Arc::ptr_eq(&self.segment, &next.segment) || self.offset + self.len != next.offset {
             return Err(next);
         }
+        self.retire_window();
+        next.retire_window();
         exclusive(&mut self.uses).absorb(std::mem::take(exclusive(&mut next.uses)));
         self.len += next.len;
-        self.window.take();
         Ok(())
     }
 
@@ -279,32 +263,39 @@ impl Buffer {
     /// Its first byte, as the backend knows it.
     #[inline]
     pub(crate) fn region(&self) -> Result<Region<'_>> {
-        Ok(match self.window()? {
-            Some(window) => Region { memory: &***window, offset: 0 },
-            None => Region { memory: &**self.segment.memory, offset: self.offset },
-        })
-    }
-
-    /// Its own handle if it is a part of a `cl_mem`, made on first use.
-    #[inline]
-    pub(crate) fn window(&self) -> Result<Option<&Window>> {
         let segment = &*self.segment;
         if !segment.windowed || self.len == segment.len {
-            return Ok(None);
+            return Ok(Region { memory: &**segment.memory, offset: self.offset });
         }
-        if let Some(window) = self.window.get() {
-            return Ok(Some(window));
+        let window = match self.window.get() {
+            Some(window) => window,
+            None => {
+                segment.context.device.check_process()?;
+                let window = Box::new(segment.memory.window(self.offset, self.len)?);
+                self.window.get_or_init(|| window)
+            }
+        };
+        Ok(Region { memory: &***window, offset: 0 })
+    }
+
+    #[inline]
+    fn retire_window(&mut self) {
+        if let Some(window) = self.window.take() {
+            self.segment.old_windows.add(window, exclusive(&mut self.uses).clone());
         }
-        segment.context.device.check_process()?;
-        let window = Arc::new(segment.memory.window(self.offset, self.len)?);
-        Ok(Some(self.window.get_or_init(|| window)))
+    }
+
+    /// Now and then frees the old windows of its allocation. No lane may be locked.
+    #[inline]
+    pub(crate) fn prune_windows(&self) {
+        self.segment.old_windows.prune(&self.context().order);
     }
 }
 
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        self.window.take();
+        self.retire_window();
         let uses = exclusive(&mut self.uses);
         if !uses.is_empty() {
             lock(&self.segment.leftover).absorb(std::mem::take(uses));

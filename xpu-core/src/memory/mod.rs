@@ -2,15 +2,18 @@
 
 mod budget;
 mod buffer;
+mod pages;
 mod recycling;
 mod segment;
 mod span;
+mod window;
 
 use std::{ffi::c_void, fmt};
 
 pub use budget::Budget;
 pub(crate) use budget::Charge;
 pub use buffer::Buffer;
+pub use pages::{Hole, Remains, Unmapped};
 pub use recycling::LastUses;
 pub use span::{Span, SpanMut};
 

@@ -1,4 +1,4 @@
-//! One driver allocation, shared by the buffers that were split from it.
+//! One driver allocation or range of addresses, shared by the buffers that were split from it.
 
 use std::{
     mem::ManuallyDrop,
@@ -9,7 +9,11 @@ use std::{
     },
 };
 
-use super::Charge;
+use super::{
+    Charge,
+    pages::{PageTable, retire_pages},
+    window::OldWindows,
+};
 use crate::{
     MemoryKind, NativeMemory,
     backend::{HostAccess, MemoryImpl},
@@ -34,6 +38,10 @@ pub(super) struct Segment {
     /// How many blocking reads of its shared memory are under way.
     pub(super) downloads: AtomicUsize,
     pub(super) charge: Option<Charge>,
+    pub(super) old_windows: OldWindows,
+    /// It is only a range of addresses, whose memory is in `pages`.
+    is_paged: bool,
+    pub(super) pages: std::sync::Mutex<PageTable>,
 }
 
 impl Segment {
@@ -53,10 +61,19 @@ impl Segment {
             leftover: Mutex::default(),
             downloads: AtomicUsize::new(0),
             charge: None,
+            old_windows: OldWindows::default(),
+            is_paged: false,
+            pages: Default::default(),
             context,
             kind,
             len,
         }
+    }
+
+    pub(super) fn paged(context: Arc<Context>, kind: MemoryKind, addresses: Box<dyn MemoryImpl>, len: usize) -> Self {
+        let mut segment = Self::new(context, kind, addresses, len, true);
+        segment.is_paged = true;
+        segment
     }
 
     #[inline]
@@ -73,7 +90,11 @@ impl Drop for Segment {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let memory = unsafe { ManuallyDrop::take(&mut self.memory) };
-        let retired = Retired::new(Box::new(memory), self.len, std::mem::take(exclusive(&mut self.leftover)));
+        let uses = std::mem::take(exclusive(&mut self.leftover));
+        if self.is_paged {
+            return retire_pages(&self.context, exclusive(&mut self.pages).take_all(), uses, memory);
+        }
+        let retired = Retired::new(Box::new((self.old_windows.take_all(), memory)), self.len, uses);
         self.context.retire(WorkOrder::retire_memory, retired.charged(self.charge.take()));
     }
 }

@@ -29,18 +29,18 @@ pub(crate) struct Retired {
     object: ManuallyDrop<Box<dyn Send>>,
     bytes: usize,
     uses: Uses,
-    charge: Option<Charge>,
+    charges: Vec<Charge>,
 }
 
 impl Retired {
     /// `bytes` is the memory that `object` holds.
     pub(crate) fn new(object: Box<dyn Send>, bytes: usize, uses: Uses) -> Self {
-        Self { object: ManuallyDrop::new(object), bytes, uses, charge: None }
+        Self { object: ManuallyDrop::new(object), bytes, uses, charges: Vec::new() }
     }
 
-    /// Keeps `charge` until the object has gone.
-    pub(crate) fn charged(self, charge: Option<Charge>) -> Self {
-        Self { charge, ..self }
+    /// Keeps `charges` until the object has gone.
+    pub(crate) fn charged(self, charges: impl IntoIterator<Item = Charge>) -> Self {
+        Self { charges: charges.into_iter().collect(), ..self }
     }
 
     fn free(self) {
@@ -178,7 +178,7 @@ impl Deferred {
     /// Waits for the oldest entry that is charged to `budget`, and frees it. With none, lets other threads run, since
     /// one of them is about to file or free such an entry.
     pub(super) fn wait_for_room_in(&self, lanes: &Lanes, budget: &Budget) {
-        let is_charged = |retired: &Retired| retired.charge.as_ref().is_some_and(|charge| budget.includes(charge));
+        let is_charged = |retired: &Retired| retired.charges.iter().any(|charge| budget.includes(charge));
         let list = lock(&self.list);
         let charged = list.entries.iter().filter(|(_, retired)| is_charged(retired));
         let oldest = charged.map(|(key, _)| *key).min_by_key(|key| key.age);

@@ -25,6 +25,9 @@ pub(crate) struct KernelState {
     pub(crate) launches: Uses,
 }
 
+/// A driver's answer to a launch, and the objects that it made for that launch alone.
+pub(crate) type Launched = (Enqueued, Option<Box<dyn Send>>);
+
 pub(crate) struct Dispatcher {
     backlog: Arc<Backlog>,
     pub(super) counters: Counters,
@@ -158,20 +161,22 @@ impl Dispatcher {
         ticket: Ticket,
         range: &NdRange,
         args: &[RawArg<'_>],
-    ) -> Enqueued {
+    ) -> Launched {
         self.counters.launches.count();
         let mut state = lock(&**kernel);
         state.launches.stamp(ticket, Access::Read);
         // SAFETY: as in `fill`. The kernel is locked whenever the driver sets its arguments.
         unsafe {
             if !self.is_held() {
-                return self.driver().launch(&mut *state.driver, range, args);
+                return (self.driver().launch(&mut *state.driver, range, args), state.driver.take_temporaries());
             }
             drop(state);
             let (kernel, range, args) = (kernel.clone(), *range, Vec::from_iter(args.iter().map(|a| HeldArg::new(a))));
-            self.backlog.push_command(move |driver| {
+            let enqueued = self.backlog.push_command(move |driver| {
+                // Its temporaries stay in the kernel, and go with a later launch or with the kernel itself.
                 driver.launch(&mut *lock(&*kernel).driver, &range, &Vec::from_iter(args.iter().map(HeldArg::raw)))
-            })
+            });
+            (enqueued, None)
         }
     }
 

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Access, Ticket, Uses,
-    dispatcher::Dispatcher,
+    dispatcher::{Dispatcher, Launched},
     faults::{Chore, Watches},
 };
 use crate::{
@@ -392,6 +392,15 @@ impl Submission<'_> {
     #[inline]
     pub(crate) fn seal_watch(&mut self) -> Result<()> {
         self.lane.seal_watch(&mut self.state)
+    }
+
+    /// Takes a driver's answer to a launch of the kernel `name`.
+    #[inline]
+    pub(crate) fn record_launch(&mut self, (enqueued, temporaries): Launched, name: &Arc<str>) -> Result<()> {
+        if let Some(temporaries) = temporaries {
+            self.keep(temporaries);
+        }
+        self.record(enqueued, || Command::Kernel(name.clone()))
     }
 
     /// Takes a driver's answer to a command.

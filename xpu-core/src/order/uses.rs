@@ -13,6 +13,11 @@ impl Ticket {
         Self(number << Self::LANE_BITS | lane as u64)
     }
 
+    /// A ticket that its lane will never reach.
+    pub(crate) fn never(lane: usize) -> Self {
+        Self::new(lane, u64::MAX >> Self::LANE_BITS)
+    }
+
     #[inline]
     pub(crate) fn lane(self) -> usize {
         self.0 as usize % Self::LANES

@@ -216,9 +216,12 @@ impl Queue {
     #[inline]
     pub(crate) fn submit<'a>(&self, touches: impl Iterator<Item = Touch<'a>> + Clone) -> Result<Submission<'_>> {
         let (context, lane) = (self.context(), self.lane());
-        touches.clone().try_for_each(|touch| context.check_owns("memory", touch.buffer.context()))?;
+        for touch in touches.clone() {
+            context.check_owns("memory", touch.buffer.context())?;
+            touch.buffer.prune_windows();
+        }
         'retry: loop {
-            let mut submission = lane.submit()?;
+            let submission = lane.submit()?;
             for Touch { buffer, access, through_mapping } in touches.clone() {
                 let mut uses = buffer.uses();
                 let unmap = !through_mapping && buffer.mapping().is_some();
@@ -230,10 +233,6 @@ impl Queue {
                     continue 'retry;
                 }
                 uses.stamp(submission.ticket(), access);
-                if lane.driver.is_held() {
-                    // A buffer drops its window when it likes, since drivers keep what their commands use.
-                    buffer.window()?.cloned().into_iter().for_each(|window| submission.keep(Box::new(window)));
-                }
                 if unmap {
                     // SAFETY: the buffer is borrowed, so no host slice of it lives, and this queue now follows every
                     // copy that goes through the mapping.
