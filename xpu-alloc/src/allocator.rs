@@ -4,7 +4,7 @@ use std::fmt::Debug;
 
 use xpu_core::{MemoryKind, Queue, Result};
 
-use crate::{Block, Statistics};
+use crate::{Block, Pool, Statistics};
 
 /// A source of one kind of memory on one engine.
 ///
@@ -31,6 +31,12 @@ pub trait Allocator: Send + Sync + Debug {
     /// The bytes are initialised, but may hold what an earlier owner left. A queue of another engine is an error, and
     /// a lack of room is [`OutOfMemory`](xpu_core::ErrorKind::OutOfMemory), after which the allocator works on.
     fn allocate(&self, queue: &Queue, bytes: usize) -> Result<Block>;
+
+    /// The pool that it is, so that a vector can ask that to enlarge a block.
+    #[doc(hidden)]
+    fn as_pool(&self) -> Option<&Pool> {
+        None
+    }
 
     /// Its counters, all from one instant.
     fn statistics(&self) -> Statistics;

@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use xpu_core::{Buffer, MemoryKind, Result, Span, SpanMut};
+use xpu_core::{Buffer, Error, MemoryKind, Result, Span, SpanMut};
 
-use crate::arena::{Holder, Receipt};
+use crate::arena::{BoxedBuffer, Home};
 
 /// Memory from an [`Allocator`](crate::Allocator), which gets it back when the block is dropped.
 ///
@@ -22,28 +22,49 @@ use crate::arena::{Holder, Receipt};
 /// # Ok::<(), xpu_core::Error>(())
 /// ```
 pub struct Block {
-    /// Taken only by `drop`. Its buffer is never lent mutably, since a swap would hand the pool a stranger's memory.
-    holder: Option<Holder>,
+    /// Taken only by `drop` and by the pool. Its buffer is never lent mutably, since a swap would hand the pool a stranger's memory.
+    buffer: Option<BoxedBuffer>,
     len: usize,
-    receipt: Option<Receipt>,
+    home: Option<Home>,
 }
 
 const PRESENT: &str = "a block has its buffer until it is dropped";
 
 impl Block {
     #[inline]
-    pub(crate) fn new(holder: Holder, len: usize, receipt: Receipt) -> Self {
-        Self { holder: Some(holder), len, receipt: Some(receipt) }
+    pub(crate) fn new(buffer: BoxedBuffer, len: usize, home: Home) -> Self {
+        Self { buffer: Some(buffer), len, home: Some(home) }
     }
 
     #[inline]
-    fn buffer(&self) -> &Buffer {
-        self.holder.as_deref().and_then(Option::as_ref).expect(PRESENT)
+    pub(crate) fn buffer(&self) -> &Buffer {
+        self.buffer.as_deref().and_then(Option::as_ref).expect(PRESENT)
     }
 
     #[inline]
     fn buffer_mut(&mut self) -> &mut Buffer {
-        self.holder.as_deref_mut().and_then(Option::as_mut).expect(PRESENT)
+        self.buffer.as_deref_mut().and_then(Option::as_mut).expect(PRESENT)
+    }
+
+    pub(crate) fn home(&self) -> Option<&Home> {
+        self.home.as_ref()
+    }
+
+    /// Leaves a block that must be overwritten, unless it belongs to no allocator.
+    pub(crate) fn take_apart(&mut self) -> Option<(BoxedBuffer, Home)> {
+        self.home.take().and_then(|home| Some((self.buffer.take()?, home)))
+    }
+
+    /// Hands the buffer to `consume`, which gives it back if it fails. If not, the block must be taken apart.
+    pub(crate) fn try_take_buffer<T>(
+        &mut self,
+        consume: impl FnOnce(Buffer) -> Result<T, (Buffer, Error)>,
+    ) -> Result<T> {
+        let slot = self.buffer.as_deref_mut().expect(PRESENT);
+        consume(slot.take().expect(PRESENT)).map_err(|(buffer, error)| {
+            *slot = Some(buffer);
+            error
+        })
     }
 
     /// Its usable bytes: at least those that were asked for.
@@ -93,8 +114,8 @@ impl Block {
 
     /// Names it in [snapshots](crate::Pool::snapshot). A block made from a buffer is in none.
     pub fn set_label(&self, label: &str) {
-        if let Some(receipt) = &self.receipt {
-            receipt.set_label(label);
+        if let Some(home) = &self.home {
+            home.set_label(label);
         }
     }
 }
@@ -102,17 +123,17 @@ impl Block {
 /// A block that belongs to no allocator: dropping it drops the buffer.
 impl From<Buffer> for Block {
     fn from(buffer: Buffer) -> Self {
-        Self { len: buffer.len(), holder: Some(Box::new(Some(buffer))), receipt: None }
+        Self { len: buffer.len(), buffer: Some(Box::new(Some(buffer))), home: None }
     }
 }
 
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
-        if let Some(receipt) = &self.receipt
-            && let Some(holder) = self.holder.take()
+        if let Some(home) = &self.home
+            && let Some(buffer) = self.buffer.take()
         {
-            receipt.give_back(holder, self.len);
+            home.give_back(buffer, self.len);
         }
     }
 }

@@ -3,12 +3,14 @@
 use bytesize::ByteSize;
 use xpu_core::{Error, ErrorKind, Result};
 
+const PAGES_VARIABLE: &str = "XPU_MEMORY_PAGES";
 const LIMIT_VARIABLE: &str = "XPU_MEMORY_LIMIT";
 
 /// How to make a [`Pool`](crate::Pool) or a [`Direct`](crate::Direct) allocator.
 #[derive(Clone, Debug, Default)]
 pub struct PoolOptions {
     limit: Option<usize>,
+    pages: Option<bool>,
 }
 
 impl PoolOptions {
@@ -22,6 +24,29 @@ impl PoolOptions {
     pub fn limit(mut self, bytes: usize) -> Self {
         self.limit = Some(bytes);
         self
+    }
+
+    /// Whether a pool takes its memory as pages of virtual memory, where the backend has them, in place of
+    /// `XPU_MEMORY_PAGES`. Without either, it does on CUDA and on the host.
+    #[must_use]
+    pub fn pages(mut self, pages: bool) -> Self {
+        self.pages = Some(pages);
+        self
+    }
+
+    /// `None` leaves it to the backend.
+    pub(crate) fn effective_pages(&self) -> Result<Option<bool>> {
+        let text = std::env::var_os(PAGES_VARIABLE).unwrap_or_default();
+        match text.to_string_lossy().trim().to_ascii_lowercase().as_str() {
+            _ if self.pages.is_some() => Ok(self.pages),
+            "" => Ok(None),
+            "1" | "on" | "true" => Ok(Some(true)),
+            "0" | "off" | "false" => Ok(Some(false)),
+            _ => Err(Error::new(
+                ErrorKind::InvalidInput,
+                format!("{PAGES_VARIABLE}={} is neither 1 nor 0", text.display()),
+            )),
+        }
     }
 
     pub(crate) fn effective_limit(&self) -> Result<Option<usize>> {

@@ -1,6 +1,9 @@
 //! The allocator that keeps freed memory for the next request.
 
-use std::sync::{Arc, OnceLock};
+use std::{
+    ops::RangeInclusive,
+    sync::{Arc, OnceLock},
+};
 
 use xpu_core::{Engine, Error, ErrorKind, MemoryKind, Queue, Result};
 
@@ -34,7 +37,7 @@ pub struct Pool(Arc<Arena>);
 struct Defaults([OnceLock<Result<Pool>>; 3]);
 
 impl Pool {
-    /// A new, empty pool. It fails if `XPU_MEMORY_LIMIT` or `XPU_MEMORY_TRACE` is not usable.
+    /// A new, empty pool. It fails if one of the `XPU_MEMORY_` variables is not usable.
     pub fn new(engine: &Engine, kind: MemoryKind, options: &PoolOptions) -> Result<Self> {
         let reuse = if engine.can_split(kind) { Reuse::Parts } else { Reuse::Whole };
         Arena::new(engine, kind, reuse, options).map(|arena| Self(Arc::new(arena)))
@@ -61,7 +64,25 @@ impl Pool {
         self.0.reserve(queue, bytes)
     }
 
-    /// Lets go of every driver allocation that holds no block, and gives the sum of their sizes.
+    /// Enlarges one of its blocks where it is, to one of these sizes, and gives whether it could. This waits only as
+    /// `allocate` does.
+    #[doc(hidden)]
+    pub fn grow_in_place(&self, queue: &Queue, block: &mut Block, bytes: RangeInclusive<usize>) -> Result<bool> {
+        self.0.grow_in_place(queue, block, bytes)
+    }
+
+    /// Enlarges one of its blocks by moving its pages, and gives whether it could. This waits for the block's uses.
+    #[doc(hidden)]
+    pub fn grow_by_moving(&self, queue: &Queue, block: &mut Block, bytes: usize) -> Result<bool> {
+        self.0.grow_by_moving(queue, block, bytes)
+    }
+
+    /// The size of its smallest [page](PoolOptions::pages), or `None` if it takes whole allocations from the driver.
+    pub fn page_size(&self) -> Option<usize> {
+        self.0.page_size()
+    }
+
+    /// Lets go of every driver allocation and page that holds no block, and gives the sum of their sizes. Does not wait.
     ///
     /// The driver gets each back once the device is done with it; [`Engine::wait_for_frees`] waits for that.
     pub fn trim(&self) -> usize {
@@ -88,6 +109,10 @@ impl Allocator for Pool {
     #[inline]
     fn allocate(&self, queue: &Queue, bytes: usize) -> Result<Block> {
         self.0.allocate(queue, bytes)
+    }
+
+    fn as_pool(&self) -> Option<&Pool> {
+        Some(self)
     }
 
     fn statistics(&self) -> Statistics {

@@ -1,11 +1,31 @@
 //! The arena's locks. A build for loom swaps them for its own.
 
+#[cfg(xpu_loom)]
+pub(crate) use model::*;
 #[cfg(not(xpu_loom))]
 pub(crate) use real::*;
+
 #[cfg(xpu_loom)]
-pub(crate) use xpu_core::sync::{
-    Mutex, Mutex as ShardLock, MutexGuard, MutexGuard as ShardGuard, lock, lock as lock_shard,
-};
+mod model {
+    pub(crate) use xpu_core::sync::{
+        Mutex, Mutex as ShardLock, MutexGuard, MutexGuard as ShardGuard, lock, lock as lock_shard,
+    };
+
+    /// Keeps nothing, since a lock of loom's lasts for one execution of its model.
+    pub(crate) struct Recycler<T>(std::marker::PhantomData<fn() -> T>);
+
+    impl<T> Recycler<T> {
+        pub(crate) const fn new() -> Self {
+            Self(std::marker::PhantomData)
+        }
+
+        pub(crate) fn put(&self, _: T) {}
+
+        pub(crate) fn take(&self) -> Option<T> {
+            None
+        }
+    }
+}
 
 #[cfg(not(xpu_loom))]
 mod real {
@@ -20,6 +40,23 @@ mod real {
     #[inline]
     pub(crate) fn lock_shard<T>(shard: &ShardLock<T>) -> ShardGuard<'_, T> {
         shard.lock()
+    }
+
+    /// Objects that wait to be used again.
+    pub(crate) struct Recycler<T>(Mutex<Vec<T>>);
+
+    impl<T> Recycler<T> {
+        pub(crate) const fn new() -> Self {
+            Self(Mutex::new(Vec::new()))
+        }
+
+        pub(crate) fn put(&self, spare: T) {
+            lock(&self.0).push(spare);
+        }
+
+        pub(crate) fn take(&self) -> Option<T> {
+            lock(&self.0).pop()
+        }
     }
 
     /// Locks in spite of poison: no user code runs under these locks, and `Drop` must not panic.

@@ -8,13 +8,15 @@ use xpu_core::{
     Backend, BackendId, DeviceInfo, DeviceKind, Engine, Error, ErrorKind, MemoryKind, MemoryRoute, NativeMemory,
     Result,
     backend::{
-        DeviceImpl, DeviceInfoBuilder, EngineImpl, Enqueued, EventImpl, HostAccess, MemoryImpl, Place, QueueImpl,
-        Region,
+        DeviceImpl, DeviceInfoBuilder, EngineImpl, Enqueued, EventImpl, HostAccess, MemoryImpl, PageImpl, Place,
+        QueueImpl, Region,
     },
 };
 
 /// What CUDA and most device pools align to.
 pub(crate) const ALIGNMENT: usize = 256;
+/// The smallest page of NVIDIA's and Intel's cards.
+pub(crate) const PAGE_SIZE: usize = 2 << 20;
 pub(crate) const MAX_ALLOCATION: usize = 1 << 48;
 
 /// Decides what the device's allocations come to.
@@ -26,6 +28,14 @@ pub(crate) trait Driver: Send + Sync + 'static {
 
     fn can_split(&self) -> bool {
         true
+    }
+
+    /// Whether the device has pages, each of which is then one allocation.
+    fn has_pages(&self) -> bool;
+
+    /// The first of `bytes` new addresses.
+    fn reserve_addresses(&self, _bytes: usize) -> Result<usize> {
+        Ok(PAGE_SIZE)
     }
 }
 
@@ -53,7 +63,15 @@ unsafe impl EngineImpl for Unbacked {
     }
 
     fn allocate(&self, _: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
-        Ok(Box::new(Memory { address: self.0.allocate(bytes)?, bytes, driver: self.0.clone() }))
+        Ok(Box::new(Memory::allocate(&self.0, bytes)?))
+    }
+
+    fn page_size(&self, _: MemoryKind) -> Option<usize> {
+        self.0.has_pages().then_some(PAGE_SIZE)
+    }
+
+    fn reserve_addresses(&self, _: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
+        Ok(Box::new(Memory { address: self.0.reserve_addresses(bytes)?, bytes: 0, driver: self.0.clone() }))
     }
 
     fn max_allocation(&self) -> usize {
@@ -69,10 +87,25 @@ unsafe impl EngineImpl for Unbacked {
     }
 }
 
+/// An allocation, a page, or a range of addresses.
 struct Memory {
     address: usize,
+    /// 0 for a range of addresses.
     bytes: usize,
     driver: Arc<dyn Driver>,
+}
+
+impl Memory {
+    fn allocate(driver: &Arc<dyn Driver>, bytes: usize) -> Result<Self> {
+        Ok(Self { address: driver.allocate(bytes)?, bytes, driver: driver.clone() })
+    }
+}
+
+// SAFETY: it has no bytes to keep.
+unsafe impl PageImpl for Memory {
+    unsafe fn move_to(&mut self, _: Region<'_>) -> Result<()> {
+        Ok(())
+    }
 }
 
 // SAFETY: it gives no host address.
@@ -84,11 +117,17 @@ unsafe impl MemoryImpl for Memory {
     fn host_access(&self) -> HostAccess {
         HostAccess::None
     }
+
+    unsafe fn add_page(&self, _: usize, len: usize) -> Result<Box<dyn PageImpl>> {
+        Ok(Box::new(Self::allocate(&self.driver, len)?))
+    }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        self.driver.free(self.bytes);
+        if self.bytes > 0 {
+            self.driver.free(self.bytes);
+        }
     }
 }
 

@@ -1,22 +1,31 @@
-//! Segments cut into ranges: two-level segregated fit with splitting and merging, and all metadata on the host.
+//! Segments cut into ranges, with all records on the host.
+//!
+//! This is a two-level segregated fit (TLSF). Each range is a node in two lists: that of its segment, in the order of
+//! addresses, and while it is free that of its [bin](super::bins), which holds ranges of about its size. Taking and
+//! freeing are constant in time. Two free ranges are never neighbours, since freeing merges them. Blocks are cut from
+//! the low end of a range, which leaves room above them to grow.
 
 use std::{
-    collections::{BTreeMap, HashSet},
+    collections::BTreeMap,
     iter::successors,
+    mem::swap,
     ops::{Index, IndexMut},
 };
 
-use xpu_core::Buffer;
+use xpu_core::{Buffer, Hole};
 
 use super::bins::{BINS, Occupancy, bin_of};
 
 /// A buffer is large and slow to move, so it stays in a box that goes from node to block and back. An unused node keeps
 /// its empty box for the next split.
-pub(crate) type Holder = Box<Option<Buffer>>;
+pub(crate) type BoxedBuffer = Box<Option<Buffer>>;
+
+/// An ordinary search looks at no more than this many ranges in the request's own bin, where all may be just too short.
+const MAX_NEAR_MISSES: usize = 32;
 
 /// A range that has left its heap.
 pub(super) struct Range {
-    pub(super) holder: Holder,
+    pub(super) buffer: BoxedBuffer,
     pub(super) id: NodeId,
 }
 
@@ -24,7 +33,7 @@ impl Range {
     /// Whether a queue failed while it was using this memory.
     #[inline]
     pub(super) fn is_lost(&self) -> bool {
-        Buffer::may_be_lost() && (*self.holder).as_ref().is_some_and(Buffer::is_lost)
+        Buffer::may_be_lost() && (*self.buffer).as_ref().is_some_and(Buffer::is_lost)
     }
 }
 
@@ -58,23 +67,28 @@ pub(super) struct Node {
     bin: u16,
     /// Whether it is in a bin, and so may be merged.
     pub(super) free: bool,
+    /// Whether it is addresses with no memory behind them.
+    pub(super) is_hole: bool,
     /// Absent while a block or the cache has it.
-    holder: Option<Holder>,
+    buffer: Option<BoxedBuffer>,
 }
 
 impl Node {
     /// The memory of a free range.
     pub(super) fn buffer(&self) -> Option<&Buffer> {
-        self.holder.as_deref()?.as_ref()
+        self.buffer.as_deref()?.as_ref()
     }
 }
 
-/// One driver allocation.
-#[derive(Clone, Copy)]
-pub(super) struct Segment {
-    pub(super) len: usize,
-    /// By how many more bytes the pool would rather grow than cut into this segment while it is empty.
-    pub(super) protection: usize,
+/// Where a segment came from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// A driver allocation that was made for a request.
+    Grown,
+    /// A driver allocation that the user has reserved, and so wants cut up for any block.
+    Reserved,
+    /// A range of addresses, with pages and [holes](super::holes).
+    Addresses,
 }
 
 pub(super) struct Heap {
@@ -82,12 +96,13 @@ pub(super) struct Heap {
     unused: NodeId,
     occupancy: Occupancy,
     bins: Box<[NodeId; BINS]>,
-    /// By their lowest range, which keeps its id through every split and merge.
-    segments: BTreeMap<NodeId, Segment>,
-    reserved: usize,
-    /// Ranges that a failed queue was using. Merging one would pass its ticket on to healthy memory, and any use of
-    /// that would fail too. They stay here until the rest of their segment is free, and then go with it.
-    lost: Vec<Range>,
+    /// By their highest range, which keeps its id through every split and merge.
+    segments: BTreeMap<NodeId, Origin>,
+    /// The bytes of all segments, without their holes.
+    pub(super) reserved: usize,
+    pub(super) holes: BTreeMap<NodeId, Hole>,
+    /// Ranges that a failed queue was using; see [`lost`](super::lost).
+    pub(super) lost: Vec<Range>,
 }
 
 impl Default for Heap {
@@ -99,6 +114,7 @@ impl Default for Heap {
             bins: Box::new([NodeId::NONE; BINS]),
             segments: BTreeMap::new(),
             reserved: 0,
+            holes: BTreeMap::new(),
             lost: Vec::new(),
         }
     }
@@ -120,12 +136,15 @@ impl IndexMut<NodeId> for Heap {
     }
 }
 
+/// Joins two neighbouring buffers in the box `back`, and leaves the box `front` empty.
 #[inline(always)]
-fn join(front: Option<&mut Holder>, back: Option<&mut Holder>) {
-    if let (Some(Some(front)), Some(back)) = (front.map(Box::as_mut), back.and_then(|back| back.take())) {
-        let joined = front.append(back);
+fn join_into(front: Option<&mut BoxedBuffer>, back: Option<&mut BoxedBuffer>) {
+    let Some((front, back)) = front.zip(back) else { return };
+    if let (Some(lower), Some(upper)) = (&mut **front, back.take()) {
+        let joined = lower.append(upper);
         debug_assert!(joined.is_ok(), "neighbouring ranges hold neighbouring buffers");
     }
+    swap(front, back);
 }
 
 impl Heap {
@@ -134,56 +153,63 @@ impl Heap {
         self.reserved
     }
 
-    pub(super) fn segments(&self) -> impl Iterator<Item = (NodeId, Segment)> {
-        self.segments.iter().map(|(&id, &segment)| (id, segment))
-    }
-
-    /// The segment, if the range is all of one.
-    #[inline]
-    pub(super) fn whole_segment(&mut self, id: NodeId) -> Option<&mut Segment> {
-        let node = &self[id];
-        if node.lower == NodeId::NONE && node.upper == NodeId::NONE { self.segments.get_mut(&id) } else { None }
-    }
-
-    #[inline]
-    pub(super) fn is_empty_segment(&self, id: NodeId) -> bool {
-        let node = &self[id];
-        node.free && node.lower == NodeId::NONE && node.upper == NodeId::NONE
-    }
-
-    /// Whether the pool should grow by `len` bytes rather than cut them from this range.
-    #[inline]
-    pub(super) fn protects(&self, id: NodeId, len: usize) -> bool {
-        self.is_empty_segment(id) && self.segments.get(&id).is_some_and(|segment| segment.protection >= len)
-    }
-
-    /// Adds a driver allocation as one free range.
-    pub(super) fn add_segment(&mut self, buffer: Buffer, protection: usize) -> NodeId {
-        let (id, len) = (self.new_node(), buffer.len());
-        self[id] = Node { len, holder: Some(Box::new(Some(buffer))), ..Node::default() };
-        self.segments.insert(id, Segment { len, protection });
-        self.reserved += len;
-        self.link(id);
-        id
-    }
-
-    /// Forgets a range that is a whole segment, and gives its memory.
-    pub(super) fn remove_segment(&mut self, id: NodeId) -> Option<Buffer> {
-        self.reserved -= self.segments.remove(&id)?.len;
-        if self[id].free {
-            self.unlink(id);
-        }
-        self.recycle_node(id);
-        self[id].holder.as_mut()?.take()
-    }
-
     /// One more than the highest index of a node.
     pub(super) fn node_count(&self) -> usize {
         self.nodes.len()
     }
 
+    /// The lowest range of each segment.
+    pub(super) fn segments(&self) -> impl Iterator<Item = NodeId> {
+        self.segments.keys().filter_map(|&id| self.downwards(id).last())
+    }
+
+    #[inline]
+    pub(super) fn is_alone(&self, id: NodeId) -> bool {
+        self[id].lower == NodeId::NONE && self[id].upper == NodeId::NONE
+    }
+
+    /// The segment's origin, if the range is free and is all of one driver allocation.
+    #[inline]
+    pub(super) fn empty_segment(&self, id: NodeId) -> Option<Origin> {
+        let segment = (self[id].free && self.is_alone(id)).then(|| self.segments.get(&id))?;
+        segment.copied().filter(|&origin| origin != Origin::Addresses)
+    }
+
     pub(super) fn empty_segments(&self) -> impl Iterator<Item = NodeId> {
-        self.segments.keys().copied().filter(|&id| self.is_empty_segment(id))
+        self.segments.keys().copied().filter(|&id| self.empty_segment(id).is_some())
+    }
+
+    /// Counts the driver allocations that it has as reserved by the user.
+    pub(super) fn mark_reserved(&mut self) {
+        self.segments.values_mut().filter(|origin| **origin == Origin::Grown).for_each(|o| *o = Origin::Reserved);
+    }
+
+    /// Adds a segment as one range, which is neither free nor counted yet.
+    pub(super) fn new_segment(&mut self, len: usize, origin: Origin) -> NodeId {
+        let id = self.new_node();
+        self[id] = Node { len, ..Node::default() };
+        self.segments.insert(id, origin);
+        id
+    }
+
+    pub(super) fn forget_segment(&mut self, id: NodeId) {
+        self.segments.remove(&id);
+        self.recycle_node(id);
+    }
+
+    /// Adds a driver allocation as one free range.
+    pub(super) fn add_segment(&mut self, buffer: Buffer, origin: Origin) -> NodeId {
+        self.reserved += buffer.len();
+        let id = self.new_segment(buffer.len(), origin);
+        self.merge(Range { buffer: Box::new(Some(buffer)), id })
+    }
+
+    /// Forgets an empty segment, and gives its memory.
+    pub(super) fn remove_segment(&mut self, id: NodeId) -> Option<Buffer> {
+        self.reserved -= self[id].len;
+        self.unlink(id);
+        self.forget_segment(id);
+        self[id].buffer.as_mut()?.take()
     }
 
     /// A free range of at least `len` bytes and not many more, in constant time. It may miss one that barely fits.
@@ -195,10 +221,17 @@ impl Heap {
         if self[own].len >= len { Some(own) } else { self.occupancy.above(bin).map(|bin| self.bins[bin]) }
     }
 
-    /// Every free range of at least `len` bytes, bin by rising bin.
-    pub(super) fn fits(&self, len: usize) -> impl Iterator<Item = NodeId> {
-        let bins = successors(Some(bin_of(len)), |&bin| self.occupancy.above(bin));
-        bins.flat_map(|bin| self.list(self.bins[bin])).filter(move |&id| self[id].len >= len)
+    /// Whether a hole lies above the range, so that mapping pages could lengthen it.
+    #[inline]
+    pub(super) fn borders_hole(&self, id: NodeId) -> bool {
+        self[self[id].upper].is_hole
+    }
+
+    /// The free ranges of at least `len` bytes, bin by rising bin. Unless `is_thorough`, it may miss some that barely fit.
+    pub(super) fn fits(&self, len: usize, is_thorough: bool) -> impl Iterator<Item = NodeId> {
+        let own = self.list(self.bins[bin_of(len)]).take(if is_thorough { usize::MAX } else { MAX_NEAR_MISSES });
+        let higher = successors(self.occupancy.above(bin_of(len)), |&bin| self.occupancy.above(bin));
+        own.filter(move |&id| self[id].len >= len).chain(higher.flat_map(|bin| self.list(self.bins[bin])))
     }
 
     pub(super) fn largest_free(&self) -> usize {
@@ -215,24 +248,25 @@ impl Heap {
         successors(first.get(), |&id| self[id].upper.get())
     }
 
-    /// Takes the top `len` bytes of a free range.
+    pub(super) fn downwards(&self, first: NodeId) -> impl Iterator<Item = NodeId> {
+        successors(first.get(), |&id| self[id].lower.get())
+    }
+
+    /// Takes the lowest `len` bytes of a free range.
     #[inline(always)]
     pub(super) fn take(&mut self, id: NodeId, len: usize) -> Option<Range> {
-        let (rest, upper) = (self[id].len - len, self[id].upper);
+        let rest = self[id].len - len;
         if rest == 0 {
             self.unlink(id);
-            return Some(Range { holder: self[id].holder.take()?, id });
+            return Some(Range { buffer: self[id].buffer.take()?, id });
         }
-        let top = self.new_node();
-        let node = &mut self[top];
-        (node.len, node.lower, node.upper) = (len, id, upper);
-        let mut holder = node.holder.take().unwrap_or_default();
-        let node = &mut self[id];
-        *holder = Some((**node.holder.as_mut()?).as_mut()?.split_off(rest).ok()?);
-        node.upper = top;
-        self[upper].lower = top;
+        let front = self.insert_below(id, len);
+        let mut buffer = self[front].buffer.take().unwrap_or_default();
+        let whole = self[id].buffer.as_mut()?;
+        *buffer = Some((**whole).as_mut()?.split_off(len).ok()?);
+        swap(whole, &mut buffer);
         self.resize(id, rest);
-        Some(Range { holder, id: top })
+        Some(Range { buffer, id: front })
     }
 
     /// Takes a range back.
@@ -244,66 +278,68 @@ impl Heap {
         self.merge(range);
     }
 
-    #[cold]
-    fn free_unless_lost(&mut self, range: Range) {
-        for id in [self[range.id].lower, self[range.id].upper] {
-            if self[id].free && self[id].buffer().is_some_and(Buffer::is_lost) {
-                let neighbour = self.take(id, self[id].len);
-                self.lost.extend(neighbour);
-            }
-        }
-        if range.is_lost() {
-            self.lost.push(range);
-        } else {
-            self.merge(range);
-        }
-    }
-
-    /// Makes empty segments of those that have lost ranges but no block. The cache must have been flushed.
-    pub(super) fn empty_lost_segments(&mut self) {
-        let lost: HashSet<NodeId> = self.lost.iter().map(|range| range.id).collect();
-        let is_unused = |id: NodeId| self[id].free || lost.contains(&id);
-        let downwards = |id: NodeId| successors(Some(id), |&id| self[id].lower.get());
-        let has_no_block = |id: &NodeId| downwards(*id).chain(self.upwards(*id)).all(is_unused);
-        let mergeable: HashSet<NodeId> = lost.iter().copied().filter(has_no_block).collect();
-        for range in self.lost.extract_if(.., |range| mergeable.contains(&range.id)).collect::<Vec<_>>() {
-            self.merge(range);
-        }
-    }
-
-    /// For a heap that hands out nothing more.
-    pub(super) fn merge_all_lost(&mut self) {
-        for range in std::mem::take(&mut self.lost) {
-            self.merge(range);
-        }
-    }
-
     /// Joins a range with its free neighbours, and gives the free range that it has become part of.
-    pub(super) fn merge(&mut self, Range { mut holder, id }: Range) -> NodeId {
-        let Node { mut len, lower, mut upper, .. } = self[id];
-        if self[upper].free {
-            self.unlink(upper);
-            self.recycle_node(upper);
-            let node = &mut self[upper];
-            join(Some(&mut holder), node.holder.as_mut());
-            (len, upper) = (len + node.len, node.upper);
+    pub(super) fn merge(&mut self, Range { mut buffer, id }: Range) -> NodeId {
+        let Node { mut len, mut lower, upper, .. } = self[id];
+        if self[lower].free {
+            self.unlink(lower);
+            self.recycle_node(lower);
+            let node = &mut self[lower];
+            join_into(node.buffer.as_mut(), Some(&mut buffer));
+            (len, lower) = (len + node.len, node.lower);
         }
-        let joins_lower = self[lower].free;
-        let merged = if joins_lower { lower } else { id };
-        self[upper].lower = merged;
+        let joins_upper = self[upper].free;
+        let merged = if joins_upper { upper } else { id };
+        self[lower].upper = merged;
         let node = &mut self[merged];
-        node.upper = upper;
-        if joins_lower {
-            join(node.holder.as_mut(), Some(&mut holder));
+        node.lower = lower;
+        if joins_upper {
+            join_into(Some(&mut buffer), node.buffer.as_mut());
             len += node.len;
-            self.resize(lower, len);
+            self.resize(upper, len);
             self.recycle_node(id);
         } else {
             node.len = len;
             self.link(id);
         }
-        self[id].holder = Some(holder);
+        self[id].buffer = Some(buffer);
         merged
+    }
+
+    /// Makes one of two neighbouring ranges that have both left the heap.
+    pub(super) fn join(&mut self, mut lower: Range, mut upper: Range) -> Range {
+        join_into(Some(&mut lower.buffer), Some(&mut upper.buffer));
+        self.absorb_lower(upper.id);
+        upper
+    }
+
+    /// Gives the lowest `len` bytes of a node that is not free to a node of their own, unless they are all of it.
+    pub(super) fn split_node(&mut self, id: NodeId, len: usize) -> NodeId {
+        if len == self[id].len {
+            return id;
+        }
+        self[id].len -= len;
+        self.insert_below(id, len)
+    }
+
+    /// Extends a node over the one below it. Neither is free.
+    pub(super) fn absorb_lower(&mut self, id: NodeId) {
+        let absorbed = self[id].lower;
+        let Node { len, lower, .. } = self[absorbed];
+        self.recycle_node(absorbed);
+        self[lower].upper = id;
+        self[id].lower = lower;
+        self[id].len += len;
+    }
+
+    #[inline(always)]
+    fn insert_below(&mut self, id: NodeId, len: usize) -> NodeId {
+        let new = self.new_node();
+        let lower = std::mem::replace(&mut self[id].lower, new);
+        self[lower].upper = new;
+        let node = &mut self[new];
+        (node.len, node.lower, node.upper) = (len, lower, id);
+        new
     }
 
     #[inline(always)]
@@ -350,6 +386,7 @@ impl Heap {
 
     #[inline]
     fn recycle_node(&mut self, id: NodeId) {
+        self[id].is_hole = false;
         self[id].next = std::mem::replace(&mut self.unused, id);
     }
 }

@@ -1,6 +1,7 @@
 //! The counters that span shards, and a view of all shards at one instant.
 
 use smallvec::SmallVec;
+use xpu_core::Buffer;
 
 use super::shard::{Shard, State};
 use crate::{
@@ -8,14 +9,20 @@ use crate::{
     sync::{Mutex, MutexGuard, ShardGuard, lock},
 };
 
-/// The exact peak costs no shared write. Each shard has an allowance, and the allowances sum to at most the peak, so
-/// while every shard stays within its own there is no new peak. One that would pass it stops them all, and they share
-/// out again what is left below the peak.
+/// What an allocator counts as a whole.
+///
+/// An exact peak would seem to need a counter that every allocation writes. Instead each shard has an allowance, and
+/// the allowances add up to at most the peak. While every shard stays within its own, there can be no new peak. One
+/// that would pass it locks all shards, and what is left below the peak is shared out again.
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) shards: Vec<&'static Shard>,
     /// The bytes that threads are now getting from the driver. They count against the limit already.
     pub(super) claimed: usize,
+    /// It has had to give back memory to make room, since it was last empty.
+    pub(super) was_full: bool,
+    /// The user has reserved memory, which an empty pool must therefore keep.
+    pub(super) has_reservation: bool,
     pub(super) peak_in_use: usize,
     pub(super) peak_reserved: usize,
     pub(super) driver_allocations: u64,
@@ -24,7 +31,7 @@ pub(super) struct Ledger {
 }
 
 /// The ledger and every shard, locked in that order. Nobody else locks two shards, or the ledger after a shard.
-pub(super) struct Standstill<'a> {
+pub(super) struct AllShards<'a> {
     pub(super) states: SmallVec<[ShardGuard<'static, State>; 4]>,
     pub(super) ledger: MutexGuard<'a, Ledger>,
 }
@@ -37,17 +44,19 @@ pub(super) struct Claim<'a> {
 
 impl<'a> Claim<'a> {
     /// `None` if the memory that is reserved or claimed leaves no room for `len` bytes under `limit`.
-    pub(super) fn new(ledger: &'a Mutex<Ledger>, len: usize, limit: usize) -> Option<Self> {
-        let mut all = Standstill::of(ledger);
-        (len <= all.room(limit)).then(|| {
+    pub(super) fn new(ledger: &'a Mutex<Ledger>, len: usize, limit: Option<usize>) -> Option<Self> {
+        let mut all = AllShards::lock(ledger);
+        (len <= all.room(limit).saturating_sub(all.reserved() - all.in_heaps())).then(|| {
             all.ledger.claimed += len;
             Self { ledger, len }
         })
     }
 
-    /// Ends the claim in the same instant in which its memory joins a shard.
-    pub(super) fn settle(mut self, all: &mut Standstill<'_>) {
+    /// Ends the claim in the same instant in which its memory has joined a shard.
+    pub(super) fn settle(mut self, all: &mut AllShards<'_>) {
         all.ledger.claimed -= std::mem::take(&mut self.len);
+        all.ledger.driver_allocations += 1;
+        all.ledger.peak_reserved = all.ledger.peak_reserved.max(all.reserved());
     }
 }
 
@@ -59,8 +68,8 @@ impl Drop for Claim<'_> {
     }
 }
 
-impl<'a> Standstill<'a> {
-    pub(super) fn of(ledger: &'a Mutex<Ledger>) -> Self {
+impl<'a> AllShards<'a> {
+    pub(super) fn lock(ledger: &'a Mutex<Ledger>) -> Self {
         let ledger = lock(ledger);
         Self { states: ledger.shards.iter().map(|shard| shard.lock()).collect(), ledger }
     }
@@ -75,12 +84,22 @@ impl<'a> Standstill<'a> {
     }
 
     pub(super) fn reserved(&self) -> usize {
+        self.in_heaps() + self.states.iter().map(|state| state.spares.bytes()).sum::<usize>()
+    }
+
+    /// The reserved bytes without the [spares](super::restart).
+    pub(super) fn in_heaps(&self) -> usize {
         self.states.iter().map(|state| state.heap.reserved()).sum()
     }
 
-    /// By how much the allocator may still grow.
-    pub(super) fn room(&self, limit: usize) -> usize {
-        limit.saturating_sub(self.reserved() + self.ledger.claimed)
+    pub(super) fn largest_free(&self) -> usize {
+        let spares = self.states.iter().flat_map(|state| &state.spares.buffers).map(Buffer::len);
+        self.states.iter().map(|state| state.largest_free()).chain(spares).max().unwrap_or(0)
+    }
+
+    /// By how much the heaps may still grow, if the spares make way.
+    pub(super) fn room(&self, limit: Option<usize>) -> usize {
+        limit.unwrap_or(usize::MAX).saturating_sub(self.in_heaps() + self.ledger.claimed)
     }
 
     /// Counts a block that passes its shard's allowance. That shard gets at least half of the room below the peak.
@@ -109,7 +128,7 @@ impl<'a> Standstill<'a> {
             largest_allocation: counters().map(|counters| counters.largest).max().unwrap_or(0),
             bytes_reserved: self.reserved(),
             peak_bytes_reserved: self.ledger.peak_reserved,
-            largest_free_block: self.states.iter().map(|state| state.largest_free()).max().unwrap_or(0),
+            largest_free_block: self.largest_free(),
             driver_allocations: self.ledger.driver_allocations,
             driver_frees: counters().map(|counters| counters.driver_frees).sum(),
             retries: self.ledger.retries,
@@ -119,13 +138,8 @@ impl<'a> Standstill<'a> {
     }
 
     pub(super) fn clear(&mut self) {
-        *self.ledger = Ledger {
-            shards: std::mem::take(&mut self.ledger.shards),
-            claimed: self.ledger.claimed,
-            peak_in_use: self.in_use(),
-            peak_reserved: self.reserved(),
-            ..Ledger::default()
-        };
+        (self.ledger.peak_in_use, self.ledger.peak_reserved) = (self.in_use(), self.reserved());
+        (self.ledger.driver_allocations, self.ledger.retries, self.ledger.failures) = (0, 0, 0);
         for state in &mut self.states {
             let counters = &mut state.counters;
             counters.allowance = 0;

@@ -1,44 +1,48 @@
 //! One queue's part of an allocator, behind its own lock.
 
-use std::{collections::HashMap, sync::Mutex};
+use std::collections::HashMap;
 
-use xpu_core::Buffer;
+use xpu_core::{Buffer, LastUses};
 
 use super::{
-    MAX_EXCESS, Reuse,
+    MAX_EXCESS,
     cache::Cache,
-    heap::{Heap, Holder, NodeId, Range},
+    heap::{BoxedBuffer, Heap, NodeId, Origin, Range},
+    policy::{Policy, Reuse, TIGHT_FIT_CHOICES, TIGHT_FIT_FROM},
+    release::Released,
+    restart::Spares,
 };
 use crate::{
     BlockSnapshot, SegmentSnapshot,
     recorder::Recorded,
-    sync::{self, ShardGuard, ShardLock, lock, lock_shard},
+    sync::{Mutex, Recycler, ShardGuard, ShardLock, lock_shard},
 };
 
 /// Shards are never freed, so that a block can point to its own without counting references, which would cost as
 /// much as the rest of an allocation. Those whose allocator and blocks have gone wait here for the next allocator.
-static VACANT: Mutex<Vec<&'static Shard>> = Mutex::new(Vec::new());
+static UNUSED_SHARDS: Recycler<&'static Shard> = Recycler::new();
 
 #[derive(Default)]
 #[repr(align(128))]
 pub(super) struct Shard {
     state: ShardLock<State>,
     /// Held while the shard grows, so that threads which share its queue do not each get a segment.
-    pub(super) growing: sync::Mutex<()>,
+    pub(super) growing: Mutex<()>,
 }
 
 #[derive(Default)]
 pub(super) struct State {
     pub(super) heap: Heap,
     pub(super) counters: Counters,
-    pub(super) reuse: Reuse,
+    pub(super) policy: Policy,
     /// How often another shard has served it since it last grew.
     pub(super) loans: u32,
     /// Its allocator has gone.
-    closed: bool,
-    /// Set while a free must do more than return the range, so that the usual one tests only this.
-    attentive: bool,
-    notes: HashMap<NodeId, Note>,
+    is_closed: bool,
+    /// Set while a free must do more than cache the range, so that the usual free tests only this.
+    frees_slowly: bool,
+    annotations: HashMap<NodeId, Annotation>,
+    pub(super) spares: Spares,
     pub(super) cache: Cache,
 }
 
@@ -49,21 +53,26 @@ pub(super) struct Counters {
     pub(super) allowance: usize,
     pub(super) requested: usize,
     pub(super) allocations: u64,
+    /// What `allocations` was when the shard last had no block.
+    allocations_when_empty: u64,
     pub(super) largest: usize,
     pub(super) driver_frees: u64,
 }
 
-/// What few blocks have.
+/// What is known about a few blocks only, and so is kept apart from the nodes.
 #[derive(Default)]
-pub(super) struct Note {
+pub(super) struct Annotation {
     label: Option<Box<str>>,
     pub(super) recorded: Option<Recorded>,
+    /// The block is a whole segment, which goes back to the driver with it.
+    pub(super) frees_its_segment: bool,
 }
 
-/// Where a block goes back to.
-pub(crate) struct Receipt {
-    shard: &'static Shard,
-    /// The node, and above it the bytes beyond those requested. A copy of two half words would stall the processor.
+/// Where a block goes back to: its shard, and its node there.
+pub(crate) struct Home {
+    pub(super) shard: &'static Shard,
+    /// The node in the low half, and in the high half the bytes beyond those requested. As two fields they would be
+    /// written apart and read together, which stalls the processor.
     packed: u64,
 }
 
@@ -77,19 +86,18 @@ impl Counters {
     }
 
     #[inline]
-    fn remove(&mut self, len: usize, requested: usize) {
+    pub(super) fn remove(&mut self, len: usize, requested: usize) {
         self.in_use -= len;
         self.requested -= requested;
     }
 }
 
 impl Shard {
-    pub(super) fn open(reuse: Reuse) -> &'static Self {
-        // A lock of loom's lasts for one execution of its model.
-        let shard = lock(&VACANT).pop().filter(|_| !cfg!(xpu_loom)).unwrap_or_else(|| Box::leak(Box::default()));
+    pub(super) fn open(policy: Policy) -> &'static Self {
+        let shard = UNUSED_SHARDS.take().unwrap_or_else(|| Box::leak(Box::default()));
         let mut state = shard.lock();
-        state.reuse = reuse;
-        state.update_attention();
+        state.policy = policy;
+        state.choose_way_to_free();
         shard
     }
 
@@ -98,32 +106,33 @@ impl Shard {
         lock_shard(&self.state)
     }
 
-    /// Asks the device about the free ranges that `pick` names, so that [`Buffer::is_known_idle`] is up to date for
-    /// them. That may block, so it happens without the lock. It stops at the first idle one if `one_is_enough`.
-    pub(super) fn poll(&self, one_is_enough: bool, pick: impl FnOnce(&mut State) -> Vec<NodeId>) {
+    /// Unlocks before the result can be dropped.
+    pub(super) fn lock_and<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
+        work(&mut self.lock())
+    }
+
+    /// The last uses of the free ranges that `pick` names. Polling those may block, and so must not hold the lock.
+    pub(super) fn last_uses(&self, pick: impl FnOnce(&mut State) -> Vec<NodeId>) -> Vec<LastUses> {
         let mut state = self.lock();
-        let ids = pick(&mut state);
-        let uses: Vec<_> = ids.into_iter().filter_map(|id| state.heap[id].buffer()).map(Buffer::last_uses).collect();
-        drop(state);
-        uses.iter().any(|uses| uses.poll() && one_is_enough);
+        pick(&mut state).into_iter().filter_map(|id| state.heap[id].buffer()).map(Buffer::last_uses).collect()
     }
 
     /// Releases what is free now, and has the rest released as its blocks come back.
     pub(super) fn close(&'static self) {
         let mut state = self.lock();
-        state.closed = true;
-        state.update_attention();
+        state.is_closed = true;
+        state.choose_way_to_free();
         state.flush();
         state.heap.merge_all_lost();
-        let _released = state.release_empty(|_| true);
-        self.unlock_or_vacate(state);
+        let _released = state.release_chosen(usize::MAX, |_| true);
+        self.unlock_and_retire_if_done(state);
     }
 
-    fn unlock_or_vacate(&'static self, mut state: ShardGuard<'_, State>) {
-        if state.closed && state.heap.reserved() == 0 {
+    fn unlock_and_retire_if_done(&'static self, mut state: ShardGuard<'_, State>) {
+        if state.is_closed && state.heap.reserved() == 0 {
             *state = State::default();
             drop(state);
-            lock(&VACANT).push(self);
+            UNUSED_SHARDS.put(self);
         }
     }
 }
@@ -131,48 +140,87 @@ impl Shard {
 impl State {
     /// A range of just `len` bytes from the cache or the bins, in constant time.
     pub(super) fn take_quickly(&mut self, len: usize) -> Option<Range> {
+        if self.counters.in_use == 0 {
+            self.flush();
+        }
         if let Some(range) = self.cache.pop(&mut self.heap, len) {
             return Some(range);
         }
-        let id = self.heap.find(len).filter(|&id| self.reuse == Reuse::Parts && !self.heap.protects(id, len))?;
+        if self.policy.reuse != Reuse::Parts {
+            return None;
+        }
+        let id = match self.heap.find(len)? {
+            id if len <= TIGHT_FIT_FROM && !self.heap.borders_hole(id) && self.may_cut(id, len) => id,
+            _ => self.best_fit(len)?,
+        };
         self.heap.take(id, len)
+    }
+
+    /// The tightest of the first few free ranges that fit. One that ends at a hole comes last, and only after the cache
+    /// has been merged, since it is where a large block or a growing one will need the fewest new pages.
+    pub(super) fn best_fit(&mut self, len: usize) -> Option<NodeId> {
+        let best = |state: &Self| {
+            let fits = state.heap.fits(len, false).filter(|&id| state.may_cut(id, len));
+            fits.take(TIGHT_FIT_CHOICES).min_by_key(|&id| (state.heap.borders_hole(id), state.heap[id].len))
+        };
+        best(self).filter(|&id| !self.heap.borders_hole(id)).or_else(|| {
+            self.flush();
+            best(self)
+        })
+    }
+
+    /// Whether the policy lets `len` bytes be cut from a free range.
+    #[inline]
+    pub(super) fn may_cut(&self, id: NodeId, len: usize) -> bool {
+        self.policy.may_cut(self.heap[id].len, len) || self.heap.empty_segment(id) != Some(Origin::Grown)
     }
 
     /// Takes `len` bytes of a free range, or all of it where memory cannot be split, unless that wastes too much.
     pub(super) fn take(&mut self, id: NodeId, len: usize) -> Option<Range> {
         let whole = self.heap[id].len;
-        let len = if self.reuse == Reuse::Parts { len } else { Reuse::suits_whole(whole, len).then_some(whole)? };
-        self.heap.take(id, len)
+        let can_split = self.policy.reuse == Reuse::Parts;
+        self.heap.take(id, if can_split { len } else { Policy::suits_whole(whole, len).then_some(whole)? })
     }
 
+    /// Merges all cached ranges into the heap.
     pub(super) fn flush(&mut self) {
         self.cache.flush(&mut self.heap);
     }
 
-    /// Takes out the empty segments that are chosen, or lost to a failed queue. Dropping one may wait for the device,
-    /// so do that without the lock.
-    #[must_use]
-    pub(super) fn release_empty(&mut self, mut chosen: impl FnMut(&Buffer) -> bool) -> Vec<Buffer> {
-        self.flush();
-        let heap = &mut self.heap;
-        heap.empty_lost_segments();
-        let mut goes = |buffer: &Buffer| chosen(buffer) || Buffer::may_be_lost() && buffer.is_lost();
-        let ids: Vec<_> = heap.empty_segments().filter(|&id| heap[id].buffer().is_some_and(&mut goes)).collect();
-        self.counters.driver_frees += ids.len() as u64;
-        ids.into_iter().filter_map(|id| heap.remove_segment(id)).collect()
+    pub(super) fn annotate(&mut self, id: NodeId) -> &mut Annotation {
+        self.frees_slowly = true;
+        self.annotations.entry(id).or_default()
     }
 
-    pub(super) fn note(&mut self, id: NodeId) -> &mut Note {
-        self.attentive = true;
-        self.notes.entry(id).or_default()
+    /// Takes away a block's annotation, and records its free.
+    pub(super) fn end_annotation(&mut self, id: NodeId) -> Option<Annotation> {
+        let mut annotation = (!self.annotations.is_empty()).then(|| self.annotations.remove(&id))??;
+        annotation.recorded.take().into_iter().for_each(Recorded::freed);
+        self.choose_way_to_free();
+        Some(annotation)
     }
 
-    fn update_attention(&mut self) {
-        self.attentive = self.closed || self.reuse != Reuse::Parts || !self.notes.is_empty();
+    fn choose_way_to_free(&mut self) {
+        self.frees_slowly = self.is_closed || self.policy.reuse != Reuse::Parts || !self.annotations.is_empty();
+    }
+
+    /// Call this when the last block has come back. A lone block lies where a new pool would put it, and may stay cached.
+    #[inline]
+    fn become_empty(&mut self) {
+        let counters = &mut self.counters;
+        if counters
+            .allocations
+            .wrapping_sub(std::mem::replace(&mut counters.allocations_when_empty, counters.allocations))
+            != 1
+        {
+            // With no allowance the next request takes the slow path, which sees whether the whole pool is empty.
+            counters.allowance = 0;
+            self.flush();
+        }
     }
 
     /// Tells the ranges that are free or cached.
-    fn idleness(&self) -> impl Fn(NodeId) -> bool {
+    fn unused_ranges(&self) -> impl Fn(NodeId) -> bool {
         let mut cached = vec![false; self.heap.node_count()];
         self.cache.ranges().for_each(|id| cached[id.index()] = true);
         move |id| self.heap[id].free || cached[id.index()]
@@ -180,34 +228,42 @@ impl State {
 
     /// The longest run that a flush would leave. It does not flush, so that reading statistics changes nothing.
     pub(super) fn largest_free(&self) -> usize {
-        let (heap, is_idle) = (&self.heap, self.idleness());
+        let (heap, is_unused) = (&self.heap, self.unused_ranges());
         let starts = self.cache.ranges().flat_map(|id| [id, heap[id].lower]);
-        let starts = starts.filter(|&id| is_idle(id) && !is_idle(heap[id].lower));
-        let runs = starts.map(|id| heap.upwards(id).take_while(|&id| is_idle(id)).map(|id| heap[id].len).sum());
+        let starts = starts.filter(|&id| is_unused(id) && !is_unused(heap[id].lower));
+        let runs = starts.map(|id| heap.upwards(id).take_while(|&id| is_unused(id)).map(|id| heap[id].len).sum());
         runs.fold(heap.largest_free(), usize::max)
     }
 
-    pub(super) fn snapshot(&self) -> impl Iterator<Item = SegmentSnapshot> {
-        let is_idle = self.idleness();
-        self.heap.segments().map(move |(first, segment)| {
-            let mut blocks: Vec<BlockSnapshot> = Vec::new();
-            for id in self.heap.upwards(first) {
-                let (size, in_use) = (self.heap[id].len, !is_idle(id));
-                match blocks.last_mut() {
+    /// Each run of pages between two holes counts as a segment.
+    pub(super) fn snapshot(&self) -> Vec<SegmentSnapshot> {
+        let is_unused = self.unused_ranges();
+        let describe = |run: &[NodeId]| {
+            let mut segment = SegmentSnapshot { size: 0, blocks: Vec::new() };
+            for &id in run {
+                let (offset, size, in_use) = (segment.size, self.heap[id].len, !is_unused(id));
+                segment.size += size;
+                match segment.blocks.last_mut() {
                     Some(last) if !last.in_use && !in_use => last.size += size,
-                    last => {
-                        let offset = last.map_or(0, |last| last.offset + last.size);
-                        let label = self.notes.get(&id).and_then(|note| note.label.clone());
-                        blocks.push(BlockSnapshot { offset, size, in_use, label });
+                    _ => {
+                        let label = self.annotations.get(&id).and_then(|annotation| annotation.label.clone());
+                        segment.blocks.push(BlockSnapshot { offset, size, in_use, label });
                     }
                 }
             }
-            SegmentSnapshot { size: segment.len, blocks }
-        })
+            segment
+        };
+        let segments: Vec<Vec<NodeId>> = self.heap.segments().map(|first| self.heap.upwards(first).collect()).collect();
+        let runs = segments.iter().flat_map(|ranges| ranges.split(|&id| self.heap[id].is_hole));
+        let spares = self.spares.buffers.iter().map(Buffer::len).map(|size| SegmentSnapshot {
+            size,
+            blocks: vec![BlockSnapshot { offset: 0, size, in_use: false, label: None }],
+        });
+        runs.filter(|run| !run.is_empty()).map(describe).chain(spares).collect()
     }
 }
 
-impl Receipt {
+impl Home {
     #[inline]
     pub(super) fn new(shard: &'static Shard, node: NodeId, excess: usize) -> Self {
         debug_assert!(excess <= MAX_EXCESS);
@@ -215,56 +271,58 @@ impl Receipt {
     }
 
     #[inline]
-    fn node(&self) -> NodeId {
+    pub(super) fn node(&self) -> NodeId {
         NodeId(self.packed as u32)
     }
 
+    /// The bytes that were asked for, given those that the block has.
     #[inline]
-    fn excess(&self) -> usize {
-        (self.packed >> 32) as usize
+    pub(super) fn requested(&self, len: usize) -> usize {
+        len - (self.packed >> 32) as usize
     }
 
     pub(crate) fn set_label(&self, label: &str) {
-        self.shard.lock().note(self.node()).label = Some(label.into());
+        self.shard.lock().annotate(self.node()).label = Some(label.into());
     }
 
     /// Returns a block's memory.
     #[inline]
-    pub(crate) fn give_back(&self, holder: Holder, len: usize) {
+    pub(crate) fn give_back(&self, buffer: BoxedBuffer, len: usize) {
         let mut guard = self.shard.lock();
-        if guard.attentive {
-            return self.give_back_attentively(guard, holder, len);
+        if guard.frees_slowly {
+            return self.give_back_slowly(guard, buffer, len);
         }
         let state = &mut *guard;
-        state.counters.remove(len, len - self.excess());
-        state.cache.push(&mut state.heap, Range { holder, id: self.node() }, len, len - self.excess());
+        state.counters.remove(len, self.requested(len));
+        state.cache.push(&mut state.heap, Range { buffer, id: self.node() }, len, self.requested(len));
+        if state.counters.in_use == 0 {
+            state.become_empty();
+        }
     }
 
     #[inline(never)]
-    fn give_back_attentively(&self, mut state: ShardGuard<'static, State>, mut holder: Holder, len: usize) {
-        if state.reuse == Reuse::Never {
-            // The memory counts against the limit until it has really gone.
+    fn give_back_slowly(&self, mut state: ShardGuard<'static, State>, mut buffer: BoxedBuffer, len: usize) {
+        let keeps_nothing = state.policy.reuse == Reuse::Never;
+        if keeps_nothing {
+            // The memory counts as reserved until it has really gone.
             drop(state);
-            *holder = None;
+            *buffer = None;
             state = self.shard.lock();
         }
-        if !state.notes.is_empty() {
-            if let Some(recorded) = state.notes.remove(&self.node()).and_then(|note| note.recorded) {
-                recorded.freed();
-            }
-            state.update_attention();
+        let frees_its_segment =
+            state.end_annotation(self.node()).is_some_and(|annotation| annotation.frees_its_segment);
+        state.counters.remove(len, self.requested(len));
+        let (range, mut released) = (Range { buffer, id: self.node() }, Released::default());
+        if keeps_nothing || frees_its_segment || state.is_closed {
+            // This memory is never handed out again, so it may be merged even if it is lost.
+            let id = state.heap.merge(range);
+            state.release(id, &mut released);
+        } else {
+            state.heap.free(range);
         }
-        state.counters.remove(len, len - self.excess());
-        let range = Range { holder, id: self.node() };
-        if !state.closed && state.reuse != Reuse::Never {
-            return state.heap.free(range);
+        if state.counters.in_use == 0 {
+            state.become_empty();
         }
-        // This memory is never handed out again, so it may be merged even if it is lost.
-        let id = state.heap.merge(range);
-        if state.heap.is_empty_segment(id) {
-            state.counters.driver_frees += 1;
-            let _released = state.heap.remove_segment(id);
-            self.shard.unlock_or_vacate(state);
-        }
+        self.shard.unlock_and_retire_if_done(state);
     }
 }

@@ -5,10 +5,13 @@ use std::ptr;
 use xpu_alloc::{Address, AddressAllocator};
 use xpu_core::{ErrorKind, NativeMemory};
 
-use crate::{device, random_size};
+use crate::{
+    device::{self, Memory},
+    random_size,
+};
 
 fn allocator() -> AddressAllocator {
-    let (_, queue) = device::open(true);
+    let (_, queue) = device::open(Memory::Splittable);
     AddressAllocator::new("test", device::pool(&queue, None), &queue)
 }
 

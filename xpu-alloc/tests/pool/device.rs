@@ -20,9 +20,27 @@ pub(crate) struct Books {
     end: usize,
 }
 
+impl Books {
+    fn new_addresses(&mut self, bytes: usize) -> usize {
+        let address = (self.end + 1).next_multiple_of(unbacked::PAGE_SIZE);
+        self.end = address + bytes;
+        address
+    }
+}
+
+/// What the device can do with its memory.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Memory {
+    Whole,
+    Splittable,
+    Paged,
+}
+
+pub(crate) const EVERY_MEMORY: [Memory; 3] = [Memory::Whole, Memory::Splittable, Memory::Paged];
+
 pub(crate) struct Driver {
     books: Mutex<Books>,
-    can_split: bool,
+    memory: Memory,
 }
 
 impl Driver {
@@ -44,9 +62,7 @@ impl unbacked::Driver for Driver {
         books.allocations += 1;
         books.held += bytes;
         books.peak = books.peak.max(books.held);
-        let address = books.end.next_multiple_of(unbacked::ALIGNMENT) + unbacked::ALIGNMENT;
-        books.end = address + bytes;
-        Ok(address)
+        Ok(books.new_addresses(bytes))
     }
 
     fn free(&self, bytes: usize) {
@@ -56,12 +72,20 @@ impl unbacked::Driver for Driver {
     }
 
     fn can_split(&self) -> bool {
-        self.can_split
+        self.memory != Memory::Whole
+    }
+
+    fn has_pages(&self) -> bool {
+        self.memory == Memory::Paged
+    }
+
+    fn reserve_addresses(&self, bytes: usize) -> Result<usize> {
+        Ok(self.books().new_addresses(bytes))
     }
 }
 
-pub(crate) fn open(can_split: bool) -> (Arc<Driver>, Queue) {
-    let driver = Arc::new(Driver { books: Mutex::default(), can_split });
+pub(crate) fn open(memory: Memory) -> (Arc<Driver>, Queue) {
+    let driver = Arc::new(Driver { books: Mutex::default(), memory });
     (driver.clone(), unbacked::engine(driver).unwrap().create_queue().unwrap())
 }
 

@@ -3,6 +3,7 @@
 
 mod by_address;
 mod device;
+mod fits;
 mod model;
 mod policy;
 mod threads;

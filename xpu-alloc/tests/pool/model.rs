@@ -5,16 +5,22 @@ use std::collections::BTreeMap;
 use xpu_alloc::{Allocator, Block, Direct, Pool, PoolOptions};
 use xpu_core::{ErrorKind, MemoryKind};
 
-use crate::{MIB, device, random_size, unbacked::ALIGNMENT};
+use crate::{
+    MIB,
+    device::{self, Memory},
+    random_size,
+    unbacked::ALIGNMENT,
+};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Subject {
     Pool,
+    PagedPool,
     UnsplittablePool,
     Direct,
 }
 
-const SUBJECTS: [Subject; 3] = [Subject::Pool, Subject::UnsplittablePool, Subject::Direct];
+const SUBJECTS: [Subject; 4] = [Subject::Pool, Subject::PagedPool, Subject::UnsplittablePool, Subject::Direct];
 
 #[derive(Clone, Debug)]
 struct Run {
@@ -72,7 +78,11 @@ fn check_layout(pool: &Pool, model: &Model) {
 
 /// Gives the number of driver calls, and of requests that failed.
 fn run(run: &Run) -> (u64, u64) {
-    let (driver, queue) = device::open(run.subject != Subject::UnsplittablePool);
+    let (driver, queue) = device::open(match run.subject {
+        Subject::PagedPool => Memory::Paged,
+        Subject::UnsplittablePool => Memory::Whole,
+        _ => Memory::Splittable,
+    });
     driver.books().faults = run.faults.clone();
     driver.books().capacity = run.capacity;
     let engine = queue.engine().clone();
@@ -111,7 +121,7 @@ fn run(run: &Run) -> (u64, u64) {
                         let injected = run.faults.iter().any(|(_, kind)| *kind == error.kind());
                         let full = error.kind() == ErrorKind::OutOfMemory && run.limit.or(run.capacity).is_some();
                         assert!(injected || full, "{error} in {run:?}");
-                        if full && run.subject == Subject::Pool {
+                        if full && matches!(run.subject, Subject::Pool | Subject::PagedPool) {
                             let block_len = bytes.max(1).next_multiple_of(ALIGNMENT);
                             assert!(allocator.statistics().largest_free_block() < block_len, "{error} in {run:?}");
                         }
@@ -132,8 +142,12 @@ fn run(run: &Run) -> (u64, u64) {
             (statistics.allocations(), statistics.failures(), statistics.largest_allocation()),
             (model.allocations, model.failures, model.largest)
         );
-        assert_eq!((statistics.bytes_reserved(), statistics.peak_bytes_reserved()), (books.held, books.peak));
-        assert_eq!((statistics.driver_allocations(), statistics.driver_frees()), (books.allocations, books.frees));
+        assert_eq!(statistics.bytes_reserved(), books.held);
+        // A run of pages counts as one call, and as none if it is refused part of the way.
+        if run.subject != Subject::PagedPool {
+            assert_eq!(statistics.peak_bytes_reserved(), books.peak);
+            assert_eq!((statistics.driver_allocations(), statistics.driver_frees()), (books.allocations, books.frees));
+        }
         assert!(run.limit.is_none_or(|limit| books.peak <= limit));
         if run.subject != Subject::Direct && random.u32(..8) == 0 {
             check_layout(&pool, &model);

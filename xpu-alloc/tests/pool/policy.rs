@@ -3,12 +3,17 @@
 use xpu_alloc::{Allocator, Block, Direct};
 use xpu_core::{Buffer, ErrorKind, MemoryKind};
 
-use crate::{MIB, device, random_size, unbacked::MAX_ALLOCATION};
+use crate::{
+    MIB,
+    device::{self, EVERY_MEMORY, Memory},
+    random_size,
+    unbacked::MAX_ALLOCATION,
+};
 
 #[test]
 fn a_small_block_does_not_pin_a_large_segment() {
-    for can_split in [true, false] {
-        let (driver, queue) = device::open(can_split);
+    for memory in EVERY_MEMORY {
+        let (driver, queue) = device::open(memory);
         let pool = device::pool(&queue, Some(1024 * MIB));
         drop(pool.allocate(&queue, 600 * MIB).unwrap());
         let _kept = pool.allocate(&queue, 16 * MIB).unwrap();
@@ -19,7 +24,7 @@ fn a_small_block_does_not_pin_a_large_segment() {
 
 #[test]
 fn many_small_blocks_do_use_a_large_segment() {
-    let (_, queue) = device::open(true);
+    let (_, queue) = device::open(Memory::Splittable);
     let pool = device::pool(&queue, Some(2048 * MIB));
     drop(pool.allocate(&queue, 600 * MIB).unwrap());
     let _blocks: Vec<_> = (0..600).map(|_| pool.allocate(&queue, MIB).unwrap()).collect();
@@ -28,8 +33,8 @@ fn many_small_blocks_do_use_a_large_segment() {
 
 #[test]
 fn a_freed_block_never_serves_a_slightly_larger_request() {
-    for can_split in [true, false] {
-        let (_, queue) = device::open(can_split);
+    for memory in EVERY_MEMORY {
+        let (_, queue) = device::open(memory);
         let pool = device::pool(&queue, None);
         // Both sides of every edge between size classes, from 64 bytes to 64 MiB.
         for edge in (0..20).flat_map(|shift| (64..128).map(move |step| step << shift)) {
@@ -46,8 +51,12 @@ fn a_freed_block_never_serves_a_slightly_larger_request() {
 
 #[test]
 fn a_repeated_loop_stops_calling_the_driver() {
-    for seed in 0..24 {
-        let (driver, queue) = device::open(seed % 2 == 0);
+    for seed in 0..48 {
+        let (driver, queue) = device::open(match seed {
+            _ if seed % 2 == 1 => Memory::Whole,
+            ..24 => Memory::Splittable,
+            _ => Memory::Paged,
+        });
         let queues = [queue.clone(), queue.engine().create_queue().unwrap()];
         let pool = device::pool(&queue, (seed % 4 == 0).then_some(2048 * MIB));
         let step = || {
@@ -68,7 +77,7 @@ fn a_repeated_loop_stops_calling_the_driver() {
 
 #[test]
 fn two_queues_stop_passing_one_segment_around() {
-    let (_, first) = device::open(true);
+    let (_, first) = device::open(Memory::Splittable);
     let (second, pool) = (first.engine().create_queue().unwrap(), device::pool(&first, None));
     for _ in 0..100 {
         drop(pool.allocate(&first, 4096).unwrap());
@@ -79,8 +88,8 @@ fn two_queues_stop_passing_one_segment_around() {
 
 #[test]
 fn ever_larger_temporaries_replace_each_other() {
-    for can_split in [true, false] {
-        let (driver, queue) = device::open(can_split);
+    for memory in EVERY_MEMORY {
+        let (driver, queue) = device::open(memory);
         let pool = device::pool(&queue, None);
         (50..=100).for_each(|size| drop(pool.allocate(&queue, size * MIB).unwrap()));
         assert_eq!(driver.books().peak, 100 * MIB);
@@ -89,7 +98,7 @@ fn ever_larger_temporaries_replace_each_other() {
 
 #[test]
 fn reserved_memory_serves_later_requests() {
-    let (driver, queue) = device::open(true);
+    let (driver, queue) = device::open(Memory::Splittable);
     let pool = device::pool(&queue, Some(1024 * MIB));
     pool.reserve(&queue, 900 * MIB).unwrap();
     pool.reserve(&queue, 100 * MIB).unwrap();
@@ -102,7 +111,7 @@ fn reserved_memory_serves_later_requests() {
 
 #[test]
 fn the_whole_limit_can_be_used() {
-    let (_, queue) = device::open(true);
+    let (_, queue) = device::open(Memory::Splittable);
     for limit in [256, 100 * 1024 + 256, 5 * MIB + 512] {
         assert_eq!(device::pool(&queue, Some(limit)).allocate(&queue, limit).unwrap().len(), limit);
     }
@@ -110,7 +119,7 @@ fn the_whole_limit_can_be_used() {
 
 #[test]
 fn the_error_gives_request_use_reservation_and_limit() {
-    let (_, queue) = device::open(true);
+    let (_, queue) = device::open(Memory::Splittable);
     let pool = device::pool(&queue, Some(1024 * MIB));
     let _kept = pool.allocate(&queue, 511 * MIB).unwrap();
     let message = pool.allocate(&queue, 700 * MIB).unwrap_err().to_string();
@@ -125,7 +134,7 @@ fn the_error_gives_request_use_reservation_and_limit() {
 
 #[test]
 fn a_queue_of_another_engine_is_refused() {
-    let (queue, other) = (device::open(true).1, device::open(true).1);
+    let (queue, other) = (device::open(Memory::Splittable).1, device::open(Memory::Splittable).1);
     let direct = Direct::new(queue.engine(), MemoryKind::Device).unwrap();
     for allocator in [&device::pool(&queue, None) as &dyn Allocator, &direct] {
         assert_eq!(allocator.allocate(&other, 1).unwrap_err().kind(), ErrorKind::InvalidInput);
@@ -134,7 +143,7 @@ fn a_queue_of_another_engine_is_refused() {
 
 #[test]
 fn blocks_outlive_their_pool_and_then_free_its_memory() {
-    let (driver, queue) = device::open(true);
+    let (driver, queue) = device::open(Memory::Splittable);
     let pool = device::pool(&queue, None);
     let [small, smaller, large] = [4096, 256, 64 * MIB].map(|bytes| pool.allocate(&queue, bytes).unwrap());
     drop((large, pool, small));
@@ -145,7 +154,7 @@ fn blocks_outlive_their_pool_and_then_free_its_memory() {
 
 #[test]
 fn a_label_goes_with_its_block() {
-    let (_, queue) = device::open(true);
+    let (_, queue) = device::open(Memory::Splittable);
     let pool = device::pool(&queue, None);
     let labels = || {
         let snapshot = pool.snapshot();

@@ -8,13 +8,17 @@ use std::{
 use xpu_alloc::{Allocator, Direct, PoolOptions};
 use xpu_core::{ErrorKind, MemoryKind};
 
-use crate::{MIB, device, random_size};
+use crate::{
+    MIB,
+    device::{self, EVERY_MEMORY, Memory},
+    random_size,
+};
 
 #[test]
 fn eight_threads_swap_blocks_under_a_limit_and_leave_nothing() {
     const LIMIT: usize = 40 * MIB;
-    for (can_split, is_direct) in [(true, false), (false, false), (true, true)] {
-        let (driver, queue) = device::open(can_split);
+    for (memory, is_direct) in EVERY_MEMORY.map(|memory| (memory, false)).into_iter().chain([(Memory::Whole, true)]) {
+        let (driver, queue) = device::open(memory);
         let pool = device::pool(&queue, Some(LIMIT));
         let direct =
             Direct::with_options(queue.engine(), MemoryKind::Device, &PoolOptions::new().limit(LIMIT)).unwrap();
@@ -55,7 +59,7 @@ fn eight_threads_swap_blocks_under_a_limit_and_leave_nothing() {
 
 #[test]
 fn the_peak_is_exact_across_threads() {
-    let (_, queue) = device::open(true);
+    let (_, queue) = device::open(Memory::Splittable);
     let (pool, all_hold, turn) = (device::pool(&queue, None), Barrier::new(4), Mutex::new(()));
     thread::scope(|scope| {
         for _ in 0..4 {

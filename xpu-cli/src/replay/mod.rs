@@ -20,7 +20,7 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde_json::json;
 use xpu::{
     Error, ErrorKind, MemoryKind, Selector,
-    alloc::{Allocator, Pool, PoolOptions, Statistics},
+    alloc::{Allocator, Pool, PoolOptions},
 };
 
 use self::trace::Trace;
@@ -37,6 +37,9 @@ pub(crate) struct Arguments {
     /// The most that the pool may reserve, such as 512MiB
     #[arg(long, value_name = "SIZE")]
     limit: Option<ByteSize>,
+    /// Model a device that has pages of virtual memory; with --device, use that device's
+    #[arg(long)]
+    pages: bool,
     /// The kind of memory: of a recording, only those rows are replayed
     #[arg(long, ignore_case = true)]
     kind: Option<Kind>,
@@ -65,19 +68,28 @@ impl From<Kind> for MemoryKind {
     }
 }
 
-/// Refuses only what would overflow the pool's sums.
-#[derive(Default)]
-struct Vast(AtomicUsize);
+/// Refuses only what would overflow the pool's sums, or need too many pages to keep track of.
+struct Vast {
+    held: AtomicUsize,
+    has_pages: bool,
+}
 
 impl unbacked::Driver for Vast {
     fn allocate(&self, bytes: usize) -> xpu::Result<usize> {
-        let add = |held: usize| Some(held + bytes).filter(|&held| held <= 1 << 60);
-        let added = self.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
-        added.map(|_| unbacked::ALIGNMENT).map_err(|_| Error::new(ErrorKind::OutOfMemory, "it holds at most 1 EiB"))
+        let (most, name) = if self.has_pages { (1 << 42, "4 TiB of pages") } else { (1 << 60, "1 EiB") };
+        let add = |held: usize| Some(held + bytes).filter(|&held| held <= most);
+        let added = self.held.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add);
+        added
+            .map(|_| unbacked::ALIGNMENT)
+            .map_err(|_| Error::new(ErrorKind::OutOfMemory, format!("it holds at most {name}")))
     }
 
     fn free(&self, bytes: usize) {
-        self.0.fetch_sub(bytes, Ordering::Relaxed);
+        self.held.fetch_sub(bytes, Ordering::Relaxed);
+    }
+
+    fn has_pages(&self) -> bool {
+        self.has_pages
     }
 }
 
@@ -110,13 +122,15 @@ pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     trace.notes.iter().for_each(|note| crate::note(format_args!("{note}")));
 
     let engine = match &arguments.device {
-        None => unbacked::engine(Arc::new(Vast::default()))?,
+        None => unbacked::engine(Arc::new(Vast { held: 0.into(), has_pages: arguments.pages }))?,
         Some(None) => xpu::default_device()?.open()?,
         Some(Some(selector)) => xpu::find_device(selector)?.open()?,
     };
     let limit = arguments.limit.map(|limit| limit.as_u64().try_into().unwrap_or(usize::MAX));
     let options = limit.into_iter().fold(PoolOptions::new(), PoolOptions::limit);
+    let options = if arguments.pages { options.pages(true) } else { options };
     let pool = Pool::new(&engine, kind.unwrap_or(MemoryKind::Device), &options)?;
+    ensure!(!arguments.pages || pool.page_size().is_some(), "--pages: {} has none of this kind", engine.device());
     let (history, outcome) = run::replay(&trace, &engine, &pool, &progress("replaying", trace.steps.len() as u64)?);
     let statistics = pool.statistics();
 
@@ -127,10 +141,11 @@ pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         fs::write(svg, picture).with_context(|| format!("cannot write {}", svg.display()))?;
     }
     outcome.with_context(|| path.display().to_string())?;
-    report(arguments.json, &trace, history.peak_live, &statistics, out)
+    report(arguments.json, &trace, history.peak_live, &pool, out)
 }
 
-fn report(as_json: bool, trace: &Trace, peak_live: usize, statistics: &Statistics, out: &mut impl Write) -> Result<()> {
+fn report(as_json: bool, trace: &Trace, peak_live: usize, pool: &Pool, out: &mut impl Write) -> Result<()> {
+    let (statistics, page_size) = (pool.statistics(), pool.page_size());
     let peak_reserved = statistics.peak_bytes_reserved();
     let ratio = (peak_live > 0).then(|| peak_reserved as f64 / peak_live as f64);
     if as_json {
@@ -145,6 +160,7 @@ fn report(as_json: bool, trace: &Trace, peak_live: usize, statistics: &Statistic
             "driver_allocations": statistics.driver_allocations(),
             "driver_frees": statistics.driver_frees(),
             "retries": statistics.retries(),
+            "page_size": page_size,
             "limit": statistics.limit(),
             "recorded_peak_reserved": trace.recorded_peak_reserved,
             "unmatched_frees": trace.unmatched_frees,

@@ -15,10 +15,12 @@ const LIFETIMES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/lifetim
 
 #[test]
 fn a_trace_gives_its_figures_with_and_without_memory() {
-    for arguments in [&["replay", LIFETIMES][..], &["replay", LIFETIMES, "--device", "host"]] {
-        let report = json(&mut xpu(arguments));
+    let cases: [(&[&str], &str, usize); 4] =
+        [(&[], "", 10), (&["--device", "host"], "0", 10), (&["--device", "host"], "", 8), (&["--pages"], "0", 8)];
+    for (options, pages, reserved_mib) in cases {
+        let report = json(xpu(&["replay", LIFETIMES]).args(options).env("XPU_MEMORY_PAGES", pages));
         let figures = ["allocations", "peak_live", "peak_reserved", "driver_allocations"].map(|key| &report[key]);
-        assert_eq!(json!(figures), json!([4, 5_004_196, 10 << 20, 2]));
+        assert_eq!(json!(figures), json!([4, 5_004_196, reserved_mib << 20, 2]));
     }
     assert!(output(&mut xpu(&["replay", LIFETIMES])).contains("5004196 bytes"));
 }
@@ -37,6 +39,7 @@ fn running_out_of_memory_names_the_row() {
     refused(&mut xpu(&["replay", LIFETIMES, "--limit", "4MiB"]), &words);
     refused(xpu(&["replay", LIFETIMES]).env("XPU_MEMORY_LIMIT", "4mib"), &words);
     refused(xpu(&["replay", LIFETIMES]).env("XPU_MEMORY_LIMIT", "lots"), &["XPU_MEMORY_LIMIT=lots"]);
+    refused(xpu(&["replay", LIFETIMES]).env("XPU_MEMORY_PAGES", "maybe"), &["XPU_MEMORY_PAGES=maybe"]);
     refused(&mut xpu(&["replay", "no-such.csv"]), &["no-such.csv"]);
 }
 

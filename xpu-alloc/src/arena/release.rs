@@ -1,0 +1,178 @@
+//! Gives free memory back to the driver: empty segments, and the whole pages of free ranges.
+
+use std::ptr;
+
+use xpu_core::{Buffer, Hole, Result, Unmapped};
+
+use super::{
+    Arena,
+    growth::is_full,
+    heap::{NodeId, Origin},
+    policy::Reuse,
+    shard::{Shard, State},
+};
+use crate::statistics::size;
+
+/// Memory that has left a shard. Dropping it calls the driver and may wait, so that must happen without the lock.
+#[derive(Default)]
+#[must_use]
+pub(super) struct Released {
+    pub(super) segments: Vec<Buffer>,
+    pages: Vec<Unmapped>,
+    /// Ranges of addresses with no page left in them.
+    addresses: Vec<Hole>,
+}
+
+impl Released {
+    fn bytes(&self) -> usize {
+        self.segments.iter().map(Buffer::len).chain(self.pages.iter().map(Unmapped::bytes)).sum()
+    }
+}
+
+impl State {
+    /// Takes out a free range if it is a whole segment, and else its whole pages.
+    pub(super) fn release(&mut self, id: NodeId, released: &mut Released) {
+        if self.heap.empty_segment(id).is_some() {
+            released.segments.extend(self.heap.remove_segment(id));
+        } else if let Some((pages, addresses)) = self.heap.unmap(id) {
+            released.pages.push(pages);
+            released.addresses.extend(addresses);
+        } else {
+            return;
+        }
+        self.counters.driver_frees += 1;
+    }
+
+    /// Like [`release`](Self::release), but keeps a segment as a spare if the shard has been [restarted](super::restart).
+    pub(super) fn set_aside_or_release(&mut self, id: NodeId, released: &mut Released) {
+        if self.heap.empty_segment(id).is_none() {
+            return self.release(id, released);
+        }
+        if let Some(segment) = self.heap.remove_segment(id).and_then(|segment| self.spares.keep(segment)) {
+            released.segments.push(segment);
+            self.counters.driver_frees += 1;
+        }
+    }
+
+    /// The free ranges that have something to release, the smallest first. The cache is merged first.
+    pub(super) fn releasable(&mut self) -> Vec<NodeId> {
+        self.flush();
+        self.heap.empty_lost_segments();
+        let mut ids: Vec<_> = self.heap.empty_segments().collect();
+        ids.extend(self.policy.page_size.iter().flat_map(|&page_size| self.heap.with_whole_pages(page_size)));
+        ids
+    }
+
+    /// Releases what `chosen` picks, and whatever was lost to a failed queue, until there are `enough` bytes.
+    pub(super) fn release_chosen(&mut self, enough: usize, chosen: impl Fn(&Buffer) -> bool) -> Released {
+        let (mut released, before) = (Released::default(), self.heap.reserved());
+        self.release_spares(&mut released);
+        self.heap.unmap_lost(&mut |pages, addresses| {
+            released.pages.push(pages);
+            released.addresses.extend(addresses);
+        });
+        for id in self.releasable() {
+            let is_lost = |buffer: &Buffer| Buffer::may_be_lost() && buffer.is_lost();
+            let goes = |buffer: &Buffer| before - self.heap.reserved() < enough && chosen(buffer) || is_lost(buffer);
+            if self.heap[id].buffer().is_some_and(goes) {
+                self.release(id, &mut released);
+            }
+        }
+        released
+    }
+
+    /// The empty segments that a new one for a block of `len` bytes replaces.
+    fn replaced_by(&mut self, len: usize) -> Vec<NodeId> {
+        self.flush();
+        let is_replaced = |&id: &NodeId| {
+            let segment = self.heap[id].len;
+            (segment < len || self.heap.empty_segment(id) == Some(Origin::Grown))
+                && self.policy.is_replaced(segment, len)
+        };
+        match self.policy.reuse {
+            Reuse::Parts => self.heap.empty_segments().filter(is_replaced).collect(),
+            // There may be very many of these, but each free range is one, so the bins find them by size.
+            _ if !self.policy.is_replaced(len - 1, len) => Vec::new(),
+            _ => self
+                .heap
+                .fits(len / 2, true)
+                .take_while(|&id| self.heap[id].len / 2 < len)
+                .filter(is_replaced)
+                .collect(),
+        }
+    }
+}
+
+impl Arena {
+    pub(crate) fn trim(&self) -> usize {
+        self.shards()
+            .map(|shard| self.give_back(shard.lock_and(|state| state.release_chosen(usize::MAX, |_| true))))
+            .sum()
+    }
+
+    /// Like [`trim`](Self::trim), and waits for the pages, so that their addresses can be used again.
+    pub(super) fn release_all_now(&self) {
+        self.release_now(usize::MAX);
+    }
+
+    fn release_now(&self, mut enough: usize) {
+        for shard in self.shards() {
+            let released = shard.lock_and(|state| state.release_chosen(enough, |_| true));
+            released.pages.iter().for_each(Unmapped::wait);
+            enough = enough.saturating_sub(self.give_back(released));
+        }
+    }
+
+    /// Tries `map` after releasing `len` bytes of free pages, and then after releasing all. Unmapping takes as long as
+    /// mapping, so pages that need not go should stay.
+    pub(super) fn with_pages_released<T>(&self, len: usize, mut map: impl FnMut() -> Result<T>) -> Result<T> {
+        self.release_now(len);
+        let mapped = map();
+        if !is_full(&mapped) {
+            return mapped;
+        }
+        self.release_all_now();
+        map()
+    }
+
+    /// Releases what is free in `own`, and what the device is done with in the other shards.
+    pub(super) fn release_idle(&self, own: &Shard) {
+        self.release_for(own, State::releasable);
+    }
+
+    /// Releases the empty segments that a new one for `len` bytes replaces.
+    pub(super) fn release_replaced(&self, own: &Shard, len: usize) {
+        let is_hoarding = self.policy.reuse == Reuse::Whole && {
+            let all = self.all_shards();
+            self.policy.is_hoarding(all.in_heaps() - all.in_use(), all.ledger.peak_in_use)
+        };
+        if is_hoarding { self.release_idle(own) } else { self.release_for(own, |state| state.replaced_by(len)) }
+    }
+
+    /// Releases the free ranges that `pick` names: all those of `own`, and those of other shards that are idle.
+    fn release_for(&self, own: &Shard, pick: impl Fn(&mut State) -> Vec<NodeId>) {
+        for shard in self.shards() {
+            let is_own = ptr::eq(shard, own);
+            if !is_own {
+                shard.last_uses(&pick).iter().for_each(|uses| _ = uses.poll());
+            }
+            let mut released = Released::default();
+            let mut state = shard.lock();
+            for id in pick(&mut state) {
+                if is_own || state.heap[id].buffer().is_some_and(Buffer::is_known_idle) {
+                    state.set_aside_or_release(id, &mut released);
+                }
+            }
+            drop(state);
+            self.give_back(released);
+        }
+    }
+
+    pub(super) fn give_back(&self, released: Released) -> usize {
+        let bytes = released.bytes();
+        if bytes > 0 {
+            log::debug!("{}: released {}", self.name(), size(bytes));
+        }
+        bytes
+    }
+}
