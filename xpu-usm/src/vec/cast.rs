@@ -36,9 +36,14 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
     /// The same bytes as elements of type `U`, with no copy. They must be a whole number of those.
     pub fn cast<U: Pod>(self) -> Result<UsmVec<U, K>, CastError<Self>> {
         match cast_len::<U>(self.queue.engine(), self.len * size_of::<T>()) {
-            Ok(len) => {
-                Ok(UsmVec { block: self.block, len, allocator: self.allocator, queue: self.queue, marker: PhantomData })
-            }
+            Ok(len) => Ok(UsmVec {
+                block: self.block,
+                len,
+                unannounced: self.unannounced,
+                allocator: self.allocator,
+                queue: self.queue,
+                marker: PhantomData,
+            }),
             Err(error) => Err(CastError(Box::new((error, self)))),
         }
     }

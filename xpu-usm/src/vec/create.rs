@@ -66,7 +66,7 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
     #[inline]
     pub fn new_in(queue: &Queue, _kind: K) -> Result<Self> {
         check_type::<T>(queue.engine())?;
-        Ok(Self { block: None, len: 0, allocator: None, queue: queue.clone(), marker: PhantomData })
+        Ok(Self { block: None, len: 0, unannounced: 0, allocator: None, queue: queue.clone(), marker: PhantomData })
     }
 
     /// [`with_capacity`](UsmVec::with_capacity), in any kind of memory.

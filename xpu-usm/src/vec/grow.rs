@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use xpu_alloc::{Allocator, Block, Pool};
-use xpu_core::{ErrorKind, Result};
+use xpu_core::{Error, ErrorKind, Queue, Result};
 
 use crate::{
     Kind, UsmSlice, UsmSliceMut, UsmVec,
@@ -42,7 +42,7 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
     /// Gives spare capacity back to the allocator. Does not wait.
     pub fn shrink_to_fit(&mut self) -> Result<()> {
         if self.is_empty() {
-            self.block = None;
+            (self.block, self.unannounced) = (None, 0);
         } else if (self.capacity() - self.len) * size_of::<T>() >= self.queue.engine().alignment() {
             let block = self.allocate(self.len)?;
             if block.len() / size_of::<T>() < self.capacity() {
@@ -125,14 +125,14 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
         if needed <= self.capacity() {
             return Ok(());
         }
-        self.move_to(self.larger_block(needed, growth)?, self.len, self.len, |_| Ok(()))
+        self.grow(needed, growth, self.len, self.len, |_| Ok(()))
     }
 
     /// Sets the length to `len`, keeping the first `keep` elements and handing the rest to `write`.
     #[inline]
     fn rewrite(&mut self, keep: usize, len: usize, write: impl FnOnce(UsmSliceMut<'_, T>) -> Result<()>) -> Result<()> {
         if len > self.capacity() {
-            return self.move_to(self.larger_block(len, Growth::Amortised)?, keep, len, write);
+            return self.grow(len, Growth::Amortised, keep, len, write);
         }
         write(self.view_up_to(len).into_slice(keep..)?)?;
         self.len = len;
@@ -151,20 +151,72 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
         let (mut kept, new) = all.into_split_at(keep)?;
         kept.copy_from(self.slice(..keep)?)?;
         write(new)?;
-        (self.block, self.len) = (Some(block), len);
+        (self.block, self.len, self.unannounced) = (Some(block), len, 0);
         Ok(())
     }
 
-    fn larger_block(&self, needed: usize, growth: Growth) -> Result<Block> {
-        let largest = self.queue.engine().max_allocation() / size_of::<T>();
-        let doubled = self.capacity().saturating_mul(2).min(largest);
-        if matches!(growth, Growth::Amortised) && doubled > needed {
-            match self.allocate(doubled) {
-                Err(error) if error.kind() == ErrorKind::OutOfMemory => {}
-                block => return block,
-            }
+    /// [`rewrite`](Self::rewrite), with room for `needed` elements.
+    #[cold]
+    fn grow(
+        &mut self,
+        needed: usize,
+        growth: Growth,
+        keep: usize,
+        len: usize,
+        write: impl FnOnce(UsmSliceMut<'_, T>) -> Result<()>,
+    ) -> Result<()> {
+        let announced = self.block.as_ref().map_or(0, Block::len) - self.unannounced;
+        if let Some(block) = self.make_room(needed, growth)? {
+            return self.move_to(block, keep, len, write);
         }
-        self.allocate(needed)
+        self.unannounced = self.block.as_ref().map_or(0, Block::len) - announced;
+        write(self.view_up_to(len).into_slice(keep..)?)?;
+        (self.len, self.unannounced) = (len, 0);
+        Ok(())
+    }
+
+    /// Gives a block to move to, or `None` if the present one now has room for `needed` elements.
+    ///
+    /// A pool with pages may enlarge the block where it is. If it cannot, and the pool has no room for a second block
+    /// either, it may still move the block's pages to a longer range of addresses.
+    fn make_room(&mut self, needed: usize, growth: Growth) -> Result<Option<Block>> {
+        let largest = self.queue.engine().max_allocation() / size_of::<T>();
+        let liked = match growth {
+            Growth::Amortised => self.capacity().saturating_mul(2).min(largest).max(needed),
+            Growth::Exact => needed,
+        };
+        let (bytes, liked_bytes) = (bytes_for::<T>(needed)?, bytes_for::<T>(liked)?);
+        if self.enlarge(bytes, |pool, queue, block| pool.grow_in_place(queue, block, bytes..=liked_bytes))? {
+            return Ok(None);
+        }
+        let is_full = |error: &Error| error.kind() == ErrorKind::OutOfMemory;
+        let block = match self.allocate(liked) {
+            Err(error) if is_full(&error) && liked > needed => self.allocate(needed),
+            block => block,
+        };
+        match block {
+            Err(error) if is_full(&error) => {
+                let has_moved = self.enlarge(bytes, |pool, queue, block| pool.grow_by_moving(queue, block, bytes))?;
+                if has_moved { Ok(None) } else { Err(error) }
+            }
+            block => block.map(Some),
+        }
+    }
+
+    /// Whether the block has `bytes` bytes, after `attempt` has had its chance to make it so.
+    fn enlarge(
+        &mut self,
+        bytes: usize,
+        attempt: impl FnOnce(&Pool, &Queue, &mut Block) -> Result<bool>,
+    ) -> Result<bool> {
+        let Some(block) = &mut self.block else { return Ok(false) };
+        if block.len() < bytes {
+            match &self.allocator {
+                None => attempt(Pool::of(self.queue.engine(), K::KIND)?, &self.queue, block),
+                Some(allocator) => allocator.as_pool().map_or(Ok(false), |pool| attempt(pool, &self.queue, block)),
+            }?;
+        }
+        Ok(block.len() >= bytes)
     }
 
     fn allocate(&self, len: usize) -> Result<Block> {

@@ -43,6 +43,8 @@ pub struct UsmVec<T, K = OnDevice> {
     /// Dropped before the queue, whose last handle waits and then frees what has become idle.
     block: Option<Block>,
     len: usize,
+    /// The bytes by which the block grew in a call that then failed. Such a call must not change the capacity.
+    unannounced: usize,
     /// `None` stands for the engine's pool.
     allocator: Option<Arc<dyn Allocator>>,
     queue: Queue,
@@ -65,7 +67,7 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
     /// How many elements fit before it must move.
     #[inline]
     pub fn capacity(&self) -> usize {
-        self.block.as_ref().map_or(0, |block| block.len() / size_of::<T>())
+        self.block.as_ref().map_or(0, |block| (block.len() - self.unannounced) / size_of::<T>())
     }
 
     /// The queue that its commands go to.
