@@ -1,6 +1,6 @@
 //! The decoder's kernels. Weights have the type `T`, and all else is `f32`.
 
-use xpu::{Float, Group};
+use xpu::{Atomic, Float, Group};
 
 pub(crate) const EPSILON: f32 = 1e-5;
 
@@ -14,31 +14,57 @@ pub(crate) fn randomise<T: Float>(#[item] weight: &mut T, #[index] index: usize,
     *weight = T::from_f32(mean + ((bits >> 40) as f32 / 16_777_216.0 - 0.5) * 0.069);
 }
 
-#[xpu::kernel]
-pub(crate) fn widen<T: Float>(#[item] out: &mut f32, #[item] weight: T) {
-    *out = weight.to_f32();
-}
-
-#[xpu::kernel]
-pub(crate) fn rmsnorm(group: &mut Group, #[row] out: &mut [f32], x: &[f32], gain: &[f32]) {
-    let squares = group.sum(x.len(), |i| x[i] * x[i]);
-    let scale = 1.0 / (squares / x.len() as f32 + EPSILON).sqrt();
-    group.update(out, |i, _| x[i] * scale * gain[i]);
-}
-
 #[xpu::function]
 fn dot<T: Float>(group: &mut Group, weights: &[T], x: &[f32]) -> f32 {
     group.sum(weights.len(), |i| weights[i].to_f32() * x[i])
 }
 
+// An rmsnorm needs no kernel of its own. Whatever changes `x` also writes it times the next norm's gain, and adds up its
+// squares. Whatever reads the norm then scales its own result. Each kernel less saves a GPU about 3 µs.
+
 #[xpu::kernel]
-pub(crate) fn product<T: Float>(group: &mut Group, #[item] out: &mut f32, #[row] weights: &[T], x: &[f32]) {
-    *out = dot(group, weights, x);
+pub(crate) fn embed<T: Float>(
+    #[item] x: &mut f32,
+    #[item] gained: &mut f32,
+    #[item] gain: f32,
+    squares: &[Atomic<f32>],
+    #[item] weight: T,
+) {
+    *x = weight.to_f32();
+    *gained = *x * gain;
+    squares[0].fetch_add(*x * *x);
 }
 
 #[xpu::kernel]
-pub(crate) fn add_product<T: Float>(group: &mut Group, #[item] out: &mut f32, #[row] weights: &[T], x: &[f32]) {
-    *out += dot(group, weights, x);
+pub(crate) fn add_product<T: Float>(
+    group: &mut Group,
+    #[item] x: &mut f32,
+    #[item] gained: &mut f32,
+    #[item] gain: f32,
+    squares: &[Atomic<f32>],
+    #[row] weights: &[T],
+    input: &[f32],
+) {
+    let new = *x + dot(group, weights, input);
+    *gained = new * gain;
+    *x = new;
+    squares[0].fetch_add(new * new);
+}
+
+#[xpu::function]
+fn norm_scale(gained: &[f32], squares: &[f32]) -> f32 {
+    1.0 / (squares[0] / gained.len() as f32 + EPSILON).sqrt()
+}
+
+#[xpu::kernel]
+pub(crate) fn product<T: Float>(
+    group: &mut Group,
+    #[item] out: &mut f32,
+    #[row] weights: &[T],
+    gained: &[f32],
+    squares: &[f32],
+) {
+    *out = dot(group, weights, gained) * norm_scale(gained, squares);
 }
 
 /// A product whose results come in pairs. From pair `first_turned` on, each is turned by its place in its head: rope.
@@ -49,13 +75,14 @@ pub(crate) fn turned_product<T: Float>(
     #[index] pair: usize,
     #[row] even: &[T],
     #[row] odd: &[T],
-    x: &[f32],
+    gained: &[f32],
+    squares: &[f32],
     turns: &[[f32; 2]],
     first_turned: usize,
 ) {
     let turn = if pair >= first_turned { turns[pair % turns.len()] } else { [1.0, 0.0] };
-    let (a, b) = (dot(group, even, x), dot(group, odd, x));
-    *out = [a * turn[0] - b * turn[1], a * turn[1] + b * turn[0]];
+    let (a, b, scale) = (dot(group, even, gained), dot(group, odd, gained), norm_scale(gained, squares));
+    *out = [scale * (a * turn[0] - b * turn[1]), scale * (a * turn[1] + b * turn[0])];
 }
 
 #[xpu::kernel]
@@ -64,10 +91,11 @@ pub(crate) fn swiglu<T: Float>(
     #[item] out: &mut f32,
     #[row] gate: &[T],
     #[row] up: &[T],
-    x: &[f32],
+    gained: &[f32],
+    squares: &[f32],
 ) {
-    let (gated, value) = (dot(group, gate, x), dot(group, up, x));
-    *out = gated / (1.0 + (-gated).exp()) * value;
+    let (gated, value, scale) = (dot(group, gate, gained), dot(group, up, gained), norm_scale(gained, squares));
+    *out = scale * gated / (1.0 + (-scale * gated).exp()) * scale * value;
 }
 
 /// Where attention finds things in a layer's cache. Each position has its values, and then its keys.

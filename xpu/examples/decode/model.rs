@@ -37,11 +37,9 @@ impl Shape {
 
 /// Each matrix has a row for each of its outputs.
 pub(crate) struct Layer<T> {
-    pub(crate) attention_gain: UsmVec<f32>,
     /// The rows of the values, then of the keys, then of the queries.
     pub(crate) vkq: UsmVec<T>,
     pub(crate) out: UsmVec<T>,
-    pub(crate) hidden_gain: UsmVec<f32>,
     pub(crate) gate: UsmVec<T>,
     pub(crate) up: UsmVec<T>,
     pub(crate) down: UsmVec<T>,
@@ -51,7 +49,8 @@ pub(crate) struct Model<T> {
     pub(crate) shape: Shape,
     pub(crate) embedding: UsmVec<T>,
     pub(crate) layers: Vec<Layer<T>>,
-    pub(crate) output_gain: UsmVec<f32>,
+    /// Of each rmsnorm: the one before each layer's attention, the one after it, and at last the output's.
+    pub(crate) gains: Vec<UsmVec<f32>>,
     pub(crate) output: UsmVec<T>,
 }
 
@@ -71,10 +70,8 @@ impl<T: Float> Model<T> {
         let (Shape { dim, hidden, vocabulary, .. }, mut seeder) = (shape, Seeder(queue, u64::from(seed) << 16));
         let layer = |_| {
             Ok(Layer {
-                attention_gain: seeder.tensor(dim, 1.0)?,
                 vkq: seeder.tensor((2 * shape.kv_size() + dim) * dim, 0.0)?,
                 out: seeder.tensor(dim * dim, 0.0)?,
-                hidden_gain: seeder.tensor(dim, 1.0)?,
                 gate: seeder.tensor(hidden * dim, 0.0)?,
                 up: seeder.tensor(hidden * dim, 0.0)?,
                 down: seeder.tensor(dim * hidden, 0.0)?,
@@ -84,7 +81,7 @@ impl<T: Float> Model<T> {
             shape,
             layers: (0..shape.layers).map(layer).collect::<Result<_>>()?,
             embedding: seeder.tensor(vocabulary * dim, 0.0)?,
-            output_gain: seeder.tensor(dim, 1.0)?,
+            gains: (0..=2 * shape.layers).map(|_| seeder.tensor(dim, 1.0)).collect::<Result<_>>()?,
             output: seeder.tensor(vocabulary * dim, 0.0)?,
         })
     }
@@ -123,29 +120,31 @@ impl<'a, T: Float> Decoder<'a, T> {
         };
         // Temporaries come from the pool, with no call to the driver.
         let vector = |len| UsmVec::<f32>::unfilled(queue, len);
-        let (mut x, mut normed, mut mixed, mut hidden) =
-            (vector(dim)?, vector(dim)?, vector(dim)?, vector(shape.hidden)?);
-        let (mut scores, mut logits) = (vector(shape.heads * self.max_tokens)?, vector(shape.vocabulary)?);
+        let (mut x, mut gained, mut mixed) = (vector(dim)?, vector(dim)?, vector(dim)?);
+        let (mut hidden, mut logits) = (vector(shape.hidden)?, vector(shape.vocabulary)?);
+        let (mut scores, mut squares) =
+            (vector(shape.heads * self.max_tokens)?, UsmVec::zeroed(queue, model.gains.len())?);
         scores.truncate(shape.heads * (position + 1));
         let turns = self.turns.slice(position * pairs..(position + 1) * pairs)?;
 
-        widen::launch::<T>(queue, &mut x, model.embedding.slice(token as usize * dim..(token as usize + 1) * dim)?)?;
-        for (layer, cache) in model.layers.iter().zip(&mut self.caches) {
-            rmsnorm::launch(queue, normed.rows_mut(dim)?, &x, &layer.attention_gain)?;
+        let embedding = model.embedding.slice(token as usize * dim..(token as usize + 1) * dim)?;
+        embed::launch::<T>(queue, &mut x, &mut gained, &model.gains[0], &mut squares, embedding)?;
+        for ((layer, cache), norm) in model.layers.iter().zip(&mut self.caches).zip((0..).step_by(2)) {
             let newest = cache.slice_mut(position * 2 * kv_size..(position + 1) * 2 * kv_size + dim)?.cast()?;
             let (even, odd) =
                 (layer.vkq.strided_rows(dim, 2 * dim)?, layer.vkq.slice(dim..)?.strided_rows(dim, 2 * dim)?);
-            turned_product::launch(queue, newest, even, odd, &normed, turns, kv_size / 2)?;
+            turned_product::launch(queue, newest, even, odd, &gained, squares.slice(norm..)?, turns, kv_size / 2)?;
             score::launch(queue, scores.rows_mut(1)?, &*cache, at)?;
             mix::launch(queue, mixed.rows_mut(1)?, &scores, &*cache, at)?;
-            add_product::launch(queue, &mut x, layer.out.rows(dim)?, &mixed)?;
+            let (gain, sum) = (&model.gains[norm + 1], squares.slice_mut(norm + 1..)?);
+            add_product::launch(queue, &mut x, &mut gained, gain, sum, layer.out.rows(dim)?, &mixed)?;
 
-            rmsnorm::launch(queue, normed.rows_mut(dim)?, &x, &layer.hidden_gain)?;
-            swiglu::launch(queue, &mut hidden, layer.gate.rows(dim)?, layer.up.rows(dim)?, &normed)?;
-            add_product::launch(queue, &mut x, layer.down.rows(shape.hidden)?, &hidden)?;
+            let (gate, up) = (layer.gate.rows(dim)?, layer.up.rows(dim)?);
+            swiglu::launch(queue, &mut hidden, gate, up, &gained, squares.slice(norm + 1..)?)?;
+            let (gain, sum) = (&model.gains[norm + 2], squares.slice_mut(norm + 2..)?);
+            add_product::launch(queue, &mut x, &mut gained, gain, sum, layer.down.rows(shape.hidden)?, &hidden)?;
         }
-        rmsnorm::launch(queue, normed.rows_mut(dim)?, &x, &model.output_gain)?;
-        product::launch(queue, &mut logits, model.output.rows(dim)?, &normed)?;
+        product::launch(queue, &mut logits, model.output.rows(dim)?, &gained, squares.slice(2 * shape.layers..)?)?;
         self.position += 1;
         Ok(logits)
     }

@@ -52,8 +52,8 @@ impl<'a, T: Float + Into<f64>> Reference<'a, T> {
     fn step(&mut self, token: usize) -> Result<Vec<f64>> {
         let (shape, size) = (self.model.shape, self.model.shape.head_size());
         let mut x = fetch(self.model.embedding.slice(token * shape.dim..(token + 1) * shape.dim)?)?;
-        for (layer, cache) in zip(&self.model.layers, &mut self.caches) {
-            let mut values = product(&layer.vkq, &rmsnorm(&x, &layer.attention_gain)?)?;
+        for ((layer, cache), gains) in zip(&self.model.layers, &mut self.caches).zip(self.model.gains.chunks(2)) {
+            let mut values = product(&layer.vkq, &rmsnorm(&x, &gains[0])?)?;
             let mut keys = values.split_off(shape.kv_size());
             for (at, [a, b]) in keys.as_chunks_mut().0.iter_mut().enumerate() {
                 let [cos, sin] = shape.turn(cache.len(), at % (size / 2)).map(f64::from);
@@ -72,12 +72,12 @@ impl<'a, T: Float + Into<f64>> Reference<'a, T> {
             }
             zip(&mut x, product(&layer.out, &mixed)?).for_each(|(x, change)| *x += change);
 
-            let normed = rmsnorm(&x, &layer.hidden_gain)?;
+            let normed = rmsnorm(&x, &gains[1])?;
             let pairs = zip(product(&layer.gate, &normed)?, product(&layer.up, &normed)?);
             let hidden: Vec<f64> = pairs.map(|(gate, up)| gate / (1.0 + (-gate).exp()) * up).collect();
             zip(&mut x, product(&layer.down, &hidden)?).for_each(|(x, change)| *x += change);
         }
-        product(&self.model.output, &rmsnorm(&x, &self.model.output_gain)?)
+        product(&self.model.output, &rmsnorm(&x, &self.model.gains[2 * shape.layers])?)
     }
 }
 

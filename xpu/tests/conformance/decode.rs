@@ -24,7 +24,7 @@ const GREEDY: Sampler = Sampler { top_k: 1, top_p: 1.0, temperature: 1.0 };
 fn decode<T: Float + Into<f64>>(queue: &Queue) -> Result<()> {
     let (mut model, pool) = (Model::<T>::seeded(queue, TINY, 1)?, Pool::of(queue.engine(), MemoryKind::Device)?);
     // With gains near 1, so small a model would attend to all positions alike, whatever its keys.
-    model.layers.iter_mut().try_for_each(|layer| layer.attention_gain.fill(20.0))?;
+    model.gains.iter_mut().step_by(2).try_for_each(|gain| gain.fill(20.0))?;
     let (mut decoder, mut reference) = (Decoder::new(queue, &model, 5)?, Reference::new(&model));
     let (mut token, mut allocations) = (1, Vec::new());
     for _ in 0..5 {
