@@ -28,10 +28,12 @@ pub struct Sizes {
 }
 
 impl Sizes {
+    #[inline]
     fn padded(self, pad: usize) -> [usize; 3] {
         std::array::from_fn(|axis| if axis < self.dimensions { self.values[axis] } else { pad })
     }
 
+    #[inline]
     fn given(&self) -> &[usize] {
         &self.values[..self.dimensions]
     }
@@ -147,7 +149,16 @@ impl NdRange {
     }
 
     /// Checks that the dimensions agree, that nothing overflows, and that the local size divides the global one.
+    #[inline]
     pub fn validate(&self) -> Result<()> {
+        // Most launches have one dimension and no offset.
+        let is_plain = self.dimensions() == 1 && self.offset.is_none();
+        let divides =
+            |local: Sizes| local.dimensions == 1 && self.global.values[0].checked_rem(local.values[0]) == Some(0);
+        if is_plain && self.local.is_none_or(divides) { Ok(()) } else { self.validate_in_full() }
+    }
+
+    fn validate_in_full(&self) -> Result<()> {
         let global = self.global();
         if !self.is_empty() && global.into_iter().try_fold(1, usize::checked_mul).is_none() {
             return Err(self.overflow());
