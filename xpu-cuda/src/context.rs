@@ -1,7 +1,7 @@
 //! A CUDA context, and making it current for the length of a call.
 //!
 //! Most driver calls act on the calling thread's current context. That belongs to whoever else uses CUDA on the
-//! thread, so each call here pushes ours and pops it again, which takes about 50 ns.
+//! thread, so each call here pushes ours and pops it again, which takes about 50 ns, unless ours is current already.
 
 use std::{marker::PhantomData, ops::Deref, sync::Arc};
 
@@ -43,8 +43,15 @@ impl Context {
 
     #[inline]
     pub(crate) fn enter(&self) -> Result<Current<'_>> {
+        let (driver, mut current) = (self.device.driver, Handle::NULL);
         // SAFETY: the context lives as long as the borrow.
-        unsafe { Current::push(self.device.driver, self.handle) }
+        unsafe {
+            driver.cuCtxGetCurrent(&mut current)?;
+            match current == self.handle {
+                true => Ok(Current { driver, has_pushed: false, on_one_thread: PhantomData }),
+                false => Current::push(driver, self.handle),
+            }
+        }
     }
 }
 
@@ -59,7 +66,11 @@ impl Drop for Context {
 }
 
 /// The driver, while a context is current on this thread.
-pub(crate) struct Current<'a>(&'a Driver, PhantomData<*const ()>);
+pub(crate) struct Current<'a> {
+    driver: &'a Driver,
+    has_pushed: bool,
+    on_one_thread: PhantomData<*const ()>,
+}
 
 impl<'a> Current<'a> {
     /// # Safety
@@ -68,7 +79,7 @@ impl<'a> Current<'a> {
     pub(crate) unsafe fn push(driver: &'a Driver, context: Handle) -> Result<Self> {
         // SAFETY: the context is live.
         unsafe { driver.cuCtxPushCurrent_v2(context) }?;
-        Ok(Self(driver, PhantomData))
+        Ok(Self { driver, has_pushed: true, on_one_thread: PhantomData })
     }
 }
 
@@ -77,14 +88,16 @@ impl Deref for Current<'_> {
 
     #[inline]
     fn deref(&self) -> &Driver {
-        self.0
+        self.driver
     }
 }
 
 impl Drop for Current<'_> {
     #[inline]
     fn drop(&mut self) {
-        // SAFETY: this thread has pushed a context, since the guard cannot move to another.
-        let _ = unsafe { self.0.cuCtxPopCurrent_v2(&mut Handle(std::ptr::null_mut())) };
+        if self.has_pushed {
+            // SAFETY: it is this thread that has pushed, since the guard cannot move to another.
+            let _ = unsafe { self.driver.cuCtxPopCurrent_v2(&mut Handle(std::ptr::null_mut())) };
+        }
     }
 }

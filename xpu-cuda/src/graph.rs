@@ -7,9 +7,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
-    ffi::{c_uint, c_void},
     hash::{DefaultHasher, Hash, Hasher},
-    ptr::null_mut,
     sync::Arc,
 };
 
@@ -103,27 +101,17 @@ impl Graphs {
 #[repr(C)]
 pub(crate) struct NodeParameters {
     function: Handle,
-    grid: [c_uint; 3],
-    block: [c_uint; 3],
-    shared_bytes: c_uint,
-    parameters: *mut *mut c_void,
-    extra: *mut *mut c_void,
+    shape: Shape,
+    parameters: *const Handle,
+    extra: Handle,
     /// A kernel of a library and its context, which count only where there is no function.
     unused: [Handle; 2],
 }
 
 fn with_node_parameters<R>(launch: &Launch<'_>, call: impl FnOnce(&NodeParameters) -> R) -> R {
-    let (function, Shape { grid, block, shared_bytes }) = (launch.function.handle, launch.shape);
+    let (function, shape) = (launch.function.handle, launch.shape);
     launch.with_parameters(|parameters| {
-        call(&NodeParameters {
-            function,
-            grid,
-            block,
-            shared_bytes,
-            parameters,
-            extra: null_mut(),
-            unused: [Handle::NULL; 2],
-        })
+        call(&NodeParameters { function, shape, parameters, extra: Handle::NULL, unused: [Handle::NULL; 2] })
     })
 }
 

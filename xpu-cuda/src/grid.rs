@@ -5,6 +5,8 @@
 
 use xpu_core::{NdRange, Result};
 
+use crate::error::invalid;
+
 /// The size of work-group to aim for where a launch names none.
 const USUAL_GROUP: usize = 256;
 
@@ -22,9 +24,16 @@ pub(crate) struct Range {
 impl Range {
     pub(crate) const BYTES: usize = 56;
 
+    /// Core has checked that `local` divides the range.
     #[inline]
     pub(crate) fn new(range: &NdRange, local: [usize; 3]) -> Result<Self> {
-        let groups = NdRange::from(range.global()).with_local(local).group_counts()?;
+        let (global, mut groups) = (range.global(), [1; 3]);
+        for axis in 0..range.dimensions() {
+            let count = global[axis] / local[axis];
+            groups[axis] = count.try_into().map_err(|_| {
+                invalid(format!("{count} work-groups in dimension {axis} exceed 32 bits; use larger groups"))
+            })?;
+        }
         let offset = range.offset().map(|offset| offset as u64);
         Ok(Self { offset, first: [0; 3], groups, dimensions: range.dimensions() as u32 })
     }

@@ -1,8 +1,8 @@
 //! Kernels, and packing a launch's arguments.
 
 use std::{
-    ffi::{CString, c_int, c_void},
-    ptr::null_mut,
+    ffi::{CString, c_int, c_uint},
+    ptr::null,
     sync::Arc,
 };
 
@@ -45,12 +45,22 @@ impl Function {
     }
 }
 
-/// The sizes of one grid.
+/// The sizes of one grid, in the order of the driver's structs.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
 pub(crate) struct Shape {
     pub(crate) grid: [u32; 3],
     pub(crate) block: [u32; 3],
     pub(crate) shared_bytes: u32,
+}
+
+/// `CUlaunchConfig`
+#[repr(C)]
+pub(crate) struct LaunchConfig {
+    shape: Shape,
+    stream: Handle,
+    attributes: Handle,
+    attribute_count: c_uint,
 }
 
 /// One grid with its arguments, each of which starts on a word.
@@ -64,20 +74,23 @@ pub(crate) struct Launch<'a> {
 impl Launch<'_> {
     /// Calls `call` with the list of the arguments' addresses, from which the driver copies them.
     #[inline]
-    pub(crate) fn with_parameters<R>(&self, call: impl FnOnce(*mut *mut c_void) -> R) -> R {
-        let addresses = self.function.starts.iter().map(|&start| self.words[start..].as_ptr().cast_mut().cast());
-        call(addresses.collect::<smallvec::SmallVec<[_; 40]>>().as_mut_ptr())
+    pub(crate) fn with_parameters<R>(&self, call: impl FnOnce(*const Handle) -> R) -> R {
+        let address = |start: &usize| Handle(self.words.as_ptr().wrapping_add(*start).cast_mut().cast());
+        let (starts, mut few) = (&*self.function.starts, [Handle::NULL; 40]);
+        if starts.len() > few.len() {
+            return call(Vec::from_iter(starts.iter().map(address)).as_ptr());
+        }
+        few.iter_mut().zip(starts).for_each(|(entry, start)| *entry = address(start));
+        call(few.as_ptr())
     }
 
     /// # Safety
     /// The stream is live and of the function's context, and the user vouches for what the kernel does.
     #[inline]
     pub(crate) unsafe fn enqueue(&self, cu: &Current<'_>, stream: Handle) -> Result<()> {
-        let (function, Shape { grid: [x, y, z], block: [i, j, k], shared_bytes }) = (self.function.handle, self.shape);
+        let config = LaunchConfig { shape: self.shape, stream, attributes: Handle::NULL, attribute_count: 0 };
         // SAFETY: there is an address for each parameter, with as many bytes as that has.
-        self.with_parameters(|list| unsafe {
-            cu.cuLaunchKernel(function, x, y, z, i, j, k, shared_bytes, stream, list, null_mut())
-        })
+        self.with_parameters(|list| unsafe { cu.cuLaunchKernelEx(&config, self.function.handle, list, null()) })
     }
 }
 
@@ -162,11 +175,7 @@ impl Kernel {
                 (RawArg::Memory(region, _), Slot::Bytes(8)) => self.words[start] = Position::of(region)?.address,
                 (RawArg::Null, Slot::Bytes(8)) => self.words[start] = 0,
                 (RawArg::Value(value), Slot::Bytes(size)) if value.len() == size => {
-                    for (word, bytes) in self.words[start..].iter_mut().zip(value.chunks(8)) {
-                        let mut padded = [0; 8];
-                        padded[..bytes.len()].copy_from_slice(bytes);
-                        *word = u64::from_ne_bytes(padded);
-                    }
+                    bytemuck::cast_slice_mut(&mut self.words[start..])[..size].copy_from_slice(value);
                 }
                 (RawArg::Local(bytes), Slot::Local { alignment }) => {
                     let offset = shared_bytes.next_multiple_of(alignment);

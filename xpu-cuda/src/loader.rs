@@ -17,6 +17,7 @@ use xpu_core::{Error, ErrorKind, Result};
 use crate::{
     error::{Status, check, failure},
     graph::NodeParameters,
+    kernel::LaunchConfig,
 };
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -48,7 +49,6 @@ macro_rules! functions {
             $($name: Option<unsafe extern "system" fn($($type),*) -> Status>,)*
         }
 
-        #[allow(clippy::too_many_arguments, reason = "the signatures are the driver's")]
         #[allow(dead_code, reason = "the two polls are called through methods of their own")]
         impl Driver {
             /// The library must stay open for good.
@@ -89,6 +89,7 @@ functions! {
     cuDeviceGetAttribute(value: &mut c_int, attribute: c_int, device: Ordinal);
     cuDevicePrimaryCtxRetain(context: &mut Handle, device: Ordinal);
     cuDevicePrimaryCtxRelease_v2(device: Ordinal);
+    cuCtxGetCurrent(context: &mut Handle);
     cuCtxPushCurrent_v2(context: Handle);
     cuCtxPopCurrent_v2(context: &mut Handle);
     cuCtxGetDevice(device: &mut Ordinal);
@@ -136,10 +137,7 @@ functions! {
     cuFuncGetParamInfo(function: Handle, index: usize, offset: &mut usize, size: &mut usize) since "12.4";
     cuFuncGetAttribute(value: &mut c_int, attribute: c_int, function: Handle);
     cuFuncSetAttribute(function: Handle, attribute: c_int, value: c_int);
-    cuLaunchKernel(
-        function: Handle, grid_x: c_uint, grid_y: c_uint, grid_z: c_uint, block_x: c_uint, block_y: c_uint,
-        block_z: c_uint, shared_bytes: c_uint, stream: Handle, parameters: *mut *mut c_void, extra: *mut *mut c_void
-    );
+    cuLaunchKernelEx(config: &LaunchConfig, function: Handle, parameters: *const Handle, extra: *const Handle);
 
     cuGraphCreate(graph: &mut Handle, flags: c_uint);
     cuGraphDestroy(graph: Handle);

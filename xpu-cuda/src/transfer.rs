@@ -7,10 +7,11 @@
 
 use std::{
     ffi::c_void,
+    mem::MaybeUninit,
     sync::{Mutex, OnceLock},
 };
 
-use xpu_core::{MemoryKind, Result};
+use xpu_core::{MemoryKind, Result, backend::Place};
 
 use crate::{
     context::Current,
@@ -146,6 +147,10 @@ impl Transfers {
                 target.pointer().copy_from_nonoverlapping(source.pointer(), len);
                 return Ok(());
             }
+            if is_upload && len == 4 && target.address.is_multiple_of(4) {
+                // Setting a word is a tenth quicker than copying it.
+                return cu.cuMemsetD32Async(target.address, source.pointer().cast::<u32>().read_unaligned(), 1, stream);
+            }
             if !is_upload && len <= READBACK_BYTES {
                 let spare = lock(&readback.0).pop();
                 let piece = spare.map_or_else(|| Memory::allocate(context, MemoryKind::Host, READBACK_BYTES), Ok)?;
@@ -162,10 +167,19 @@ impl Transfers {
             }
             // A device that cannot read the slice gets a copy of it, which the driver makes before it returns.
             // The slice may also lie in memory that the device does read, later.
-            let is_staged = is_upload
-                && !context.device.uses_host_page_tables
-                && Allocation::at(cu, source.address)?.residence == Residence::Pageable;
-            if is_staged {
+            let can_stage = is_upload && !context.device.uses_host_page_tables;
+            if can_stage && len <= INLINE_BYTES {
+                // Copying so few bytes to the stack is quicker than asking where they lie.
+                let mut stack = MaybeUninit::<[u8; INLINE_BYTES]>::uninit();
+                stack.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(source.pointer(), len);
+                return self.copy_by_driver(
+                    cu,
+                    target,
+                    Position::of_place(Place::Host(stack.as_mut_ptr().cast()))?,
+                    len,
+                );
+            }
+            if can_stage && Allocation::at(cu, source.address)?.residence == Residence::Pageable {
                 return self.copy_by_driver(cu, target, source, len);
             }
             cu.cuMemcpyAsync(target.address, source.address, len, stream)?;

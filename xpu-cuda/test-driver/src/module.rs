@@ -41,6 +41,15 @@ pub(crate) struct Request {
     parameters: *const *const u8,
 }
 
+/// The start of `CUlaunchConfig`.
+#[repr(C)]
+struct Config {
+    grid: [u32; 3],
+    block: [u32; 3],
+    shared: u32,
+    stream: Handle,
+}
+
 /// A checked launch, with its line for the log.
 #[derive(Clone)]
 pub(crate) struct Launch(Handle, String);
@@ -117,11 +126,9 @@ exports! {
         state.functions.live(function).max_dynamic_shared = Some(value).filter(|_| attribute == 8 && value <= SHARED_MEMORY).ok_or(INVALID_VALUE)?;
         Ok(())
     }
-    call fn cuLaunchKernel(
-        function: Handle, x: u32, y: u32, z: u32, i: u32, j: u32, k: u32, shared: u32, stream: Handle,
-        parameters: *const *const u8, _extra: *mut c_void,
-    ) {
-        let launch = Launch::new(&mut state, &Request { function, grid: [x, y, z], block: [i, j, k], shared, parameters })?;
+    call fn cuLaunchKernelEx(config: &Config, function: Handle, parameters: *const *const u8, _extra: *mut c_void) {
+        let Config { grid, block, shared, stream } = *config;
+        let launch = Launch::new(&mut state, &Request { function, grid, block, shared, parameters })?;
         state.enqueue(stream, launch.on(stream))
     }
 }
