@@ -64,6 +64,14 @@ unsafe impl EngineImpl for Engine {
         Ok(Box::new(Memory::allocate(&self.context, kind, bytes)?))
     }
 
+    fn page_size(&self, kind: MemoryKind) -> Option<usize> {
+        self.context.device.paging.filter(|_| kind == MemoryKind::Device).map(|paging| paging.page_size)
+    }
+
+    fn reserve_addresses(&self, _kind: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
+        Ok(Box::new(Memory::reserve_addresses(&self.context, bytes)?))
+    }
+
     fn max_allocation(&self) -> usize {
         self.context.device.memory
     }

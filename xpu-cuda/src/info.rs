@@ -11,6 +11,7 @@ use crate::{
     grid::Range,
     loader::{self, Driver, Ordinal},
     memory::ALIGNMENT,
+    pages::Paging,
 };
 
 /// Bytes of parameters that every device and driver takes.
@@ -41,6 +42,8 @@ enum Attribute {
     ConcurrentManagedAccess = 89,
     MaxSharedMemoryOptIn = 97,
     UsesHostPageTables = 100,
+    VirtualMemory = 102,
+    RdmaWithVirtualMemory = 110,
     MemoryPools = 115,
     /// From CUDA 12.8. The device's id is in the high half, and the vendor's in the low one.
     PciIds = 139,
@@ -62,6 +65,7 @@ pub(crate) struct Properties {
     pub(crate) frees_in_stream_order: bool,
     /// Whether the device reads the host's ordinary memory by itself, as Grace Hopper does.
     pub(crate) uses_host_page_tables: bool,
+    pub(crate) paging: Option<Paging>,
     name: String,
 }
 
@@ -100,6 +104,10 @@ impl Properties {
             has_concurrent_managed_memory: get(ConcurrentManagedAccess)? != 0,
             frees_in_stream_order: get(MemoryPools)? != 0,
             uses_host_page_tables: get(UsesHostPageTables)? != 0,
+            paging: match get(VirtualMemory)? {
+                0 => None,
+                _ => Some(Paging::query(driver, ordinal, get(RdmaWithVirtualMemory)? != 0)?),
+            },
             name: loader::text(&name),
         })
     }

@@ -18,6 +18,7 @@ use crate::{
     error::{Status, check, failure},
     graph::NodeParameters,
     kernel::LaunchConfig,
+    pages::{AccessRights, PageProperties, PhysicalMemory},
 };
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
@@ -110,6 +111,15 @@ functions! {
     cuMemsetD32Async(target: Address, value: u32, count: usize, stream: Handle);
     cuMemsetD2D32Async(target: Address, pitch: usize, value: u32, width: usize, height: usize, stream: Handle);
     cuMemPrefetchAsync(address: Address, bytes: usize, device: Ordinal, stream: Handle);
+
+    cuMemGetAllocationGranularity(bytes: &mut usize, properties: &PageProperties, option: c_int);
+    cuMemAddressReserve(address: &mut Address, bytes: usize, alignment: usize, hint: Address, flags: u64);
+    cuMemAddressFree(address: Address, bytes: usize);
+    cuMemCreate(memory: &mut PhysicalMemory, bytes: usize, properties: &PageProperties, flags: u64);
+    cuMemRelease(memory: PhysicalMemory);
+    cuMemMap(address: Address, bytes: usize, offset: usize, memory: PhysicalMemory, flags: u64);
+    cuMemUnmap(address: Address, bytes: usize);
+    cuMemSetAccess(address: Address, bytes: usize, rights: &AccessRights, count: usize);
 
     cuStreamCreate(stream: &mut Handle, flags: c_uint);
     cuStreamDestroy_v2(stream: Handle);

@@ -8,12 +8,13 @@ use std::{
 
 use xpu_core::{
     Error, ErrorKind, MemoryKind, NativeMemory, Result,
-    backend::{HostAccess, MemoryImpl, Place, Region},
+    backend::{HostAccess, MemoryImpl, PageImpl, Place, Region},
 };
 
 use crate::{
     context::{Context, Current},
     loader::{Address, Handle, Ordinal},
+    pages::{Addresses, Page},
     release::Unused,
 };
 
@@ -75,6 +76,8 @@ pub(crate) struct Memory {
     pub(crate) start: Position,
     /// The size, if the allocation is ours to free.
     owned: Option<usize>,
+    /// Set if it is only a range of addresses, for pages.
+    pub(crate) addresses: Option<Arc<Addresses>>,
     context: Arc<Context>,
 }
 
@@ -100,7 +103,12 @@ impl Memory {
             Err(error) if error.kind() == ErrorKind::OutOfMemory && context.release_all() => allocate()?,
             allocated => allocated?,
         }
-        let memory = Self { start: Position { address, residence }, owned: Some(bytes), context: context.clone() };
+        let memory = Self {
+            start: Position { address, residence },
+            owned: Some(bytes),
+            addresses: None,
+            context: context.clone(),
+        };
         if address == 0 || !address.is_multiple_of(ALIGNMENT as Address) {
             let message =
                 format!("the driver gave the address {address:#x}, which is not aligned to {ALIGNMENT} bytes");
@@ -109,9 +117,15 @@ impl Memory {
         Ok(memory)
     }
 
+    pub(crate) fn reserve_addresses(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let addresses = Addresses::reserve(context, bytes)?;
+        let start = Position { address: addresses.start, residence: Residence::Device };
+        Ok(Self { start, owned: None, addresses: Some(Arc::new(addresses)), context: context.clone() })
+    }
+
     /// Memory that stays the caller's to free.
     pub(crate) fn borrow(context: &Arc<Context>, start: Position) -> Self {
-        Self { start, owned: None, context: context.clone() }
+        Self { start, owned: None, addresses: None, context: context.clone() }
     }
 }
 
@@ -137,6 +151,11 @@ unsafe impl MemoryImpl for Memory {
     fn host_access(&self) -> HostAccess {
         let address = NonNull::new(self.start.pointer()).filter(|_| self.start.residence != Residence::Device);
         address.map_or(HostAccess::None, HostAccess::Direct)
+    }
+
+    unsafe fn add_page(&self, offset: usize, len: usize) -> Result<Box<dyn PageImpl>> {
+        // SAFETY: the caller's contract is the same.
+        Ok(Box::new(unsafe { Page::new(self, offset, len) }?))
     }
 }
 

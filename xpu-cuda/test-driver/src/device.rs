@@ -23,8 +23,8 @@ pub(crate) fn require_context(state: &State, call: &str) {
     }
 }
 
-/// `XPU_CUDA_VERSION` is what `cuDriverGetVersion` gives, and `XPU_CUDA_BASIC` makes the device one with neither
-/// concurrent access to managed memory nor stream-ordered frees.
+/// `XPU_CUDA_VERSION` is what `cuDriverGetVersion` gives, and `XPU_CUDA_BASIC` makes the device one with no
+/// concurrent access to managed memory, no stream-ordered frees and no virtual memory.
 fn setting(name: &str) -> Option<c_int> {
     env::var(name).ok()?.parse().ok()
 }
@@ -41,7 +41,7 @@ fn attribute(number: c_int) -> Option<c_int> {
         38 => 50 << 20,
         41 => 1,
         75 => 9,
-        89 | 115 => setting("XPU_CUDA_BASIC").is_none().into(),
+        89 | 102 | 110 | 115 => setting("XPU_CUDA_BASIC").is_none().into(),
         97 => SHARED_MEMORY as c_int,
         18 | 34 | 50 | 76 | 86 | 88 | 100 => 0,
         _ => return None,

@@ -12,5 +12,6 @@ mod faults;
 mod graph;
 mod memory;
 mod module;
+mod pages;
 mod state;
 mod stream;

@@ -34,10 +34,17 @@ fn pointer(address: usize) -> *mut u8 {
 }
 
 impl State {
+    pub(crate) fn bytes_held(&self) -> usize {
+        let allocated = self.allocations.values().map(|allocation| allocation.layout.size());
+        allocated.chain(self.pages.physical.values().copied()).sum()
+    }
+
+    pub(crate) fn check_room(&self, bytes: usize) -> Outcome {
+        if bytes > MEMORY - self.bytes_held() { Err(OUT_OF_MEMORY) } else { Ok(()) }
+    }
+
     fn allocate(&mut self, address: &mut usize, bytes: usize, kind: Kind) -> Outcome {
-        if bytes > MEMORY - self.allocations.values().map(|allocation| allocation.layout.size()).sum::<usize>() {
-            return Err(OUT_OF_MEMORY);
-        }
+        self.check_room(bytes)?;
         let layout = Layout::from_size_align(bytes, 256).ok().filter(|_| bytes > 0).ok_or(INVALID_VALUE)?;
         // SAFETY: the size is not 0. Fresh memory has rubbish, as the driver's may.
         *address = unsafe {
@@ -57,8 +64,11 @@ impl State {
         Ok(())
     }
 
-    /// The allocation that holds an address, with its start.
+    /// The allocation or the reserved range that holds an address, with its start.
     fn find(&self, address: usize) -> Option<(usize, Allocation)> {
+        if let Some((start, len)) = self.pages.range_at(address) {
+            return Some((start, Allocation { layout: Layout::array::<u8>(len).ok()?, kind: Kind::Device }));
+        }
         let (&start, &allocation) = self.allocations.range(..=address).next_back()?;
         (address < start + allocation.layout.size()).then_some((start, allocation))
     }

@@ -10,6 +10,7 @@ use crate::{
     graph::Graph,
     memory::Allocation,
     module::Function,
+    pages::Pages,
     stream::{Point, Stream},
 };
 
@@ -23,6 +24,7 @@ pub(crate) struct State {
     pub(crate) retained: usize,
     /// By address.
     pub(crate) allocations: BTreeMap<usize, Allocation>,
+    pub(crate) pages: Pages,
     pub(crate) streams: Table<Stream>,
     pub(crate) events: Table<Option<Point>>,
     pub(crate) modules: Table<()>,
@@ -37,9 +39,9 @@ pub(crate) fn lock() -> Locked {
 
 impl State {
     pub(crate) fn census(&self) -> impl Iterator<Item = (&'static str, usize)> {
-        let bytes = self.allocations.values().map(|allocation| allocation.layout.size()).sum();
+        let bytes = self.bytes_held();
         let (queues, events, modules) = (self.streams.len(), self.events.len(), self.modules.len());
-        let (contexts, allocations) = (self.retained, self.allocations.len());
+        let (contexts, allocations) = (self.retained, self.allocations.len() + self.pages.ranges.len());
         let counts = [contexts, bytes, allocations, queues, events, modules, self.graphs.len()];
         ["contexts", "bytes", "allocations", "queues", "events", "modules", "graphs"].into_iter().zip(counts)
     }

@@ -1,7 +1,7 @@
 //! Pools with pages, on the devices that have them: growth without a copy, and pages that move or go.
 
 use xpu::{
-    DeviceKind,
+    BackendId, DeviceKind,
     ErrorKind::*,
     MemoryKind, Result,
     alloc::{Allocator, Pool, PoolOptions},
@@ -18,7 +18,7 @@ fn each_paged_pool(limit: usize, test: impl Fn(&Queue, &Pool) -> Result<()>) {
     each_default_queue(|queue| {
         let pool = Pool::new(queue.engine(), MemoryKind::Device, &PoolOptions::new().limit(limit).pages(true))?;
         if pool.page_size().is_none() {
-            assert!(!is_host(queue.device()));
+            assert!(![BackendId::HOST, BackendId::CUDA].contains(&queue.device().backend()));
             skip("the device has no pages");
             return Ok(());
         }
