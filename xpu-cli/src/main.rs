@@ -1,6 +1,7 @@
 //! The `xpu` command.
 
 mod cache;
+mod devices;
 mod doctor;
 mod info;
 mod replay;

@@ -6,9 +6,9 @@ use std::io::Write;
 
 use anyhow::Result;
 use serde_json::{Map, Value, json};
-use xpu::{Backend, BackendId, Device, Selector};
+use xpu::{Backend, Device, Selector};
 
-use crate::size;
+use crate::{devices, size};
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -20,17 +20,13 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let selected = arguments.selector.as_ref().map(find_device).transpose()?;
+    let selected = arguments.selector.as_ref().map(devices::find).transpose()?;
     if !arguments.json
         && let Some(device) = &selected
     {
         return write_details(device, out);
     }
-    // The command has the `cuda` feature, and a program with default features has not.
-    let default_with_cuda = xpu::default_device();
-    let setting = std::env::var("XPU_DEVICE").unwrap_or_default();
-    let default =
-        setting.parse().ok().filter(|_| default_with_cuda.is_ok()).and_then(|selector| find_without_cuda(&selector));
+    let (default, default_with_cuda) = (devices::default_without_cuda(), xpu::default_device());
     let name = |device: &Device| device.id().to_string();
     if arguments.json {
         let devices = selected.map_or_else(xpu::devices, |device| vec![device]);
@@ -50,20 +46,6 @@ pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         default_with_cuda?;
     }
     Ok(())
-}
-
-fn find_without_cuda(selector: &Selector) -> Option<Device> {
-    let default_features = xpu::backends().iter().copied().filter(|backend| backend.id() != BackendId::CUDA);
-    selector.find(default_features).ok()
-}
-
-/// What the selector gives a program with default features, or else one with the `cuda` feature.
-fn find_device(selector: &Selector) -> xpu::Result<Device> {
-    match xpu::find_device(selector)? {
-        // Where only CUDA can match, the other backends need not be opened.
-        found if !selector.allows(BackendId::HOST) => Ok(found),
-        found => Ok(find_without_cuda(selector).unwrap_or(found)),
-    }
 }
 
 /// A device that fails to list its tiles is still shown.
