@@ -222,7 +222,7 @@ impl Engine {
         self.0.attachments.get_or_default()
     }
 
-    /// The `cl_context` or `ze_context_handle_t`, valid while the engine lives. Null on the host.
+    /// The `cl_context`, `ze_context_handle_t` or `CUcontext`, valid while the engine lives. Null on the host.
     pub fn native(&self) -> *mut std::ffi::c_void {
         self.0.context.driver.native()
     }

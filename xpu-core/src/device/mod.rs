@@ -172,7 +172,8 @@ impl Device {
         *self.0.loads_native_binaries.get_or_init(probe)
     }
 
-    /// The `cl_device_id` or `ze_device_handle_t`, valid while the device lives. Null for the host.
+    /// The `cl_device_id` or `ze_device_handle_t`, valid while the device lives. On CUDA it is the number of the
+    /// `CUdevice`, and so may be 0. Null for the host.
     pub fn native(&self) -> *mut c_void {
         self.0.driver.native()
     }
