@@ -21,6 +21,12 @@ fn findings(command: &mut Command) -> String {
 fn every_device_that_executes_passes_and_has_its_bandwidths() {
     if setup().starts_with("sim-") {
         return skip("nothing executes in simulation");
+    } else if setup() == "cuda-stub" {
+        let text = findings(&mut xpu(&["doctor", "cuda"]));
+        return assert!(
+            ["memory: ok", "ordering: ok", "kernels: FAILED"].iter().all(|part| text.contains(part)),
+            "{text}"
+        );
     }
     let (report, listed) = (json(&mut xpu(&["doctor", "--timeout", "300"])), json(&mut xpu(&["info"])));
     let devices = report["devices"].as_array().unwrap();

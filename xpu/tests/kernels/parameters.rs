@@ -208,7 +208,8 @@ fn each_set_of_types_and_constants_is_a_kernel_of_its_own() {
 fn f64_needs_a_device_that_has_it() {
     // In simulation nothing runs, but Intel's driver has devices with and without f64.
     let simulated = xpu::devices().into_iter().filter(|_| setup().starts_with("sim-"));
-    for device in simulated.chain(devices().iter().filter(|device| !is_oclgrind(device)).cloned()) {
+    let real = devices().iter().filter(|device| !is_oclgrind(device) && setup() != "cuda-stub");
+    for device in simulated.chain(real.cloned()) {
         let queue = device.open().unwrap().create_queue().unwrap();
         let launched = squares::launch::<_, 1>(&queue, &mut UsmVec::<f64>::zeroed(&queue, 1).unwrap());
         match device.info().extensions().contains(xpu::Extensions::FP64) {
