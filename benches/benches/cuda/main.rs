@@ -131,14 +131,12 @@ fn transfers(queue: &Queue, peer: &Library) -> Result<()> {
         let (size, plan) = (format!("{} {unit}", bytes >> shift), (if bytes == LARGE { 3 } else { 21 }, calls));
         let up = || (0..calls).try_for_each(|_| vec.copy_from_slice(source).and(queue.finish()));
         // SAFETY: the peer has room for the largest size.
-        compare(&format!("Upload {size}"), plan, up, || {
-            (0..calls).for_each(|_| unsafe { upload(source.as_ptr(), bytes) })
-        })?;
-        let (down, target) = (|| (0..calls).try_for_each(|_| vec.copy_to_slice(ours)), theirs.as_mut_ptr());
+        let their_up = || (0..calls).for_each(|_| unsafe { upload(source.as_ptr(), bytes) });
+        compare(&format!("Upload {size}"), plan, up, their_up)?;
+        let down = || (0..calls).try_for_each(|_| vec.copy_to_slice(ours));
         // SAFETY: as above.
-        compare(&format!("Download {size}"), plan, down, || {
-            (0..calls).for_each(|_| unsafe { download(target, bytes) })
-        })?;
+        let their_down = || (0..calls).for_each(|_| unsafe { download(theirs.as_mut_ptr(), bytes) });
+        compare(&format!("Download {size}"), plan, down, their_down)?;
         assert!(ours == source && theirs == source);
     }
     Ok(())
