@@ -51,6 +51,16 @@ fn ids(factory: &EngineFactory) -> String {
 }
 
 #[test]
+fn a_card_that_cuda_sees_too_is_listed_through_cuda_unless_another_backend_is_preferred() {
+    let card = |id| Backend::new(id, [gpu("card", VendorId::NVIDIA, 3, false, 0)]);
+    let backends = [card(BackendId::OPENCL), card(BackendId::CUDA)];
+    let gpus = || EngineFactory::new(&backends, DeviceKind::Gpu);
+    assert_eq!([ids(&gpus()), ids(&gpus().prefer(BackendId::LEVEL_ZERO))], ["cuda:gpu:0"; 2]);
+    assert_eq!(ids(&gpus().prefer(BackendId::OPENCL)), "opencl:gpu:0");
+    assert_eq!(find(&backends, "").unwrap().backend(), BackendId::CUDA);
+}
+
+#[test]
 fn a_broken_platform_hides_no_device() {
     let [opencl, ..] = machine();
     assert_eq!((opencl.devices().len(), opencl.problems().len(), opencl.status().is_ok()), (4, 1, true));

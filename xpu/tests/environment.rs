@@ -142,6 +142,31 @@ fn the_timeline_is_chrome_trace_json_by_queue() {
     });
 }
 
+#[test]
+fn the_timeline_shows_a_batch_around_its_commands() {
+    if is_child() {
+        let queue = xpu::default_queue().unwrap();
+        let mut values = UsmVec::filled(&queue, 8, 1u32).unwrap();
+        queue.batch(|| values.fill(2).and(queue.batch(|| values.fill(3)))).unwrap();
+        queue.batch(|| Ok(())).unwrap();
+        return queue.finish().unwrap();
+    }
+    each_device(|device| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        run_child(child_on(device).env("XPU_TIMELINE", file.path()));
+        let trace: serde_json::Value = serde_json::from_slice(&fs::read(file.path()).unwrap()).unwrap();
+        let events: Vec<_> =
+            trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == "X").collect();
+        let [.., first, last, batch] = events[..] else { panic!("{trace}") };
+        assert_eq!(
+            [&first["name"], &last["name"], &batch["name"], &batch["ts"]],
+            [&"fill".into(), &"fill".into(), &"batch".into(), &first["ts"]]
+        );
+        let end = |event: &serde_json::Value| event["ts"].as_f64().unwrap() + event["dur"].as_f64().unwrap();
+        assert!((end(batch) - end(last)).abs() < 0.01, "{trace}");
+    });
+}
+
 /// Each entry's identity on disk, which changes when it is written again.
 #[cfg(unix)]
 fn entries(folder: &Path) -> Vec<(std::path::PathBuf, u64)> {
