@@ -31,6 +31,9 @@ pub trait Sealed: Sized {
     /// The sum, which wraps for integers.
     fn plus(left: Self, right: Self) -> Self;
 
+    /// What was rounded off `term` when it was added to `start` to give `sum`. It is 0 if that is not finite.
+    fn lost_in_sum(start: Self, term: Self, sum: Self) -> Self;
+
     /// What `as` makes of a position.
     fn from_position(position: usize) -> Self;
 
@@ -50,6 +53,11 @@ macro_rules! numbers {
             #[inline]
             fn plus(left: Self, right: Self) -> Self {
                 $plus(left, right)
+            }
+
+            #[inline]
+            fn lost_in_sum(start: Self, term: Self, sum: Self) -> Self {
+                if Class::$class == Class::Float && (sum as f64).is_finite() { term - (sum - start) } else { 0 as Self }
             }
 
             #[inline]

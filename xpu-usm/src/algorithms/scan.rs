@@ -124,32 +124,60 @@ fn scan<T: Number>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, 
 }
 
 /// Each run has a sum of its own, so that small floats are not lost against a large carry.
-const RUN: usize = 4096;
+const RUN: usize = 64;
+/// The runs' sums are carried through a block, and the blocks' sums through the vector.
+const BLOCK: usize = 64 * RUN;
 
-/// The carries are the same sums, in the same order, however the runs are shared among threads.
+/// A sum with what it has had no room for, as in Kahan's method.
+#[derive(Clone, Copy)]
+struct Carry<T> {
+    sum: T,
+    lost: T,
+}
+
+impl<T: Number> Carry<T> {
+    fn plus(self, number: T) -> Self {
+        let term = T::plus(self.lost, number);
+        let sum = T::plus(self.sum, term);
+        Self { sum, lost: T::lost_in_sum(self.sum, term, sum) }
+    }
+}
+
+/// Scans a block in place after `carry`, and gives its own sum.
+fn scan_block<T: Number>(block: &mut [T], carry: Carry<T>, is_exclusive: bool) -> T {
+    block.chunks_mut(RUN).fold(T::zeroed(), |earlier, run| {
+        let (mut before, start) = (T::zeroed(), T::plus(carry.sum, T::plus(carry.lost, earlier)));
+        for element in run {
+            let after = T::plus(before, *element);
+            *element = T::plus(start, if is_exclusive { before } else { after });
+            before = after;
+        }
+        T::plus(earlier, before)
+    })
+}
+
+/// What [`scan_block`] gives.
+fn sum_of_block<T: Number>(block: &[T]) -> T {
+    block.chunks(RUN).map(|run| run.iter().copied().fold(T::zeroed(), T::plus)).fold(T::zeroed(), T::plus)
+}
+
+/// The carries are the same sums, in the same order, however the blocks are shared among threads.
 fn scan_on_host<T: Number>(_: &NdRange, source: &[T], target: &mut [T], exclusive: u32) {
-    let part = part_len(target.len()).next_multiple_of(RUN);
+    let part = part_len(target.len()).next_multiple_of(BLOCK);
     // The last part's sums are no part's carry.
     let before_last = target.len().saturating_sub(1) / part * part;
     let counted = if source.is_empty() { &target[..before_last] } else { &source[..before_last] };
-    let total = |run: &[T]| run.iter().copied().fold(T::zeroed(), T::plus);
-    let mut carries = vec![T::zeroed()];
-    for totals in map_blocks(counted.chunks(part), |part| Vec::from_iter(part.chunks(RUN).map(total))) {
-        carries.push(totals.into_iter().fold(carries[carries.len() - 1], T::plus));
+    let mut carries = vec![Carry { sum: T::zeroed(), lost: T::zeroed() }];
+    for sums in map_blocks(counted.chunks(part), |part| Vec::from_iter(part.chunks(BLOCK).map(sum_of_block))) {
+        carries.push(sums.into_iter().fold(carries[carries.len() - 1], Carry::plus));
     }
     map_blocks(target.chunks_mut(part).zip(carries).enumerate(), |(number, (target, mut carry))| {
-        let mut sources = source.get(number * part..).unwrap_or_default().chunks(RUN);
-        for run in target.chunks_mut(RUN) {
+        let mut sources = source.get(number * part..).unwrap_or_default().chunks(BLOCK);
+        for block in target.chunks_mut(BLOCK) {
             if let Some(source) = sources.next() {
-                run.copy_from_slice(source);
+                block.copy_from_slice(source);
             }
-            let mut before = T::zeroed();
-            for element in run {
-                let after = T::plus(before, *element);
-                *element = T::plus(carry, if exclusive == 0 { after } else { before });
-                before = after;
-            }
-            carry = T::plus(carry, before);
+            carry = carry.plus(scan_block(block, carry, exclusive != 0));
         }
     });
 }

@@ -32,12 +32,20 @@ KERNEL void reduce(global const T* source, ulong skip, ulong len, ulong span, ul
 #ifdef KEY_BYTES
     for (; i < end; i++) record = MERGE(record, RECORD(source[i], i));
 #else
-    JOIN(T, 16) even = 0, odd = 0;
-    for (; i + 32 <= end; i += 32) {
-        even += vload16(0, source + i);
-        odd += vload16(1, source + i);
+    // Sums are taken in three levels, each of few terms, so that small floats are not lost against a large sum.
+    JOIN(T, 16) even = 0;
+    while (i + 32 <= end) {
+        JOIN(T, 16) middle = 0;
+        for (uint block = 0; block < 64 && i + 32 <= end; block++) {
+            JOIN(T, 16) low = 0, high = 0;
+            for (ulong stop = min(i + 2048, end); i + 32 <= stop; i += 32) {
+                low += vload16(0, source + i);
+                high += vload16(1, source + i);
+            }
+            middle += low + high;
+        }
+        even += middle;
     }
-    even += odd;
     JOIN(T, 4) quad = (even.lo.lo + even.lo.hi) + (even.hi.lo + even.hi.hi);
     for (; i < end; i++) record += source[i];
     record += (quad.x + quad.y) + (quad.z + quad.w);
