@@ -91,7 +91,8 @@ impl Streams {
     pub(super) fn rounds(&self, in_flight: usize) -> usize {
         let early = self.all.iter().filter(|stream| self.is_early(stream));
         let bytes: usize = early.map(|stream| stream.ty.size() * self.len).sum();
-        in_flight.checked_div(bytes).unwrap_or(1).max(1)
+        // A tile of items must be a power of two long.
+        1 << in_flight.checked_div(bytes).unwrap_or(1).clamp(1, 4).ilog2()
     }
 }
 
@@ -118,7 +119,10 @@ impl Printer<'_> {
             else {
                 return;
             };
-            if at != index || !start.into_iter().chain([len]).all(|var| self.is_invariant(var, index)) {
+            if at != index
+                || role == ir::Role::Scattered
+                || !start.into_iter().chain([len]).all(|var| self.is_invariant(var, index))
+            {
                 return;
             }
             let known = all.iter().position(|known| (known.root, known.start, known.len) == (place.root, start, len));
