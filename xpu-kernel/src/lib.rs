@@ -29,6 +29,7 @@ mod host;
 mod ir;
 mod launch;
 mod number;
+mod operator;
 mod print;
 mod record;
 mod twin;
@@ -39,6 +40,7 @@ pub use atomic::{Atomic, Word};
 pub use group::{Bins, Group};
 pub use half::{self, bf16, f16};
 pub use number::{Float, Integer, Numeric};
+pub use operator::{BinaryOp, InPlaceOp, UnaryOp};
 pub use value::{Data, Value};
 #[doc = include_str!("../docs/data.md")]
 pub use xpu_kernel_macros::Data;
@@ -46,17 +48,20 @@ pub use xpu_kernel_macros::Data;
 pub use xpu_kernel_macros::function;
 #[doc = include_str!("../docs/kernel.md")]
 pub use xpu_kernel_macros::kernel;
+#[doc = include_str!("../docs/op.md")]
+pub use xpu_kernel_macros::op;
 
 /// What the macros' expansions, the other crates of xpu and our tests need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use xpu_core::{Device, Queue, Result};
-    pub use xpu_kernel_macros::{FacadeData, facade_function, facade_kernel};
+    pub use xpu_kernel_macros::{FacadeData, facade_function, facade_kernel, facade_op};
 
     pub use crate::{
         host::pool::{map_blocks, thread_count},
         ir::{Scalar, Type},
-        launch::{Binding, Definition},
+        launch::{Binding, Definition, launch_forms},
+        operator::{Captured, Captures, Form, Op, Operator},
         print::Style,
     };
 

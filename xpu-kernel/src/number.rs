@@ -2,7 +2,7 @@
 
 use std::{
     fmt::Debug,
-    ops::{Add, BitAnd, BitOr, BitXor, Div, Mul, Neg, Not, Rem, Sub},
+    ops::{Add, BitAnd, BitAndAssign, BitOr, BitOrAssign, BitXor, BitXorAssign, Div, Mul, Neg, Not, Rem, Sub},
 };
 
 use half::{bf16, f16};
@@ -55,6 +55,9 @@ pub trait Integer:
     + BitAnd<Output = Self>
     + BitOr<Output = Self>
     + BitXor<Output = Self>
+    + BitAndAssign
+    + BitOrAssign
+    + BitXorAssign
     + Not<Output = Self>
     + integer::Methods<Self>
 {

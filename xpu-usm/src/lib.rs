@@ -19,6 +19,7 @@ mod algorithms;
 mod argument;
 mod element;
 mod fill;
+mod items;
 mod kind;
 mod rows;
 mod staging;
@@ -27,6 +28,7 @@ mod vec;
 mod view;
 
 pub use algorithms::{ElementIndex, Number, Strategy};
+pub use items::{Chain, Dense, DeviceItems, IntoItems, Items};
 pub use kind::{HostVisible, Kind, OnDevice, Pinned, Shared};
 pub use vec::{CastError, UsmVec};
 pub use view::{UsmSlice, UsmSliceMut};

@@ -64,6 +64,15 @@ pub use xpu_kernel::__private::facade_function as function;
 /// # Ok::<(), xpu::Error>(())
 /// ```
 pub use xpu_kernel::__private::facade_kernel as kernel;
+/// Makes a closure an operator for [`Items`], as [`xpu_kernel::op`] describes.
+///
+/// ```
+/// let queue = xpu::host::device().open()?.create_queue()?;
+/// let bytes = xpu::UsmVec::from_slice(&queue, &[200u8, 100])?;
+/// assert_eq!(bytes.items().map(xpu::op!(|b: u8| b as u64)).sum()?, 300);
+/// # Ok::<(), xpu::Error>(())
+/// ```
+pub use xpu_kernel::__private::facade_op as op;
 pub use xpu_kernel::*;
 #[cfg(feature = "level-zero")]
 pub use xpu_l0 as level_zero;

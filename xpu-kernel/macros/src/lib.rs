@@ -9,6 +9,7 @@ mod data;
 mod function;
 mod host;
 mod kernel;
+mod operator;
 mod twin;
 mod vocabulary;
 
@@ -16,7 +17,7 @@ use proc_macro::TokenStream;
 use quote::quote;
 
 macro_rules! entry_points {
-    ($root:ident: $kernel:ident, $function:ident, $data:ident as $derive:ident) => {
+    ($root:ident: $kernel:ident, $function:ident, $op:ident, $data:ident as $derive:ident) => {
         #[allow(missing_docs, reason = "the re-export has them")]
         #[proc_macro_attribute]
         pub fn $kernel(options: TokenStream, item: TokenStream) -> TokenStream {
@@ -30,6 +31,12 @@ macro_rules! entry_points {
         }
 
         #[allow(missing_docs, reason = "the re-export has them")]
+        #[proc_macro]
+        pub fn $op(input: TokenStream) -> TokenStream {
+            operator::expand(quote!(::$root), input.into()).unwrap_or_else(syn::Error::into_compile_error).into()
+        }
+
+        #[allow(missing_docs, reason = "the re-export has them")]
         #[proc_macro_derive($derive, attributes(xpu))]
         pub fn $data(item: TokenStream) -> TokenStream {
             data::expand(quote!(::$root), item.into()).unwrap_or_else(syn::Error::into_compile_error).into()
@@ -37,5 +44,5 @@ macro_rules! entry_points {
     };
 }
 
-entry_points!(xpu_kernel: kernel, function, data as Data);
-entry_points!(xpu: facade_kernel, facade_function, facade_data as FacadeData);
+entry_points!(xpu_kernel: kernel, function, op, data as Data);
+entry_points!(xpu: facade_kernel, facade_function, facade_op, facade_data as FacadeData);

@@ -2,6 +2,7 @@
 
 use std::{
     cell::Cell,
+    marker::PhantomData,
     sync::atomic::AtomicU8,
     time::{Duration, Instant},
 };
@@ -21,6 +22,7 @@ pub(crate) enum Part<'a> {
     Whole(&'a [u8]),
     /// Elements of this size.
     Atomics(&'a [AtomicU8], usize),
+    Scattered(&'a [AtomicU8]),
     Read {
         bytes: &'a [u8],
         width: usize,
@@ -34,9 +36,17 @@ pub(crate) enum Part<'a> {
 }
 
 impl<'a> Part<'a> {
-    pub(crate) fn atomics(bytes: &'a mut [u8], size: usize) -> Self {
+    fn shared(bytes: &'a mut [u8]) -> &'a [AtomicU8] {
         // SAFETY: an `AtomicU8` has the layout of a `u8`, and the bytes are borrowed mutably for as long.
-        Self::Atomics(unsafe { &*(std::ptr::from_mut(bytes) as *const [AtomicU8]) }, size)
+        unsafe { &*(std::ptr::from_mut(bytes) as *const [AtomicU8]) }
+    }
+
+    pub(crate) fn atomics(bytes: &'a mut [u8], size: usize) -> Self {
+        Self::Atomics(Self::shared(bytes), size)
+    }
+
+    pub(crate) fn scattered(bytes: &'a mut [u8]) -> Self {
+        Self::Scattered(Self::shared(bytes))
     }
 
     /// The shares of the first `items`, and of the rest.
@@ -45,6 +55,7 @@ impl<'a> Part<'a> {
             Self::Taken => (Part::Taken, Part::Taken),
             Self::Whole(bytes) => (Part::Whole(bytes), Part::Whole(bytes)),
             Self::Atomics(bytes, size) => (Part::Atomics(bytes, size), Part::Atomics(bytes, size)),
+            Self::Scattered(bytes) => (Part::Scattered(bytes), Part::Scattered(bytes)),
             Self::Read { bytes, width, stride } => {
                 let rest = &bytes[bytes.len().min(items * stride)..];
                 (Part::Read { bytes, width, stride }, Part::Read { bytes: rest, width, stride })
@@ -108,7 +119,27 @@ impl<T> RowsOf<&mut [T]> {
     }
 }
 
+/// Elements that any item may store to, and none may read.
+pub struct Scattered<'a, T>(&'a [AtomicU8], PhantomData<T>);
+
+impl<T: Pod> Scattered<'_, T> {
+    /// # Safety
+    /// No other item of the launch stores to this element.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn store(&self, index: usize, value: T) {
+        fault::require(index < self.0.len() / size_of::<T>(), Site::INDEX);
+        // SAFETY: the element lies within bytes that may be changed through a shared borrow, and is the caller's alone.
+        unsafe { self.0.as_ptr().cast::<T>().cast_mut().add(index).write_unaligned(value) };
+    }
+}
+
 impl<'a> Chunk<'a> {
+    pub fn scattered<T: Pod>(&mut self, position: usize) -> Scattered<'a, T> {
+        let Part::Scattered(bytes) = self.take(position) else { mismatch() };
+        Scattered(bytes, PhantomData)
+    }
+
     /// The number of its first item, and how many it has.
     #[inline]
     pub fn items(&self) -> (usize, usize) {
@@ -185,9 +216,8 @@ impl<'a> Chunk<'a> {
 }
 
 /// How a kernel's items are shared out.
-#[derive(Clone, Copy)]
 pub(crate) struct Runner {
-    pub(crate) run: fn(Chunk<'_>),
+    pub(crate) run: crate::launch::Run,
     /// The statements in an item, as a guess at its cost.
     pub(crate) weight: usize,
     /// An item has loops, so it may cost far more than that.
@@ -202,7 +232,7 @@ impl Runner {
     const MIN_TIME: Duration = Duration::from_micros(20);
 
     /// Runs every item, and gives the fault of the first that has one.
-    pub(crate) fn run_all(self, parts: &mut [Part<'_>], len: usize) -> Option<Site> {
+    pub(crate) fn run_all(&self, parts: &mut [Part<'_>], len: usize) -> Option<Site> {
         let grain = Self::MIN_WEIGHT.div_ceil(self.weight);
         if self.is_ordered || (len <= grain && !self.has_loops) {
             return self.in_order(parts, 0, len);
@@ -225,7 +255,7 @@ impl Runner {
         })
     }
 
-    fn in_parallel(self, parts: &mut [Part<'_>], first: usize, len: usize, grain: usize) -> Option<Site> {
+    fn in_parallel(&self, parts: &mut [Part<'_>], first: usize, len: usize, grain: usize) -> Option<Site> {
         if len <= grain {
             return self.in_order(parts, first, len);
         }
@@ -238,7 +268,7 @@ impl Runner {
         early.or(late)
     }
 
-    fn in_order(self, parts: &mut [Part<'_>], first: usize, len: usize) -> Option<Site> {
+    fn in_order(&self, parts: &mut [Part<'_>], first: usize, len: usize) -> Option<Site> {
         let (mut done, mut earliest) = (0, None);
         while done < len {
             let ended = Cell::new(0);

@@ -6,7 +6,7 @@
 //!   a closure.
 //! - An operand never changes once it is set, and has the type that its statement needs.
 //! - Each [`Step::Index`] is known to be in range, or follows a [`Statement::CheckIndex`] of the same operands.
-//! - Memory is written only in the item's own element or row, or atomically.
+//! - Memory is written only in the item's own element or row, or atomically, unless it is [`Role::Scattered`].
 //! - A closure writes only to its own variables and its own element of its target, or atomically, and reads no
 //!   other element of that target. Closures do not nest.
 
@@ -64,6 +64,8 @@ pub(crate) enum Role {
     RowMut,
     Table,
     Atomics,
+    /// A table that is only written. Whoever declares one promises that no two items write the same element.
+    Scattered,
     Value,
 }
 
@@ -77,7 +79,7 @@ impl Role {
     }
 
     pub(crate) fn is_written(self) -> bool {
-        matches!(self, Self::ItemMut | Self::RowMut | Self::Atomics)
+        matches!(self, Self::ItemMut | Self::RowMut | Self::Atomics | Self::Scattered)
     }
 }
 

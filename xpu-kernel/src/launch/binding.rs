@@ -14,8 +14,9 @@ pub struct Binding<'a> {
     role: Role,
     /// The bytes in an element, or in the value.
     size: usize,
-    /// The argument's bytes, and how far into its buffer they start.
-    bytes: usize,
+    /// Whether its bytes are a whole number of elements.
+    is_whole: bool,
+    /// How far into their buffer they start, if there are any.
     offset: usize,
     /// An item is a row of one element, and a table is one row.
     grid: Grid,
@@ -26,7 +27,8 @@ impl<'a> Binding<'a> {
     fn memory(role: Role, size: usize, (bytes, offset): (usize, usize), arg: Arg<'a>, grid: Option<Grid>) -> Self {
         let ((arg, skipped), len) = (arg.rebased(), bytes.checked_div(size).unwrap_or(0));
         let (count, width) = if role.is_item() { (len, 1) } else { (1, len) };
-        Self { arg, skipped, role, size, bytes, offset, grid: grid.unwrap_or(Grid { count, width, stride: 1 }) }
+        let (is_whole, offset) = (len * size == bytes, if bytes == 0 { 0 } else { offset });
+        Self { arg, skipped, role, size, is_whole, offset, grid: grid.unwrap_or(Grid { count, width, stride: 1 }) }
     }
 
     #[inline]
@@ -70,10 +72,25 @@ impl<'a> Binding<'a> {
     }
 
     #[inline]
+    pub fn scattered<T: Data>(elements: &'a mut impl Writable<T>) -> Self {
+        Self::writing(Role::Scattered, size_of::<T>(), elements.span_mut(), None)
+    }
+
+    /// A table of elements of this size.
+    #[inline]
+    pub fn untyped_table(span: Span<'a>, size: usize) -> Self {
+        Self::reading(Role::Table, size, span, None)
+    }
+
+    #[inline]
     pub fn value<T: ByValue>(value: &'a T) -> Self {
-        let bytes = value.as_bytes();
+        Self::untyped_value(value.as_bytes())
+    }
+
+    #[inline]
+    pub fn untyped_value(bytes: &'a [u8]) -> Self {
         let (arg, size) = (Arg::bytes(bytes), bytes.len());
-        Self { arg, skipped: 0, role: Role::Value, size, bytes: size, offset: 0, grid: Grid::default() }
+        Self { arg, skipped: 0, role: Role::Value, size, is_whole: true, offset: 0, grid: Grid::default() }
     }
 
     /// Adds its fields of the kernel's `shape`.
@@ -94,7 +111,7 @@ pub(super) fn field_count(role: Role) -> usize {
     match role {
         Role::Value => 0,
         Role::Item | Role::ItemMut => 1,
-        Role::Table | Role::Atomics => 2,
+        Role::Table | Role::Atomics | Role::Scattered => 2,
         Role::Row | Role::RowMut => 3,
     }
 }
@@ -111,7 +128,7 @@ pub(super) fn check(parameters: &[Parameter], bindings: &[Binding<'_>], given: O
         if (role, size) != (binding.role, binding.size) {
             return mismatch(format!("`{name}` was recorded with another role, or a type of another size"));
         }
-        if binding.bytes > 0 && (binding.offset & (alignment - 1) != 0 || binding.bytes % size != 0) {
+        if binding.offset & (alignment - 1) != 0 || !binding.is_whole {
             return mismatch(format!("`{name}` needs whole elements of {size} bytes, aligned to {alignment}"));
         }
         if !role.is_item() && !role.is_row() {

@@ -38,6 +38,11 @@ impl Style {
         }
     }
 
+    /// The one that this engine uses.
+    pub fn of(engine: &Engine) -> Self {
+        *engine.attachment::<Settings>().style.get_or_init(|| Self::available(engine.device())[0])
+    }
+
     /// Makes an engine that has built no kernel yet use this style.
     pub fn force(self, engine: &Engine) -> Result<()> {
         let style = &engine.attachment::<Settings>().style;
@@ -65,7 +70,7 @@ pub(super) struct Division {
 
 pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, Geometry)> {
     let (device, settings) = (engine.device(), engine.attachment::<Settings>());
-    let (info, style) = (device.info(), *settings.style.get_or_init(|| Style::available(device)[0]));
+    let (info, style) = (device.info(), Style::of(engine));
     if recorded.uses_f64() && !info.extensions().contains(Extensions::FP64) {
         return Err(unsupported(format!("{} has no f64 arithmetic (cl_khr_fp64); use f32", device.id())));
     }
@@ -157,7 +162,8 @@ impl Division {
     /// The next launch, when so many items are left: its items, its `share`, and its range.
     #[inline]
     pub(super) fn next(&self, left: usize) -> (usize, usize, NdRange) {
-        let groups = left.div_ceil(self.items_per_group).min(MAX_WORK_ITEMS / self.local);
+        let groups = (left + (self.items_per_group - 1)) >> self.items_per_group.trailing_zeros();
+        let groups = groups.min(MAX_WORK_ITEMS >> self.local.trailing_zeros());
         let items = left.min(groups.saturating_mul(self.items_per_group));
         (items, self.share, NdRange::from(groups * self.local).with_local(self.local))
     }

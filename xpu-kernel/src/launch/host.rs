@@ -6,9 +6,9 @@ use xpu_core::{
     host::{Untyped, UntypedFunction, UntypedParameter},
 };
 
-use super::{binding::field_count, describe};
+use super::{Run, binding::field_count, describe};
 use crate::{
-    host::{Chunk, Part, Runner},
+    host::{Part, Runner},
     ir::{self, AtomicOperation, Role, Statement, Storage},
     print::Shape,
 };
@@ -31,7 +31,7 @@ fn is_ordered(kernel: &ir::Kernel) -> bool {
     is_ordered
 }
 
-pub(super) fn build(engine: &Engine, recorded: &ir::Kernel, run: fn(Chunk<'_>)) -> Result<Kernel> {
+pub(super) fn build(engine: &Engine, recorded: &ir::Kernel, run: Run) -> Result<Kernel> {
     let runner = Runner {
         run,
         weight: ir::count(&recorded.body, |_| true).max(1),
@@ -66,6 +66,7 @@ pub(super) fn build(engine: &Engine, recorded: &ir::Kernel, run: fn(Chunk<'_>)) 
                 (Untyped::Read(bytes), Role::Table | Role::Value) => Part::Whole(bytes),
                 (Untyped::Read(bytes), _) => Part::Read { bytes, width, stride },
                 (Untyped::Write(bytes), Role::Atomics) => Part::atomics(bytes, size),
+                (Untyped::Write(bytes), Role::Scattered) => Part::scattered(bytes),
                 (Untyped::Write(bytes), _) => Part::Write { bytes, width, stride },
             });
         }

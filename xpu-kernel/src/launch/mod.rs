@@ -12,7 +12,7 @@ mod host;
 
 use std::{
     any::TypeId,
-    collections::HashMap,
+    collections::BTreeMap,
     sync::{Arc, PoisonError, RwLock},
 };
 
@@ -53,28 +53,58 @@ struct Built {
 }
 
 #[derive(Default)]
-struct Cache(RwLock<HashMap<TypeId, Arc<Built>>>);
+struct Cache(RwLock<BTreeMap<TypeId, Arc<Built>>>);
 
 fn describe(kernel: &str, Site { location, what }: Site) -> String {
     format!("kernel `{kernel}` faulted at {}:{}: {what}", location.file(), location.line())
 }
 
+/// A kernel's host form.
+pub(crate) type Run = Arc<dyn Fn(Chunk<'_>) + Send + Sync>;
+
+/// What it takes to build a kernel. `key` is of a type that no other kernel, and no other instance of this one, has.
+struct Forms<'a> {
+    key: TypeId,
+    name: &'static str,
+    twin: &'a dyn Fn(),
+    run: &'a dyn Fn() -> Run,
+}
+
 impl Definition {
-    /// `Key` is a type that no other kernel, and no other instance of this one, has.
     #[inline]
     pub fn new<Key: 'static>(_: Key, name: &'static str, twin: fn(), run: fn(Chunk<'_>)) -> Self {
         Self { key: TypeId::of::<Key>(), name, twin, run }
     }
 
-    fn named(&self, error: Error) -> Error {
-        error.context(format_args!("kernel `{}`", self.name))
-    }
-
     pub fn opencl_c(&self, device: &Device) -> Result<String> {
-        let kernel = record(self.name, self.twin).map_err(|error| self.named(error))?;
+        let kernel = record(self.name, self.twin).map_err(|error| named(self.name, error))?;
         Ok(print(&kernel, Style::available(device)[0]).text)
     }
 
+    /// `count` is given only for a kernel that has no items or rows to give it.
+    pub fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
+        let Self { key, name, twin, run } = *self;
+        Forms { key, name, twin: &twin, run: &|| Arc::new(run) }.launch(queue, count, bindings)
+    }
+}
+
+/// Launches a kernel whose forms are closures. The host form's type is its key, so that must decide the code of both.
+pub fn launch_forms<Host: Fn(Chunk<'_>) + Copy + Send + Sync + 'static>(
+    name: &'static str,
+    twin: impl Fn(),
+    host: Host,
+    queue: &Queue,
+    count: usize,
+    bindings: &mut [Binding<'_>],
+) -> Result<()> {
+    Forms { key: TypeId::of::<Host>(), name, twin: &twin, run: &|| Arc::new(host) }.launch(queue, Some(count), bindings)
+}
+
+fn named(kernel: &str, error: Error) -> Error {
+    error.context(format_args!("kernel `{kernel}`"))
+}
+
+impl Forms<'_> {
     #[inline]
     fn built(&self, engine: &Engine) -> Result<Arc<Built>> {
         let cache = &engine.attachment::<Cache>().0;
@@ -82,7 +112,7 @@ impl Definition {
             return Ok(built.clone());
         }
         // Two threads may both get here. The program cache makes them share one build.
-        let built = Arc::new(self.build(engine).map_err(|error| self.named(error))?);
+        let built = Arc::new(self.build(engine).map_err(|error| named(self.name, error))?);
         Ok(cache.write().unwrap_or_else(PoisonError::into_inner).entry(self.key).or_insert(built).clone())
     }
 
@@ -97,17 +127,17 @@ impl Definition {
         let messages: Vec<_> = recorded.sites.iter().map(|site| describe(self.name, *site)).collect();
         let code = (!messages.is_empty()).then(|| xpu_core::register_faults(messages));
         let (kernel, geometry) = match engine.device().backend() {
-            BackendId::HOST => (host::build(engine, &recorded, self.run)?, None),
+            BackendId::HOST => (host::build(engine, &recorded, (self.run)())?, None),
             _ => device::build(engine, &recorded).map(|(kernel, geometry)| (kernel, Some(geometry)))?,
         };
         Ok(Built { kernel, parameters, code, geometry })
     }
 
-    /// `count` is given only for a kernel that has no items or rows to give it.
-    pub fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
+    fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
         let built = self.built(queue.engine())?;
-        let count = binding::check(&built.parameters, bindings, count).map_err(|error| self.named(error))?;
-        let mut words = SmallVec::<[u64; 64]>::from_slice(&Shape { first: 0, count, share: 0, code: 0 }.words());
+        let count = binding::check(&built.parameters, bindings, count).map_err(|error| named(self.name, error))?;
+        let mut words = SmallVec::<[u64; 64]>::new();
+        words.extend_from_slice(&[0; Shape::LEN]);
         bindings.iter().for_each(|binding| binding.add_extents(&mut words));
         let division = built.geometry.as_ref().map(|geometry| geometry.divide(count, bindings));
         let mut first = 0;
@@ -118,7 +148,9 @@ impl Definition {
             };
             let head = Shape { first, count, share, code: built.code.unwrap_or(0) }.words();
             words[..head.len()].copy_from_slice(&head);
-            let mut args: SmallVec<[Arg<'_>; 29]> = bindings.iter_mut().map(|binding| binding.arg.as_arg()).collect();
+            // Collecting would move the whole array, which takes as long as the rest of this function.
+            let mut args = SmallVec::<[Arg<'_>; 29]>::new();
+            bindings.iter_mut().for_each(|binding| args.push(binding.arg.as_arg()));
             args.push(Arg::bytes(bytemuck::cast_slice(&words)));
             // SAFETY: the recorder lets a kernel touch only its own elements and rows, and checked or atomic elements of
             // tables. The bindings have the recorded roles, sizes and alignments, `words` has their true extents, and the

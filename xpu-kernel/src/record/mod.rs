@@ -11,13 +11,16 @@ mod flow;
 mod group;
 mod places;
 
-use std::cell::RefCell;
+use std::{
+    cell::RefCell,
+    sync::atomic::{AtomicU64, Ordering},
+};
 
 pub(crate) use flow::Sequence;
 pub(crate) use group::Fold;
 use xpu_core::{Error, ErrorKind, Result};
 
-use crate::ir::{Block, Expression, Kernel, Place, Site, SiteId, Statement, Storage, Type, Var, VarId};
+use crate::ir::{Block, Expression, Kernel, Place, Role, Site, SiteId, Statement, Storage, Type, Var, VarId};
 
 /// Calls are inlined, so a few functions that each call the next twice can ask for any number of steps.
 const MAX_STEPS: usize = 200_000;
@@ -29,9 +32,9 @@ const MAX_PRIVATE_BYTES: usize = 32 << 10;
 const MAX_LOCAL_BYTES: usize = 32 << 10;
 const MAX_CONSTANT_BYTES: usize = 64 << 10;
 
-/// The number of an [`Entry`]. The default stands for `()`.
+/// The number of an [`Entry`], and that of its recording. The default stands for `()`.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Id(usize);
+pub struct Id(usize, u64);
 
 /// What a handle stands for.
 #[derive(Clone, Debug)]
@@ -64,6 +67,7 @@ struct Scope {
 }
 
 pub(crate) struct Recorder {
+    number: u64,
     kernel: Kernel,
     /// Each with the scope outside which it means nothing.
     entries: Vec<(Entry, usize)>,
@@ -124,7 +128,9 @@ fn too_large(message: String) -> Error {
 
 impl Recorder {
     fn new(name: &'static str) -> Result<Self> {
+        static RECORDINGS: AtomicU64 = AtomicU64::new(0);
         let mut recorder = Self {
+            number: RECORDINGS.fetch_add(1, Ordering::Relaxed),
             kernel: Kernel { name, ..Kernel::default() },
             entries: vec![(Entry::Unit, 0)],
             open: vec![Scope { id: 0, kind: flow::Kind::Body, first_var: VarId(0), body: Block::new() }],
@@ -143,6 +149,8 @@ impl Recorder {
         require(self.open.len() == 1, "a block was left open")?;
         self.kernel.body = std::mem::take(&mut self.open[0].body);
         let kernel = self.kernel;
+        let scatters = kernel.parameters.iter().any(|parameter| parameter.role == Role::Scattered);
+        require(!(scatters && kernel.has_group), "a group scatters")?;
         for (what, bytes, most) in [
             ("arrays and structs, with their copies,", kernel.private_bytes(), MAX_PRIVATE_BYTES),
             ("group's arrays", kernel.bytes_in(|storage| *storage == Storage::Local), MAX_LOCAL_BYTES),
@@ -196,7 +204,7 @@ impl Recorder {
     fn handle(&mut self, entry: Entry) -> Id {
         let scope = self.scope().id;
         self.entries.push((entry, scope));
-        Id(self.entries.len() - 1)
+        Id(self.entries.len() - 1, self.number)
     }
 
     fn whole(&self, root: VarId) -> Place {
@@ -208,6 +216,7 @@ impl Recorder {
     }
 
     fn entry(&self, id: Id) -> Result<Entry> {
+        require(id.0 == 0 || id.1 == self.number, "a value is used outside its kernel")?;
         let found = self.entries.get(id.0).filter(|(_, scope)| self.open.iter().any(|open| open.id == *scope));
         found.map(|(entry, _)| entry.clone()).ok_or_else(|| misuse("a value is used outside its block"))
     }

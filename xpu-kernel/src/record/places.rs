@@ -15,7 +15,8 @@ impl Recorder {
         require(is_plain || (role == Role::Value && ty == Type::BOOL), "memory cannot hold a `bool`")?;
         let storage = if role == Role::Value { Storage::Argument } else { Storage::Memory(role) };
         let var = self.new_var(name, ty.clone(), storage)?;
-        let extent_count = if role.is_row() { 2 } else { usize::from(matches!(role, Role::Table | Role::Atomics)) };
+        let extent_count =
+            if role.is_row() { 2 } else { usize::from(matches!(role, Role::Table | Role::Atomics | Role::Scattered)) };
         let extents = (0..extent_count).map(|_| self.new_var(name, Type::USIZE, Storage::Argument));
         let extents = extents.collect::<Result<Vec<_>>>()?;
         let slice = |base, start, len| Slice { base, element: ty.clone(), start, len };
@@ -184,7 +185,8 @@ impl Recorder {
 
     pub(super) fn check_writable(&self, root: VarId) -> Result<()> {
         let storage = &self.kernel.var(root).storage;
-        let is_own = matches!(storage, Storage::Mutable | Storage::Memory(Role::ItemMut | Role::RowMut));
+        let is_own =
+            matches!(storage, Storage::Mutable | Storage::Memory(Role::ItemMut | Role::RowMut | Role::Scattered));
         require(is_own, "a write goes to something other than a variable, or the item's own element or row")?;
         let is_private = |first_var| *storage == Storage::Mutable && root >= first_var;
         require(self.closure().is_none_or(|scope| is_private(scope.first_var)), "a closure writes to what it captured")

@@ -51,9 +51,22 @@ impl Val<Group> {
         value: impl Fn(Val<usize>) -> Val<T>,
         operator: impl Fn(Val<T>, Val<T>) -> Val<T>,
     ) -> Val<T> {
+        self.combine(len, identity, false, value, operator)
+    }
+
+    /// A `reduce` that is quicker if its operator `commutes`. A wrong claim changes only the result.
+    pub fn combine<T: Value>(
+        &self,
+        len: Val<usize>,
+        identity: Val<T>,
+        commutes: bool,
+        value: impl Fn(Val<usize>) -> Val<T>,
+        operator: impl Fn(Val<T>, Val<T>) -> Val<T>,
+    ) -> Val<T> {
         let value = value(open_reduce(len, identity.0));
         let (left, right) = step(|recorder| recorder.open_operator(value.0));
-        Val::new(close(operator(Val::new(left), Val::new(right)).0))
+        let result = operator(Val::new(left), Val::new(right));
+        Val::new(step(|recorder| recorder.close_closure(result.0, commutes)))
     }
 
     pub fn update<T: Value>(&self, row: impl IntoSlice<T>, new: impl Fn(Val<usize>, Val<T>) -> Val<T>) -> Val<()> {

@@ -298,6 +298,12 @@ pub mod parameter {
         Ref(Val::new(add(name, Role::Atomics, T::kernel_type())))
     }
 
+    /// # Safety
+    /// The kernel does not read it, and no two items store to the same element. It has no group.
+    pub unsafe fn scattered<T: Data>(name: &'static str) -> Ref<[T]> {
+        Ref(Val::new(add(name, Role::Scattered, T::kernel_type())))
+    }
+
     pub fn value<T: ByValue>(name: &'static str) -> Val<T> {
         Val::new(add(name, Role::Value, T::kernel_type()))
     }

@@ -11,6 +11,7 @@ mod differential;
 mod faults;
 mod groups;
 mod host;
+mod items;
 #[rustfmt::skip]
 mod nests;
 mod parameters;

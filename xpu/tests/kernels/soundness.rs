@@ -219,7 +219,7 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
     fn each(action: impl Fn(Val<usize>) -> Val<()>) {
         parameter::group().for_each(constant(9), action);
     }
-    let attempts: [(&str, fn()); 19] = [
+    let attempts: [(&str, fn()); 20] = [
         ("own element or row", || _ = twin::assign(parameter::table::<u32>("t").at(constant(0)), constant(1))),
         ("own element or row", || _ = twin::assign(parameter::item::<u32>("x"), constant(1))),
         ("own element or row", || _ = twin::assign(parameter::index(), constant(1))),
@@ -251,6 +251,7 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
             branch.close(twin::unit());
             twin::assign(unchecked, constant(1));
         }),
+        ("outside its kernel", || _ = twin::add(KEPT.get().unwrap(), parameter::index())),
         ("leaves its closure", || {
             let outer = Label::<()>::block();
             each(|_| (outer.leave(twin::unit()), twin::unit()).1);

@@ -3,8 +3,8 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{
-    Expr, ExprCall, ExprMethodCall, ExprPath, Macro, PathArguments, Result, ReturnType, parse_quote_spanned,
-    spanned::Spanned,
+    Expr, ExprCall, ExprClosure, ExprMethodCall, ExprPath, Ident, Macro, PathArguments, Result, ReturnType,
+    parse_quote_spanned, spanned::Spanned,
 };
 
 use super::{Lowering, expressions::constant, refuse};
@@ -22,7 +22,7 @@ impl Lowering<'_> {
             Callee::Number(function) => {
                 self.values(&call.args).map(|arguments| quote_spanned!(path.span()=> #function(#(#arguments),*)))
             }
-            Callee::Function if path.path.segments.len() == 1 && path.path.segments[0].ident == *self.name => {
+            Callee::Function if path.path.segments.len() == 1 && Some(&path.path.segments[0].ident) == self.name => {
                 refuse(path, "a device has no stack, so a function cannot call itself; write a loop")
             }
             Callee::Function => self.values(&call.args).map(|arguments| self.call_twin(path, &arguments)),
@@ -77,15 +77,21 @@ impl Lowering<'_> {
                 );
             }
         };
+        let body = self.closure_body(&closure, &names)?;
+        Ok(quote_spanned!(closure.span()=> |#(#names),*| #body))
+    }
+
+    /// The body of a closure whose twin has parameters of these names.
+    pub(super) fn closure_body(&mut self, closure: &ExprClosure, names: &[Ident]) -> Result<TokenStream> {
         self.scoped(|lowering| {
-            let bindings =
-                closure.inputs.iter().zip(&names).map(|(input, name)| lowering.bind(input, name.to_token_stream()));
+            let inputs = closure.inputs.iter().zip(names);
+            let bindings = inputs.map(|(input, name)| lowering.bind(input, name.to_token_stream()));
             let bindings = bindings.collect::<Result<Vec<_>>>()?;
             let mut body = lowering.body(|lowering| lowering.value(&closure.body))?;
             if let ReturnType::Type(_, ty) = &closure.output {
                 body = lowering.coerce(body, ty)?;
             }
-            Ok(quote_spanned!(closure.span()=> |#(#names),*| { #(#bindings)* __xpu::result(#body) }))
+            Ok(quote_spanned!(closure.span()=> { #(#bindings)* __xpu::result(#body) }))
         })
     }
 

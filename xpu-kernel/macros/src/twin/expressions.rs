@@ -5,7 +5,7 @@ use quote::{ToTokens, quote, quote_spanned};
 use syn::{BinOp, Expr, ExprBinary, ExprIndex, Lit, Member, RangeLimits, Result, UnOp, spanned::Spanned};
 
 use super::{Lowering, refuse};
-use crate::vocabulary::{self, is_plain_constant, member_name, peel, runtime};
+use crate::vocabulary::{self, is_capitalised, is_plain_constant, member_name, peel, runtime};
 
 pub(super) fn constant(value: &impl ToTokens) -> TokenStream {
     quote_spanned!(value.span()=> __xpu::constant(#value))
@@ -40,6 +40,16 @@ impl Lowering<'_> {
         let span = expression.span();
         Ok(match expression {
             Expr::Path(path) if self.variable(expression).is_some() => path.to_token_stream(),
+            Expr::Path(path)
+                if self.name.is_none() && path.path.get_ident().is_some_and(|name| !is_capitalised(name)) =>
+            {
+                let name = &path.path.segments[0].ident;
+                if name == "self" {
+                    return refuse(name, "an operator cannot capture `self`; copy the field to a variable first");
+                }
+                self.captures.extend((!self.captures.contains(name)).then(|| name.clone()));
+                name.to_token_stream()
+            }
             Expr::Lit(literal) if !matches!(literal.lit, Lit::Int(_) | Lit::Float(_) | Lit::Bool(_) | Lit::Byte(_)) => {
                 return refuse(literal, "a kernel has no text; use numbers, or a byte such as `b'a'`");
             }

@@ -48,7 +48,10 @@ struct Target {
 
 struct Lowering<'a> {
     root: &'a TokenStream,
-    name: &'a Ident,
+    /// The function's name. An operator has none.
+    name: Option<&'a Ident>,
+    /// The variables from outside that an operator has named.
+    captures: Vec<Ident>,
     scopes: Vec<Scope>,
     targets: Vec<Target>,
     /// The handle that `return` leaves, and whether anything has used it.
@@ -57,16 +60,22 @@ struct Lowering<'a> {
     serial: usize,
 }
 
+/// An operator's twin, apart from its captures.
+pub(crate) struct OperatorTwin {
+    pub(crate) names: Vec<Ident>,
+    pub(crate) body: TokenStream,
+}
+
+/// Gives the twin, and the variables that it captures.
+pub(crate) fn lower_operator(root: &TokenStream, closure: &syn::ExprClosure) -> Result<(OperatorTwin, Vec<Ident>)> {
+    let mut lowering = Lowering::new(root, None);
+    let names: Vec<_> = closure.inputs.iter().map(|_| lowering.temporary("parameter")).collect();
+    let body = lowering.closure_body(closure, &names)?;
+    Ok((OperatorTwin { names, body }, lowering.captures))
+}
+
 pub(crate) fn lower(root: &TokenStream, function: &ItemFn) -> Result<Twin> {
-    let mut lowering = Lowering {
-        root,
-        name: &function.sig.ident,
-        scopes: vec![Scope::default()],
-        targets: Vec::new(),
-        exit: (temporary("exit", 0), false),
-        callees: Vec::new(),
-        serial: 0,
-    };
+    let mut lowering = Lowering::new(root, Some(&function.sig.ident));
     let (mut names, mut types, mut bindings) = (Vec::new(), Vec::new(), Vec::new());
     for parameter in parameters(&function.sig) {
         let name = lowering.temporary("argument");
@@ -101,7 +110,12 @@ fn refuse<T>(culprit: impl ToTokens, message: &str) -> Result<T> {
     Err(Error::new_spanned(culprit, message))
 }
 
-impl Lowering<'_> {
+impl<'a> Lowering<'a> {
+    fn new(root: &'a TokenStream, name: Option<&'a Ident>) -> Self {
+        let (scopes, exit) = (vec![Scope::default()], (temporary("exit", 0), false));
+        Self { root, name, captures: Vec::new(), scopes, targets: Vec::new(), exit, callees: Vec::new(), serial: 0 }
+    }
+
     fn temporary(&mut self, name: &str) -> Ident {
         self.serial += 1;
         temporary(name, self.serial)

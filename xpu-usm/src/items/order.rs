@@ -1,0 +1,68 @@
+//! Sorts by keys and in descending order, and what follows a sort.
+
+use xpu_core::Result;
+use xpu_kernel::{Data, Integer, Numeric, UnaryOp, op};
+
+use super::{Dense, Items, segments::run_starts};
+use crate::{
+    Number, UsmSliceMut, UsmVec,
+    view::{for_readers, for_writers},
+};
+
+impl<C: Dense<Item: Number + Data>> Items<'_, C> {
+    /// The items' positions, in the ascending order of [`Number`]. Equal items keep their order. Does not wait.
+    pub fn arg_sort(self) -> Result<UsmVec<usize>> {
+        let mut positions = UsmVec::unfilled(self.inputs.queue, self.inputs.len)?;
+        positions.iota(0)?;
+        self.collect()?.sort_pairs(&mut positions).map(|()| positions)
+    }
+}
+
+for_writers! {
+    /// Sorts the elements by the operator's key for each, in the ascending order of [`Number`]. Equal keys keep their
+    /// order. Takes the elements again from the pool, and twice their keys and positions. Does not wait.
+    ///
+    /// ```
+    /// # let queue = xpu_core::host::device().open()?.create_queue()?;
+    /// let mut points = xpu_usm::UsmVec::from_slice(&queue, &[[1.0f32, 9.0], [2.0, -3.0]])?;
+    /// points.sort_by_key(xpu_kernel::op!(|point: [f32; 2]| point[1]))?;
+    /// assert_eq!(points.to_vec()?, [[2.0, -3.0], [1.0, 9.0]]);
+    /// # Ok::<(), xpu_core::Error>(())
+    /// ```
+    pub fn sort_by_key(&mut self, key: impl UnaryOp<T, Output: Number + Data>) -> Result<()>
+    where
+        T: Data,
+    {
+        let sorted = self.items().map(key).arg_sort()?.items().gather(self.view()).collect()?;
+        self.copy_from(&sorted)
+    }
+
+    /// Sorts the elements into the reverse of the order of [`Number`]. Does not wait.
+    pub fn sort_descending(&mut self) -> Result<()>
+    where
+        T: Number + Numeric,
+    {
+        reverse_order(self.view_mut())?;
+        // The bits are put back even if the sort finds no memory.
+        self.sort().and(reverse_order(self.view_mut()))
+    }
+}
+
+/// Flips bits so that the order of the numbers is reversed: all of an integer's, or a float's sign.
+fn reverse_order<T: Numeric>(elements: UsmSliceMut<'_, T>) -> Result<()> {
+    fn flip<U: Integer>(mut bits: UsmSliceMut<'_, U>, is_float: bool) -> Result<()> {
+        bits.for_each(op!(|bits: &mut U| *bits ^= if is_float { !(U::MAX >> 1) } else { U::MAX }))
+    }
+    let is_float = T::ONE / (T::ONE + T::ONE) > T::ZERO;
+    flip(elements.cast::<T::Bits>()?, is_float)
+}
+
+for_readers! {
+    /// A new vector of the first element of each run of equal ones. No NaN equals another. Waits for their number.
+    pub fn unique(&self) -> Result<UsmVec<T>>
+    where
+        T: Numeric,
+    {
+        run_starts(self.view())?.items().gather(self.view()).collect()
+    }
+}

@@ -1,0 +1,192 @@
+//! Reductions of a whole chain. Parts are reduced side by side, and then their totals, until one is left.
+
+use std::marker::PhantomData;
+
+use xpu_core::Result;
+use xpu_kernel::{__private::host::cast, BinaryOp, Data, Numeric, UnaryOp, op};
+
+use super::{
+    Chain, Items,
+    launch::Inputs,
+    segments::{Monoid, Stretches},
+    stages::Elements,
+};
+use crate::UsmVec;
+
+/// The ends of a chain that do not wait, and leave their result on the device: a vector of one element, which a kernel
+/// can take as a table. [`Items::on_device`] makes it.
+///
+/// ```
+/// # let queue = xpu_core::host::device().open()?.create_queue()?;
+/// let values = xpu_usm::UsmVec::from_slice(&queue, &[3u32, 4])?;
+/// let total = values.items().on_device().sum()?;
+/// assert_eq!(total.to_vec()?, [7]);
+/// # Ok::<(), xpu_core::Error>(())
+/// ```
+#[derive(Clone)]
+#[must_use = "a chain does nothing until its last call"]
+pub struct DeviceItems<'a, C>(pub(super) Items<'a, C>);
+
+impl<C: Chain> std::fmt::Debug for DeviceItems<'_, C> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
+    /// One total for each part.
+    fn parts<C: Chain<Item = T>>(self, chain: C, inputs: &Inputs<'_>) -> Result<UsmVec<T>> {
+        // A GPU takes as long for a second launch as one group for this many elements. Larger parts would leave it idle.
+        const LEAST: usize = 16 << 10;
+        let groups = 8 * inputs.queue.device().info().compute_units().unwrap_or(1).max(1) as usize;
+        let span =
+            if inputs.is_gpu() { (inputs.len / groups).clamp(LEAST, 4 * LEAST).next_power_of_two() } else { 4096 };
+        self.totals(chain, inputs, Stretches::Even(span))
+    }
+
+    fn total<C: Chain<Item = T>>(self, Items { chain, inputs }: Items<'_, C>) -> Result<UsmVec<T>> {
+        let mut totals = self.parts(chain, &inputs)?;
+        while totals.len() > 1 {
+            let next = self.parts(Elements(PhantomData), &totals.items().inputs)?;
+            totals = next;
+        }
+        Ok(totals)
+    }
+}
+
+impl<C: Chain> DeviceItems<'_, C> {
+    /// As [`Items::reduce`].
+    pub fn reduce(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>>
+    where
+        C::Item: Data,
+    {
+        Monoid::<_, _, false>(identity, operator).total(self.0)
+    }
+
+    /// As [`Items::sum`].
+    pub fn sum(self) -> Result<UsmVec<C::Item>>
+    where
+        C::Item: Numeric,
+    {
+        sum(self.0)
+    }
+
+    /// As [`Items::min`]. With no items it is ∞, or the greatest integer.
+    pub fn min(self) -> Result<UsmVec<C::Item>>
+    where
+        C::Item: Numeric,
+    {
+        extreme::<_, _, false>(self.0)
+    }
+
+    /// As [`Items::max`]. With no items it is -∞, or the least integer.
+    pub fn max(self) -> Result<UsmVec<C::Item>>
+    where
+        C::Item: Numeric,
+    {
+        extreme::<_, _, true>(self.0)
+    }
+
+    /// As [`Items::count`].
+    pub fn count(self) -> Result<UsmVec<usize>> {
+        count(self.0)
+    }
+}
+
+fn count<T: xpu_kernel::Value, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<usize>> {
+    sum(items.map(op!(|_: T| 1usize)))
+}
+
+fn sum<T: Numeric, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<T>> {
+    fn plain<T: Numeric, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<T>> {
+        Monoid::<_, _, true>(T::ZERO, op!(|a: T, b: T| a + b)).total(items)
+    }
+    let total = plain(items.map(op!(|item: T| item as T::Wide)))?;
+    match size_of::<T>() == size_of::<T::Wide>() {
+        true => total.cast().map_err(Into::into),
+        false => total.items().map(op!(|total: T::Wide| total as T)).collect(),
+    }
+}
+
+fn identity_of<T: Numeric, const IS_MAX: bool>() -> T {
+    cast(if IS_MAX { f64::NEG_INFINITY } else { f64::INFINITY })
+}
+
+fn extreme<T: Numeric, C: Chain<Item = T>, const IS_MAX: bool>(items: Items<'_, C>) -> Result<UsmVec<T>> {
+    let operator = op!(|a: T, b: T| if (if IS_MAX { b > a } else { b < a }) || b != b { b } else { a });
+    Monoid::<_, _, true>(identity_of::<T, IS_MAX>(), operator).total(items)
+}
+
+impl<'a, C: Chain> Items<'a, C> {
+    /// Turns to the ends that leave their result on the device, and do not wait.
+    pub fn on_device(self) -> DeviceItems<'a, C> {
+        DeviceItems(self)
+    }
+
+    /// Combines the items in their order, and waits for the result.
+    ///
+    /// The operator must be associative, and need not commute. It may be applied to `identity` any number of times.
+    pub fn reduce(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<C::Item>
+    where
+        C::Item: Data,
+    {
+        self.on_device().reduce(identity, operator)?.get(0)
+    }
+
+    /// The sum, or 0 if there are no items. Waits for it.
+    ///
+    /// Integers wrap, and 16-bit floats add up in `f32`. A float sum repeats bit for bit on one device, for views that
+    /// start at the same offsets.
+    pub fn sum(self) -> Result<C::Item>
+    where
+        C::Item: Numeric,
+    {
+        self.on_device().sum()?.get(0)
+    }
+
+    /// The least item, if there is one. Any NaN makes it a NaN, and 0.0 and -0.0 count as equal. Waits for it.
+    pub fn min(self) -> Result<Option<C::Item>>
+    where
+        C::Item: Numeric,
+    {
+        self.extreme::<false>()
+    }
+
+    /// The greatest item, if there is one. Any NaN makes it a NaN, and 0.0 and -0.0 count as equal. Waits for it.
+    pub fn max(self) -> Result<Option<C::Item>>
+    where
+        C::Item: Numeric,
+    {
+        self.extreme::<true>()
+    }
+
+    fn extreme<const IS_MAX: bool>(self) -> Result<Option<C::Item>>
+    where
+        C::Item: Numeric,
+    {
+        let found = extreme::<_, _, IS_MAX>(self.clone())?.get(0)?;
+        // The identity may be an item, or stand for none.
+        let is_none =
+            found == identity_of::<_, IS_MAX>() && (self.inputs.len == 0 || (!C::IS_DENSE && self.count()? == 0));
+        Ok((!is_none).then_some(found))
+    }
+
+    /// The number of items. Waits for it.
+    pub fn count(self) -> Result<usize> {
+        self.on_device().count()?.get(0)
+    }
+
+    /// Whether the operator is true for any item. It is applied to them all. Waits for the answer.
+    pub fn any(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<bool> {
+        Ok(self.filter(operator).count()? > 0)
+    }
+
+    /// Whether the operator is true for every item. It is applied to them all. Waits for the answer.
+    pub fn all(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<bool> {
+        self.map(operator).any(not()).map(|has_exception| !has_exception)
+    }
+}
+
+fn not() -> impl UnaryOp<bool, Output = bool> {
+    op!(|holds: bool| !holds)
+}

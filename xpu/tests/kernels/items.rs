@@ -1,0 +1,254 @@
+//! Chains of operators.
+
+use xpu::{ErrorKind, Items, Strategy, bf16, f16, op, prelude::*};
+
+use crate::{each_style, support::*, vector};
+
+/// Lengths on both sides of a word, a run, a group's share and a part.
+fn lengths(queue: &Queue) -> Vec<usize> {
+    let longer: &[usize] = if is_oclgrind(queue.device()) { &[] } else { &[4097, 16_384, 70_001, 300_007] };
+    [&[0, 1, 31, 64, 333], longer].concat()
+}
+
+/// Numbers on the host, and the same in a vector that has three others before them.
+fn numbers(queue: &Queue, len: usize) -> (Vec<u32>, UsmVec<u32>) {
+    let mut random = fastrand::Rng::with_seed(len as u64);
+    let all = Vec::from_iter((0..len + 3).map(|_| random.u32(..)));
+    (all[3..].to_vec(), vector(queue, all))
+}
+
+#[test]
+fn chains_map_zip_filter_and_add_up() {
+    each_style(|queue| {
+        for len in lengths(queue) {
+            let (plain, x) = numbers(queue, len);
+            let (x, y) = (x.slice(3..)?, vector(queue, (0..len).map(|i| (i % 5) as u8)));
+            let products = x.items().zip(&y).map(op!(|(a, b): (u32, u8)| a as u64 * b as u64));
+            let expected = Vec::from_iter(plain.iter().zip(0..).map(|(&a, i)| u64::from(a) * (i % 5)));
+            assert_eq!(products.clone().sum()?, expected.iter().sum::<u64>());
+            assert!(products.collect()?.to_vec()? == expected, "{len}");
+
+            for threshold in [0, 1 << 31, !0 - (1 << 22), !0] {
+                let kept = x.items().enumerate().filter(op!(move |(_, v): (usize, u32)| v > threshold));
+                let kept = kept.map(op!(|(i, v): (usize, u32)| [i as u8, v as u8, 7]));
+                let expected = plain.iter().enumerate().filter(|(_, v)| **v > threshold);
+                let expected = Vec::from_iter(expected.map(|(i, &v)| [i as u8, v as u8, 7]));
+                assert_eq!(kept.clone().count()?, expected.len());
+                assert!(kept.clone().collect()?.to_vec()? == expected, "{len}, {threshold}");
+                let (room, count) = kept.on_device().collect()?;
+                assert!(room.len() == len && room.slice(..count.get(0)?)?.to_vec()? == expected);
+            }
+        }
+        Ok(())
+    });
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable, xpu::Data)]
+#[repr(C)]
+struct Matrix {
+    at: [[u64; 2]; 2],
+    count: u64,
+}
+
+const IDENTITY: Matrix = Matrix { at: [[1, 0], [0, 1]], count: 0 };
+
+#[xpu::function]
+fn multiply(a: Matrix, b: Matrix) -> Matrix {
+    let mut product = Matrix { at: [[0; 2]; 2], count: a.count + b.count };
+    for i in 0..4 {
+        product.at[i / 2][i % 2] = a.at[i / 2][0] * b.at[0][i % 2] + a.at[i / 2][1] * b.at[1][i % 2];
+    }
+    product
+}
+
+#[xpu::function]
+fn matrix_of(x: u32) -> Matrix {
+    Matrix { at: [[x as u64, 1], [1, 0]], count: 1 }
+}
+
+#[test]
+fn reductions_and_scans_keep_the_order_of_their_items() {
+    each_style(|queue| {
+        for len in lengths(queue).into_iter().filter(|&len| len < 100_000) {
+            let (plain, x) = numbers(queue, len);
+            let matrices = x.slice(3..)?.items().map(op!(|x: u32| matrix_of(x))).collect()?;
+            let mut running = vec![IDENTITY];
+            plain.iter().for_each(|&x| running.push(multiply(running[running.len() - 1], matrix_of(x))));
+            let product = op!(|a: Matrix, b: Matrix| multiply(a, b));
+            assert_eq!(matrices.items().reduce(IDENTITY, product)?, running[len]);
+            assert!(matrices.items().inclusive_scan(IDENTITY, product)?.to_vec()? == running[1..], "{len}");
+            assert!(matrices.items().exclusive_scan(IDENTITY, product)?.to_vec()? == running[..len], "{len}");
+
+            for offsets in [vec![0, 0, len / 3, len], Vec::from_iter((len / 2..=len).step_by(7))] {
+                let totals = matrices.items().reduce_segments(&vector(queue, offsets.clone()), IDENTITY, product)?;
+                let total =
+                    |ends: &[usize]| plain[ends[0]..ends[1]].iter().map(|&x| matrix_of(x)).fold(IDENTITY, multiply);
+                assert!(totals.to_vec()?.into_iter().eq(offsets.windows(2).map(total)), "{len}");
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn extremes_spread_a_nan_and_know_when_there_is_nothing() {
+    each_default_queue(|queue| {
+        let x = vector(queue, [1.0, -f32::NAN, f32::NEG_INFINITY, 2.5]);
+        assert!(x.items().max()?.unwrap().is_nan() && x.items().min()?.unwrap().is_nan());
+        assert_eq!((x.slice(2..)?.items().max()?, x.slice(..0)?.items().max()?), (Some(2.5), None));
+        let greatest_below = |limit: f32| x.items().filter(op!(|v: f32| v <= limit)).max();
+        assert_eq!((greatest_below(-9.0)?, greatest_below(f32::NAN)?), (Some(f32::NEG_INFINITY), None));
+        assert_eq!(vector(queue, [i8::MAX]).items().min()?, Some(i8::MAX));
+
+        let numbers = || Items::range(queue, 5..300);
+        let exceeds = |limit: usize| op!(|i: usize| i > limit);
+        assert_eq!([numbers().any(exceeds(298))?, numbers().any(exceeds(299))?], [true, false]);
+        assert_eq!([numbers().all(exceeds(4))?, numbers().all(exceeds(5))?], [true, false]);
+        Ok(())
+    });
+}
+
+#[test]
+fn halves_add_up_in_f32() {
+    each_default_queue(|queue| {
+        assert_eq!(UsmVec::filled(queue, 3000, f16::ONE)?.items().sum()?, f16::from_f32(3000.0));
+        assert_eq!(
+            UsmVec::filled(queue, 1024, bf16::ONE)?.items().on_device().sum()?.to_vec()?,
+            [bf16::from_f32(1024.0)]
+        );
+        Ok(())
+    });
+}
+
+#[track_caller]
+fn check_tenths(sums: &[f32], total: f32) {
+    let error = |found: f32, count: usize| (f64::from(found) / (f64::from(0.1f32) * count as f64) - 1.0).abs();
+    let worst = sums[..sums.len() - 1].iter().zip(1..).map(|(&sum, count)| error(sum, count)).fold(0.0, f64::max);
+    assert!(worst.max(error(total, sums.len() - 1)) < 1e-5, "scan {worst:e}, sum {:e}", error(total, sums.len() - 1));
+    assert!(sums.is_sorted_by(|before, after| *after >= before * (1.0 - 1e-6)));
+}
+
+fn tenths_add_up(len: usize) {
+    each_device(|device| {
+        for strategy in Strategy::available(device).into_iter().filter(|_| !is_oclgrind(device)) {
+            println!("{strategy:?}");
+            let queue = &device.open().unwrap().create_queue().unwrap();
+            strategy.force(queue.engine()).unwrap();
+            let mut tenths = UsmVec::filled(queue, len + 1, 0.1f32).unwrap();
+            tenths.set(len, 0.0).unwrap();
+            let sums = tenths.items().inclusive_scan(0.0, op!(|a: f32, b: f32| a + b)).unwrap();
+            check_tenths(&sums.to_vec().unwrap(), tenths.items().sum().unwrap());
+            let total = tenths.sum().unwrap();
+            tenths.inclusive_scan().unwrap();
+            check_tenths(&tenths.to_vec().unwrap(), total);
+        }
+    });
+}
+
+#[test]
+fn float_sums_neither_drift_nor_fall() {
+    tenths_add_up(1 << 19);
+}
+
+#[test]
+#[ignore = "it takes 3 GiB, and a release build"]
+fn float_sums_of_a_gibibyte_neither_drift_nor_fall() {
+    tenths_add_up(1 << 28);
+}
+
+#[test]
+fn elements_change_in_place_and_chains_write_to_views() {
+    each_queue(|queue| {
+        let (mut x, scale, is_added) = (vector(queue, 0..7i16), [3, 100], true);
+        x.slice_mut(1..6)?.for_each(op!(|x: &mut i16| {
+            *x *= scale[0];
+            if is_added {
+                *x += scale[1];
+            }
+        }))?;
+        let (front, back) = x.split_at_mut(5)?;
+        front.slice(1..3)?.items().map(op!(|x: i16| -x)).write_to(back)?;
+        assert_eq!(x.to_vec()?, [0, 103, 106, 109, 112, -103, -106]);
+        Ok(())
+    });
+}
+
+#[test]
+fn sorts_by_a_key_and_descending() {
+    each_default_queue(|queue| {
+        let mut plain = Vec::from_iter(numbers(queue, 500).0.into_iter().map(|x| [x, x % 9, !x]));
+        let mut x = vector(queue, plain.clone());
+        x.sort_by_key(op!(|x: [u32; 3]| -(x[1] as f32)))?;
+        plain.sort_by_key(|x| !x[1]);
+        assert!(x.to_vec()? == plain);
+
+        let (mut floats, mut bytes) =
+            (vector(queue, [0.0, -1.5, f32::INFINITY, -0.0, 2.0]), vector(queue, [0i8, -128, 127, -1]));
+        assert_eq!(bytes.items().arg_sort()?.to_vec()?, [1, 3, 0, 2]);
+        floats.sort_descending().and(bytes.sort_descending())?;
+        assert_eq!(
+            format!("{:?} {:?}", floats.to_vec()?, bytes.to_vec()?),
+            "[inf, 2.0, 0.0, -0.0, -1.5] [127, 0, -1, -128]"
+        );
+        Ok(())
+    });
+}
+
+#[test]
+fn runs_rows_and_bounds() {
+    each_default_queue(|queue| {
+        let (keys, add) = (vector(queue, [1.0, 1.0, 4.0, 4.0, 4.0, f32::NAN]), op!(|a: usize, b: usize| a + b));
+        let values = || Items::range(queue, 1..7);
+        let (distinct, totals) = values().reduce_by_key(&keys, 0, add)?;
+        assert_eq!((&distinct.to_vec()?[..2], totals.to_vec()?), (&[1.0, 4.0][..], vec![3, 12, 6]));
+        assert_eq!((keys.unique()?.len(), keys.slice(..0)?.unique()?.len()), (3, 0));
+        assert_eq!(Items::range(queue, 0..0).reduce_by_key(keys.slice(..0)?, 0, add)?.1.len(), 0);
+        assert_eq!(values().filter(op!(|i: usize| i != 2)).reduce_rows(3, 0, add)?.to_vec()?, [4, 15]);
+
+        let wanted = vector(queue, [0.0, 1.0, 4.0, 9.0, f32::NAN]);
+        assert_eq!(wanted.items().lower_bound(&keys).collect()?.to_vec()?, [0, 0, 2, 5, 5]);
+        assert_eq!(wanted.items().upper_bound(&keys).collect()?.to_vec()?, [0, 2, 5, 5, 6]);
+        Ok(())
+    });
+}
+
+#[test]
+fn bad_chains_are_errors_and_bad_items_are_faults() {
+    each_default_queue(|queue| {
+        let (x, mut short) = (vector(queue, [1, 0, -1]), vector(queue, [5, 6]));
+        let add = op!(|a: i32, b: i32| a + b);
+        refused(x.items().zip(&short).count(), ErrorKind::InvalidInput, &["zip 3 items with 2"]);
+        refused(x.items().write_to(&mut short), ErrorKind::InvalidInput, &["lengths"]);
+        refused(x.items().reduce_rows(2, 0, add), ErrorKind::InvalidInput, &["rows of 2"]);
+        refused(x.items().reduce_by_key(&short, 0, add), ErrorKind::InvalidInput, &["2 keys"]);
+
+        let picked = x.items().gather(&short).collect()?;
+        refused(picked.wait(), ErrorKind::Fault, &["index out of range"]);
+        assert_eq!(picked.slice(..2)?.to_vec()?, [6, 5]);
+        refused(x.items().map(op!(|x: i32| 1 / x)).sum(), ErrorKind::Fault, &["items.rs:", "division by zero"]);
+        refused(x.items().filter(op!(|x: i32| 1 / x > 0)).collect(), ErrorKind::Fault, &["division by zero"]);
+        for offsets in [[0, 4], [2, 1]] {
+            refused(
+                x.items().reduce_segments(&vector(queue, offsets), 0, add)?.to_vec(),
+                ErrorKind::Fault,
+                &["offsets"],
+            );
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn results_that_stay_on_the_device_do_not_wait() {
+    each_default_queue(|queue| {
+        let x = vector(queue, [3u32, 9, 4]);
+        let run = || {
+            let (total, greatest) = (x.items().on_device().sum()?, x.items().on_device().max()?);
+            Ok((total, greatest, x.items().filter(op!(|x: u32| x < 5)).on_device().collect()?.1))
+        };
+        run()?;
+        let (total, greatest, count) = while_stalled(queue, run)?;
+        assert_eq!((total.get(0)?, greatest.get(0)?, count.get(0)?), (16, 9, 2));
+        Ok(())
+    });
+}
