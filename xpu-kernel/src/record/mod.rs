@@ -7,6 +7,7 @@
 //! ends the recording, and nothing is built.
 
 mod arithmetic;
+mod atomics;
 mod flow;
 mod group;
 mod places;

@@ -8,6 +8,7 @@
 mod flow;
 mod group;
 mod numbers;
+pub mod parameter;
 
 use std::{marker::PhantomData, ops::Deref};
 
@@ -17,11 +18,9 @@ pub use numbers::*;
 
 pub use crate::host::numbers::{float::twin::*, integer::twin::*, numeric::twin::*};
 use crate::{
-    Atomic, Data, Group,
-    atomic::Word,
-    ir::{Role, Site},
+    ir::{Site, Type},
     record::{Id, step},
-    value::{ByValue, Value},
+    value::Value,
 };
 
 /// A value of type `T`, or a place that holds one.
@@ -220,7 +219,7 @@ elements! {
 }
 
 pub fn constant<T: Value>(value: T) -> Val<T> {
-    fn constant(ty: crate::ir::Type, scalars: Vec<u64>) -> Id {
+    fn constant(ty: Type, scalars: Vec<u64>) -> Id {
         step(|recorder| recorder.constant(ty, scalars))
     }
     let mut scalars = Vec::new();
@@ -234,7 +233,7 @@ pub fn unit() -> Val<()> {
 
 /// A variable that is set later.
 pub fn declare<T: Value>(name: &'static str) -> Val<T> {
-    fn declare(name: &'static str, ty: crate::ir::Type) -> Id {
+    fn declare(name: &'static str, ty: Type) -> Id {
         step(|recorder| recorder.declare(name, ty))
     }
     Val::new(declare(name, T::kernel_type()))
@@ -251,7 +250,7 @@ fn store(target: Id, value: Id) {
 
 /// A struct, tuple or array of named parts, with any other fields from `rest`. `whole` only tells rustc its type.
 pub fn aggregate<T: Value>(parts: &[(&str, Id)], rest: Option<Id>, _whole: impl FnOnce() -> T) -> Val<T> {
-    fn aggregate(ty: crate::ir::Type, parts: &[(&str, Id)], rest: Option<Id>) -> Id {
+    fn aggregate(ty: Type, parts: &[(&str, Id)], rest: Option<Id>) -> Id {
         step(|recorder| recorder.aggregate(ty, parts, rest))
     }
     Val::new(aggregate(T::kernel_type(), parts, rest))
@@ -264,59 +263,4 @@ pub fn repeat<T: Value, const N: usize>(element: Val<T>, _len: [(); N]) -> Val<[
 /// Insists on an array. A pattern for a slice would have to test its length.
 pub fn array<T, const N: usize>(array: Val<[T; N]>) -> Val<[T; N]> {
     array
-}
-
-/// The handles of a kernel's parameters, which it asks for in their order.
-pub mod parameter {
-    use super::*;
-
-    fn add(name: &'static str, role: Role, ty: crate::ir::Type) -> Id {
-        step(|recorder| recorder.parameter(name, role, ty))
-    }
-
-    pub fn item<T: Data>(name: &'static str) -> Val<T> {
-        Val::new(add(name, Role::Item, T::kernel_type()))
-    }
-
-    pub fn item_mut<T: Data>(name: &'static str) -> Ref<T> {
-        Ref(Val::new(add(name, Role::ItemMut, T::kernel_type())))
-    }
-
-    pub fn row<T: Data>(name: &'static str) -> Ref<[T]> {
-        Ref(Val::new(add(name, Role::Row, T::kernel_type())))
-    }
-
-    pub fn row_mut<T: Data>(name: &'static str) -> Ref<[T]> {
-        Ref(Val::new(add(name, Role::RowMut, T::kernel_type())))
-    }
-
-    pub fn table<T: Data>(name: &'static str) -> Ref<[T]> {
-        Ref(Val::new(add(name, Role::Table, T::kernel_type())))
-    }
-
-    pub fn atomics<T: Word>(name: &'static str) -> Ref<[Atomic<T>]> {
-        Ref(Val::new(add(name, Role::Atomics, T::kernel_type())))
-    }
-
-    /// # Safety
-    /// The kernel does not read it, and no two items store to the same element. It has no group.
-    pub unsafe fn scattered<T: Data>(name: &'static str) -> Ref<[T]> {
-        Ref(Val::new(add(name, Role::Scattered, T::kernel_type())))
-    }
-
-    pub fn value<T: ByValue>(name: &'static str) -> Val<T> {
-        Val::new(add(name, Role::Value, T::kernel_type()))
-    }
-
-    pub fn index() -> Val<usize> {
-        Val::new(step(|recorder| Ok(recorder.item_index())))
-    }
-
-    pub fn group() -> Ref<Group> {
-        step(|recorder| {
-            recorder.group();
-            Ok(())
-        });
-        Ref(Val::new(Id::default()))
-    }
 }
