@@ -3,8 +3,6 @@
 //! Nothing may run at exit, and a trace is wanted most after a crash, so each row is written at once and whole.
 
 use std::{
-    fs::File,
-    io::{self, Write},
     sync::{
         Mutex, OnceLock,
         atomic::{AtomicU64, Ordering},
@@ -12,7 +10,7 @@ use std::{
     time::Instant,
 };
 
-use xpu_core::{Error, ErrorKind, MemoryKind, Result};
+use xpu_core::{Error, MemoryKind, Result, TraceFile};
 
 use crate::sync::lock;
 
@@ -21,8 +19,7 @@ const HEADER: &str = "xpu-memory-trace,1\nnanoseconds,action,allocator,kind,queu
 
 struct Trace {
     opened: Instant,
-    /// `None` once a write has failed.
-    file: Mutex<Option<File>>,
+    file: Mutex<TraceFile>,
     allocators: AtomicU64,
     blocks: AtomicU64,
 }
@@ -44,12 +41,8 @@ pub(crate) struct Recorded {
 }
 
 fn open() -> Result<Option<Trace>> {
-    let Some(path) = std::env::var_os("XPU_MEMORY_TRACE").filter(|path| !path.is_empty()) else { return Ok(None) };
-    let file = File::create(&path).and_then(|mut file| file.write_all(HEADER.as_bytes()).map(|()| file));
-    let file = file.map_err(|error| {
-        Error::new(ErrorKind::Io, format!("cannot write XPU_MEMORY_TRACE={}: {error}", path.display()))
-    })?;
-    Ok(Some(Trace { opened: Instant::now(), file: Mutex::new(Some(file)), allocators: 1.into(), blocks: 1.into() }))
+    let Some(file) = TraceFile::create("XPU_MEMORY_TRACE", [HEADER, ""])? else { return Ok(None) };
+    Ok(Some(Trace { opened: Instant::now(), file: Mutex::new(file), allocators: 1.into(), blocks: 1.into() }))
 }
 
 impl Recorder {
@@ -85,11 +78,6 @@ impl Recorded {
         let Self { recorder: Recorder { trace, allocator, kind }, queue, block, bytes } = self;
         let mut file = lock(&trace.file);
         let time = trace.opened.elapsed().as_nanos();
-        let row = format!("{time},{action},{allocator},{kind},{queue},{block},{bytes}\n");
-        if let Some(Err(error)) = file.as_mut().map(|file| file.write_all(row.as_bytes())) {
-            // Tracing must not fail the program's own work, so this is said once on standard error.
-            *file = None;
-            let _ = writeln!(io::stderr(), "xpu: XPU_MEMORY_TRACE ends here: {error}");
-        }
+        file.append("", &format!("{time},{action},{allocator},{kind},{queue},{block},{bytes}\n"));
     }
 }

@@ -30,12 +30,14 @@ mod nd_range;
 mod order;
 mod program;
 mod queue;
+mod rank;
 #[cfg(not(xpu_loom))]
 mod sync;
 #[cfg(xpu_loom)]
 #[path = "sync_model.rs"]
 pub mod sync;
 mod timeline;
+mod trace_file;
 
 pub use device::{
     Arch, Backend, BackendId, ComputeCapability, Device, DeviceId, DeviceInfo, DeviceKind, DriverVersion,
@@ -54,3 +56,4 @@ pub use nd_range::{NdRange, Sizes};
 pub use order::register_faults;
 pub use program::{Binary, CacheUsage, DiskCache, Program, Source};
 pub use queue::{DeviceTimes, Event, Gate, Queue, QueueCounters, QueueOptions};
+pub use trace_file::TraceFile;

@@ -1,21 +1,19 @@
 //! `XPU_TIMELINE=FILE`: every kernel, copy, fill and batch as Chrome trace JSON.
 //!
-//! Nothing may run at exit, so commands are written when a wait shows them to be complete, and each write ends with
-//! the closing brackets, which the next overwrites. The file is valid JSON at any time.
+//! Nothing may run at exit, so commands are written when a wait shows them to be complete. The file is valid JSON at
+//! any time.
 
 use std::{
     collections::HashMap,
-    fs::File,
-    io::{self, Seek, SeekFrom, Write},
     sync::{Arc, Mutex, OnceLock},
     time::{Duration, Instant},
 };
 
 use serde_json::{Value, json};
 
-use crate::{DeviceTimes, Engine, EngineId, Error, Result, backend::EventImpl, order::Command, sync::lock};
+use crate::{DeviceTimes, Engine, EngineId, Error, Result, TraceFile, backend::EventImpl, order::Command, sync::lock};
 
-const ENDING: &str = "\n]}\n";
+const FRAME: [&str; 2] = ["{\"traceEvents\":[\n", "\n]}\n"];
 
 pub(crate) struct Timeline {
     opened: Instant,
@@ -23,9 +21,7 @@ pub(crate) struct Timeline {
 }
 
 struct State {
-    /// `None` once a write has failed.
-    file: Option<File>,
-    has_events: bool,
+    file: TraceFile,
     tracks: u64,
     /// For each engine, the reading of its device's clock that is written as 0.
     origins: HashMap<EngineId, Duration>,
@@ -44,10 +40,8 @@ pub(crate) fn get() -> Result<Option<&'static Timeline>> {
 }
 
 fn open() -> Result<Option<Timeline>> {
-    let Some(path) = std::env::var_os("XPU_TIMELINE").filter(|path| !path.is_empty()) else { return Ok(None) };
-    let file = File::create(&path).and_then(|mut file| write!(file, "{{\"traceEvents\":[{ENDING}").map(|()| file));
-    let file = file.map_err(|error| Error::io(format_args!("write XPU_TIMELINE={}", path.display()), &error))?;
-    let state = State { file: Some(file), has_events: false, tracks: 0, origins: HashMap::new() };
+    let Some(file) = TraceFile::create("XPU_TIMELINE", FRAME)? else { return Ok(None) };
+    let state = State { file, tracks: 0, origins: HashMap::new() };
     Ok(Some(Timeline { opened: Instant::now(), state: Mutex::new(state) }))
 }
 
@@ -77,7 +71,7 @@ impl Track {
             });
             let times = match times {
                 Ok(times) => times,
-                Err(error) => return state.give_up(&error),
+                Err(error) => return state.file.give_up(&error),
             };
             // No command started before the file was opened, so no time comes out negative.
             let origin = || times.start().saturating_sub(self.timeline.opened.elapsed());
@@ -99,23 +93,8 @@ impl Track {
 
 impl State {
     fn append(&mut self, events: &[Value]) {
-        let Some(file) = &mut self.file else { return };
-        let mut text = String::new();
-        for event in events {
-            text += if std::mem::replace(&mut self.has_events, true) { ",\n" } else { "\n" };
-            text += &event.to_string();
-        }
-        text += ENDING;
-        let written = file.seek(SeekFrom::End(-(ENDING.len() as i64))).and_then(|_| file.write_all(text.as_bytes()));
-        if let Err(error) = written {
-            self.give_up(&error);
-        }
-    }
-
-    /// Tracing must not fail the program's own work, so this is said once on standard error.
-    fn give_up(&mut self, error: &dyn std::error::Error) {
-        if self.file.take().is_some() {
-            let _ = writeln!(io::stderr(), "xpu: XPU_TIMELINE ends here: {error}");
+        if !events.is_empty() {
+            self.file.append(",\n", &events.iter().map(Value::to_string).collect::<Vec<_>>().join(",\n"));
         }
     }
 }

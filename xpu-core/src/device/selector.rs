@@ -12,6 +12,9 @@ const MAX_TEXT: usize = 256;
 /// Without an index it picks the best match: a discrete GPU, else another GPU, else an accelerator, else a CPU
 /// driver, else the host. The default selector, which an empty text also gives, matches every device.
 ///
+/// The index may be `rank`, as in `gpu:rank`, which gives each process of a parallel job a device of its own: the
+/// process's rank on its machine, as its launcher says, modulo the number of matches.
+///
 /// ```
 /// use xpu_core::{Selector, host};
 ///
@@ -24,8 +27,14 @@ const MAX_TEXT: usize = 256;
 pub struct Selector {
     backend: Option<String>,
     kind: Option<DeviceKind>,
-    index: Option<u32>,
+    index: Option<Index>,
     tiles: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Index {
+    Number(u32),
+    Rank,
 }
 
 impl Selector {
@@ -41,8 +50,12 @@ impl Selector {
         let kinds = DeviceKind::ALL.into_iter().filter(|&kind| self.kind.is_none_or(|wanted| wanted == kind));
         let mut matches = kinds.flat_map(|kind| EngineFactory::new(allowed(), kind).devices());
         let mut found = match self.index {
-            Some(index) => matches.nth(index as usize),
-            None => matches.min_by_key(rank),
+            Some(Index::Number(index)) => matches.nth(index as usize),
+            Some(Index::Rank) => {
+                let (local_rank, matches) = (crate::rank::on_node()? as usize, Vec::from_iter(matches));
+                local_rank.checked_rem(matches.len()).map(|index| matches[index].clone())
+            }
+            None => matches.min_by_key(preference),
         };
         for &tile in &self.tiles {
             let Some(parent) = &found else { break };
@@ -69,7 +82,7 @@ impl Selector {
     }
 }
 
-fn rank(device: &Device) -> u8 {
+fn preference(device: &Device) -> u8 {
     match device.info().kind() {
         DeviceKind::Gpu if device.info().is_discrete_gpu() => 0,
         DeviceKind::Gpu => 1,
@@ -107,9 +120,13 @@ impl FromStr for Selector {
             selector.kind = Some(kind_named(kind).ok_or_else(|| refusal("the kind is cpu, gpu or accelerator"))?);
         }
         if let Some(path) = parts.next() {
-            let path: Result<Vec<u32>, _> = path.split('.').map(str::parse).collect();
-            selector.tiles = path.map_err(|_| refusal("the index is a number from 0"))?;
-            selector.index = Some(selector.tiles.remove(0));
+            let number = |text: &str| text.parse().map_err(|_| refusal("the index is a number from 0, or `rank`"));
+            let mut steps = path.split('.');
+            selector.index = Some(match steps.next().unwrap_or_default() {
+                "rank" => Index::Rank,
+                index => Index::Number(number(index)?),
+            });
+            selector.tiles = steps.map(number).collect::<Result<_>>()?;
         }
         parts.next().map_or(Ok(selector), |_| Err(refusal("it has too many parts")))
     }
@@ -118,7 +135,10 @@ impl FromStr for Selector {
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let tiles: String = self.tiles.iter().map(|tile| format!(".{tile}")).collect();
-        let path = self.index.map(|index| format!("{index}{tiles}"));
+        let path = self.index.map(|index| match index {
+            Index::Number(index) => format!("{index}{tiles}"),
+            Index::Rank => format!("rank{tiles}"),
+        });
         let parts = [self.backend.as_deref(), self.kind.map(DeviceKind::name), path.as_deref()];
         f.pad(&parts.into_iter().flatten().collect::<Vec<_>>().join(":"))
     }
