@@ -28,7 +28,7 @@ pub struct EngineOptions {
 }
 
 impl EngineOptions {
-    /// The defaults: the device's best memory route.
+    /// The defaults: the memory route that `XPU_MEMORY_ROUTE` names, or else the device's best.
     pub fn new() -> Self {
         Self::default()
     }
@@ -42,12 +42,35 @@ impl EngineOptions {
 
     pub(crate) fn route_for(&self, device: &Device) -> Result<MemoryRoute> {
         let routes = device.memory_routes();
-        let route = self.memory_route.or(routes.first().copied());
+        let route = if self.memory_route.is_some() { self.memory_route } else { route_from_env(device)? };
+        let route = route.or(routes.first().copied());
         route.filter(|route| routes.contains(route)).ok_or_else(|| {
             let wanted = route.map_or_else(String::new, |route| format!(" {route:?}"));
             Error::unsupported(format!("{} has no memory route{wanted}; it has {routes:?}", device.id()))
         })
     }
+}
+
+/// What `XPU_MEMORY_ROUTE` asks for. Only OpenCL has a choice, so other backends' devices take no notice.
+fn route_from_env(device: &Device) -> Result<Option<MemoryRoute>> {
+    let setting = std::env::var_os("XPU_MEMORY_ROUTE").filter(|_| device.backend() == crate::BackendId::OPENCL);
+    let setting = setting.unwrap_or_default().to_string_lossy().into_owned();
+    let route = match &*setting.trim().to_ascii_lowercase().replace(['-', '_'], "") {
+        "" => return Ok(None),
+        "usm" => MemoryRoute::Usm,
+        "finesvm" => MemoryRoute::FineSvm,
+        "coarsesvm" => MemoryRoute::CoarseSvm,
+        "buffers" => MemoryRoute::Buffers,
+        _ => {
+            let routes = "usm, fine-svm, coarse-svm or buffers";
+            return Err(Error::invalid(format!("XPU_MEMORY_ROUTE=`{setting:.64}` is not one of {routes}")));
+        }
+    };
+    EngineOptions::new()
+        .memory_route(route)
+        .route_for(device)
+        .map(Some)
+        .map_err(|error| error.context("XPU_MEMORY_ROUTE"))
 }
 
 /// Tells engines apart, for as long as the process runs.

@@ -66,6 +66,10 @@ unsafe impl EventImpl for Event {
         unsafe { self.context.enter()?.event_is_complete(self.handle) }
     }
 
+    fn native(&self) -> Result<*mut std::ffi::c_void> {
+        Ok(self.handle.0)
+    }
+
     fn wait(&self) -> Result<()> {
         // SAFETY: the event is live.
         unsafe { self.context.enter()?.cuEventSynchronize(self.handle) }?;

@@ -159,6 +159,10 @@ unsafe impl EventImpl for Event {
         unsafe { ze!(self.loader(), zeEventHostSynchronize(self.handle.0, u64::MAX)) }
     }
 
+    fn native(&self) -> Result<*mut std::ffi::c_void> {
+        Ok(self.handle.0.cast())
+    }
+
     fn times(&self) -> Result<DeviceTimes> {
         let submitted = self.submitted.ok_or_else(|| Error::new(ErrorKind::InvalidInput, "the event is not timed"))?;
         let mut result = ze_kernel_timestamp_result_t::default();

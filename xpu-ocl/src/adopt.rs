@@ -135,9 +135,13 @@ pub unsafe fn adopt_buffer(queue: &Queue, kind: MemoryKind, memory: NativeMemory
         }
     };
     let mut memory = Memory::new(context, kind, storage, len);
-    if let Storage::Buffer { parent: Some((parent, _)), .. } = memory.storage {
+    if let Storage::Buffer { parent: known @ Some(_), .. } = &mut memory.storage {
         // SAFETY: the caller vouches for the parent too.
-        memory.adopted_parent = Some(unsafe { Handle::retain(non_null("buffer", parent)?) }?);
+        match unsafe { Handle::retain(non_null("buffer", known.map_or(ptr::null_mut(), |(parent, _)| parent))?) } {
+            // Intel's CPU runtime gives a buffer over SVM a parent of its own, which no call accepts.
+            Err(error) if error.driver_code() == Some(CL_INVALID_MEM_OBJECT.into()) => *known = None,
+            parent => memory.adopted_parent = Some(parent?),
+        }
     }
     // SAFETY: the memory is of this context and has `len` bytes, and the caller vouches for the rest.
     unsafe { backend::adopt_buffer(queue, kind, Box::new(memory), len) }

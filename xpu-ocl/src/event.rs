@@ -36,6 +36,10 @@ unsafe impl EventImpl for Event {
         unsafe { run!(clWaitForEvents(1, &raw const event)) }
     }
 
+    fn native(&self) -> Result<*mut std::ffi::c_void> {
+        Ok(self.0.get())
+    }
+
     fn times(&self) -> Result<DeviceTimes> {
         let read = |name| {
             required("clGetEventProfilingInfo", get_event_profiling_data(self.0.get(), name)).map(Duration::from_nanos)

@@ -11,7 +11,7 @@ use std::{
 
 use cl3::ext::*;
 use xpu_core::{
-    Error, ErrorKind, MemoryKind, MemoryRoute, NativeMemory, Result,
+    DeviceKind, Error, ErrorKind, MemoryKind, MemoryRoute, NativeMemory, Result,
     backend::{HostAccess, MemoryImpl},
 };
 
@@ -212,6 +212,15 @@ unsafe impl MemoryImpl for Memory {
     }
 
     fn window(&self, offset: usize, len: usize) -> Result<Box<dyn MemoryImpl>> {
+        // The specification lets a buffer stand for SVM. For USM, CPU drivers do the same, and Intel's GPU driver does
+        // for device memory, but it gives the buffer a copy of host memory and is not known to migrate shared memory for it.
+        if self.is_usm() && self.kind != MemoryKind::Device && self.context.device.query().kind() != DeviceKind::Cpu {
+            let remedy = "use device memory, or set XPU_MEMORY_ROUTE=buffers";
+            return Err(Error::new(
+                ErrorKind::Unsupported,
+                format!("this {} USM can have no cl_mem; {remedy}", self.kind),
+            ));
+        }
         let (handle, parent) = self.sub_buffer(offset, len)?;
         Ok(Box::new(Self::new(&self.context, self.kind, Storage::Buffer { handle, parent: Some(parent) }, len)))
     }

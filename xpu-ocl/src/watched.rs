@@ -191,4 +191,8 @@ unsafe impl EventImpl for Marker {
     fn wait(&self) -> Result<()> {
         self.inner.wait().and_then(|()| self.commands.check())
     }
+
+    fn native(&self) -> Result<*mut std::ffi::c_void> {
+        self.inner.native()
+    }
 }

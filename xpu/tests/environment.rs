@@ -244,3 +244,19 @@ fn the_disk_cache_serves_a_second_process_and_any_fault_only_costs_a_build() {
         run_child(&mut command(&stored[0].0.join("cache"), "3"));
     }
 }
+
+#[test]
+fn xpu_memory_route_picks_an_opencl_route_or_says_what_there_is() {
+    if is_child() {
+        return println!("route {:?};", xpu::default_engine().map(|engine| engine.memory_route()));
+    }
+    each_device(|device| {
+        let with = |route: &str| run_child(child_on(device).env("XPU_MEMORY_ROUTE", route));
+        if device.backend() != BackendId::OPENCL {
+            return assert!(with("buffers").contains("route Ok(Usm);"));
+        }
+        assert!(with(" Buffers ").contains("route Ok(Buffers);") && with("pointers").contains("usm, fine-svm"));
+        let has_it = device.memory_routes().contains(&xpu::MemoryRoute::CoarseSvm);
+        assert!(with("coarse-svm").contains(if has_it { "route Ok(CoarseSvm);" } else { "XPU_MEMORY_ROUTE: " }));
+    });
+}

@@ -135,9 +135,10 @@ pub unsafe trait MemoryImpl: Any + Send + Sync {
     }
 
     /// A handle of its own for an aligned part of a [`NativeMemory::Buffer`], so that queues can work on different
-    /// parts at once. Core drops it only once no command uses it.
+    /// parts at once. Core drops it only once no command uses it. Of a pointer it is asked only when a user wants
+    /// such a handle for the same bytes.
     fn window(&self, _offset: usize, _len: usize) -> Result<Box<dyn MemoryImpl>> {
-        lacks("split this memory")
+        Err(Error::unsupported("only OpenCL has a cl_mem; ask for the `pointer`"))
     }
 
     /// Puts new memory behind `len` bytes of [reserved addresses](EngineImpl::reserve_addresses). Core zeroes it.
@@ -302,6 +303,11 @@ pub unsafe trait EventImpl: Any + Send + Sync {
     /// When the command of a profiling queue ran. Called only after it has completed.
     fn times(&self) -> Result<DeviceTimes> {
         lacks("time commands")
+    }
+
+    /// The native handle of a marker.
+    fn native(&self) -> Result<*mut c_void> {
+        Ok(ptr::null_mut())
     }
 }
 

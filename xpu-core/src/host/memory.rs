@@ -17,6 +17,8 @@ pub(super) struct HostMemory {
 
 pub(super) enum Storage {
     Allocated(Layout),
+    /// It is another's to free.
+    Adopted,
     #[cfg(unix)]
     Pages(std::sync::Arc<super::pages::Addresses>),
 }
@@ -27,6 +29,10 @@ unsafe impl Send for HostMemory {}
 unsafe impl Sync for HostMemory {}
 
 impl HostMemory {
+    pub(super) fn adopted(base: NonNull<u8>) -> Self {
+        Self { base, storage: Storage::Adopted }
+    }
+
     pub(super) const ALIGNMENT: usize = 128;
 
     pub(super) fn new(bytes: usize) -> Result<Self> {
@@ -66,6 +72,7 @@ impl Drop for HostMemory {
         match self.storage {
             // SAFETY: `base` came from `alloc` with this layout, and core has waited for its last use.
             Storage::Allocated(layout) => unsafe { alloc::dealloc(self.base.as_ptr(), layout) },
+            Storage::Adopted => {}
             #[cfg(unix)]
             Storage::Pages(_) => {}
         }

@@ -17,7 +17,7 @@ pub use function::{HostFunction, HostKernel};
 #[doc(hidden)]
 pub use untyped::{Untyped, UntypedFunction, UntypedParameter};
 
-use crate::{Backend, BackendId, Device, backend::DeviceImpl};
+use crate::{Backend, BackendId, Buffer, Device, Error, MemoryKind, Queue, Result, backend::DeviceImpl};
 
 /// The host backend, which always has its one device.
 pub fn backend() -> &'static Backend {
@@ -28,4 +28,16 @@ pub fn backend() -> &'static Backend {
 /// `host:cpu:0`
 pub fn device() -> Device {
     backend().devices()[0].clone()
+}
+
+/// A buffer of `len` bytes at `address`, a multiple of 128, which stay the caller's to free.
+///
+/// # Safety
+/// Every byte that a command or the host is given is initialised, is touched by no other code meanwhile, and stays
+/// allocated until the buffer is dropped and its last use has ended.
+#[doc(hidden)]
+pub unsafe fn adopt_buffer(queue: &Queue, address: *mut std::ffi::c_void, len: usize) -> Result<Buffer> {
+    let base = std::ptr::NonNull::new(address.cast()).filter(|_| queue.device().backend() == BackendId::HOST);
+    let base = base.ok_or_else(|| Error::invalid("the address is null, or the queue is not the host's"))?;
+    Buffer::adopt(queue, MemoryKind::Device, Box::new(memory::HostMemory::adopted(base)), len)
 }

@@ -105,6 +105,14 @@ impl Buffer {
         Self { segment, offset, len, uses: Mutex::new(uses), window: OnceLock::new() }
     }
 
+    /// Keeps `owner` until the last use of adopted memory has ended, and drops it after the driver's objects.
+    #[doc(hidden)]
+    pub fn keeping(mut self, owner: Box<dyn Send + Sync>) -> Result<Self> {
+        let segment = Arc::get_mut(&mut self.segment).ok_or_else(|| Error::invalid("the buffer has been split"))?;
+        segment.owner = Some(owner);
+        Ok(self)
+    }
+
     /// Its size in bytes.
     #[inline]
     #[expect(clippy::len_without_is_empty, reason = "a buffer is never empty")]
@@ -267,11 +275,17 @@ impl Buffer {
         if !segment.windowed || self.len == segment.len {
             return Ok(Region { memory: &**segment.memory, offset: self.offset });
         }
+        self.window_region()
+    }
+
+    /// Its first byte in a handle that covers just this buffer.
+    #[inline]
+    pub(super) fn window_region(&self) -> Result<Region<'_>> {
         let window = match self.window.get() {
             Some(window) => window,
             None => {
-                segment.context.device.check_process()?;
-                let window = Box::new(segment.memory.window(self.offset, self.len)?);
+                self.context().device.check_process()?;
+                let window = Box::new(self.segment.memory.window(self.offset, self.len)?);
                 self.window.get_or_init(|| window)
             }
         };

@@ -39,6 +39,8 @@ pub(super) struct Segment {
     pub(super) downloads: AtomicUsize,
     pub(super) charge: Option<Charge>,
     pub(super) old_windows: OldWindows,
+    /// What adopted memory really belongs to.
+    pub(super) owner: Option<Box<dyn Send + Sync>>,
     /// It is only a range of addresses, whose memory is in `pages`.
     is_paged: bool,
     pub(super) pages: std::sync::Mutex<PageTable>,
@@ -62,6 +64,7 @@ impl Segment {
             downloads: AtomicUsize::new(0),
             charge: None,
             old_windows: OldWindows::default(),
+            owner: None,
             is_paged: false,
             pages: Default::default(),
             context,
@@ -94,7 +97,7 @@ impl Drop for Segment {
         if self.is_paged {
             return retire_pages(&self.context, exclusive(&mut self.pages).take_all(), uses, memory);
         }
-        let retired = Retired::new(Box::new((self.old_windows.take_all(), memory)), self.len, uses);
+        let retired = Retired::new(Box::new((self.old_windows.take_all(), memory, self.owner.take())), self.len, uses);
         self.context.retire(WorkOrder::retire_memory, retired.charged(self.charge.take()));
     }
 }

@@ -77,6 +77,17 @@ impl<'a> Span<'a> {
         Ok(region.memory.native().advanced(region.offset + self.offset))
     }
 
+    /// Its first byte as a `cl_mem` and a byte offset, also where [`native`](Self::native) gives a pointer.
+    #[doc(hidden)]
+    pub fn native_buffer(&self) -> Result<NativeMemory> {
+        match (self.buffer, self.native()?) {
+            (Some(buffer), NativeMemory::Pointer(_)) => {
+                Ok(buffer.window_region()?.memory.native().advanced(self.offset))
+            }
+            (_, native) => Ok(native),
+        }
+    }
+
     /// The buffer, unless there is nothing to do.
     #[inline]
     pub(crate) fn buffer(&self) -> Option<&'a Buffer> {

@@ -244,4 +244,9 @@ unsafe impl EventImpl for HeldEvent {
     fn times(&self) -> Result<DeviceTimes> {
         self.driver_event()?.times()
     }
+
+    fn native(&self) -> Result<*mut std::ffi::c_void> {
+        self.sent.get().ok_or_else(|| Error::invalid("the driver gets this event only when its gate opens"))?;
+        self.driver_event()?.native()
+    }
 }

@@ -115,9 +115,10 @@ impl Deferred {
     pub(super) fn retire(&self, lanes: &Lanes, retired: Retired) {
         let Some(ticket) = lanes.first_incomplete(&retired.uses) else { return retired.free() };
         self.collect(lanes);
+        let mut can_wait = true;
         loop {
             let mut list = lock(&self.list);
-            let is_full = list.entries.len() > MAX_ENTRIES || list.bytes > MAX_BYTES;
+            let is_full = can_wait && (list.entries.len() > MAX_ENTRIES || list.bytes > MAX_BYTES);
             let Some(oldest) = is_full.then(|| list.oldest()).flatten() else {
                 list.next_age += 1;
                 list.bytes += retired.bytes;
@@ -126,7 +127,9 @@ impl Deferred {
                 return self.occupied.store(true, Ordering::Relaxed);
             };
             drop(list);
-            self.wait_and_collect(lanes, oldest);
+            // Inside `with_native` a wait is refused, and the bounds give way. A failed queue's entries go by themselves.
+            can_wait = lanes.wait_for(oldest.ticket()).is_ok() || lanes.has_failed(oldest.ticket());
+            self.collect(lanes);
         }
     }
 

@@ -9,6 +9,7 @@ use super::{
     Access, Ticket, Uses,
     dispatcher::{Dispatcher, Launched},
     faults::{Chore, Watches},
+    loans::Loans,
 };
 use crate::{
     Error, ErrorKind, Result,
@@ -39,6 +40,7 @@ pub(crate) fn some_lane_has_failed() -> bool {
 pub(crate) struct Lane {
     pub(crate) index: usize,
     pub(crate) wakers: Wakers,
+    pub(crate) loans: Loans,
     completed: AtomicU64,
     poison: OnceLock<Error>,
     pub(crate) process: Process,
@@ -71,9 +73,9 @@ impl State {
 }
 
 #[derive(Clone)]
-struct Marker {
-    number: u64,
-    event: Arc<dyn EventImpl>,
+pub(crate) struct Marker {
+    pub(crate) number: u64,
+    pub(crate) event: Arc<dyn EventImpl>,
 }
 
 enum Kept {
@@ -104,6 +106,7 @@ impl Lane {
         Self {
             index,
             wakers: Wakers::default(),
+            loans: Loans::default(),
             completed: start.into(),
             poison: OnceLock::new(),
             process: Process::current(),
@@ -122,6 +125,12 @@ impl Lane {
     pub(crate) fn check(&self) -> Result<()> {
         self.process.check()?;
         self.poison.get().map_or(Ok(()), |error| Err(error.clone()))
+    }
+
+    /// Comes before anything that locks the lane or calls its driver.
+    #[inline]
+    fn check_usable(&self) -> Result<()> {
+        self.check().and_then(|()| self.loans.check())
     }
 
     /// After a failed wait nobody knows what the device still touches, so the lane never completes anything again.
@@ -144,7 +153,7 @@ impl Lane {
     /// Takes the next ticket. Nothing else is enqueued, and no marker placed, until the submission is dropped.
     #[inline]
     pub(crate) fn submit(&self) -> Result<Submission<'_>> {
-        self.check()?;
+        self.check_usable()?;
         self.driver.wait_for_room();
         let mut state = lock(&self.state);
         if state.kept.len() >= state.tidy_at {
@@ -180,12 +189,12 @@ impl Lane {
         }
     }
 
-    /// Marks the present end of the queue, and gives its number and the last timed submission.
-    pub(crate) fn mark(&self) -> Result<(u64, Option<Timed>)> {
-        self.check()?;
+    /// Marks the present end of the queue, and gives that marker and the last timed submission.
+    pub(crate) fn mark(&self) -> Result<(Marker, Option<Timed>)> {
+        self.check_usable()?;
         let mut state = lock(&self.state);
-        let number = self.place_marker(&mut state)?.number;
-        Ok((number, state.last_timed.clone().map(|(_, timed)| timed)))
+        let marker = self.place_marker(&mut state)?;
+        Ok((marker, state.last_timed.clone().map(|(_, timed)| timed)))
     }
 
     pub(crate) fn is_complete(&self, number: u64) -> Result<bool> {
@@ -196,6 +205,10 @@ impl Lane {
     }
 
     pub(crate) fn wait(&self, number: u64) -> Result<()> {
+        if self.completed() < number {
+            // This refusal is no failed wait, and must not poison the lane.
+            self.loans.check()?;
+        }
         if let Some(marker) = self.poison_on_error(self.marker_for(number))? {
             self.driver.counters.waits.count();
             self.poison_on_error(marker.event.wait())?;
@@ -206,7 +219,7 @@ impl Lane {
 
     /// Waits for everything, including what other code enqueued on the native queue. Gives the number reached.
     pub(crate) fn finish(&self) -> Result<u64> {
-        self.check()?;
+        self.check_usable()?;
         let mut state = lock(&self.state);
         self.seal_watch(&mut state)?;
         let number = state.submitted;
@@ -239,6 +252,9 @@ impl Lane {
 
     /// After another queue's wait has covered `number`: reads the mailboxes up to there, and gives what this lane follows.
     pub(super) fn catch_up(&self, number: u64, followed: impl FnMut(Ticket)) {
+        if self.loans.check().is_err() {
+            return;
+        }
         let mut state = lock(&self.state);
         if self.completed() < number && self.check().is_ok() {
             // A failure poisons this lane, whose own calls report it.
@@ -284,7 +300,7 @@ impl Lane {
         if self.completed() >= number {
             return Ok(None);
         }
-        self.check()?;
+        self.check_usable()?;
         let mut state = lock(&self.state);
         if self.completed() >= number {
             return Ok(None);

@@ -27,6 +27,7 @@ mod deferred;
 mod dispatcher;
 mod faults;
 mod lane;
+mod loans;
 mod table;
 mod uses;
 

@@ -11,6 +11,7 @@ use std::{
 use super::wakers::Waiter;
 use crate::{
     Error, Queue, Result,
+    backend::EventImpl,
     engine::Context,
     order::{Lane, Ticket, Timed},
 };
@@ -58,6 +59,7 @@ impl DeviceTimes {
 #[derive(Clone)]
 pub struct Event {
     number: u64,
+    marker: Arc<dyn EventImpl>,
     timed: Option<Timed>,
     waiter: Waiter,
     lane: Arc<Lane>,
@@ -66,9 +68,9 @@ pub struct Event {
 
 impl Event {
     pub(super) fn at_end_of(queue: &Queue) -> Result<Self> {
-        let (number, timed) = queue.lane().mark()?;
+        let (marker, timed) = queue.lane().mark()?;
         let (lane, context) = (queue.lane().clone(), queue.context().clone());
-        Ok(Self { number, timed, waiter: Waiter::default(), lane, context })
+        Ok(Self { number: marker.number, marker: marker.event, timed, waiter: Waiter::default(), lane, context })
     }
 
     pub(super) fn precede(&self, queue: &Queue) -> Result<()> {
@@ -89,6 +91,14 @@ impl Event {
         self.lane.wait(self.number)?;
         self.context.order.collect();
         self.take_fault()
+    }
+
+    /// The `cl_event`, `ze_event_handle_t` or `CUevent`, valid while this event lives. Null on the host.
+    ///
+    /// # Errors
+    /// It is behind a shut gate, on a backend that keeps such commands from the driver.
+    pub fn native(&self) -> Result<*mut std::ffi::c_void> {
+        self.marker.native()
     }
 
     fn take_fault(&self) -> Result<()> {

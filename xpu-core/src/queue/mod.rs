@@ -183,8 +183,9 @@ impl Queue {
     }
 
     /// Lets another library enqueue work on the native queue, as if it were one launch with these arguments: the work
-    /// follows their earlier uses, and they stay alive until it ends. `enqueue` may run with the queue locked, so it must
-    /// not call xpu on this engine, nor drop its memory or kernels: either may poll this queue.
+    /// follows their earlier uses, and they stay alive until it ends. `enqueue` may run with the queue locked, so any
+    /// call in it that needs this queue is an error. It must not wait for another thread that uses the queue, nor
+    /// for room in a full pool.
     pub fn with_native<R>(&self, mut args: impl KernelArgs, enqueue: impl FnOnce(*mut c_void) -> R) -> Result<R> {
         args.with_args(|args| {
             let touches = args.iter().filter_map(crate::Arg::touch);
@@ -192,7 +193,7 @@ impl Queue {
             let (mut enqueue, mut outcome) = (Some(enqueue), None);
             let ordered = self.lane().driver.with_native(&mut |queue| {
                 let call = std::panic::AssertUnwindSafe(|| enqueue.take().map(|enqueue| enqueue(queue)));
-                outcome = std::panic::catch_unwind(call).transpose();
+                outcome = self.lane().loans.lend(|| std::panic::catch_unwind(call)).transpose();
             });
             // A marker may have come between the first ticket and the foreign work, so only a second one covers it.
             let stamped = self.lane().poison_on_error(self.submit(touches).map(drop));

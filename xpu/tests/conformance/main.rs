@@ -17,6 +17,7 @@ mod gbdt;
 mod kernels;
 mod lifetimes;
 mod model;
+mod native;
 mod pages;
 mod programs;
 mod ranges;

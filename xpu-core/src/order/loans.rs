@@ -1,0 +1,42 @@
+//! Which threads have a queue's native handle on loan, inside `with_native`.
+//!
+//! A backend may hold the driver's queue locked meanwhile, so a call on that queue from such a thread would wait for
+//! itself. It gets an error instead, on every backend alike.
+
+use std::{
+    sync::{
+        Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread::{self, ThreadId},
+};
+
+use crate::{Error, Result, sync::lock};
+
+#[derive(Default)]
+pub(crate) struct Loans {
+    /// Lets a call skip the lock. A thread always sees its own loan here.
+    count: AtomicUsize,
+    threads: Mutex<Vec<ThreadId>>,
+}
+
+impl Loans {
+    /// Calls `borrower`, which may not unwind, as a loan to this thread.
+    pub(crate) fn lend<R>(&self, borrower: impl FnOnce() -> R) -> R {
+        let this = thread::current().id();
+        lock(&self.threads).push(this);
+        self.count.fetch_add(1, Relaxed);
+        let outcome = borrower();
+        self.count.fetch_sub(1, Relaxed);
+        lock(&self.threads).retain(|&thread| thread != this);
+        outcome
+    }
+
+    #[inline]
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.count.load(Relaxed) == 0 || !lock(&self.threads).contains(&thread::current().id()) {
+            return Ok(());
+        }
+        Err(Error::invalid("a queue cannot be used or waited for inside with_native; make this call before or after"))
+    }
+}
