@@ -15,6 +15,7 @@
 //! NVIDIA's cards from OpenCL. None of them links a driver.
 
 pub mod bridge;
+pub mod dlpack;
 
 mod discovery;
 

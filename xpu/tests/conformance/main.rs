@@ -11,6 +11,7 @@ mod arguments;
 mod batches;
 mod decode;
 mod devices;
+mod dlpack;
 mod events;
 mod failures;
 mod gbdt;
