@@ -102,6 +102,8 @@ mod manual {
         algorithms: "docs/algorithms.md",
         allocator: "docs/allocator.md",
         backends: "docs/backends.md",
+        batches: "docs/batches.md",
+        cuda: "docs/cuda.md",
         devices: "docs/devices.md",
         kernels: "docs/kernels.md",
         memory: "docs/memory.md",
