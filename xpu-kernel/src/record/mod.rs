@@ -31,6 +31,8 @@ const MAX_DEPTH: usize = 100;
 const MAX_PRIVATE_BYTES: usize = 32 << 10;
 /// What every OpenCL 1.2 device has.
 const MAX_LOCAL_BYTES: usize = 32 << 10;
+/// A CPU driver copies arguments to a stack too. NVIDIA takes no more than this, and some devices only 1 KiB.
+const MAX_ARGUMENT_BYTES: usize = 4 << 10;
 const MAX_CONSTANT_BYTES: usize = 64 << 10;
 
 /// The number of an [`Entry`], and that of its recording. The default stands for `()`.
@@ -155,6 +157,7 @@ impl Recorder {
         for (what, bytes, most) in [
             ("arrays and structs, with their copies,", kernel.private_bytes(), MAX_PRIVATE_BYTES),
             ("group's arrays", kernel.bytes_in(|storage| *storage == Storage::Local), MAX_LOCAL_BYTES),
+            ("arguments", kernel.bytes_in(|storage| *storage == Storage::Argument), MAX_ARGUMENT_BYTES),
             ("constants", kernel.bytes_in(|storage| matches!(storage, Storage::Constant(_))), MAX_CONSTANT_BYTES),
         ] {
             if bytes > most {

@@ -150,6 +150,8 @@ fn arrays_cannot_overflow_a_drivers_stack() {
         refused(huge_array::launch(queue, &mut x), ErrorKind::Unsupported, &["huge_array", "4194304 bytes"]);
         refused(huge_local_array::launch(queue, &mut x), ErrorKind::Unsupported, &["40000 bytes"]);
         refused(empty_array::launch(queue, &mut x), ErrorKind::Unsupported, &["empty array"]);
+        let mut wide = UsmVec::<[u8; 5000]>::zeroed(queue, 1)?;
+        refused(set::launch(queue, &mut wide, [0; 5000]), ErrorKind::Unsupported, &["arguments take"]);
         large_array::launch(queue, &mut x)?;
         assert!(x.to_vec()?.into_iter().all(|x| x == 3));
         Ok(())

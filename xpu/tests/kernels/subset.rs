@@ -21,7 +21,10 @@ macro_rules! cases {
             assert_eq!((plain($given), marked($given)), ($expected, $expected));
             each_default_queue(|queue| {
                 let mut out = UsmVec::zeroed(queue, 1)?;
-                run::launch(queue, &mut out, $given)?;
+                match run::launch(queue, &mut out, $given) {
+                    Err(error) if error.to_string().contains("no f64") => return Ok(skip("the device has no f64")),
+                    launched => launched?,
+                }
                 assert_eq!(out.get(0)?, $expected);
                 Ok(())
             });
