@@ -5,6 +5,7 @@
 //! once for each engine and type of chain.
 
 mod collect;
+mod histogram;
 mod launch;
 mod order;
 mod reduce;

@@ -213,6 +213,49 @@ fn runs_rows_and_bounds() {
 }
 
 #[test]
+fn histograms_count_any_number_of_bins() {
+    each_style(|queue| {
+        for (len, bins) in
+            lengths(queue).into_iter().filter(|&len| len < 100_000).zip([3, 1, 5000, 256, 257, 7, 4096, 200])
+        {
+            let (plain, x) = numbers(queue, len);
+            let numbers = x.slice(3..)?.items().filter(op!(|x: u32| x > 1 << 30)).map(op!(|x: u32| x as usize % bins));
+            let mut expected = vec![0; bins];
+            plain.iter().filter(|&&x| x > 1 << 30).for_each(|&x| expected[x as usize % bins] += 1);
+            assert!(numbers.histogram(bins)?.to_vec()? == expected, "{len}, {bins}");
+        }
+        for (item, bins) in [(-1i8, 300), (4, 4), (0, 0)] {
+            let _counts = vector(queue, [item]).items().histogram(bins)?;
+            refused(queue.finish(), ErrorKind::Fault, &["has no bin"]);
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn top_k_is_the_start_of_a_stable_descending_sort() {
+    fn check<T: xpu::Number + xpu::Numeric>(queue: &Queue, plain: Vec<T>, order: fn(&T, &T) -> std::cmp::Ordering) {
+        let mut sorted = Vec::from_iter(0..plain.len());
+        sorted.sort_by(|&a, &b| order(&plain[b], &plain[a]));
+        for k in [0, 40, plain.len() / 3, usize::MAX] {
+            let (positions, elements) = vector(queue, plain.clone()).top_k(k).unwrap();
+            let expected = &sorted[..k.min(plain.len())];
+            assert!(positions.to_vec().unwrap() == expected, "{k}");
+            assert!(elements.to_vec().unwrap().into_iter().eq(expected.iter().map(|&i| plain[i])));
+        }
+    }
+    each_default_queue(|queue| {
+        let random = numbers(queue, if is_oclgrind(queue.device()) { 99 } else { 40_000 }).0.into_iter();
+        check(queue, random.clone().map(|x| x as i32 as f32 / 2e9 - 0.5).collect(), f32::total_cmp);
+        if !is_oclgrind(queue.device()) {
+            check(queue, random.clone().map(|x| i64::from(x % 3) - 2).collect(), i64::cmp);
+            check(queue, random.map(|x| x as u8).collect(), u8::cmp);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn bad_chains_are_errors_and_bad_items_are_faults() {
     each_default_queue(|queue| {
         let (x, mut short) = (vector(queue, [1, 0, -1]), vector(queue, [5, 6]));
