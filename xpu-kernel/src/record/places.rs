@@ -98,9 +98,10 @@ impl Recorder {
         }
         let place = self.place(id)?;
         let is_latest = matches!(self.scope().body.last(), Some(Statement::Let(var, _)) if *var == place.root);
-        let var = &mut self.kernel.vars[place.root.0];
-        // An array that was just made needs no copy. A scalar does, since it may already be an index.
-        if is_latest && place.steps.is_empty() && var.name.is_empty() && var.ty.scalar().is_none() {
+        let (var, has_no_parts) = (&mut self.kernel.vars[place.root.0], id.0 + 1 == self.entries.len());
+        // An array that was just made needs no copy, unless it has a name, or a later handle may be of a part of it. A
+        // scalar does, since it may already be an index.
+        if is_latest && has_no_parts && place.steps.is_empty() && var.name.is_empty() && var.ty.scalar().is_none() {
             (var.name, var.storage) = (name, Storage::Mutable);
             return Ok(id);
         }

@@ -119,8 +119,12 @@ impl<T: ?Sized> Handle for Val<T> {
         Self::new(bind_mut(self.0, name))
     }
 
+    /// A temporary gets a name, since it can now be used more than once.
     fn borrow(self) -> Ref<T> {
-        Ref(self)
+        fn borrow(id: Id) -> Id {
+            step(|recorder| recorder.name(id, "borrowed"))
+        }
+        Ref(Self::new(borrow(self.0)))
     }
 }
 
