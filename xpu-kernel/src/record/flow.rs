@@ -15,12 +15,15 @@ pub(super) enum Kind {
     Closure(Closure),
 }
 
-/// The `count` numbers `first`, `first + stride` and so on, all as wrapping `u64`s.
+/// The numbers `first + round * stride` for each round from 0 to `last_round`, all as wrapping `u64`s. Their count may
+/// be 2^64, which would not fit.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Sequence {
     first: Id,
     stride: Id,
-    count: Id,
+    last_round: Id,
+    /// 0 if there are no numbers at all, and else 1.
+    is_filled: Id,
 }
 
 impl Recorder {
@@ -120,50 +123,52 @@ impl Recorder {
         self.calls = self.calls.saturating_sub(1);
     }
 
-    /// The numbers of `start..end` or `start..=end`. A range of all 2^64 loses its last, which no loop lives to see.
+    /// The numbers of `start..end` or `start..=end`.
     pub(crate) fn sequence(&mut self, start: Id, end: Id, inclusive: bool) -> Result<Sequence> {
         let (start, end) = (self.operand(start)?, self.operand(end)?);
-        let is_filled = self.apply_to("le", &[start, end])?;
+        let is_filled = self.apply_to(if inclusive { "le" } else { "lt" }, &[start, end])?;
         let (first, last) = (self.convert(start, Scalar::U64)?, self.convert(end, Scalar::U64)?);
-        let (one, mut count) = (self.literal(Scalar::U64, 1)?, self.apply_to("sub", &[last, first])?);
-        if inclusive {
-            count = self.apply_to("saturating_add", &[count, one])?;
+        let (one, mut last_round) = (self.literal(Scalar::U64, 1)?, self.apply_to("sub", &[last, first])?);
+        if !inclusive {
+            last_round = self.apply_to("sub", &[last_round, one])?;
         }
         let is_filled = self.convert(is_filled, Scalar::U64)?;
-        let count = self.apply_to("mul", &[count, is_filled])?;
-        Ok(self.sequence_of([first, one, count]))
+        Ok(self.sequence_of([first, one, last_round, is_filled]))
     }
 
-    fn sequence_of(&mut self, parts: [VarId; 3]) -> Sequence {
-        let [first, stride, count] = parts.map(|var| self.handle_of(var));
-        Sequence { first, stride, count }
+    fn sequence_of(&mut self, parts: [VarId; 4]) -> Sequence {
+        let [first, stride, last_round, is_filled] = parts.map(|var| self.handle_of(var));
+        Sequence { first, stride, last_round, is_filled }
     }
 
-    fn parts(&mut self, Sequence { first, stride, count }: Sequence) -> Result<[VarId; 3]> {
-        Ok([self.operand(first)?, self.operand(stride)?, self.operand(count)?])
+    fn parts(&mut self, Sequence { first, stride, last_round, is_filled }: Sequence) -> Result<[VarId; 4]> {
+        Ok([self.operand(first)?, self.operand(stride)?, self.operand(last_round)?, self.operand(is_filled)?])
     }
 
     pub(crate) fn step_by(&mut self, sequence: Sequence, step: Id, site: Site) -> Result<Sequence> {
-        let [first, stride, count] = self.parts(sequence)?;
+        let [first, stride, last_round, is_filled] = self.parts(sequence)?;
         let step = self.operand(step).and_then(|step| self.convert(step, Scalar::U64))?;
         self.check_against_zero("ne", step, site)?;
-        let parts = [first, self.apply_to("mul", &[stride, step])?, self.apply_to("div_ceil", &[count, step])?];
+        let parts =
+            [first, self.apply_to("mul", &[stride, step])?, self.apply_to("div", &[last_round, step])?, is_filled];
         Ok(self.sequence_of(parts))
     }
 
     pub(crate) fn reverse(&mut self, sequence: Sequence) -> Result<Sequence> {
-        let [first, stride, count] = self.parts(sequence)?;
-        let span = self.apply_to("mul", &[count, stride])?;
-        let past = self.apply_to("add", &[first, span])?;
-        let parts = [self.apply_to("sub", &[past, stride])?, self.apply_to("neg", &[stride])?, count];
+        let [first, stride, last_round, is_filled] = self.parts(sequence)?;
+        let span = self.apply_to("mul", &[last_round, stride])?;
+        let parts = [self.apply_to("add", &[first, span])?, self.apply_to("neg", &[stride])?, last_round, is_filled];
         Ok(self.sequence_of(parts))
     }
 
-    /// Opens a loop over a sequence, and gives its labels and its number as a `ty`.
+    /// Opens a loop over a sequence, and gives its labels and its number as a `ty`. A loop of 2^64 rounds loses its
+    /// last, which it does not live to see.
     pub(crate) fn open_sequence(&mut self, sequence: Sequence, ty: Scalar) -> Result<([usize; 2], Id)> {
-        let [first, stride, _] = self.parts(sequence)?;
-        let zero = self.literal(Scalar::U64, 0).map(|var| self.handle_of(var))?;
-        let (labels, round) = self.open_counted(zero, sequence.count)?;
+        let [first, stride, last_round, is_filled] = self.parts(sequence)?;
+        let (zero, one) = (self.literal(Scalar::U64, 0)?, self.literal(Scalar::U64, 1)?);
+        let count = self.apply_to("saturating_add", &[last_round, one])?;
+        let [zero, count] = [zero, self.apply_to("mul", &[count, is_filled])?].map(|var| self.handle_of(var));
+        let (labels, round) = self.open_counted(zero, count)?;
         let offset = self.operand(round).and_then(|round| self.apply_to("mul", &[round, stride]))?;
         let number = self.apply_to("add", &[first, offset]).and_then(|number| self.convert(number, ty))?;
         Ok((labels, self.handle_of(number)))
