@@ -18,7 +18,11 @@ impl Lowering<'_> {
         };
         match vocabulary::callee(path, call.args.len())? {
             Callee::Constant => Ok(constant(call)),
-            Callee::TupleStruct => self.positional(call.span(), &call.args, |parts| quote!(#path(#(#parts),*))),
+            // The pattern refuses a function with a capital letter, which the host form would call.
+            Callee::TupleStruct => self.positional(call.span(), &call.args, |parts| {
+                let whole = vocabulary::temporary("whole", 0);
+                quote!(match #path(#(#parts),*) { #whole @ #path(..) => #whole })
+            }),
             Callee::Number(function) => {
                 self.values(&call.args).map(|arguments| quote_spanned!(path.span()=> #function(#(#arguments),*)))
             }

@@ -1,7 +1,7 @@
 //! Branches, loops and jumps.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote, quote_spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
     Block, Expr, ExprBreak, ExprForLoop, ExprMatch, Ident, Label, Lifetime, Macro, RangeLimits, Result, Stmt,
     spanned::Spanned, visit::Visit,
@@ -31,6 +31,12 @@ fn is_left(body: &Block, label: Option<&Label>, is_loop: bool) -> bool {
     let mut search = Search { label: label.map(|label| &label.name), is_innermost: is_loop, has_found: false };
     search.visit_block(body);
     search.has_found
+}
+
+/// The variable that holds the handle of a label's loop or block. It has the label's span, so that rustc tells two
+/// labels of one name apart as it does in the host form, when one of them is a macro's.
+fn variable_of(label: &Lifetime) -> Ident {
+    format_ident!("__xpu_label_{}", label.ident, span = label.ident.span())
 }
 
 fn panics(call: &Macro) -> bool {
@@ -98,12 +104,15 @@ impl Lowering<'_> {
         self.targets.push(Target { label: label.map(|label| label.name.clone()), is_loop, handle: handle.clone() });
         let body = self.scoped(|lowering| inside(lowering, &handle))?;
         self.targets.pop();
+        let Some(name) = label.map(|label| variable_of(&label.name)) else { return Ok((handle, body)) };
+        let body = quote!({ let #name = &#handle; #body });
         Ok((handle, body))
     }
 
     fn target(&self, label: Option<&Lifetime>, jump: &Expr) -> Result<Ident> {
         let is_it = |target: &&Target| label.map_or(target.is_loop, |label| target.label.as_ref() == Some(label));
-        let found = self.targets.iter().rev().find(is_it).map(|target| target.handle.clone());
+        let found =
+            self.targets.iter().rev().find(is_it).map(|target| label.map_or(target.handle.clone(), variable_of));
         found.map_or_else(|| refuse(jump, "no loop or block is open here for this to leave"), Ok)
     }
 

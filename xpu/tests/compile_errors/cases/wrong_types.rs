@@ -34,4 +34,14 @@ fn by_hand(queue: &xpu::Queue, kernel: &Kernel, x: &UsmVec<f32>) {
     _ = Source::new().host_kernel("no_range", |_: &mut [f32]| {});
 }
 
+#[allow(non_snake_case)]
+fn Swapped(a: f32, b: f32) -> (f32, f32) {
+    (b, a)
+}
+
+#[xpu::function]
+fn looks_like_a_struct(x: f32) -> f32 {
+    Swapped(x, 1.0).0
+}
+
 fn main() {}
