@@ -97,7 +97,10 @@ impl Host {
                 }
                 Invocation::Assertion(Assertion { condition, text, message }) => {
                     let span = call.mac.path.span();
-                    let fail = quote_spanned!(span=> __xpu::fail(#text, ::core::format_args!(#message)));
+                    let fail = quote_spanned! {span=> {
+                        __xpu::end_item(#text);
+                        ::core::panic!("{}", ::core::format_args!(#message))
+                    }};
                     match condition.map(|holds| self.value(&holds)) {
                         Some(holds) => quote!(match (#holds) { true => {} false => #fail }),
                         None => fail,

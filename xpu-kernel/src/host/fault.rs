@@ -2,7 +2,6 @@
 
 use std::{
     cell::Cell,
-    fmt,
     panic::{self, AssertUnwindSafe},
 };
 
@@ -12,26 +11,29 @@ thread_local! {
     static IS_IN_LAUNCH: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Ends the item, with no word on standard error. Where ordinary Rust called the function, it panics with `message`.
+/// Ends the item, with no word on standard error. It returns only where ordinary Rust called the function, which must
+/// then panic. So a launch never evaluates the arguments of a message, as a device does not.
 #[cold]
 #[track_caller]
-pub fn fail(what: &'static str, message: fmt::Arguments<'_>) -> ! {
+pub fn end_item(what: &'static str) {
     if IS_IN_LAUNCH.get() {
         panic::resume_unwind(Box::new(Site::here(what)));
     }
-    panic!("{message}")
+}
+
+/// Ends the item, or panics where ordinary Rust called the function.
+#[cold]
+#[track_caller]
+pub fn fail(what: &'static str) -> ! {
+    end_item(what);
+    panic!("{what}")
 }
 
 #[inline(always)]
 #[track_caller]
 pub(super) fn require(holds: bool, what: &'static str) {
-    #[cold]
-    #[track_caller]
-    fn refuse(what: &'static str) -> ! {
-        fail(what, format_args!("{what}"))
-    }
     if !holds {
-        refuse(what);
+        fail(what);
     }
 }
 

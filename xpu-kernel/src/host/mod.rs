@@ -14,8 +14,8 @@ pub(crate) mod pool;
 pub use chunk::Chunk;
 pub(crate) use chunk::{Part, Runner};
 use convert::Source;
-pub use fault::fail;
 use fault::require;
+pub use fault::{end_item, fail};
 pub use numbers::{float::host::*, integer::host::*, numeric::host::*};
 
 use crate::{Float, Integer, Numeric, ir::Site, value::Primitive};

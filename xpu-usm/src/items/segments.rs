@@ -111,7 +111,7 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
                 _ => (*offsets.xpu_at(number), *offsets.xpu_at(number + 1)),
             };
             if start > end || end > len {
-                fail(OFFSETS, format_args!("{OFFSETS}"));
+                fail(OFFSETS);
             }
             let combine = |a, b| operator.call(captures, a, b);
             totals[i] = fold::<C, COMMUTES>(chain, reader, (start, end - start), identity, &combine);
