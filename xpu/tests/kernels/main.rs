@@ -14,6 +14,7 @@ mod host;
 mod items;
 #[rustfmt::skip]
 mod nests;
+mod oddities;
 mod parameters;
 mod soundness;
 mod subset;

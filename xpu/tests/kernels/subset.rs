@@ -31,6 +31,7 @@ macro_rules! cases {
         }
     )*};
 }
+pub(crate) use cases;
 
 const PRIMES: [i64; 5] = [2, 3, 5, 7, 11];
 const SEVEN: i32 = 7;
