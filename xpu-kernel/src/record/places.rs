@@ -2,7 +2,7 @@
 
 use xpu_core::Result;
 
-use super::{Entry, Id, Recorder, Slice, flow::Kind, misuse, require};
+use super::{Entry, Id, MAX_PRIVATE_BYTES, Recorder, Slice, flow::Kind, misuse, require};
 use crate::ir::{
     Expression, Kernel, Parameter, Place, Role, Rounds, Scalar, Site, Statement, Step, Storage, Type, VarId,
 };
@@ -118,7 +118,8 @@ impl Recorder {
             Storage::Memory(role) => role.is_written(),
             _ => false,
         };
-        if !can_change && place.ty.scalar().is_none() {
+        // A device needs no copy of what cannot change. The host form makes one, so a huge one must meet the limit.
+        if !can_change && place.ty.scalar().is_none() && place.ty.size() <= MAX_PRIVATE_BYTES {
             return Ok(id);
         }
         self.operand(id).map(|var| self.handle_of(var))

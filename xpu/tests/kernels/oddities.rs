@@ -78,6 +78,21 @@ fn a_launch_does_not_evaluate_a_message() {
     });
 }
 
+#[xpu::kernel]
+fn huge_item(#[item] x: &mut u32, #[item] item: [u32; 1 << 20]) {
+    *x = item[*x as usize];
+}
+
+#[test]
+fn an_item_cannot_overflow_the_hosts_stack() {
+    each_default_queue(|queue| {
+        let (mut x, item) = (vector(queue, [7]), UsmVec::<u32>::unfilled(queue, 1 << 20)?);
+        let outcome = huge_item::launch(queue, &mut x, item.view().cast::<[u32; 1 << 20]>()?);
+        refused(outcome.and(queue.finish()), ErrorKind::Unsupported, &["4194304 bytes"]);
+        Ok(())
+    });
+}
+
 /// Each step reads what other lanes wrote in the one before, and a round may end at any of them.
 #[xpu::kernel]
 fn relay(group: &mut Group, #[row] row: &mut [u32], #[row] windows: &[u32], counts: &[Atomic<u32>], #[index] i: usize) {
