@@ -21,7 +21,7 @@ use crate::{
     stream::NON_BLOCKING,
 };
 
-/// Beyond either bound, not counting the newest entry, a drop waits for the device. Core has the same bounds.
+/// Beyond either bound, not counting the newest entry, a drop waits for the device.
 const MAX_ENTRIES: usize = 256;
 const MAX_BYTES: usize = 256 << 20;
 
