@@ -1,6 +1,10 @@
 //! A context on one device.
 
-use std::{ffi::c_void, ptr::null_mut, sync::Arc};
+use std::{
+    ffi::c_void,
+    ptr::null_mut,
+    sync::{Arc, OnceLock},
+};
 
 use level_zero_sys::*;
 use xpu_core::{
@@ -15,6 +19,7 @@ use crate::{
     info::Properties,
     loader::{Driver, Handle},
     memory::{ALIGNMENT, Memory},
+    pages,
     program::Program,
     queue::Queue,
 };
@@ -51,6 +56,7 @@ pub(crate) struct Engine {
     pub(crate) context: Arc<Context>,
     pub(crate) events: Arc<Events>,
     compiler: Compiler,
+    page_size: OnceLock<Option<usize>>,
 }
 
 impl Engine {
@@ -76,7 +82,12 @@ impl Engine {
             properties: device.properties.clone(),
             owned,
         });
-        Self { events: Arc::new(Events::new(context.clone())), compiler: Compiler::default(), context }
+        Self {
+            events: Arc::new(Events::new(context.clone())),
+            compiler: Compiler::default(),
+            page_size: OnceLock::new(),
+            context,
+        }
     }
 }
 
@@ -102,6 +113,19 @@ unsafe impl EngineImpl for Engine {
     fn can_split(&self, kind: MemoryKind) -> bool {
         let shared = self.context.properties.info.memory_support(MemoryKind::Shared).unwrap_or_default();
         kind != MemoryKind::Shared || shared.contains(MemorySupport::CONCURRENT)
+    }
+
+    fn page_size(&self, kind: MemoryKind) -> Option<usize> {
+        self.page_size.get_or_init(|| pages::page_size(&self.context)).filter(|_| kind == MemoryKind::Device)
+    }
+
+    /// They have not run on a GPU yet.
+    fn prefers_pages(&self) -> bool {
+        false
+    }
+
+    fn reserve_addresses(&self, _: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
+        Ok(Box::new(Memory::reserve_addresses(&self.context, bytes)?))
     }
 
     fn accepts(&self, form: Form) -> Result<()> {

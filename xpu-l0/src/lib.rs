@@ -31,6 +31,7 @@ mod kernel;
 mod loader;
 mod memory;
 mod ocloc;
+mod pages;
 mod program;
 mod queue;
 

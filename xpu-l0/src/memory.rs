@@ -9,10 +9,15 @@ use std::{
 use level_zero_sys::*;
 use xpu_core::{
     Error, ErrorKind, MemoryKind, NativeMemory, Result,
-    backend::{HostAccess, MemoryImpl, Place, Region},
+    backend::{HostAccess, MemoryImpl, PageImpl, Place, Region},
 };
 
-use crate::{engine::Context, error::ze, loader::Handle};
+use crate::{
+    engine::Context,
+    error::ze,
+    loader::Handle,
+    pages::{Addresses, Page},
+};
 
 /// That of `long16`, OpenCL C's widest type. Level Zero reports no base alignment of its own.
 pub(crate) const ALIGNMENT: usize = 128;
@@ -20,8 +25,14 @@ pub(crate) const ALIGNMENT: usize = 128;
 pub(crate) struct Memory {
     address: Handle<c_void>,
     kind: MemoryKind,
-    owned: bool,
+    origin: Origin,
     context: Arc<Context>,
+}
+
+enum Origin {
+    Allocated,
+    Borrowed,
+    Reserved(Arc<Addresses>),
 }
 
 impl Memory {
@@ -58,13 +69,26 @@ impl Memory {
         if address.is_null() {
             return Err(Error::new(ErrorKind::OutOfMemory, format!("the driver gave no memory for {bytes} bytes")));
         }
-        Ok(Self { address: Handle(address), kind, owned: true, context: context.clone() })
+        Ok(Self { address: Handle(address), kind, origin: Origin::Allocated, context: context.clone() })
     }
 
     /// # Safety
     /// `address` is in an allocation of this kind and context, which outlives the value.
     pub(crate) unsafe fn borrow(context: &Arc<Context>, kind: MemoryKind, address: *mut c_void) -> Self {
-        Self { address: Handle(address), kind, owned: false, context: context.clone() }
+        Self { address: Handle(address), kind, origin: Origin::Borrowed, context: context.clone() }
+    }
+
+    pub(crate) fn reserve_addresses(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        let addresses = Arc::new(Addresses::reserve(context, bytes)?);
+        let (address, kind) = (addresses.base, MemoryKind::Device);
+        Ok(Self { address, kind, origin: Origin::Reserved(addresses), context: context.clone() })
+    }
+
+    pub(crate) fn addresses(&self) -> Result<&Arc<Addresses>> {
+        match &self.origin {
+            Origin::Reserved(addresses) => Ok(addresses),
+            _ => Err(Error::new(ErrorKind::InvalidInput, "the memory has no pages")),
+        }
     }
 
     pub(crate) fn address(&self) -> *mut c_void {
@@ -74,7 +98,11 @@ impl Memory {
 
 #[inline]
 pub(crate) fn address_of(region: Region<'_>) -> Result<*mut c_void> {
-    Ok(region.memory::<Memory>()?.address.0.wrapping_byte_add(region.offset()))
+    let memory = region.memory::<Memory>()?;
+    if let Origin::Reserved(addresses) = &memory.origin {
+        addresses.check()?;
+    }
+    Ok(memory.address.0.wrapping_byte_add(region.offset()))
 }
 
 #[inline]
@@ -101,11 +129,16 @@ unsafe impl MemoryImpl for Memory {
         let visible = NonNull::new(self.address.0.cast()).filter(|_| self.kind != MemoryKind::Device);
         visible.map_or(HostAccess::None, HostAccess::Direct)
     }
+
+    unsafe fn add_page(&self, offset: usize, len: usize) -> Result<Box<dyn PageImpl>> {
+        // SAFETY: the caller's contract is the same.
+        Ok(Box::new(unsafe { Page::new(self.addresses()?, offset, len) }?))
+    }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if self.owned {
+        if let Origin::Allocated = self.origin {
             // SAFETY: core drops memory only once no command uses it.
             unsafe { self.context.loader.zeMemFree(self.context.handle.0, self.address.0) };
         }

@@ -58,6 +58,12 @@ pub struct _ze_kernel_handle_t {
     _unused: [u8; 0],
 }
 pub type ze_kernel_handle_t = *mut _ze_kernel_handle_t;
+#[repr(C)]
+#[derive(Debug)]
+pub struct _ze_physical_mem_handle_t {
+    _unused: [u8; 0],
+}
+pub type ze_physical_mem_handle_t = *mut _ze_physical_mem_handle_t;
 pub const ZE_RESULT_SUCCESS: _ze_result_t = _ze_result_t(0);
 pub const ZE_RESULT_NOT_READY: _ze_result_t = _ze_result_t(1);
 pub const ZE_RESULT_ERROR_DEVICE_LOST: _ze_result_t = _ze_result_t(1879048193);
@@ -233,6 +239,7 @@ pub type ze_kernel_uuid_t = _ze_kernel_uuid_t;
 pub type ze_kernel_properties_t = _ze_kernel_properties_t;
 pub type ze_kernel_preferred_group_size_properties_t = _ze_kernel_preferred_group_size_properties_t;
 pub type ze_group_count_t = _ze_group_count_t;
+pub type ze_physical_mem_desc_t = _ze_physical_mem_desc_t;
 pub type ze_float_atomic_ext_properties_t = _ze_float_atomic_ext_properties_t;
 pub type ze_relaxed_allocation_limits_exp_desc_t = _ze_relaxed_allocation_limits_exp_desc_t;
 pub type ze_eu_count_ext_t = _ze_eu_count_ext_t;
@@ -800,6 +807,33 @@ pub struct _ze_group_count_t {
     pub groupCountY: u32,
     pub groupCountZ: u32,
 }
+pub const ZE_MEMORY_ACCESS_ATTRIBUTE_NONE: _ze_memory_access_attribute_t = _ze_memory_access_attribute_t(0);
+pub const ZE_MEMORY_ACCESS_ATTRIBUTE_READWRITE: _ze_memory_access_attribute_t = _ze_memory_access_attribute_t(1);
+pub const ZE_MEMORY_ACCESS_ATTRIBUTE_READONLY: _ze_memory_access_attribute_t = _ze_memory_access_attribute_t(2);
+pub const ZE_MEMORY_ACCESS_ATTRIBUTE_FORCE_UINT32: _ze_memory_access_attribute_t =
+    _ze_memory_access_attribute_t(2147483647);
+#[repr(transparent)]
+#[derive(Debug, Copy, Clone, Hash, PartialEq, Eq)]
+pub struct _ze_memory_access_attribute_t(pub ::std::os::raw::c_uint);
+pub use self::_ze_memory_access_attribute_t as ze_memory_access_attribute_t;
+pub type ze_physical_mem_flags_t = u32;
+#[repr(C)]
+#[derive(Debug, Copy, Clone)]
+pub struct _ze_physical_mem_desc_t {
+    pub stype: ze_structure_type_t,
+    pub pNext: *const ::std::os::raw::c_void,
+    pub flags: ze_physical_mem_flags_t,
+    pub size: usize,
+}
+impl Default for _ze_physical_mem_desc_t {
+    fn default() -> Self {
+        let mut s = ::std::mem::MaybeUninit::<Self>::uninit();
+        unsafe {
+            ::std::ptr::write_bytes(s.as_mut_ptr(), 0, 1);
+            s.assume_init()
+        }
+    }
+}
 pub type ze_device_fp_atomic_ext_flags_t = u32;
 pub const ZE_DEVICE_FP_ATOMIC_EXT_FLAG_GLOBAL_LOAD_STORE: _ze_device_fp_atomic_ext_flag_t = 1;
 pub const ZE_DEVICE_FP_ATOMIC_EXT_FLAG_GLOBAL_ADD: _ze_device_fp_atomic_ext_flag_t = 2;
@@ -1123,6 +1157,44 @@ pub struct Functions {
         numWaitEvents: u32,
         phWaitEvents: *mut ze_event_handle_t,
     ) -> ze_result_t,
+    pub zeVirtualMemReserve: unsafe extern "C" fn(
+        hContext: ze_context_handle_t,
+        pStart: *const ::std::os::raw::c_void,
+        size: usize,
+        pptr: *mut *mut ::std::os::raw::c_void,
+    ) -> ze_result_t,
+    pub zeVirtualMemFree: unsafe extern "C" fn(
+        hContext: ze_context_handle_t,
+        ptr: *const ::std::os::raw::c_void,
+        size: usize,
+    ) -> ze_result_t,
+    pub zeVirtualMemQueryPageSize: unsafe extern "C" fn(
+        hContext: ze_context_handle_t,
+        hDevice: ze_device_handle_t,
+        size: usize,
+        pagesize: *mut usize,
+    ) -> ze_result_t,
+    pub zePhysicalMemCreate: unsafe extern "C" fn(
+        hContext: ze_context_handle_t,
+        hDevice: ze_device_handle_t,
+        desc: *mut ze_physical_mem_desc_t,
+        phPhysicalMemory: *mut ze_physical_mem_handle_t,
+    ) -> ze_result_t,
+    pub zePhysicalMemDestroy:
+        unsafe extern "C" fn(hContext: ze_context_handle_t, hPhysicalMemory: ze_physical_mem_handle_t) -> ze_result_t,
+    pub zeVirtualMemMap: unsafe extern "C" fn(
+        hContext: ze_context_handle_t,
+        ptr: *const ::std::os::raw::c_void,
+        size: usize,
+        hPhysicalMemory: ze_physical_mem_handle_t,
+        offset: usize,
+        access: ze_memory_access_attribute_t,
+    ) -> ze_result_t,
+    pub zeVirtualMemUnmap: unsafe extern "C" fn(
+        hContext: ze_context_handle_t,
+        ptr: *const ::std::os::raw::c_void,
+        size: usize,
+    ) -> ze_result_t,
     pub zeKernelSetGlobalOffsetExp:
         unsafe extern "C" fn(hKernel: ze_kernel_handle_t, offsetX: u32, offsetY: u32, offsetZ: u32) -> ze_result_t,
     pub zeDevicePciGetPropertiesExt:
@@ -1203,6 +1275,13 @@ impl Functions {
         let zeKernelGetProperties = unsafe { __library.get(b"zeKernelGetProperties\0") }.map(|sym| *sym)?;
         let zeCommandListAppendLaunchKernel =
             unsafe { __library.get(b"zeCommandListAppendLaunchKernel\0") }.map(|sym| *sym)?;
+        let zeVirtualMemReserve = unsafe { __library.get(b"zeVirtualMemReserve\0") }.map(|sym| *sym)?;
+        let zeVirtualMemFree = unsafe { __library.get(b"zeVirtualMemFree\0") }.map(|sym| *sym)?;
+        let zeVirtualMemQueryPageSize = unsafe { __library.get(b"zeVirtualMemQueryPageSize\0") }.map(|sym| *sym)?;
+        let zePhysicalMemCreate = unsafe { __library.get(b"zePhysicalMemCreate\0") }.map(|sym| *sym)?;
+        let zePhysicalMemDestroy = unsafe { __library.get(b"zePhysicalMemDestroy\0") }.map(|sym| *sym)?;
+        let zeVirtualMemMap = unsafe { __library.get(b"zeVirtualMemMap\0") }.map(|sym| *sym)?;
+        let zeVirtualMemUnmap = unsafe { __library.get(b"zeVirtualMemUnmap\0") }.map(|sym| *sym)?;
         let zeKernelSetGlobalOffsetExp = unsafe { __library.get(b"zeKernelSetGlobalOffsetExp\0") }.map(|sym| *sym)?;
         let zeDevicePciGetPropertiesExt = unsafe { __library.get(b"zeDevicePciGetPropertiesExt\0") }.map(|sym| *sym)?;
         Ok(Functions {
@@ -1258,6 +1337,13 @@ impl Functions {
             zeKernelSetArgumentValue,
             zeKernelGetProperties,
             zeCommandListAppendLaunchKernel,
+            zeVirtualMemReserve,
+            zeVirtualMemFree,
+            zeVirtualMemQueryPageSize,
+            zePhysicalMemCreate,
+            zePhysicalMemDestroy,
+            zeVirtualMemMap,
+            zeVirtualMemUnmap,
             zeKernelSetGlobalOffsetExp,
             zeDevicePciGetPropertiesExt,
         })
@@ -1668,6 +1754,67 @@ impl Functions {
                 phWaitEvents,
             )
         }
+    }
+    pub unsafe fn zeVirtualMemReserve(
+        &self,
+        hContext: ze_context_handle_t,
+        pStart: *const ::std::os::raw::c_void,
+        size: usize,
+        pptr: *mut *mut ::std::os::raw::c_void,
+    ) -> ze_result_t {
+        unsafe { (self.zeVirtualMemReserve)(hContext, pStart, size, pptr) }
+    }
+    pub unsafe fn zeVirtualMemFree(
+        &self,
+        hContext: ze_context_handle_t,
+        ptr: *const ::std::os::raw::c_void,
+        size: usize,
+    ) -> ze_result_t {
+        unsafe { (self.zeVirtualMemFree)(hContext, ptr, size) }
+    }
+    pub unsafe fn zeVirtualMemQueryPageSize(
+        &self,
+        hContext: ze_context_handle_t,
+        hDevice: ze_device_handle_t,
+        size: usize,
+        pagesize: *mut usize,
+    ) -> ze_result_t {
+        unsafe { (self.zeVirtualMemQueryPageSize)(hContext, hDevice, size, pagesize) }
+    }
+    pub unsafe fn zePhysicalMemCreate(
+        &self,
+        hContext: ze_context_handle_t,
+        hDevice: ze_device_handle_t,
+        desc: *mut ze_physical_mem_desc_t,
+        phPhysicalMemory: *mut ze_physical_mem_handle_t,
+    ) -> ze_result_t {
+        unsafe { (self.zePhysicalMemCreate)(hContext, hDevice, desc, phPhysicalMemory) }
+    }
+    pub unsafe fn zePhysicalMemDestroy(
+        &self,
+        hContext: ze_context_handle_t,
+        hPhysicalMemory: ze_physical_mem_handle_t,
+    ) -> ze_result_t {
+        unsafe { (self.zePhysicalMemDestroy)(hContext, hPhysicalMemory) }
+    }
+    pub unsafe fn zeVirtualMemMap(
+        &self,
+        hContext: ze_context_handle_t,
+        ptr: *const ::std::os::raw::c_void,
+        size: usize,
+        hPhysicalMemory: ze_physical_mem_handle_t,
+        offset: usize,
+        access: ze_memory_access_attribute_t,
+    ) -> ze_result_t {
+        unsafe { (self.zeVirtualMemMap)(hContext, ptr, size, hPhysicalMemory, offset, access) }
+    }
+    pub unsafe fn zeVirtualMemUnmap(
+        &self,
+        hContext: ze_context_handle_t,
+        ptr: *const ::std::os::raw::c_void,
+        size: usize,
+    ) -> ze_result_t {
+        unsafe { (self.zeVirtualMemUnmap)(hContext, ptr, size) }
     }
     pub unsafe fn zeKernelSetGlobalOffsetExp(
         &self,

@@ -25,6 +25,7 @@ mod migration;
 mod module;
 mod objects;
 mod opencl;
+mod pages;
 mod schedule;
 mod settings;
 mod tables;

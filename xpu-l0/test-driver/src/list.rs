@@ -100,7 +100,7 @@ entry_points! {
         }
         intel::before_copy(list.addr(), [target, source], size, count)?;
         append(list, signal, array(waits, count), |objects, context| {
-            let uses: Vec<Id> = [target, source].iter().filter_map(|&at| objects.resolve(context, at, size)).collect();
+            let uses: Vec<Id> = [target, source].iter().flat_map(|&at| objects.resolve(context, at, size)).collect();
             require!(!uses.is_empty(), "neither side of a copy is a live allocation");
             Ok((Action::Copy { target, source, size }, uses))
         })
@@ -122,17 +122,17 @@ entry_points! {
         intel::before_fill(target, width, size);
         let pattern = std::slice::from_raw_parts(pattern.cast(), width).to_vec();
         append(list, signal, array(waits, count), |objects, context| {
-            let Some(allocation) = objects.resolve(context, target, size) else { violation!("a fill of no live allocation") };
-            Ok((Action::Fill { target, pattern, size }, vec![allocation]))
+            let uses = objects.resolve(context, target, size);
+            require!(!uses.is_empty(), "a fill of no live allocation");
+            Ok((Action::Fill { target, pattern, size }, uses))
         })
     }
 
     call fn zeCommandListAppendMemoryPrefetch(list: ze_command_list_handle_t, memory: *const c_void, size: usize) {
         append(list, std::ptr::null_mut(), &[], |objects, context| {
-            let Some(allocation) = objects.resolve(context, memory.addr(), size) else {
-                violation!("a prefetch of no live allocation")
-            };
-            Ok((Action::Prefetch, vec![allocation]))
+            let uses = objects.resolve(context, memory.addr(), size);
+            require!(!uses.is_empty(), "a prefetch of no live allocation");
+            Ok((Action::Prefetch, uses))
         })
     }
 
@@ -152,7 +152,7 @@ entry_points! {
             let launch = kernel.launch(groups)?;
             for (index, argument) in launch.arguments.iter().enumerate() {
                 if let &Argument::Pointer(address @ 1..) = argument {
-                    let allocation = objects.resolve(context, address, 1);
+                    let allocation = objects.resolve(context, address, 1).pop();
                     uses.push(allocation.unwrap_or_else(|| violation!("argument {index} is in no live allocation")));
                 }
             }

@@ -20,9 +20,11 @@ const RUBBISH: usize = 16 << 20;
 
 pub(crate) struct Allocation {
     pub context: Id,
-    kind: ze_memory_type_t,
-    device: Id,
+    pub kind: ze_memory_type_t,
+    pub device: Id,
     pub layout: Layout,
+    /// Whether it is a mapping of physical memory.
+    pub is_page: bool,
 }
 
 impl Objects {
@@ -36,12 +38,31 @@ impl Objects {
         self.allocation_at(address).map(|(_, allocation)| allocation.kind)
     }
 
-    /// Checks a range that a command uses, and gives its allocation, or `None` for ordinary host memory.
-    pub(crate) fn resolve(&self, context: Id, address: usize, size: usize) -> Option<Id> {
-        let (base, allocation) = self.allocation_at(address)?;
-        require!(allocation.context == context, "a command uses memory of another context");
-        require!(size <= base + allocation.layout.size() - address, "a command runs past the end of its allocation");
-        Some(base)
+    /// Checks a range that a command uses, and gives its allocation or its pages, or none for ordinary host memory.
+    pub(crate) fn resolve(&self, context: Id, address: usize, size: usize) -> Vec<Id> {
+        let Some((base, first)) = self.allocation_at(address) else {
+            let below = self.reservations.range(..=address).next_back();
+            require!(below.is_none_or(|(base, range)| address - base >= range.len), "a command uses no page");
+            return Vec::new();
+        };
+        require!(first.context == context, "a command uses memory of another context");
+        let (mut used, mut end) = (vec![base], base + first.layout.size());
+        while size > end - address {
+            let next = self.allocations.get(&end).filter(|next| first.is_page && next.is_page);
+            let Some(next) = next else { violation!("a command runs past the end of its allocation") };
+            used.push(end);
+            end += next.layout.size();
+        }
+        used
+    }
+
+    pub(crate) fn find_room(&self, size: usize) -> Outcome {
+        let used: usize = self.allocations.values().map(|allocation| allocation.layout.size()).sum();
+        if size as u64 > RUNTIME.memory.saturating_sub(used as u64) {
+            Err(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY)
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -70,10 +91,7 @@ unsafe fn allocate(request: Request, next: *const c_void) -> Outcome<*mut c_void
     if size == 0 || (size as u64 > SETTINGS.max_allocation && !relaxed) {
         return Err(ZE_RESULT_ERROR_UNSUPPORTED_SIZE);
     }
-    let used: usize = objects.allocations.values().map(|allocation| allocation.layout.size()).sum();
-    if size as u64 > RUNTIME.memory - used as u64 {
-        return Err(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
-    }
+    objects.find_room(size)?;
     let migrates = SETTINGS.migrates && kind == ZE_MEMORY_TYPE_SHARED;
     let (size, alignment) = if migrates { (size.next_multiple_of(PAGE), PAGE) } else { (size, alignment) };
     let layout = Layout::from_size_align(size, alignment.max(1)).or(Err(ZE_RESULT_ERROR_UNSUPPORTED_ALIGNMENT))?;
@@ -87,9 +105,10 @@ unsafe fn allocate(request: Request, next: *const c_void) -> Outcome<*mut c_void
     if migrates {
         migration::add(memory as usize..memory as usize + size);
     }
-    objects
-        .allocations
-        .insert(memory as usize, Allocation { context: context.addr(), kind, device: device.addr(), layout });
+    objects.allocations.insert(
+        memory as usize,
+        Allocation { context: context.addr(), kind, device: device.addr(), layout, is_page: false },
+    );
     Ok(memory.cast())
 }
 
@@ -138,7 +157,7 @@ entry_points! {
     release fn zeMemFree(context: ze_context_handle_t, memory: *mut c_void) {
         let mut objects = lock();
         objects.require_idle(memory.addr(), "memory is freed");
-        let Some(allocation) = objects.allocations.remove(&memory.addr()) else {
+        let Some(allocation) = objects.allocations.remove(&memory.addr()).filter(|found| !found.is_page) else {
             violation!("{memory:?} is not a live allocation")
         };
         require!(allocation.context == context.addr(), "memory is freed on another context");

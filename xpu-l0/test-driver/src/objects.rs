@@ -18,6 +18,7 @@ use crate::{
     kernel::Kernel,
     memory::Allocation,
     module::Module,
+    pages::{Physical, Reservation},
     schedule::List,
 };
 
@@ -77,6 +78,9 @@ pub(crate) struct Objects {
     pub modules: Table<Module>,
     pub kernels: Table<Kernel>,
     pub logs: Table<CString>,
+    pub physical: Table<Physical>,
+    /// By address.
+    pub reservations: BTreeMap<usize, Reservation>,
     /// By address.
     pub allocations: BTreeMap<usize, Allocation>,
     /// How many unfinished commands use each event, kernel and allocation.
@@ -96,6 +100,8 @@ pub(crate) fn lock() -> Locked {
         modules: Table::new("module"),
         kernels: Table::new("kernel"),
         logs: Table::new("build log"),
+        physical: Table::new("physical memory"),
+        reservations: BTreeMap::new(),
         allocations: BTreeMap::new(),
         uses: BTreeMap::new(),
         shut_gates: BTreeMap::new(),
@@ -118,10 +124,12 @@ impl Objects {
     }
 
     /// Counts the live objects of one context, or of all.
-    pub(crate) fn census(&self, context: Option<Id>) -> [(&'static str, usize); 6] {
+    pub(crate) fn census(&self, context: Option<Id>) -> [(&'static str, usize); 8] {
         let count = |owners: &mut dyn Iterator<Item = Id>| owners.filter(|&id| context.is_none_or(|c| c == id)).count();
         [
             ("allocations", count(&mut self.allocations.values().map(|allocation| allocation.context))),
+            ("reservations", count(&mut self.reservations.values().map(|range| range.context))),
+            ("pages", count(&mut self.physical.all().map(|page| page.context))),
             ("lists", count(&mut self.lists.all().map(|list| list.context))),
             ("pools", count(&mut self.pools.all().map(|pool| pool.context))),
             ("events", count(&mut self.events.all().map(|event| event.context))),

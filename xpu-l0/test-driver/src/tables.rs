@@ -2,7 +2,9 @@
 
 use level_zero_sys::*;
 
-use crate::{device::*, event::*, intel::*, kernel::*, list::*, memory::*, module::*, objects::*, settings::SETTINGS};
+use crate::{
+    device::*, event::*, intel::*, kernel::*, list::*, memory::*, module::*, objects::*, pages::*, settings::SETTINGS,
+};
 
 /// `newer` names a function of the current driver only, with the API version whose table first has room for it.
 macro_rules! tables {
@@ -60,6 +62,11 @@ tables! {
         0: zeMemAllocShared, 1: zeMemAllocDevice, 2: zeMemAllocHost, 3: zeMemFree, 4: zeMemGetAllocProperties,
         5: zeMemGetAddressRange
     };
+    zeGetPhysicalMemProcAddrTable { 0: zePhysicalMemCreate, 1: zePhysicalMemDestroy };
+    zeGetVirtualMemProcAddrTable {
+        0: zeVirtualMemReserve, 1: zeVirtualMemFree, 2: zeVirtualMemQueryPageSize, 3: zeVirtualMemMap,
+        4: zeVirtualMemUnmap
+    };
 }
 
 /// A loader refuses a driver that lacks any of these.
@@ -69,7 +76,7 @@ macro_rules! empty_tables {
 
 empty_tables! {
     zeGetCommandQueueProcAddrTable zeGetFenceProcAddrTable zeGetImageProcAddrTable zeGetSamplerProcAddrTable
-    zeGetPhysicalMemProcAddrTable zeGetVirtualMemProcAddrTable zetGetDeviceProcAddrTable zetGetContextProcAddrTable
+    zetGetDeviceProcAddrTable zetGetContextProcAddrTable
     zetGetCommandListProcAddrTable zetGetModuleProcAddrTable zetGetKernelProcAddrTable zetGetMetricGroupProcAddrTable
     zetGetMetricProcAddrTable zetGetMetricStreamerProcAddrTable zetGetMetricQueryPoolProcAddrTable
     zetGetMetricQueryProcAddrTable zetGetTracerExpProcAddrTable zetGetDebugProcAddrTable zesGetDriverProcAddrTable

@@ -6,6 +6,7 @@ mod devices;
 mod harness;
 mod intel;
 mod ordering;
+mod pages;
 mod programs;
 mod setup;
 mod simulation;

@@ -19,6 +19,7 @@ fn each_paged_pool(limit: usize, test: impl Fn(&Queue, &Pool) -> Result<()>) {
         let pool = Pool::new(queue.engine(), MemoryKind::Device, &PoolOptions::new().limit(limit).pages(true))?;
         if pool.page_size().is_none() {
             assert!(![BackendId::HOST, BackendId::CUDA].contains(&queue.device().backend()));
+            assert_ne!(setup(), "ze-cpu");
             skip("the device has no pages");
             return Ok(());
         }
