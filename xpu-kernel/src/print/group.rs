@@ -4,12 +4,10 @@
 //! faults in a closure only stops its own loop. All lanes then vote, and leave together, so none misses a barrier.
 
 use super::{Printer, Style, emit};
-use crate::ir::{self, Expression, Kernel, Parallel, Purpose, Reduction, Scalar, Statement, Storage, Type, VarId};
+use crate::ir::{self, Kernel, Parallel, Purpose, Reduction, Scalar, Statement, Storage, Type, VarId};
 
 /// The bytes that a lane loads at once.
 const LANE_BYTES: usize = 64;
-/// How far ahead of a group's own row the one that it prefetches lies.
-const PREFETCHED_BYTES: usize = 4 << 20;
 const BARRIER: &str = "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE)";
 
 /// A group of one warp may share its work-group with others, and so must not use that one's barrier.
@@ -44,41 +42,12 @@ impl Printer<'_> {
             self.line("if (lane == 0) any_fault = 0;");
             self.sync();
         }
-        if self.style == Style::Warps {
-            self.prefetch_rows();
-        }
         self.is_shared = true;
         self.targeted(None, |printer| {
             printer.line("{");
             printer.block(&kernel.body);
             printer.line("}");
         });
-    }
-
-    /// A group loads nothing while it reduces and computes. So it first asks the cache for the long rows of a group that
-    /// starts a little later, which keeps the memory busy meanwhile.
-    fn prefetch_rows(&mut self) {
-        let kernel = self.kernel;
-        for parameter in kernel.parameters.iter().filter(|parameter| parameter.role.is_row()) {
-            let (row, [width, stride]) = (parameter.var, [parameter.extents[0], parameter.extents[1]]);
-            let reads_it = |statement: &Statement| matches!(statement, Statement::Let(var, Expression::Load(place)) if place.root == row && kernel.var(*var).uses > 0);
-            let reads_all = |statement: &Statement| matches!(statement, Statement::Parallel(all) if all.len == width && all.body.iter().any(reads_it));
-            if !kernel.body.iter().any(reads_all) {
-                continue;
-            }
-            let (index, size) = (self.name(Kernel::INDEX), kernel.var(row).ty.size());
-            let (row, width, stride) = (self.name(row), self.operand(width), self.operand(stride));
-            emit!(self, "if (lanes > 32 && {width} * {size} - 4096 <= 61440) {{");
-            emit!(self, "const uint bytes = {width} * {size}, ahead = {PREFETCHED_BYTES} >> (31 - clz(bytes));");
-            emit!(
-                self,
-                "for (uint at = lane * 128; at < bytes && {index} + ahead < shape.count; at += lanes * 128) {{"
-            );
-            let address = format!("(global const uchar*)({row} + ({index} + ahead) * {stride}) + at");
-            emit!(self, r#"__asm__ volatile("prefetch.global.L2 [%0];" :: "l"({address}));"#);
-            self.line("}");
-            self.line("}");
-        }
     }
 
     pub(super) fn sync(&mut self) {
