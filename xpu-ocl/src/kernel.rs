@@ -39,6 +39,8 @@ pub(crate) struct Kernel {
 struct Variant {
     handle: Handle<ClKernel>,
     slots: Box<[Slot]>,
+    /// For each parameter, the value that the driver holds, if that is too large for a slot.
+    large_values: Box<[Vec<u8>]>,
     /// Which arguments are SVM pointers. `None` before the first launch.
     pointers: Option<Box<[bool]>>,
 }
@@ -58,7 +60,12 @@ pub(crate) type Binding<'a> = Option<MutexGuard<'a, ()>>;
 
 impl Variant {
     fn new(handle: Handle<ClKernel>, parameter_count: usize) -> Self {
-        Self { handle, slots: vec![Slot::Unknown; parameter_count].into(), pointers: None }
+        Self {
+            handle,
+            slots: vec![Slot::Unknown; parameter_count].into(),
+            large_values: vec![Vec::new(); parameter_count].into(),
+            pointers: None,
+        }
     }
 }
 
@@ -91,16 +98,20 @@ impl Kernel {
         if self.program.context.route == MemoryRoute::CoarseSvm {
             self.choose_variant(args)?;
         }
-        let (context, Variant { handle, slots, .. }) = (&*self.program.context, &mut self.variants[0]);
+        let (context, Variant { handle, slots, large_values, .. }) = (&*self.program.context, &mut self.variants[0]);
         let shares_kinds = context.device.quirks.shares_argument_kinds;
         let alone = shares_kinds.then(|| self.program.arguments.lock().unwrap_or_else(PoisonError::into_inner));
         let mut views: Vec<(usize, cl_mem)> = Vec::new();
-        for (index, (arg, slot)) in args.iter().zip(slots).enumerate() {
+        for (index, ((arg, slot), large)) in args.iter().zip(slots).zip(large_values).enumerate() {
             let wanted = describe(arg, args)?;
             if wanted != Slot::Unknown && wanted == *slot && !(shares_kinds && matches!(arg, RawArg::Memory(..))) {
                 continue;
             }
+            if matches!(arg, RawArg::Value(value) if !large.is_empty() && large == value) {
+                continue;
+            }
             *slot = Slot::Unknown;
+            large.clear();
             // Sub-buffers may not overlap if one is written, so a view that is passed twice has only one.
             let twin = views.iter().find(|(earlier, _)| is_same_view(&args[*earlier], arg));
             let view = match twin {
@@ -110,6 +121,9 @@ impl Kernel {
             if let Some(view) = view.map_err(|error| argument_error(index, error))? {
                 views.push((index, view.get()));
                 self.views.push(view);
+            }
+            if let (RawArg::Value(value), Slot::Unknown) = (arg, wanted) {
+                large.extend_from_slice(value);
             }
             *slot = wanted;
         }
