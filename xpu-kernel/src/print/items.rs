@@ -54,6 +54,6 @@ impl Printer<'_> {
             Purpose::ForEach | Purpose::Write(_) => {}
         }
         let len = self.operand(parallel.len);
-        self.counted(parallel.index, ["0", &len], &parallel.body, |printer| printer.closure_body(parallel));
+        self.counted(parallel.index, ["0", &len], None, &parallel.body, |printer| printer.closure_body(parallel));
     }
 }

@@ -1,11 +1,11 @@
 //! Statements, jumps and faults.
 
 use super::{Printer, Style, Target, emit};
-use crate::ir::{Expression, LabelId, Place, Rounds, SiteId, Statement, Storage, VarId};
+use crate::ir::{self, Expression, LabelId, Place, Rounds, SiteId, Statement, Storage, VarId};
 
 /// A longer expression keeps its own variable, for the reader's sake.
 const MAX_FOLDED: usize = 60;
-/// A GPU unrolls a loop of up to this many statements, so that the loads of several rounds overlap.
+/// A loop of up to this many statements may be unrolled, so that the loads of several rounds overlap.
 const MAX_UNROLLED: usize = 40;
 
 impl Printer<'_> {
@@ -125,32 +125,36 @@ impl Printer<'_> {
         }
     }
 
-    /// Prints a loop over `start..end` by way of `print`: twice, if some of its checks can be made before it.
+    /// Prints a loop over `start..end` by way of `print`: twice, if some of its checks can be made before it. `rounds` is
+    /// their number, if that is a constant.
     pub(super) fn counted(
         &mut self,
         counter: VarId,
         [start, end]: [&str; 2],
+        rounds: Option<u64>,
         body: &[Statement],
         print: impl Fn(&mut Self),
     ) {
         let (ty, name) = (self.type_name(&self.kernel.var(counter).ty), self.name(counter));
-        let whole_loop = |printer: &mut Self| {
+        let is_small = ir::count(body, Statement::is_loop) == 0 && ir::count(body, |_| true) <= MAX_UNROLLED;
+        // With the counter a constant, most checks fold away. PoCL unrolls nothing unless it is told to.
+        let whole = (is_small && rounds.is_some_and(|rounds| rounds <= 16)).then_some("#pragma unroll");
+        let partial = (is_small && self.style != Style::Serial).then_some("#pragma unroll 8");
+        let whole_loop = |printer: &mut Self, pragma: Option<&str>| {
+            pragma.into_iter().for_each(|pragma| printer.line(pragma));
             emit!(printer, "for ({ty} {name} = {start}; {name} < {end}; {name}++) {{");
             print(printer);
             printer.pending.clear();
             printer.line("}");
         };
         let (first, more) = (format!("(ulong){start}"), format!("(ulong){end} - (ulong){start} - 1"));
-        let Some((guard, hoisted)) = self.hoist(counter, [&first, &more], body) else { return whole_loop(self) };
+        let Some((guard, hoisted)) = self.hoist(counter, [&first, &more], body) else { return whole_loop(self, whole) };
         emit!(self, "if ({guard}) {{");
         self.hoisted = hoisted;
-        if self.style != Style::Serial && crate::ir::count(body, |_| true) <= MAX_UNROLLED {
-            self.line("#pragma unroll 8");
-        }
-        whole_loop(self);
+        whole_loop(self, whole.or(partial));
         self.hoisted = Default::default();
         self.line("} else {");
-        whole_loop(self);
+        whole_loop(self, None);
         self.line("}");
     }
 
@@ -162,8 +166,12 @@ impl Printer<'_> {
         };
         self.targeted(Some(exit), |printer| match rounds {
             Rounds::Counted { counter, start, end } => {
+                let rounds = match [start, end].map(|bound| &printer.kernel.var(bound).storage) {
+                    [Storage::Constant(start), Storage::Constant(end)] => end[0].checked_sub(start[0]),
+                    _ => None,
+                };
                 let (start, end) = (printer.operand(start), printer.operand(end));
-                printer.counted(counter, [&start, &end], body, round);
+                printer.counted(counter, [&start, &end], rounds, body, round);
             }
             Rounds::Endless(site) => {
                 printer.line("for (ulong rounds = 1;; rounds++) {");

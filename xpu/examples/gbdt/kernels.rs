@@ -97,9 +97,8 @@ pub(crate) fn rate(
 #[xpu::kernel]
 pub(crate) fn descend(#[item] node: &mut u16, #[item] bins: [u8; FEATURES], splits: &[[u32; 2]]) {
     let [feature, bin] = splits[*node as usize];
-    if bins[feature as usize] as u32 > bin {
-        *node += splits.len() as u16;
-    }
+    let goes_right = bins[feature as usize] as u32 > bin;
+    *node += goes_right as u16 * splits.len() as u16;
 }
 
 /// For each place in the order, whether its row went left, to one of the first `parents` nodes.
