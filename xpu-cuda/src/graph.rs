@@ -103,15 +103,15 @@ pub(crate) struct NodeParameters {
     function: Handle,
     shape: Shape,
     parameters: *const Handle,
-    extra: Handle,
+    extra: *const Handle,
     /// A kernel of a library and its context, which count only where there is no function.
     unused: [Handle; 2],
 }
 
 fn with_node_parameters<R>(launch: &Launch<'_>, call: impl FnOnce(&NodeParameters) -> R) -> R {
     let (function, shape) = (launch.function.handle, launch.shape);
-    launch.with_parameters(|parameters| {
-        call(&NodeParameters { function, shape, parameters, extra: Handle::NULL, unused: [Handle::NULL; 2] })
+    launch.with_parameters(|parameters, extra| {
+        call(&NodeParameters { function, shape, parameters, extra, unused: [Handle::NULL; 2] })
     })
 }
 

@@ -1,8 +1,8 @@
 //! Kernels, and packing a launch's arguments.
 
 use std::{
-    ffi::{CString, c_int, c_uint},
-    ptr::null,
+    ffi::{CString, c_int, c_uint, c_void},
+    ptr,
     sync::Arc,
 };
 
@@ -26,11 +26,19 @@ const MAX_THREADS_PER_BLOCK: c_int = 0;
 const STATIC_SHARED_BYTES: c_int = 1;
 const MAX_DYNAMIC_SHARED_BYTES: c_int = 8;
 
+// `CU_LAUNCH_PARAM_BUFFER_POINTER` and `CU_LAUNCH_PARAM_BUFFER_SIZE`
+const BUFFER_POINTER: Handle = Handle(ptr::without_provenance_mut(1));
+const BUFFER_SIZE: Handle = Handle(ptr::without_provenance_mut(2));
+/// Where a parameter with a wider alignment lies depends on the card's generation, so that is left to the driver.
+const MAX_PACKED_ALIGNMENT: usize = 16;
+
 /// A function of a module.
 pub(crate) struct Function {
     pub(crate) handle: Handle,
-    /// Where each parameter starts among a launch's words, the hidden range included.
+    /// The byte at which each parameter starts among a launch's words, the hidden range included.
     starts: Box<[usize]>,
+    /// The bytes of all parameters, if they lie just as the device takes them. The driver then copies them in one go.
+    packed_bytes: Option<usize>,
     module: Arc<Module>,
 }
 
@@ -63,7 +71,7 @@ pub(crate) struct LaunchConfig {
     attribute_count: c_uint,
 }
 
-/// One grid with its arguments, each of which starts on a word.
+/// One grid with its arguments.
 #[derive(Clone, Copy)]
 pub(crate) struct Launch<'a> {
     pub(crate) function: &'a Arc<Function>,
@@ -72,16 +80,21 @@ pub(crate) struct Launch<'a> {
 }
 
 impl Launch<'_> {
-    /// Calls `call` with the list of the arguments' addresses, from which the driver copies them.
+    /// Calls `call` with the driver's `kernelParams` and `extra`, one of which is null.
     #[inline]
-    pub(crate) fn with_parameters<R>(&self, call: impl FnOnce(*const Handle) -> R) -> R {
-        let address = |start: &usize| Handle(self.words.as_ptr().wrapping_add(*start).cast_mut().cast());
-        let (starts, mut few) = (&*self.function.starts, [Handle::NULL; 40]);
-        if starts.len() > few.len() {
-            return call(Vec::from_iter(starts.iter().map(address)).as_ptr());
+    pub(crate) fn with_parameters<R>(&self, call: impl FnOnce(*const Handle, *const Handle) -> R) -> R {
+        let start = self.words.as_ptr().cast::<c_void>().cast_mut();
+        match &self.function.packed_bytes {
+            Some(bytes) if *bytes > 0 => {
+                let size = ptr::from_ref(bytes).cast_mut().cast();
+                let extra = [BUFFER_POINTER, Handle(start), BUFFER_SIZE, Handle(size), Handle::NULL];
+                call(ptr::null(), extra.as_ptr())
+            }
+            _ => {
+                let list = Vec::from_iter(self.function.starts.iter().map(|&at| Handle(start.wrapping_byte_add(at))));
+                call(if list.is_empty() { ptr::null() } else { list.as_ptr() }, ptr::null())
+            }
         }
-        few.iter_mut().zip(starts).for_each(|(entry, start)| *entry = address(start));
-        call(few.as_ptr())
     }
 
     /// # Safety
@@ -89,8 +102,8 @@ impl Launch<'_> {
     #[inline]
     pub(crate) unsafe fn enqueue(&self, cu: &Current<'_>, stream: Handle) -> Result<()> {
         let config = LaunchConfig { shape: self.shape, stream, attributes: Handle::NULL, attribute_count: 0 };
-        // SAFETY: there is an address for each parameter, with as many bytes as that has.
-        self.with_parameters(|list| unsafe { cu.cuLaunchKernelEx(&config, self.function.handle, list, null()) })
+        // SAFETY: the words hold every parameter, with as many bytes as that has.
+        self.with_parameters(|list, extra| unsafe { cu.cuLaunchKernelEx(&config, self.function.handle, list, extra) })
     }
 }
 
@@ -125,14 +138,20 @@ impl Kernel {
             .with_local_memory((attribute(STATIC_SHARED_BYTES)? + entry.reserved_bytes) as u64)
             .with_required_local_size(entry.required_block.unwrap_or_default());
         let sizes = entry.slots.iter().map(|slot| slot.bytes()).chain(entry.takes_range.then_some(Range::BYTES));
-        let mut count = 0;
-        let starts = sizes.map(|bytes| (count, count += bytes.div_ceil(8)).0).collect();
+        let alignments = entry.alignments.as_ref().filter(|all| all.iter().all(|&bytes| bytes <= MAX_PACKED_ALIGNMENT));
+        let (mut starts, mut end) = (Vec::new(), 0usize);
+        for (index, bytes) in sizes.enumerate() {
+            let start = end.next_multiple_of(alignments.map_or(8, |all| all[index]));
+            starts.push(start);
+            end = start + bytes;
+        }
+        let (starts, packed_bytes) = (starts.into(), alignments.map(|_| end));
         Ok(Self {
             allowed_shared_bytes: attribute(MAX_DYNAMIC_SHARED_BYTES)?,
-            function: Arc::new(Function { handle, starts, module: module.clone() }),
+            function: Arc::new(Function { handle, starts, packed_bytes, module: module.clone() }),
             entry: entry.clone(),
             limits,
-            words: vec![0; count].into(),
+            words: vec![0; end.div_ceil(8)].into(),
             chosen: ([1; 3], [1; 3]),
         })
     }
@@ -171,15 +190,18 @@ impl Kernel {
         let mut shared_bytes = self.entry.reserved_bytes;
         for (index, ((arg, &slot), &start)) in args.iter().zip(&self.entry.slots).zip(&self.function.starts).enumerate()
         {
+            let bytes = &mut bytemuck::cast_slice_mut::<u64, u8>(&mut self.words)[start..];
+            let mut put = |word: u64| bytes[..8].copy_from_slice(&word.to_ne_bytes());
             match (*arg, slot) {
-                (RawArg::Memory(region, _), Slot::Bytes(8)) => self.words[start] = Position::of(region)?.address,
-                (RawArg::Null, Slot::Bytes(8)) => self.words[start] = 0,
+                (RawArg::Memory(region, _), Slot::Bytes(8)) => put(Position::of(region)?.address),
+                (RawArg::Null, Slot::Bytes(8)) => put(0),
                 (RawArg::Value(value), Slot::Bytes(size)) if value.len() == size => {
-                    bytemuck::cast_slice_mut(&mut self.words[start..])[..size].copy_from_slice(value);
+                    bytes[..size].copy_from_slice(value);
                 }
                 (RawArg::Local(bytes), Slot::Local { alignment }) => {
                     let offset = shared_bytes.next_multiple_of(alignment);
-                    (self.words[start], shared_bytes) = (offset as u64, offset + bytes);
+                    put(offset as u64);
+                    shared_bytes = offset + bytes;
                 }
                 _ => return Err(mismatch(index, slot, arg)),
             }

@@ -60,6 +60,8 @@ pub(crate) struct Entry {
     pub(crate) name: String,
     /// The parameters that the user passes.
     pub(crate) slots: Vec<Slot>,
+    /// The alignment of each parameter, the hidden one included. `None` for machine code.
+    pub(crate) alignments: Option<Vec<usize>>,
     pub(crate) required_block: Option<[usize; 3]>,
     /// Bytes of dynamic shared memory that come before those of its arguments.
     pub(crate) reserved_bytes: usize,
@@ -86,8 +88,10 @@ impl Entry {
     fn read(kernel: &Function<'_, '_>, was_opencl_c: bool) -> Result<Self> {
         let mut declared =
             kernel.parameters.iter().map(|tokens| Declaration::read(tokens)).collect::<Result<Vec<_>>>()?;
-        let takes_range =
-            declared.pop_if(|last| last.name == RANGE && last.bytes == crate::grid::Range::BYTES).is_some();
+        let alignments = Some(declared.iter().map(Declaration::own_alignment).collect());
+        let takes_range = declared
+            .pop_if(|last| last.name == RANGE && last.own_alignment() == 8 && last.bytes == crate::grid::Range::BYTES)
+            .is_some();
         let slot = |parameter: &Declaration<'_>| match parameter.name.rsplit_once(LOCAL_MARK) {
             Some((_, alignment)) if parameter.bytes == 8 => {
                 let alignment = alignment.parse().ok().filter(|bytes: &u16| bytes.is_power_of_two());
@@ -102,6 +106,7 @@ impl Entry {
         Ok(Self {
             name: kernel.name.text.to_owned(),
             slots: declared.iter().map(slot).collect::<Result<_>>()?,
+            alignments,
             required_block: required_block(kernel.directives)?,
             reserved_bytes: reserved.and_then(|bytes| bytes.parse::<u32>().ok()).unwrap_or(0) as usize,
             was_opencl_c,
@@ -132,20 +137,38 @@ struct Declaration<'a> {
     space: Option<&'a str>,
     /// Whether it is a texture, surface or sampler.
     is_object: bool,
+    /// The size of its type, or of one element if it is an array.
+    element_bytes: usize,
+    is_pointer: bool,
 }
 
 impl<'a> Declaration<'a> {
     /// No driver takes more bytes of parameters.
     const MAX_BYTES: usize = 32 << 10;
 
+    fn own_alignment(&self) -> usize {
+        self.alignment.filter(|_| !self.is_pointer).unwrap_or(0).max(self.element_bytes)
+    }
+
     fn read(tokens: &[Token<'a>]) -> Result<Self> {
-        let (mut parameter, mut count) =
-            (Self { name: "", bytes: 0, alignment: None, space: None, is_object: false }, 1);
+        let (mut parameter, mut count) = (
+            Self {
+                name: "",
+                bytes: 0,
+                alignment: None,
+                space: None,
+                is_object: false,
+                element_bytes: 0,
+                is_pointer: false,
+            },
+            1,
+        );
         let mut tokens = tokens.iter();
         while let Some(token) = tokens.next() {
             let mut operand = || tokens.next().map_or_else(|| Err(malformed("a parameter is cut short")), number);
             match token.text {
-                ".param" | ".ptr" | "]" => {}
+                ".param" | "]" => {}
+                ".ptr" => parameter.is_pointer = true,
                 ".align" => parameter.alignment = Some(operand()?),
                 "[" => count = operand()?.saturating_mul(count),
                 ".global" | ".const" | ".shared" | ".local" => parameter.space = Some(token.text),
@@ -159,6 +182,7 @@ impl<'a> Declaration<'a> {
                 other => return Err(malformed(format_args!("a parameter has `{other:.64}`"))),
             }
         }
+        parameter.element_bytes = parameter.bytes;
         parameter.bytes = parameter.bytes.saturating_mul(count);
         if parameter.name.is_empty() || !(1..=Self::MAX_BYTES).contains(&parameter.bytes) {
             return Err(malformed(format_args!(

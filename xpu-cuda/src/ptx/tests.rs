@@ -45,10 +45,16 @@ fn rewritten(module: &str) -> String {
 #[test]
 fn a_rewritten_module_tells_a_launch_all_it_needs() {
     let kernels = entries(&rewritten(&sample())).unwrap();
-    let entry = |name: &str, slots| Entry { name: name.into(), slots, was_opencl_c: true, ..Entry::default() };
+    let entry = |name: &str, slots, alignments| Entry {
+        name: name.into(),
+        slots,
+        alignments: Some(alignments),
+        was_opencl_c: true,
+        ..Entry::default()
+    };
     let slots = vec![Slot::Bytes(8), Slot::Local { alignment: 32 }, Slot::Bytes(8), Slot::Bytes(24)];
-    let k = Entry { required_block: Some([8, 4, 1]), takes_range: true, ..entry("k", slots) };
-    assert_eq!(kernels, [entry("idle", vec![]), entry("look", vec![Slot::Object]), k]);
+    let k = Entry { required_block: Some([8, 4, 1]), takes_range: true, ..entry("k", slots, vec![8; 5]) };
+    assert_eq!(kernels, [entry("idle", vec![], vec![]), entry("look", vec![Slot::Object], vec![8]), k]);
 }
 
 #[test]
@@ -144,8 +150,14 @@ fn ptx_from_elsewhere_is_read_as_it_is_written() {
             .pragma \"nounroll\"; .reqntid 64 .minnctapersm 2 { ld.shared::cta.u32 %r1, [x]; { ret; } }
         .entry b { ret; }";
     let slots = vec![Slot::Bytes(8), Slot::Bytes(12), Slot::Bytes(2)];
-    let a = Entry { name: "a".into(), slots, required_block: Some([64, 1, 1]), ..Entry::default() };
-    assert_eq!(entries(module).unwrap(), [a, Entry { name: "b".into(), ..Entry::default() }]);
+    let a = Entry {
+        name: "a".into(),
+        slots,
+        alignments: Some(vec![8, 4, 2]),
+        required_block: Some([64, 1, 1]),
+        ..Entry::default()
+    };
+    assert_eq!(entries(module).unwrap(), [a, Entry { name: "b".into(), alignments: Some(vec![]), ..Entry::default() }]);
     assert!(entries(&sample()).unwrap_err().to_string().contains("OpenCL driver"));
     assert!(entries("kernel void k() {}").unwrap_err().to_string().contains(".version"));
 }

@@ -12,7 +12,8 @@ use crate::{
 pub(crate) struct Function {
     module: Handle,
     name: String,
-    parameter_sizes: Vec<usize>,
+    /// Each parameter's size and alignment.
+    parameters: Vec<(usize, usize)>,
     max_dynamic_shared: u32,
 }
 
@@ -24,10 +25,12 @@ impl Function {
             let bits: usize =
                 parameter.split([' ', '\t']).find_map(|word| word.strip_prefix('.')?.get(1..)?.parse().ok())?;
             let count = parameter.split(['[', ']']).nth(1).map_or(Some(1), |count| count.parse().ok())?;
-            Some(bits / 8 * count)
+            let declared = parameter.split_once(".align ").filter(|_| !parameter.contains(".ptr"));
+            let alignment = declared.map_or(Some(bits / 8), |(_, rest)| rest.split(' ').next()?.parse().ok())?;
+            Some((bits / 8 * count, alignment))
         };
-        let parameter_sizes = rest.split_once(')')?.0.split(".param").skip(1).map(size).collect::<Option<_>>()?;
-        Some(Self { module, name: name.trim().to_owned(), parameter_sizes, max_dynamic_shared: 48 << 10 })
+        let parameters = rest.split_once(')')?.0.split(".param").skip(1).map(size).collect::<Option<_>>()?;
+        Some(Self { module, name: name.trim().to_owned(), parameters, max_dynamic_shared: 48 << 10 })
     }
 }
 
@@ -39,6 +42,16 @@ pub(crate) struct Request {
     block: [u32; 3],
     shared: u32,
     parameters: *const *const u8,
+    extra: Option<&'static Packed>,
+}
+
+/// The list of `extra` options that passes all parameters in one buffer.
+#[repr(C)]
+struct Packed {
+    _bytes_key: usize,
+    bytes: *const u8,
+    _len_key: usize,
+    len: &'static usize,
 }
 
 /// The start of `CUlaunchConfig`.
@@ -56,7 +69,7 @@ pub(crate) struct Launch(Handle, String);
 
 impl Launch {
     /// # Safety
-    /// The request has an address for each of the function's parameters.
+    /// The request has the bytes of each of the function's parameters.
     pub(crate) unsafe fn new(state: &mut State, request: &Request) -> Result<Self, Status> {
         let (Request { grid, block, shared, .. }, function) = (request, state.functions.live(request.function));
         let fits = (0..3).all(|axis| (1..=MAX_GRID[axis]).contains(&grid[axis]));
@@ -64,9 +77,18 @@ impl Launch {
             return Err(INVALID_VALUE);
         }
         let mut line = format!("{} {grid:?} {block:?} {shared}", function.name);
-        for (index, &size) in function.parameter_sizes.iter().enumerate() {
+        let mut end = 0usize;
+        for (index, &(size, alignment)) in function.parameters.iter().enumerate() {
+            end = end.next_multiple_of(alignment) + size;
             // SAFETY: the caller's promise.
-            let bytes = unsafe { std::slice::from_raw_parts(*request.parameters.add(index), size) };
+            let bytes = unsafe {
+                match request.extra {
+                    Some(packed) => std::slice::from_raw_parts(packed.bytes, *packed.len)
+                        .get(end - size..end)
+                        .ok_or(INVALID_VALUE)?,
+                    None => std::slice::from_raw_parts(*request.parameters.add(index), size),
+                }
+            };
             line += &format!(" {bytes:?}");
         }
         Ok(Self(request.function, line + "\n"))
@@ -126,9 +148,9 @@ exports! {
         state.functions.live(function).max_dynamic_shared = Some(value).filter(|_| attribute == 8 && value <= SHARED_MEMORY).ok_or(INVALID_VALUE)?;
         Ok(())
     }
-    call fn cuLaunchKernelEx(config: &Config, function: Handle, parameters: *const *const u8, _extra: *mut c_void) {
+    call fn cuLaunchKernelEx(config: &Config, function: Handle, parameters: *const *const u8, extra: Option<&'static Packed>) {
         let Config { grid, block, shared, stream } = *config;
-        let launch = Launch::new(&mut state, &Request { function, grid, block, shared, parameters })?;
+        let launch = Launch::new(&mut state, &Request { function, grid, block, shared, parameters, extra })?;
         state.enqueue(stream, launch.on(stream))
     }
 }
