@@ -44,6 +44,9 @@ pub(super) const MAX_RECOVERIES: usize = 8;
 /// 1/2048 of the capacity, and at most 32 MiB.
 const PAGE_SHARE: usize = 2048;
 const MAX_PAGE: usize = 32 << 20;
+/// Two layouts of the same blocks are taken to differ by at most this many pages. Unmapping all on a wider suspicion
+/// would have large loops map everything anew at each pass.
+const MAX_WASTED_PAGES: usize = 64;
 /// Addresses cost nothing. A new range is 64 times what the shard needs so far, between 1 GiB and twice the capacity.
 const ADDRESS_FACTOR: usize = 64;
 const MIN_ADDRESSES: usize = 1 << 30;
@@ -114,7 +117,9 @@ impl Policy {
     /// Whether some layout of the same blocks might not have fitted. Without pages, fragments can take as much room
     /// as the blocks do. With pages, each block wastes at most a page at either end.
     pub(super) fn is_near_capacity(&self, reserved: usize, blocks: usize) -> bool {
-        let waste = self.page_size.map_or(reserved, |page| reserved.min(blocks * 2 * page.max(self.largest_page())));
+        let waste = self
+            .page_size
+            .map_or(reserved, |page| reserved.min((2 * blocks).min(MAX_WASTED_PAGES) * page.max(self.largest_page())));
         self.reuse != Reuse::Never && reserved + waste > self.capacity
     }
 
