@@ -2,7 +2,10 @@
 
 use std::{
     hash::{BuildHasher, RandomState},
-    sync::{Arc, Mutex},
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
 };
 
 use dashmap::DashMap;
@@ -24,7 +27,11 @@ const MAX_PROGRAMS: usize = 256;
 
 /// A slot is locked while its program builds, so other threads wait for that build and no other.
 #[derive(Default)]
-pub(crate) struct ProgramCache(DashMap<u128, Arc<Mutex<Option<Program>>>>);
+pub(crate) struct ProgramCache {
+    slots: DashMap<u128, Arc<Mutex<Option<Program>>>>,
+    /// How many programs the last sweep left. Sweeping again only at twice that keeps a hit constant in time.
+    held: AtomicUsize,
+}
 
 impl ProgramCache {
     pub(crate) fn build(&self, context: &Arc<Context>, source: &Source) -> Result<Program> {
@@ -114,12 +121,13 @@ impl ProgramCache {
         if source.uncached || !DiskCache::is_enabled() {
             return Ok(with_origin(build()?, None));
         }
-        if self.0.len() > MAX_PROGRAMS {
-            self.0.retain(|_, slot| {
+        if !self.slots.contains_key(&key) && self.slots.len() > MAX_PROGRAMS.max(2 * self.held.load(Relaxed)) {
+            self.slots.retain(|_, slot| {
                 Arc::strong_count(slot) > 1 || lock(&**slot).as_ref().is_some_and(Program::is_shared)
             });
+            self.held.store(self.slots.len(), Relaxed);
         }
-        let slot = self.0.entry(key).or_default().clone();
+        let slot = self.slots.entry(key).or_default().clone();
         let mut slot = lock(&*slot);
         if let Some(program) = &*slot {
             return Ok(program.clone());
