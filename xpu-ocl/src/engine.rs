@@ -17,7 +17,9 @@ use crate::{
     handle::{ClContext, ClQueue, Handle},
     loader::create,
     memory::Memory,
+    overlap::Overlaps,
     program::Program,
+    queue::Owner,
     usm::Usm,
     watched::queue_for,
 };
@@ -37,6 +39,8 @@ pub(crate) struct Context {
     pub(crate) api_version: (u32, u32),
     pub(crate) alignment: usize,
     pub(crate) fill_width: usize,
+    /// Present where the driver needs it.
+    pub(crate) overlaps: Option<Overlaps>,
     max_allocation: usize,
     shared_is_concurrent: bool,
 }
@@ -94,6 +98,7 @@ impl Engine {
             fill_width: if query.kind() == DeviceKind::Cpu { 128 } else { 16 },
             max_allocation: query.required::<u64>(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.try_into().unwrap_or(usize::MAX),
             shared_is_concurrent: shared.is_some_and(|support| support.contains(MemorySupport::CONCURRENT)),
+            overlaps: device.quirks.fears_overlap.then(Overlaps::default),
             device: device.clone(),
             handle,
             route,
@@ -110,7 +115,7 @@ fn lacks(what: &str) -> Error {
 // specification lets its parts be used at once: as sub-buffers, or as pointers that never migrate as a whole.
 unsafe impl EngineImpl for Engine {
     fn create_queue(&self, profiling: bool) -> Result<Box<dyn QueueImpl>> {
-        Ok(queue_for(&self.0, self.0.new_queue(profiling)?, profiling))
+        Ok(queue_for(&self.0, self.0.new_queue(profiling)?, Owner::Xpu, profiling))
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {

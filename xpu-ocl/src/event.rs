@@ -1,6 +1,9 @@
 //! Events, and user events as gates.
 
-use std::time::Duration;
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
+};
 
 use cl3::ext::*;
 use opencl3::event::{get_event_data, get_event_profiling_data};
@@ -10,11 +13,26 @@ use xpu_core::{
 };
 
 use crate::{
-    handle::{ClEvent, Handle},
+    engine::Context,
+    error::created,
+    handle::{ClEvent, ClQueue, Handle},
     loader::{required, run},
 };
 
 pub(crate) struct Event(pub(crate) Handle<ClEvent>);
+
+impl Event {
+    /// Places a marker, and flushes the queue so that it will complete.
+    pub(crate) fn at_end_of(queue: &Handle<ClQueue>) -> Result<Self> {
+        let mut event = std::ptr::null_mut();
+        // SAFETY: an empty list waits for all earlier commands, and the event comes with one reference.
+        unsafe {
+            run!(clEnqueueMarkerWithWaitList(queue.get(), 0, std::ptr::null(), &raw mut event))?;
+            let marker = Self(Handle::own(created("clEnqueueMarkerWithWaitList", CL_SUCCESS, event)?));
+            run!(clFlush(queue.get())).map(|()| marker)
+        }
+    }
+}
 
 // SAFETY: success always comes from `clWaitForEvents`, which is a synchronisation point.
 unsafe impl EventImpl for Event {
@@ -48,11 +66,13 @@ unsafe impl EventImpl for Event {
     }
 }
 
-pub(crate) struct Gate(pub(crate) Handle<ClEvent>);
+pub(crate) struct Gate(pub(crate) Handle<ClEvent>, pub(crate) Arc<Context>);
 
 impl GateImpl for Gate {
     fn open(&self) -> Result<()> {
         // SAFETY: it is a user event, whose status is not set yet.
-        unsafe { run!(clSetUserEventStatus(self.0.get(), CL_COMPLETE)) }
+        unsafe { run!(clSetUserEventStatus(self.0.get(), CL_COMPLETE)) }?;
+        self.1.overlaps.iter().for_each(|overlaps| _ = overlaps.shut_gates.fetch_sub(1, Ordering::SeqCst));
+        Ok(())
     }
 }

@@ -27,9 +27,6 @@ pub(crate) struct Kernel {
     /// NVIDIA rejects a buffer in a slot that once held an SVM pointer. So on the one route that has both, each mix
     /// of the two has a kernel object of its own. The latest comes first.
     variants: Vec<Variant>,
-    /// The sub-buffers that were made for views, until core takes them. Releasing one that a command still uses can
-    /// crash NVIDIA's driver.
-    views: Vec<Handle<ClMem>>,
     name: String,
     parameter_count: usize,
     limits: KernelLimits,
@@ -55,8 +52,12 @@ enum Slot {
     Local(usize),
 }
 
-/// Keeps other kernel objects of the program from being set, where they would disturb this one, until it is enqueued.
-pub(crate) type Binding<'a> = Option<MutexGuard<'a, ()>>;
+/// What must live from the setting of a kernel's arguments until it has been enqueued.
+pub(crate) struct Binding<'a> {
+    /// The sub-buffers of views, each with its argument's index.
+    pub(crate) views: Vec<(usize, Handle<ClMem>)>,
+    _alone: Option<MutexGuard<'a, ()>>,
+}
 
 impl Variant {
     fn new(handle: Handle<ClKernel>, parameter_count: usize) -> Self {
@@ -82,14 +83,7 @@ impl Kernel {
         .with_required_local_size(required(operation, query(CL_KERNEL_COMPILE_WORK_GROUP_SIZE))?);
         let parameter_count = parameter_count(&handle)? as usize;
         let variants = vec![Variant::new(handle, parameter_count)];
-        Ok(Self {
-            variants,
-            views: Vec::new(),
-            name: name.to_owned(),
-            parameter_count,
-            limits,
-            program: program.clone(),
-        })
+        Ok(Self { variants, name: name.to_owned(), parameter_count, limits, program: program.clone() })
     }
 
     /// Sets the arguments, and gives the kernel object that has them.
@@ -101,7 +95,7 @@ impl Kernel {
         let (context, Variant { handle, slots, large_values, .. }) = (&*self.program.context, &mut self.variants[0]);
         let shares_kinds = context.device.quirks.shares_argument_kinds;
         let alone = shares_kinds.then(|| self.program.arguments.lock().unwrap_or_else(PoisonError::into_inner));
-        let mut views: Vec<(usize, cl_mem)> = Vec::new();
+        let mut binding = Binding { views: Vec::new(), _alone: alone };
         for (index, ((arg, slot), large)) in args.iter().zip(slots).zip(large_values).enumerate() {
             let wanted = describe(arg, args)?;
             if wanted != Slot::Unknown && wanted == *slot && !(shares_kinds && matches!(arg, RawArg::Memory(..))) {
@@ -113,21 +107,15 @@ impl Kernel {
             *slot = Slot::Unknown;
             large.clear();
             // Sub-buffers may not overlap if one is written, so a view that is passed twice has only one.
-            let twin = views.iter().find(|(earlier, _)| is_same_view(&args[*earlier], arg));
+            let twin = binding.views.iter().find(|(earlier, _)| is_same_view(&args[*earlier], arg));
             let view = match twin {
-                Some((_, view)) => set_buffer(handle.get(), index as u32, *view).map(|()| None),
+                Some((_, view)) => set_buffer(handle.get(), index as u32, view.get()).map(|()| None),
                 None => set(context, handle.get(), index as u32, arg, wanted),
             };
-            if let Some(view) = view.map_err(|error| argument_error(index, error))? {
-                views.push((index, view.get()));
-                self.views.push(view);
-            }
-            if let (RawArg::Value(value), Slot::Unknown) = (arg, wanted) {
-                large.extend_from_slice(value);
-            }
+            binding.views.extend(view.map_err(|error| argument_error(index, error))?.map(|view| (index, view)));
             *slot = wanted;
         }
-        Ok((handle.get(), alone))
+        Ok((handle.get(), binding))
     }
 
     fn choose_variant(&mut self, args: &[RawArg<'_>]) -> Result<()> {
@@ -253,10 +241,6 @@ fn set_buffer(kernel: cl_kernel, index: u32, buffer: cl_mem) -> Result<()> {
 impl KernelImpl for Kernel {
     fn parameter_count(&self) -> usize {
         self.parameter_count
-    }
-
-    fn take_temporaries(&mut self) -> Option<Box<dyn Send>> {
-        (!self.views.is_empty()).then(|| Box::new(std::mem::take(&mut self.views)) as _)
     }
 
     fn limits(&self) -> KernelLimits {

@@ -21,6 +21,7 @@ mod info;
 mod kernel;
 mod loader;
 mod memory;
+mod overlap;
 mod program;
 mod queue;
 mod quirks;

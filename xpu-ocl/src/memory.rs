@@ -108,6 +108,7 @@ impl Memory {
             Storage::Buffer { parent: Some(parent), .. } => *parent,
             _ => (self.as_buffer()?, 0),
         };
+        self.context.overlaps.iter().for_each(|overlaps| overlaps.make_way(parent));
         let region = cl_buffer_region { origin: base + offset, size: len };
         // SAFETY: the parent is live, `region` outlives the call, and the sub-buffer comes with one reference.
         match unsafe { create!(clCreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, (&raw const region).cast())) }
@@ -138,6 +139,7 @@ impl Memory {
                 }
             }
         }
+        self.context.overlaps.iter().for_each(|overlaps| overlaps.note_unmapped(mapped.addr()));
         self.mapping.store(null_mut(), Ordering::Release);
         Ok(())
     }
@@ -207,6 +209,9 @@ unsafe impl MemoryImpl for Memory {
                 }
             }
         };
+        if let Some(overlaps) = self.context.overlaps.as_ref().filter(|_| self.kind == MemoryKind::Host) {
+            overlaps.note_mapped(mapped.addr().get(), len);
+        }
         self.mapping.store(mapped.as_ptr(), Ordering::Release);
         Ok(mapped.cast())
     }
@@ -228,6 +233,11 @@ unsafe impl MemoryImpl for Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
+        if let (Some(overlaps), Storage::Buffer { parent: Some((parent, _)), .. }) =
+            (&self.context.overlaps, &self.storage)
+        {
+            overlaps.note_release(*parent);
+        }
         // If the unmap failed it may yet run, so a pointer is then leaked. The driver counts a buffer's uses itself.
         let is_idle = self.end_mapping().is_ok();
         if let Storage::Pointer { address, is_owned, alias } = &mut self.storage {

@@ -4,7 +4,7 @@ use std::{
     any::Any,
     ffi::c_void,
     ptr::{NonNull, null, null_mut},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 
 use cl3::ext::*;
@@ -15,16 +15,25 @@ use xpu_core::{
 
 use crate::{
     engine::Context,
-    error::{check, created, foreign},
+    error::{check, foreign},
     event::{Event, Gate},
     handle::{ClEvent, ClQueue, Handle},
     kernel::Kernel,
     loader::{create, run},
     memory::{Memory, Storage},
+    overlap::{Activity, Overlaps},
 };
 
+/// Who made a native queue. A caller may enqueue on their own behind xpu's back.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Xpu,
+    Caller,
+}
+
 pub(crate) struct Queue {
-    handle: Handle<ClQueue>,
+    activity: Arc<Activity>,
+    owner: Owner,
     profiling: bool,
     context: Arc<Context>,
 }
@@ -64,9 +73,22 @@ impl End {
     }
 }
 
+fn is_svm(place: Place<'_>) -> bool {
+    matches!(place, Place::Region(region) if region.memory().is_ok_and(Memory::is_coarse_svm))
+}
+
 impl Queue {
-    pub(crate) fn new(context: Arc<Context>, handle: Handle<ClQueue>, profiling: bool) -> Self {
-        Self { handle, profiling, context }
+    pub(crate) fn new(context: Arc<Context>, handle: Handle<ClQueue>, owner: Owner, profiling: bool) -> Self {
+        Self { activity: Activity::new(handle), owner, profiling, context }
+    }
+
+    /// Makes a call that enqueues a command, and keeps the context's [`Overlaps`] informed.
+    #[inline]
+    fn tracked<T>(&self, is_deferred: impl FnOnce(&Overlaps) -> bool, call: impl FnOnce() -> T) -> T {
+        match &self.context.overlaps {
+            Some(overlaps) => overlaps.enqueue(&self.activity, is_deferred(overlaps), call),
+            None => call(),
+        }
     }
 
     /// Calls `command` with a place for its event if one is wanted, and else with null.
@@ -81,7 +103,7 @@ impl Queue {
     /// # Safety
     /// As for [`QueueImpl::copy`]. `event` is null or writable.
     unsafe fn transfer(&self, ends: [Place<'_>; 2], len: usize, blocking: cl_bool, event: *mut cl_event) -> Result<()> {
-        let (queue, [target, source]) = (self.handle.get(), ends);
+        let (queue, [target, source]) = (self.activity.handle.get(), ends);
         // SAFETY: core has checked both ranges, and keeps them alive.
         unsafe {
             match (End::facing(target, source)?, End::facing(source, target)?, &self.context.usm) {
@@ -107,7 +129,7 @@ impl Queue {
     fn barrier(&self, event: &Handle<ClEvent>) -> Result<()> {
         let event = event.get();
         // SAFETY: the list is one live event of this context.
-        unsafe { run!(clEnqueueBarrierWithWaitList(self.handle.get(), 1, &raw const event, null_mut())) }
+        unsafe { run!(clEnqueueBarrierWithWaitList(self.activity.handle.get(), 1, &raw const event, null_mut())) }
     }
 }
 
@@ -116,6 +138,10 @@ unsafe impl QueueImpl for Queue {
     #[inline]
     fn is_profiling(&self) -> bool {
         self.profiling
+    }
+
+    fn holds_on_host(&self) -> bool {
+        self.context.overlaps.is_some() && self.owner == Owner::Xpu
     }
 
     fn fill_width(&self) -> usize {
@@ -128,9 +154,10 @@ unsafe impl QueueImpl for Queue {
         struct Aligned([u8; 128]);
         let (mut aligned, size) = (Aligned([0; 128]), pattern.len());
         aligned.0[..size].copy_from_slice(pattern);
-        let (queue, pattern, target) = (self.handle.get(), aligned.0.as_ptr(), End::of(Place::Region(target))?);
+        let place = Place::Region(target);
+        let (queue, pattern, target) = (self.activity.handle.get(), aligned.0.as_ptr(), End::of(place)?);
         // SAFETY: core has checked the range, and the pattern's size and alignment. Drivers copy the pattern.
-        self.enqueue(|event| unsafe {
+        let fill = |event| unsafe {
             match (target, &self.context.usm) {
                 (End::Pointer(to), Some(usm)) => {
                     check("clEnqueueMemFillINTEL", (usm.fill)(queue, to, pattern, size, len, 0, null(), event))
@@ -142,41 +169,62 @@ unsafe impl QueueImpl for Queue {
                     run!(clEnqueueFillBuffer(queue, to, pattern.cast(), size, offset, len, 0, null(), event))
                 }
             }
-        })
+        };
+        self.tracked(|_| is_svm(place), || self.enqueue(fill))
     }
 
     unsafe fn copy(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Enqueued {
+        End::of(target).and(End::of(source))?;
+        let is_deferred = |overlaps: &Overlaps| match (target, source) {
+            _ if is_svm(target) || is_svm(source) => true,
+            (Place::Host(address), _) => overlaps.defers_transfer(address.addr(), len, false),
+            (_, Place::Host(address)) => overlaps.defers_transfer(address.addr(), len, true),
+            _ => false,
+        };
         // SAFETY: the caller's contract is the same.
-        self.enqueue(|event| unsafe { self.transfer([target, source], len, CL_FALSE, event) })
+        let copy = |event| unsafe { self.transfer([target, source], len, CL_FALSE, event) };
+        self.tracked(is_deferred, || self.enqueue(copy))
     }
 
     unsafe fn copy_and_wait(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Result<()> {
         // SAFETY: the caller's contract is the same.
-        unsafe { self.transfer([target, source], len, CL_TRUE, null_mut()) }
+        let copy = || unsafe { self.transfer([target, source], len, CL_TRUE, null_mut()) };
+        let Some(overlaps) = &self.context.overlaps else { return copy() };
+        // Making a window may wait, and that must not count as this queue's blocking call.
+        End::of(target).and(End::of(source))?;
+        overlaps.block(&self.activity, copy)
     }
 
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
         let kernel = (kernel as &mut dyn Any).downcast_mut::<Kernel>().ok_or_else(|| foreign("kernel"))?;
-        let (kernel, _binding) = kernel.bind(args)?;
-        let (queue, dimensions) = (self.handle.get(), range.dimensions() as u32);
+        // A view overlaps its vector's own sub-buffer. NVIDIA bears that if views are destroyed at once, newest first.
+        let has_views = || args.iter().any(|arg| matches!(arg, RawArg::Memory(region, _) if region.offset() > 0));
+        let overlaps = self.context.overlaps.as_ref().filter(|_| has_views());
+        let _only_launch_with_views = overlaps.map(Overlaps::lock_views);
+        let (kernel, mut binding) = kernel.bind(args)?;
+        let (queue, dimensions) = (self.activity.handle.get(), range.dimensions() as u32);
         let (global, local, offset) = (range.global(), range.local(), range.offset());
         let local = local.as_ref().map_or(null(), |local| local.as_ptr());
         let offset = if offset == [0; 3] { null() } else { offset.as_ptr() };
         // SAFETY: every argument is set, each array has three sizes, and the caller vouches for the kernel.
-        self.enqueue(|event| unsafe {
+        let launch = |event| unsafe {
             run!(clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global.as_ptr(), local, 0, null(), event))
-        })
+        };
+        let enqueued = self.tracked(|_| false, || self.enqueue(launch));
+        overlaps.filter(|_| !binding.views.is_empty()).into_iter().for_each(Overlaps::catch_up);
+        binding.views.drain(..).rev().for_each(drop);
+        enqueued
     }
 
     unsafe fn unmap(&self, memory: Region<'_>) -> Result<()> {
         // SAFETY: the caller's contract is the same.
-        unsafe { memory.memory::<Memory>()?.unmap(self.handle.get()) }
+        self.tracked(|_| true, || unsafe { memory.memory::<Memory>()?.unmap(self.activity.handle.get()) })
     }
 
     unsafe fn prefetch(&self, target: Region<'_>, len: usize) -> Result<()> {
-        let queue = self.handle.get();
+        let queue = self.activity.handle.get();
         // SAFETY: core has checked the range, and keeps it alive. Each list has one entry.
-        let hinted = unsafe {
+        let hint = || unsafe {
             match (End::of(Place::Region(target))?, &self.context.usm) {
                 (End::Pointer(address), Some(usm)) => {
                     check("clEnqueueMigrateMemINTEL", (usm.migrate)(queue, address, len, 0, 0, null(), null_mut()))
@@ -189,44 +237,51 @@ unsafe impl QueueImpl for Queue {
                 _ => Ok(()),
             }
         };
+        let hinted = self.tracked(|_| true, hint);
         // Before version 1.2 of the USM extension, a migration to the device could be refused as an invalid value.
         let is_declined = |code| [CL_INVALID_VALUE, CL_INVALID_OPERATION].map(i64::from).contains(&code);
         hinted.or_else(|error| if error.driver_code().is_some_and(is_declined) { Ok(()) } else { Err(error) })
     }
 
     fn marker(&self) -> Result<Arc<dyn EventImpl>> {
-        let mut event = null_mut();
-        // SAFETY: an empty list waits for all earlier commands, and the event comes with one reference.
-        let event = unsafe {
-            run!(clEnqueueMarkerWithWaitList(self.handle.get(), 0, null(), &raw mut event))?;
-            Handle::own(created("clEnqueueMarkerWithWaitList", CL_SUCCESS, event)?)
-        };
-        self.flush()?;
-        Ok(Arc::new(Event(event)))
+        Ok(Arc::new(self.tracked(|_| false, || Event::at_end_of(&self.activity.handle))?))
     }
 
     fn wait_for(&self, event: &dyn EventImpl) -> Result<()> {
-        self.barrier(&(event as &dyn Any).downcast_ref::<Event>().ok_or_else(|| foreign("event"))?.0)
+        let Event(event) = (event as &dyn Any).downcast_ref().ok_or_else(|| foreign("event"))?;
+        self.tracked(Overlaps::is_deferring, || self.barrier(event))
     }
 
     fn hold(&self) -> Result<Arc<dyn GateImpl>> {
         // SAFETY: the context is live, and the event comes with one reference.
         let event = unsafe { Handle::own(create!(clCreateUserEvent(self.context.handle.get()))?) };
-        self.barrier(&event)?;
-        Ok(Arc::new(Gate(event)))
+        let count = |overlaps: &Overlaps| _ = overlaps.shut_gates.fetch_add(1, Ordering::SeqCst);
+        self.context.overlaps.iter().for_each(count);
+        let gate = Gate(event, self.context.clone());
+        self.tracked(|_| true, || self.barrier(&gate.0)).inspect_err(|_| _ = gate.open())?;
+        Ok(Arc::new(gate))
     }
 
     fn flush(&self) -> Result<()> {
         // SAFETY: the queue is live.
-        unsafe { run!(clFlush(self.handle.get())) }
+        unsafe { run!(clFlush(self.activity.handle.get())) }
     }
 
     fn finish(&self) -> Result<()> {
+        if let Some(overlaps) = &self.context.overlaps {
+            return overlaps.finish(&self.activity);
+        }
         // SAFETY: the queue is live.
-        unsafe { run!(clFinish(self.handle.get())) }
+        unsafe { run!(clFinish(self.activity.handle.get())) }
     }
 
     fn native(&self) -> *mut c_void {
-        self.handle.get()
+        self.activity.handle.get()
+    }
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        self.context.overlaps.iter().for_each(|overlaps| overlaps.close(&self.activity));
     }
 }

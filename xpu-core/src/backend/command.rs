@@ -3,7 +3,7 @@
 use std::{any::Any, fmt, ptr::NonNull};
 
 use super::MemoryImpl;
-use crate::{Error, Result, host::HostKernel};
+use crate::{Error, Result, host::HostKernel, memory::Window};
 
 /// A position in a backend's memory.
 #[derive(Clone, Copy)]
@@ -13,10 +13,21 @@ pub struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
-    /// The backend's own object. Core passes only the engine's own memory, so this fails only if `T` is wrong.
+    /// The backend's own object. Core passes only the engine's own memory, so this fails only if `T` is wrong,
+    /// or if this is the first use of a [window](MemoryImpl::window) and the driver refuses that.
     #[inline]
     pub fn memory<T: MemoryImpl>(&self) -> Result<&'a T> {
-        (self.memory as &dyn Any).downcast_ref().ok_or_else(|| Error::invalid("the memory is of another backend"))
+        match (self.memory as &dyn Any).downcast_ref() {
+            Some(memory) => Ok(memory),
+            None => (self.made()? as &dyn Any)
+                .downcast_ref()
+                .ok_or_else(|| Error::invalid("the memory is of another backend")),
+        }
+    }
+
+    /// The backend's own object, and not a stand-in for a window that has yet to be made.
+    pub(crate) fn made(&self) -> Result<&'a dyn MemoryImpl> {
+        (self.memory as &dyn Any).downcast_ref().map_or(Ok(self.memory), Window::make)
     }
 
     /// Bytes from the start of the memory.

@@ -135,8 +135,8 @@ pub unsafe trait MemoryImpl: Any + Send + Sync {
     }
 
     /// A handle of its own for an aligned part of a [`NativeMemory::Buffer`], so that queues can work on different
-    /// parts at once. Core drops it only once no command uses it. Of a pointer it is asked only when a user wants
-    /// such a handle for the same bytes.
+    /// parts at once. Unlike an allocation, a window may be dropped while commands use it. Of a pointer it is asked only
+    /// when a user wants such a handle for the same bytes.
     fn window(&self, _offset: usize, _len: usize) -> Result<Box<dyn MemoryImpl>> {
         Err(Error::unsupported("only OpenCL has a cl_mem; ask for the `pointer`"))
     }
@@ -350,11 +350,6 @@ pub trait ProgramImpl: Any + Send + Sync {
 pub trait KernelImpl: Any + Send {
     /// The number of its parameters.
     fn parameter_count(&self) -> usize;
-
-    /// Hands over the driver objects that were made for the last launch alone. Core keeps them until it has ended.
-    fn take_temporaries(&mut self) -> Option<Box<dyn Send>> {
-        None
-    }
 
     /// Its limits on this device, before any argument is set.
     fn limits(&self) -> KernelLimits;

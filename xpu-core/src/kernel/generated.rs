@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::{Arg, Kernel, arg::INLINE_ARGS};
-use crate::{Error, ErrorKind, NdRange, Queue, Result, backend::RawArg};
+use crate::{Error, ErrorKind, NdRange, Queue, Result, backend::RawArg, order::Command};
 
 impl Kernel {
     /// For `xpu-kernel`: a launch that checks only the number of arguments, and their engine.
@@ -48,8 +48,8 @@ impl Kernel {
         }
         // SAFETY: the kernel and the memory are this engine's, and are stamped, or are the lane's own. The caller
         // vouches for the rest.
-        let launched = unsafe { queue.lane().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
+        let enqueued = unsafe { queue.lane().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
         drop(raw);
-        submission.record_launch(launched, &shared.name).map_err(named)
+        submission.record(enqueued, || Command::Kernel(shared.name.clone())).map_err(named)
     }
 }

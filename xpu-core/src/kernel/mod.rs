@@ -26,7 +26,7 @@ pub(crate) use types::{Builtin, Class};
 use crate::{
     Error, ErrorKind, NdRange, Program, Queue, Result,
     backend::{AddressSpace, KernelImpl},
-    order::{KernelState, Retired, Uses, WorkOrder},
+    order::{Command, KernelState, Retired, Uses, WorkOrder},
     sync::lock,
 };
 
@@ -168,8 +168,8 @@ impl Kernel {
         }
         let mut submission = queue.submit(args.iter().filter_map(Arg::touch)).map_err(named)?;
         // SAFETY: the kernel and the memory are this engine's, and are stamped. The caller vouches for the rest.
-        let launched = unsafe { queue.lane().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
-        submission.record_launch(launched, &shared.name).map_err(named)
+        let enqueued = unsafe { queue.lane().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
+        submission.record(enqueued, || Command::Kernel(shared.name.clone())).map_err(named)
     }
 
     /// Gives the bytes of local memory that the arguments ask for.

@@ -113,7 +113,7 @@ impl Parameter {
     fn shape_fits(&self, arg: &Arg<'_>) -> bool {
         let fits = match (self.space, arg.value) {
             (AddressSpace::Global, Value::Memory(span, access)) => self.host.is_none_or(|host| {
-                let address = span.native().map_or(1, crate::NativeMemory::position);
+                let address = span.position().unwrap_or(1);
                 (access == Access::Write || host.access == Access::Read)
                     && (span.is_empty() || address % host.alignment == 0)
             }),

@@ -6,10 +6,8 @@ use std::{
     sync::{Arc, OnceLock, atomic::Ordering},
 };
 
-use super::{
-    segment::{Download, Segment},
-    window::Window,
-};
+use super::Window;
+use super::segment::{Download, Segment};
 use crate::{
     Budget, EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
     backend::{HostAccess, MemoryImpl, Region},
@@ -39,7 +37,7 @@ pub struct Buffer {
     pub(super) offset: usize,
     len: usize,
     pub(super) uses: Mutex<Uses>,
-    window: OnceLock<Window>,
+    window: OnceLock<Arc<Window>>,
 }
 
 impl Buffer {
@@ -161,7 +159,7 @@ impl Buffer {
         }
         let rest = Self::part(self.segment.clone(), self.offset + at, self.len - at, exclusive(&mut self.uses).clone());
         self.len = at;
-        self.retire_window();
+        self.window.take();
         Ok(rest)
     }
 
@@ -183,8 +181,7 @@ impl Buffer {
         if !Arc::ptr_eq(&self.segment, &next.segment) || self.offset + self.len != next.offset {
             return Err(next);
         }
-        self.retire_window();
-        next.retire_window();
+        self.window.take();
         exclusive(&mut self.uses).absorb(std::mem::take(exclusive(&mut next.uses)));
         self.len += next.len;
         Ok(())
@@ -285,31 +282,25 @@ impl Buffer {
             Some(window) => window,
             None => {
                 self.context().device.check_process()?;
-                let window = Box::new(self.segment.memory.window(self.offset, self.len)?);
-                self.window.get_or_init(|| window)
+                // SAFETY: the window is made only for a borrow of this buffer, or for a command whose ticket keeps the
+                // segment's memory alive.
+                self.window
+                    .get_or_init(|| Arc::new(unsafe { Window::new(&**self.segment.memory, self.offset, self.len) }))
             }
         };
-        Ok(Region { memory: &***window, offset: 0 })
+        Ok(Region { memory: window.as_memory(), offset: 0 })
     }
 
-    #[inline]
-    fn retire_window(&mut self) {
-        if let Some(window) = self.window.take() {
-            self.segment.old_windows.add(window, exclusive(&mut self.uses).clone());
-        }
-    }
-
-    /// Now and then frees the old windows of its allocation. No lane may be locked.
-    #[inline]
-    pub(crate) fn prune_windows(&self) {
-        self.segment.old_windows.prune(&self.context().order);
+    /// The window through which commands use it, if they use one.
+    pub(crate) fn window(&self) -> Result<Option<Arc<Window>>> {
+        self.region().map(|_| self.window.get().cloned())
     }
 }
 
 impl Drop for Buffer {
     #[inline]
     fn drop(&mut self) {
-        self.retire_window();
+        self.window.take();
         let uses = exclusive(&mut self.uses);
         if !uses.is_empty() {
             lock(&self.segment.leftover).absorb(std::mem::take(uses));

@@ -16,6 +16,7 @@ pub use buffer::Buffer;
 pub use pages::{Hole, Remains, Unmapped};
 pub use recycling::LastUses;
 pub use span::{Span, SpanMut};
+pub(crate) use window::Window;
 
 /// Where memory lives, and who can touch it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

@@ -12,7 +12,6 @@ use std::{
 use super::{
     Charge,
     pages::{PageTable, retire_pages},
-    window::OldWindows,
 };
 use crate::{
     MemoryKind, NativeMemory,
@@ -38,7 +37,6 @@ pub(super) struct Segment {
     /// How many blocking reads of its shared memory are under way.
     pub(super) downloads: AtomicUsize,
     pub(super) charge: Option<Charge>,
-    pub(super) old_windows: OldWindows,
     /// What adopted memory really belongs to.
     pub(super) owner: Option<Box<dyn Send + Sync>>,
     /// It is only a range of addresses, whose memory is in `pages`.
@@ -63,7 +61,6 @@ impl Segment {
             leftover: Mutex::default(),
             downloads: AtomicUsize::new(0),
             charge: None,
-            old_windows: OldWindows::default(),
             owner: None,
             is_paged: false,
             pages: Default::default(),
@@ -97,7 +94,7 @@ impl Drop for Segment {
         if self.is_paged {
             return retire_pages(&self.context, exclusive(&mut self.pages).take_all(), uses, memory);
         }
-        let retired = Retired::new(Box::new((self.old_windows.take_all(), memory, self.owner.take())), self.len, uses);
+        let retired = Retired::new(Box::new((memory, self.owner.take())), self.len, uses);
         self.context.retire(WorkOrder::retire_memory, retired.charged(self.charge.take()));
     }
 }

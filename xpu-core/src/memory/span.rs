@@ -74,7 +74,7 @@ impl<'a> Span<'a> {
     pub fn native(&self) -> Result<NativeMemory> {
         let Some(buffer) = self.buffer else { return Ok(NativeMemory::Pointer(std::ptr::null_mut())) };
         let region = buffer.region()?;
-        Ok(region.memory.native().advanced(region.offset + self.offset))
+        Ok(region.made()?.native().advanced(region.offset + self.offset))
     }
 
     /// Its first byte as a `cl_mem` and a byte offset, also where [`native`](Self::native) gives a pointer.
@@ -82,10 +82,16 @@ impl<'a> Span<'a> {
     pub fn native_buffer(&self) -> Result<NativeMemory> {
         match (self.buffer, self.native()?) {
             (Some(buffer), NativeMemory::Pointer(_)) => {
-                Ok(buffer.window_region()?.memory.native().advanced(self.offset))
+                Ok(buffer.window_region()?.made()?.native().advanced(self.offset))
             }
             (_, native) => Ok(native),
         }
+    }
+
+    /// The number whose low bits give its alignment on the device. Unlike [`native`](Self::native), this makes no window.
+    pub(crate) fn position(&self) -> Result<usize> {
+        let Some(buffer) = self.buffer else { return Ok(0) };
+        self.region_in(buffer).map(|region| region.memory.native().advanced(region.offset).position())
     }
 
     /// The buffer, unless there is nothing to do.

@@ -1,72 +1,60 @@
 //! Windows: the driver's own handles for parts of a `cl_mem`, which OpenCL calls sub-buffers.
 //!
-//! OpenCL lets a sub-buffer be released while commands still use it. NVIDIA's driver then destroys it later on a thread
-//! of its own, without the lock that guards its siblings, and crashes. So a window that its buffer no longer needs is
-//! kept until its commands have ended, and the last reference to it is always ours.
+//! A window is made only when the driver is handed its first command. Behind a gate that may be long after the command
+//! was enqueued, and by then the windows that covered the same bytes before have gone. NVIDIA's driver crashes if not.
 
-use std::{
-    collections::VecDeque,
-    sync::{
-        Mutex,
-        atomic::{AtomicUsize, Ordering},
-    },
-};
+use std::{ptr::NonNull, sync::OnceLock};
 
 use crate::{
-    backend::MemoryImpl,
-    order::{Uses, WorkOrder},
-    sync::{exclusive, lock},
+    NativeMemory, Result,
+    backend::{HostAccess, MemoryImpl},
 };
 
-/// The second box keeps the pointer, and so every buffer, small.
-pub(super) type Window = Box<Box<dyn MemoryImpl>>;
-
-/// The newest few always stay, since the driver lets go of a window a moment after it has reported a command's end.
-const MIN_KEPT: usize = 4;
-/// Asking a queue how far it has come costs a marker, so that waits for this many more. Each old window makes every
-/// command on the same `cl_mem` about 15 ns slower.
-const PRUNE_EVERY: usize = 12;
-
-/// The windows of one allocation that belong to no buffer any more, oldest first, with their last uses.
-#[derive(Default)]
-pub(super) struct OldWindows {
-    windows: Mutex<VecDeque<(Window, Uses)>>,
-    added_since_pruning: AtomicUsize,
+pub(crate) struct Window {
+    parent: NonNull<dyn MemoryImpl>,
+    offset: usize,
+    len: usize,
+    made: OnceLock<Box<dyn MemoryImpl>>,
 }
 
-impl OldWindows {
-    /// Calls no driver and locks no queue, so a pool may do this under its spin lock.
-    #[cold]
-    pub(super) fn add(&self, window: Window, uses: Uses) {
-        lock(&self.windows).push_back((window, uses));
-        self.added_since_pruning.fetch_add(1, Ordering::Relaxed);
+// SAFETY: `parent` stands for a shared reference to a type that is `Sync`.
+unsafe impl Send for Window {}
+// SAFETY: as for `Send`.
+unsafe impl Sync for Window {}
+
+impl Window {
+    /// # Safety
+    /// `parent` stays where it is for as long as [`make`](Self::make) may be called.
+    pub(super) unsafe fn new(parent: &dyn MemoryImpl, offset: usize, len: usize) -> Self {
+        Self { parent: parent.into(), offset, len, made: OnceLock::new() }
     }
 
-    /// Now and then drops those whose commands have ended. No lane may be locked.
+    /// The driver's object if there is one yet, and else this stand-in for it.
     #[inline]
-    pub(super) fn prune(&self, order: &WorkOrder) {
-        if self.added_since_pruning.load(Ordering::Relaxed) >= PRUNE_EVERY {
-            self.drop_idle(order);
-        }
+    pub(super) fn as_memory(&self) -> &dyn MemoryImpl {
+        self.made.get().map_or(self, |made| &**made)
     }
 
+    /// The driver's object, made now if need be.
     #[cold]
-    fn drop_idle(&self, order: &WorkOrder) {
-        self.added_since_pruning.store(0, Ordering::Relaxed);
-        let mut windows = lock(&self.windows);
-        let count = windows.len().saturating_sub(MIN_KEPT);
-        let mut older: Vec<_> = windows.drain(..count).collect();
-        drop(windows);
-        // One poll of each queue is enough, however many windows wait for it.
-        let mut all_uses = Uses::default();
-        older.iter().for_each(|(_, uses)| all_uses.absorb(uses.clone()));
-        let _ = order.lanes.are_complete(&all_uses);
-        older.retain(|(_, uses)| !order.lanes.are_known_complete(uses));
-        let mut windows = lock(&self.windows);
-        older.into_iter().rev().for_each(|window| windows.push_front(window));
+    pub(crate) fn make(&self) -> Result<&dyn MemoryImpl> {
+        if let Some(made) = self.made.get() {
+            return Ok(&**made);
+        }
+        // SAFETY: the caller of `new` has vouched for the parent.
+        let made = unsafe { self.parent.as_ref() }.window(self.offset, self.len)?;
+        Ok(&**self.made.get_or_init(|| made))
+    }
+}
+
+// SAFETY: it gives no host address.
+unsafe impl MemoryImpl for Window {
+    /// Enough to tell a position's alignment. The handle comes from [`make`](Self::make).
+    fn native(&self) -> NativeMemory {
+        NativeMemory::Buffer { handle: std::ptr::null_mut(), offset: 0 }
     }
 
-    pub(super) fn take_all(&mut self) -> Vec<Window> {
-        exclusive(&mut self.windows).drain(..).map(|(window, _)| window).collect()
+    fn host_access(&self) -> HostAccess {
+        HostAccess::None
     }
 }

@@ -25,9 +25,6 @@ pub(crate) struct KernelState {
     pub(crate) launches: Uses,
 }
 
-/// A driver's answer to a launch, and the objects that it made for that launch alone.
-pub(crate) type Launched = (Enqueued, Option<Box<dyn Send>>);
-
 pub(crate) struct Dispatcher {
     backlog: Arc<Backlog>,
     pub(super) counters: Counters,
@@ -161,22 +158,20 @@ impl Dispatcher {
         ticket: Ticket,
         range: &NdRange,
         args: &[RawArg<'_>],
-    ) -> Launched {
+    ) -> Enqueued {
         self.counters.launches.count();
         let mut state = lock(&**kernel);
         state.launches.stamp(ticket, Access::Read);
         // SAFETY: as in `fill`. The kernel is locked whenever the driver sets its arguments.
         unsafe {
             if !self.is_held() {
-                return (self.driver().launch(&mut *state.driver, range, args), state.driver.take_temporaries());
+                return self.driver().launch(&mut *state.driver, range, args);
             }
             drop(state);
             let (kernel, range, args) = (kernel.clone(), *range, Vec::from_iter(args.iter().map(|a| HeldArg::new(a))));
-            let enqueued = self.backlog.push_command(move |driver| {
-                // Its temporaries stay in the kernel, and go with a later launch or with the kernel itself.
+            self.backlog.push_command(move |driver| {
                 driver.launch(&mut *lock(&*kernel).driver, &range, &Vec::from_iter(args.iter().map(HeldArg::raw)))
-            });
-            (enqueued, None)
+            })
         }
     }
 
@@ -194,6 +189,15 @@ impl Dispatcher {
             let target = keep_region(target);
             self.send(move |driver| driver.prefetch(target.get(), len))
         }
+    }
+
+    /// Drops `object` once the driver has every command so far, or none will be sent any more.
+    #[cold]
+    pub(super) fn drop_once_sent(&self, object: impl Send + 'static) {
+        let _ = self.send(move |_| {
+            drop(object);
+            Ok(())
+        });
     }
 
     /// Sends a command that gives no event.

@@ -7,7 +7,7 @@ use std::{
 
 use super::{
     Access, Ticket, Uses,
-    dispatcher::{Dispatcher, Launched},
+    dispatcher::Dispatcher,
     faults::{Chore, Watches},
     loans::Loans,
 };
@@ -16,6 +16,7 @@ use crate::{
     backend::{Enqueued, EventImpl, QueueImpl, RawArg},
     engine::Context,
     fork::{Process, is_forked_child},
+    memory::Window,
     queue::Wakers,
     sync::{
         Mutex, MutexGuard,
@@ -161,7 +162,7 @@ impl Lane {
             state.tidy_at = state.kept.len() + TIDY_STEP;
         }
         state.submitted += 1;
-        Ok(Submission { lane: self, state })
+        Ok(Submission { lane: self, state, windows: Vec::new() })
     }
 
     pub(crate) fn begin_batch(&self) {
@@ -355,6 +356,17 @@ impl Lane {
 pub(crate) struct Submission<'a> {
     lane: &'a Lane,
     state: MutexGuard<'a, State>,
+    /// What its commands need while they wait on the host behind a gate.
+    windows: Vec<Arc<Window>>,
+}
+
+impl Drop for Submission<'_> {
+    #[inline]
+    fn drop(&mut self) {
+        if !self.windows.is_empty() {
+            self.lane.driver.drop_once_sent(std::mem::take(&mut self.windows));
+        }
+    }
 }
 
 impl Submission<'_> {
@@ -387,6 +399,12 @@ impl Submission<'_> {
         self.state.kept.push_back((number, Kept::Object(object)));
     }
 
+    /// Keeps a window until the driver has this submission's commands, but no longer: the window that replaces it will
+    /// overlap it, which NVIDIA's driver does not bear.
+    pub(crate) fn keep_until_sent(&mut self, window: Option<Arc<Window>>) {
+        self.windows.extend(window);
+    }
+
     /// Has a watch open, for a launch that can fault.
     #[inline]
     pub(crate) fn watch(&mut self, context: &Context) -> Result<()> {
@@ -408,15 +426,6 @@ impl Submission<'_> {
     #[inline]
     pub(crate) fn seal_watch(&mut self) -> Result<()> {
         self.lane.seal_watch(&mut self.state)
-    }
-
-    /// Takes a driver's answer to a launch of the kernel `name`.
-    #[inline]
-    pub(crate) fn record_launch(&mut self, (enqueued, temporaries): Launched, name: &Arc<str>) -> Result<()> {
-        if let Some(temporaries) = temporaries {
-            self.keep(temporaries);
-        }
-        self.record(enqueued, || Command::Kernel(name.clone()))
     }
 
     /// Takes a driver's answer to a command.

@@ -217,12 +217,9 @@ impl Queue {
     #[inline]
     pub(crate) fn submit<'a>(&self, touches: impl Iterator<Item = Touch<'a>> + Clone) -> Result<Submission<'_>> {
         let (context, lane) = (self.context(), self.lane());
-        for touch in touches.clone() {
-            context.check_owns("memory", touch.buffer.context())?;
-            touch.buffer.prune_windows();
-        }
+        touches.clone().try_for_each(|touch| context.check_owns("memory", touch.buffer.context()))?;
         'retry: loop {
-            let submission = lane.submit()?;
+            let mut submission = lane.submit()?;
             for Touch { buffer, access, through_mapping } in touches.clone() {
                 let mut uses = buffer.uses();
                 let unmap = !through_mapping && buffer.mapping().is_some();
@@ -234,6 +231,9 @@ impl Queue {
                     continue 'retry;
                 }
                 uses.stamp(submission.ticket(), access);
+                if lane.driver.is_held() {
+                    submission.keep_until_sent(buffer.window()?);
+                }
                 if unmap {
                     // SAFETY: the buffer is borrowed, so no host slice of it lives, and this queue now follows every
                     // copy that goes through the mapping.

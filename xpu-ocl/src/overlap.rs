@@ -1,0 +1,171 @@
+//! Keeps NVIDIA's driver from having overlapping sub-buffers, which crash it.
+//!
+//! If a sub-buffer is destroyed while a later one that overlaps it exists, that driver corrupts its records of
+//! their parent. A pool cuts the same memory differently all the time, but core releases the old sub-buffer before it
+//! makes the new one, and that is enough as long as the driver sends each command to the card at once.
+//!
+//! Sometimes the driver *defers* commands to a thread of its own instead, and then keeps their sub-buffers alive behind
+//! our back. It does so behind a user event, which is why gates stay on the host. It also does so for what is enqueued
+//! during another thread's blocking call, and behind a transfer that the processor must do. So this file notes which
+//! queues may be deferring. If a sub-buffer was released meanwhile, a new one in the same parent waits
+//! until those queues have caught up.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{
+        Arc, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
+    },
+};
+
+use cl3::ext::cl_mem;
+use xpu_core::{Result, backend::EventImpl};
+
+use crate::{
+    event::Event,
+    handle::{ClQueue, Handle},
+};
+
+/// The driver takes the bytes of an upload up to this size before the call returns.
+const IMMEDIATE_UPLOAD_BYTES: usize = 64 << 10;
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// A native queue, and what is going on in it.
+pub(crate) struct Activity {
+    pub(crate) handle: Handle<ClQueue>,
+    enqueued: AtomicU64,
+    blocking_calls: AtomicUsize,
+}
+
+impl Activity {
+    pub(crate) fn new(handle: Handle<ClQueue>) -> Arc<Self> {
+        Arc::new(Self { handle, enqueued: 0.into(), blocking_calls: 0.into() })
+    }
+}
+
+/// One context's records.
+#[derive(Default)]
+pub(crate) struct Overlaps {
+    deferring: Mutex<Vec<Arc<Activity>>>,
+    /// Whether `deferring` has any.
+    is_deferring: AtomicBool,
+    /// By parent, how many of its sub-buffers were released while a queue was deferring.
+    lingering: Mutex<HashMap<usize, u64>>,
+    /// The size of each mapping of pinned memory, by its address. The card reaches those by itself.
+    pinned: Mutex<BTreeMap<usize, usize>>,
+    /// While one of the driver's own gates is shut, a wait might never end, so none is made.
+    pub(crate) shut_gates: AtomicUsize,
+    /// Views of one vector overlap, so only one launch at a time may have sub-buffers for views.
+    views: Mutex<()>,
+}
+
+impl Overlaps {
+    /// Makes a call that enqueues without blocking. `is_deferred` tells that the driver's thread will run the command.
+    #[inline]
+    pub(crate) fn enqueue<T>(&self, queue: &Arc<Activity>, is_deferred: bool, call: impl FnOnce() -> T) -> T {
+        queue.enqueued.fetch_add(1, SeqCst);
+        let was_blocked = queue.blocking_calls.load(SeqCst) > 0;
+        let outcome = call();
+        if is_deferred || was_blocked || queue.blocking_calls.load(SeqCst) > 0 {
+            self.note_deferring(queue);
+        }
+        outcome
+    }
+
+    /// Makes a call that blocks until the queue has run all that came before.
+    pub(crate) fn block(&self, queue: &Arc<Activity>, call: impl FnOnce() -> Result<()>) -> Result<()> {
+        let enqueued = queue.enqueued.fetch_add(1, SeqCst) + 1;
+        if queue.blocking_calls.fetch_add(1, SeqCst) > 0 {
+            self.note_deferring(queue);
+        }
+        let outcome = call();
+        queue.blocking_calls.fetch_sub(1, SeqCst);
+        if outcome.is_ok() && self.is_deferring() {
+            self.note_idle(queue, enqueued);
+        }
+        outcome
+    }
+
+    /// Whatever waits for a deferred marker is deferred too.
+    pub(crate) fn is_deferring(&self) -> bool {
+        self.is_deferring.load(SeqCst)
+    }
+
+    #[cold]
+    fn note_deferring(&self, queue: &Arc<Activity>) {
+        let mut deferring = lock(&self.deferring);
+        if !deferring.iter().any(|known| Arc::ptr_eq(known, queue)) {
+            deferring.push(queue.clone());
+        }
+        self.is_deferring.store(true, SeqCst);
+    }
+
+    /// Call this for a queue that has been waited for, with its count of commands from before that wait.
+    fn note_idle(&self, queue: &Arc<Activity>, enqueued: u64) {
+        let mut deferring = lock(&self.deferring);
+        if queue.enqueued.load(SeqCst) == enqueued && queue.blocking_calls.load(SeqCst) == 0 {
+            deferring.retain(|known| !Arc::ptr_eq(known, queue));
+            self.is_deferring.store(!deferring.is_empty(), SeqCst);
+        }
+    }
+
+    /// Waits for a queue by a marker, during which the driver defers nothing, unlike during `clFinish`.
+    pub(crate) fn finish(&self, queue: &Arc<Activity>) -> Result<()> {
+        let enqueued = queue.enqueued.load(SeqCst) + 1;
+        self.enqueue(queue, false, || Event::at_end_of(&queue.handle))?.wait()?;
+        if self.is_deferring() {
+            self.note_idle(queue, enqueued);
+        }
+        Ok(())
+    }
+
+    /// Forgets a queue that has finished for good.
+    pub(crate) fn close(&self, queue: &Arc<Activity>) {
+        self.note_idle(queue, queue.enqueued.load(SeqCst));
+    }
+
+    /// Waits until the driver has let go of the sub-buffers of all commands so far.
+    pub(crate) fn catch_up(&self) {
+        if self.is_deferring() && self.shut_gates.load(SeqCst) == 0 {
+            let deferring = lock(&self.deferring).clone();
+            // A queue that has failed reports that at its own next wait.
+            deferring.iter().for_each(|queue| _ = self.finish(queue));
+        }
+    }
+
+    pub(crate) fn note_release(&self, parent: cl_mem) {
+        if self.is_deferring() {
+            *lock(&self.lingering).entry(parent.addr()).or_default() += 1;
+        }
+    }
+
+    /// Comes before a sub-buffer of `parent` is made.
+    pub(crate) fn make_way(&self, parent: cl_mem) {
+        let Some(releases) = lock(&self.lingering).get(&parent.addr()).copied() else { return };
+        self.catch_up();
+        // The entry stays during the wait, since other threads must wait too.
+        lock(&self.lingering).retain(|&known, &mut count| (known, count) != (parent.addr(), releases));
+    }
+
+    pub(crate) fn lock_views(&self) -> MutexGuard<'_, ()> {
+        lock(&self.views)
+    }
+
+    pub(crate) fn note_mapped(&self, address: usize, len: usize) {
+        lock(&self.pinned).insert(address, len);
+    }
+
+    pub(crate) fn note_unmapped(&self, address: usize) {
+        lock(&self.pinned).remove(&address);
+    }
+
+    /// Whether the driver's thread must do a copy between a buffer and the host's memory at `address`.
+    pub(crate) fn defers_transfer(&self, address: usize, len: usize, is_upload: bool) -> bool {
+        let is_pinned =
+            || lock(&self.pinned).range(..=address).next_back().is_some_and(|(start, len)| address < start + len);
+        !(is_upload && len <= IMMEDIATE_UPLOAD_BYTES || is_pinned())
+    }
+}
