@@ -159,7 +159,7 @@ impl Dispatcher {
         range: &NdRange,
         args: &[RawArg<'_>],
     ) -> Enqueued {
-        self.counters.launches.count();
+        self.counters.launches.count_under_lock();
         let mut state = lock(&**kernel);
         state.launches.stamp(ticket, Access::Read);
         // SAFETY: as in `fill`. The kernel is locked whenever the driver sets its arguments.

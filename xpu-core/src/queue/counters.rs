@@ -69,6 +69,12 @@ impl QueueCounters {
 pub(crate) struct Counter(AtomicU64);
 
 impl Counter {
+    /// Spares each launch a locked instruction. Only one thread at a time may call it.
+    #[inline]
+    pub(crate) fn count_under_lock(&self) {
+        self.0.store(self.0.load(Ordering::Relaxed) + 1, Ordering::Relaxed);
+    }
+
     #[inline]
     pub(crate) fn count(&self) {
         self.0.fetch_add(1, Ordering::Relaxed);
