@@ -6,7 +6,7 @@ mod blas;
 mod layer;
 
 use blas::{Blas, Sizes};
-use xpu::{BackendId, ErrorKind::*, Kind, MemoryRoute, NativeMemory, Result, prelude::*};
+use xpu::{BackendId, ErrorKind::*, NativeMemory, prelude::*};
 
 use crate::support::*;
 
@@ -26,11 +26,13 @@ fn a_view_gives_a_pointer_or_says_which_route_has_one() {
 
 /// Writes through the view's `cl_mem` as another library would, and reads the vector.
 #[cfg(feature = "opencl")]
-fn write_through_cl_mem(queue: &Queue, kind: impl Kind) -> Result<()> {
+fn write_through_cl_mem(queue: &Queue, kind: impl xpu::Kind) -> xpu::Result<()> {
     // The first vector keeps the second from the start of their segment, at no multiple of 12 bytes.
     let (_first, mut values) = (UsmVec::filled_in(queue, 1, 0u8, kind)?, UsmVec::filled_in(queue, 5, [1u32; 3], kind)?);
     let (handle, offset) = match values.slice(2..)?.cl_mem() {
-        Err(error) if queue.engine().memory_route() == MemoryRoute::Usm && !setup().is_empty() => return Err(error),
+        Err(error) if queue.engine().memory_route() == xpu::MemoryRoute::Usm && !setup().is_empty() => {
+            return Err(error);
+        }
         refusal @ Err(_) => {
             refused(refusal, Unsupported, &["XPU_MEMORY_ROUTE"]);
             return Ok(());
