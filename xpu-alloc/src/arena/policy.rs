@@ -33,7 +33,7 @@ const MAX_LOANS: u32 = 4;
 pub(super) const BUSY_BLOCKS: usize = 32;
 /// A request above this size takes the tightest of several free ranges, and not just the first. That is slower, but a
 /// large block that splits the wrong range costs far more memory than a small one.
-pub(super) const TIGHT_FIT_FROM: usize = 1 << 20;
+pub(super) const TIGHT_FIT_FROM: usize = 4 << 20;
 pub(super) const TIGHT_FIT_CHOICES: usize = 8;
 /// How many of a lender's free ranges are asked whether the device is done with them.
 pub(super) const MAX_POLLS: usize = 16;
