@@ -19,6 +19,7 @@ mod event;
 mod handle;
 mod info;
 mod kernel;
+mod linger;
 mod loader;
 mod memory;
 mod overlap;

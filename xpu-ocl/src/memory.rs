@@ -108,8 +108,8 @@ impl Memory {
             Storage::Buffer { parent: Some(parent), .. } => *parent,
             _ => (self.as_buffer()?, 0),
         };
-        self.context.overlaps.iter().for_each(|overlaps| overlaps.make_way(parent));
         let region = cl_buffer_region { origin: base + offset, size: len };
+        self.context.overlaps.iter().for_each(|overlaps| overlaps.make_way(parent, region.origin..region.origin + len));
         // SAFETY: the parent is live, `region` outlives the call, and the sub-buffer comes with one reference.
         match unsafe { create!(clCreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, (&raw const region).cast())) }
         {
@@ -233,10 +233,10 @@ unsafe impl MemoryImpl for Memory {
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if let (Some(overlaps), Storage::Buffer { parent: Some((parent, _)), .. }) =
-            (&self.context.overlaps, &self.storage)
+        if let (Some(overlaps), Storage::Buffer { handle, parent: Some((parent, offset)) }, None) =
+            (&self.context.overlaps, &self.storage, &self.adopted_parent)
         {
-            overlaps.note_release(*parent);
+            overlaps.note_release(handle, *parent, *offset..offset + self.len);
         }
         // If the unmap failed it may yet run, so a pointer is then leaked. The driver counts a buffer's uses itself.
         let is_idle = self.end_mapping().is_ok();

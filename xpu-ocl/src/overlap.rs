@@ -7,15 +7,17 @@
 //! Sometimes the driver *defers* commands to a thread of its own instead, and then keeps their sub-buffers alive behind
 //! our back. It does so behind a user event, which is why gates stay on the host. It also does so for what is enqueued
 //! during another thread's blocking call, and behind a transfer that the processor must do. So this file notes which
-//! queues may be deferring. If a sub-buffer was released meanwhile, a new one in the same parent waits
-//! until those queues have caught up.
+//! queues may be deferring. A new sub-buffer waits for those queues if one that it overlaps still
+//! [lingers](crate::linger), and then for that one's destruction.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::BTreeMap,
+    ops::Range,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError,
+        Arc, Mutex, MutexGuard, PoisonError, Weak,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
+    time::Duration,
 };
 
 use cl3::ext::cl_mem;
@@ -23,11 +25,16 @@ use xpu_core::{Result, backend::EventImpl};
 
 use crate::{
     event::Event,
-    handle::{ClQueue, Handle},
+    handle::{ClMem, ClQueue, Handle},
+    linger::{Departure, Lingering},
 };
 
 /// The driver takes the bytes of an upload up to this size before the call returns.
 const IMMEDIATE_UPLOAD_BYTES: usize = 64 << 10;
+/// A sub-buffer that lingers for longer than this is taken to be held by a queue that was not known to defer.
+const BRIEFLY: Duration = Duration::from_millis(2);
+/// Another library may hold a reference to a sub-buffer for good, so no wait for its destruction is longer than this.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -49,11 +56,11 @@ impl Activity {
 /// One context's records.
 #[derive(Default)]
 pub(crate) struct Overlaps {
+    queues: Mutex<Vec<Weak<Activity>>>,
     deferring: Mutex<Vec<Arc<Activity>>>,
     /// Whether `deferring` has any.
     is_deferring: AtomicBool,
-    /// By parent, how many of its sub-buffers were released while a queue was deferring.
-    lingering: Mutex<HashMap<usize, u64>>,
+    lingering: Lingering,
     /// The size of each mapping of pinned memory, by its address. The card reaches those by itself.
     pinned: Mutex<BTreeMap<usize, usize>>,
     /// While one of the driver's own gates is shut, a wait might never end, so none is made.
@@ -63,6 +70,12 @@ pub(crate) struct Overlaps {
 }
 
 impl Overlaps {
+    pub(crate) fn open(&self, queue: &Arc<Activity>) {
+        let mut queues = lock(&self.queues);
+        queues.retain(|known| known.strong_count() > 0);
+        queues.push(Arc::downgrade(queue));
+    }
+
     /// Makes a call that enqueues without blocking. `is_deferred` tells that the driver's thread will run the command.
     #[inline]
     pub(crate) fn enqueue<T>(&self, queue: &Arc<Activity>, is_deferred: bool, call: impl FnOnce() -> T) -> T {
@@ -127,8 +140,8 @@ impl Overlaps {
         self.note_idle(queue, queue.enqueued.load(SeqCst));
     }
 
-    /// Waits until the driver has let go of the sub-buffers of all commands so far.
-    pub(crate) fn catch_up(&self) {
+    /// Waits for the commands that are known to be deferred.
+    fn catch_up(&self) {
         if self.is_deferring() && self.shut_gates.load(SeqCst) == 0 {
             let deferring = lock(&self.deferring).clone();
             // A queue that has failed reports that at its own next wait.
@@ -136,18 +149,38 @@ impl Overlaps {
         }
     }
 
-    pub(crate) fn note_release(&self, parent: cl_mem) {
-        if self.is_deferring() {
-            *lock(&self.lingering).entry(parent.addr()).or_default() += 1;
+    /// Comes just before the release of `buffer`, which covers these bytes of `parent`.
+    pub(crate) fn note_release(&self, buffer: &Handle<ClMem>, parent: cl_mem, bytes: Range<usize>) {
+        self.lingering.add(parent, bytes, Departure::of(buffer));
+    }
+
+    /// Comes before a sub-buffer of these bytes of `parent` is made.
+    pub(crate) fn make_way(&self, parent: cl_mem, bytes: Range<usize>) {
+        self.wait_for(&self.lingering.overlapping(parent, &bytes));
+    }
+
+    /// Destroys the sub-buffers of a launch's views, newest first.
+    pub(crate) fn destroy_views(&self, views: impl DoubleEndedIterator<Item = Handle<ClMem>>) {
+        for view in views.rev() {
+            self.catch_up();
+            let departure = Departure::of(&view);
+            drop(view);
+            self.wait_for(&[departure]);
         }
     }
 
-    /// Comes before a sub-buffer of `parent` is made.
-    pub(crate) fn make_way(&self, parent: cl_mem) {
-        let Some(releases) = lock(&self.lingering).get(&parent.addr()).copied() else { return };
+    fn wait_for(&self, departures: &[Arc<Departure>]) {
+        if self.shut_gates.load(SeqCst) > 0 || departures.iter().all(|departure| departure.is_over()) {
+            return;
+        }
         self.catch_up();
-        // The entry stays during the wait, since other threads must wait too.
-        lock(&self.lingering).retain(|&known, &mut count| (known, count) != (parent.addr(), releases));
+        for departure in departures.iter().filter(|departure| !departure.wait(BRIEFLY)) {
+            let queues = lock(&self.queues).clone();
+            queues.iter().filter_map(Weak::upgrade).for_each(|queue| _ = self.finish(&queue));
+            if !departure.wait(PATIENCE) {
+                departure.note_destruction();
+            }
+        }
     }
 
     pub(crate) fn lock_views(&self) -> MutexGuard<'_, ()> {

@@ -79,7 +79,9 @@ fn is_svm(place: Place<'_>) -> bool {
 
 impl Queue {
     pub(crate) fn new(context: Arc<Context>, handle: Handle<ClQueue>, owner: Owner, profiling: bool) -> Self {
-        Self { activity: Activity::new(handle), owner, profiling, context }
+        let activity = Activity::new(handle);
+        context.overlaps.iter().for_each(|overlaps| overlaps.open(&activity));
+        Self { activity, owner, profiling, context }
     }
 
     /// Makes a call that enqueues a command, and keeps the context's [`Overlaps`] informed.
@@ -211,8 +213,9 @@ unsafe impl QueueImpl for Queue {
             run!(clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global.as_ptr(), local, 0, null(), event))
         };
         let enqueued = self.tracked(|_| false, || self.enqueue(launch));
-        overlaps.filter(|_| !binding.views.is_empty()).into_iter().for_each(Overlaps::catch_up);
-        binding.views.drain(..).rev().for_each(drop);
+        if let Some(overlaps) = overlaps {
+            overlaps.destroy_views(binding.views.drain(..).map(|(_, view)| view));
+        }
         enqueued
     }
 
