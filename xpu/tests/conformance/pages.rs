@@ -71,7 +71,7 @@ fn a_vector_between_neighbours_grows_by_moving_its_pages() {
 }
 
 #[test]
-fn a_call_that_fails_after_the_block_has_grown_keeps_the_capacity() -> Result<()> {
+fn a_call_that_meets_a_panic_after_the_block_has_grown_keeps_the_capacity() -> Result<()> {
     let queue = xpu::host::device().open()?.create_queue()?;
     let failing = queue.engine().create_queue()?;
     let (lost, mut vec) = (UsmVec::filled(&failing, 1, 1)?, UsmVec::filled(&queue, 4 * WORDS, 2)?);
