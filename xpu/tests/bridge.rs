@@ -102,8 +102,11 @@ fn both_backends_report_the_same_of_a_device() {
         for kind in [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host] {
             assert_eq!(ours.memory_support(kind), theirs.memory_support(kind), "{kind:?} memory of {device}");
         }
-        // OpenCL lists this one only where sub-groups make independent progress.
-        let extensions = |info: &DeviceInfo| info.extensions() - Extensions::SUBGROUPS;
+        // OpenCL lists sub-groups only where they make independent progress. Driver 22.43's OpenCL also lists the split
+        // multiply for PVC, where xpu does not claim it by itself.
+        let mut unlike = Extensions::SUBGROUPS;
+        unlike.set(Extensions::INTEL_SPLIT_MATRIX_MULTIPLY_ACCUMULATE, setup() == "sim-pvc");
+        let extensions = |info: &DeviceInfo| info.extensions() - unlike;
         assert_eq!(extensions(ours), extensions(theirs), "{device}");
         assert_eq!(ours.driver_version().unwrap().build(), theirs.driver_version().unwrap().build());
     }
