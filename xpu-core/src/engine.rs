@@ -1,24 +1,15 @@
-//! An open device: the driver's context, and all that is shared by its queues.
+//! An open device, and what it owns beside its [`Context`]: the program cache, the default queue and the attachments.
 
 use std::{
     any::Any,
     fmt,
-    sync::{
-        Arc, Mutex,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::{Arc, Mutex},
 };
 
 use crate::{
-    Budget, Device, Error, ErrorKind, MemoryKind, MemoryRoute, Program, Queue, QueueOptions, Result, Source,
-    attachments::Attachments,
-    backend::EngineImpl,
-    memory::Charge,
-    order::{Retired, WorkOrder},
-    program::ProgramCache,
-    queue::WeakQueue,
-    sync::lock,
-    timeline,
+    Device, EngineId, Error, MemoryKind, MemoryRoute, Program, Queue, QueueOptions, Result, Source,
+    attachments::Attachments, backend::EngineImpl, context::Context, program::ProgramCache, queue::WeakQueue,
+    sync::lock, timeline,
 };
 
 /// How to open a [`Device`].
@@ -73,10 +64,6 @@ fn route_from_env(device: &Device) -> Result<Option<MemoryRoute>> {
         .map_err(|error| error.context("XPU_MEMORY_ROUTE"))
 }
 
-/// Tells engines apart, for as long as the process runs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct EngineId(pub(crate) u64);
-
 /// An open device. Memory, programs and queues belong to one engine. Clones are the same engine.
 ///
 /// ```
@@ -96,64 +83,13 @@ struct Shared {
     context: Arc<Context>,
 }
 
-pub(crate) struct Context {
-    pub(crate) order: WorkOrder,
-    pub(crate) driver: Box<dyn EngineImpl>,
-    pub(crate) device: Device,
-    pub(crate) id: EngineId,
-}
-
-impl Context {
-    /// Calls `allocate`, and once more after waiting for pending frees if the driver has no room. Runs no user's code.
-    pub(crate) fn with_pending_frees<T>(&self, allocate: impl Fn() -> Result<T>) -> Result<T> {
-        let had_pending_frees = self.order.collect_memory() > 0;
-        match allocate() {
-            Err(error) if error.kind() == ErrorKind::OutOfMemory && had_pending_frees => {
-                // The failure of another queue is that queue's to report.
-                let _ = self.order.drain_memory();
-                allocate()
-            }
-            outcome => outcome,
-        }
-    }
-
-    /// Waits until the driver has got back enough of the budget's dropped memory for `len` more bytes to fit.
-    pub(crate) fn charge(&self, budget: &Budget, len: usize) -> Charge {
-        loop {
-            match budget.try_charge(len) {
-                Some(charge) => return charge,
-                None => self.order.wait_for_room_in(budget),
-            }
-        }
-    }
-
-    /// Frees memory or a kernel by way of `retire`. A forked child leaks it, since the driver's objects are its parent's.
-    pub(crate) fn retire(&self, retire: fn(&WorkOrder, Retired), retired: Retired) {
-        if self.device.check_process().is_ok() {
-            retire(&self.order, retired);
-        }
-    }
-
-    /// Refuses a child of another engine.
-    #[inline]
-    pub(crate) fn check_owns(&self, what: &str, owner: &Self) -> Result<()> {
-        if std::ptr::eq(self, owner) {
-            return Ok(());
-        }
-        let (theirs, ours) = (owner.device.id(), self.device.id());
-        Err(Error::invalid(format!("the {what} belongs to another engine (on {theirs}) than the queue (on {ours})")))
-    }
-}
-
 impl Engine {
     pub(crate) fn new(device: Device, driver: Box<dyn EngineImpl>) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        let id = EngineId(NEXT_ID.fetch_add(1, Ordering::Relaxed));
         Self(Arc::new(Shared {
             attachments: Attachments::default(),
             programs: ProgramCache::default(),
             default_queue: Mutex::default(),
-            context: Arc::new(Context { order: WorkOrder::default(), driver, device, id }),
+            context: Arc::new(Context::new(device, driver)),
         }))
     }
 

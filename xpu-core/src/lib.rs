@@ -20,6 +20,7 @@ pub mod backend;
 pub mod host;
 
 mod attachments;
+mod context;
 mod device;
 mod engine;
 mod error;
@@ -39,12 +40,13 @@ pub mod sync;
 mod timeline;
 mod trace_file;
 
+pub use context::EngineId;
 pub use device::{
     Arch, Backend, BackendId, ComputeCapability, Device, DeviceId, DeviceInfo, DeviceKind, DriverVersion,
     EngineFactory, Extensions, IntelGpu, IpVersion, MemorySupport, Partition, PciAddress, ProductFamily, Selector,
     Uuid, VendorId,
 };
-pub use engine::{Engine, EngineId, EngineOptions};
+pub use engine::{Engine, EngineOptions};
 pub use error::{Error, ErrorKind, Result};
 pub use fork::is_forked_child;
 pub use kernel::{Arg, ArgList, Kernel, KernelArg, KernelArgs, KernelLimits, Local, Null};
@@ -52,8 +54,9 @@ pub use memory::{
     Budget, Buffer, Hole, LastUses, MemoryKind, MemoryRoute, NativeMemory, Remains, Span, SpanMut, Unmapped,
 };
 pub use nd_range::{NdRange, Sizes};
+pub use order::QueueCounters;
 #[doc(hidden)]
 pub use order::register_faults;
 pub use program::{Binary, CacheUsage, DiskCache, Program, Source};
-pub use queue::{DeviceTimes, Event, Gate, Queue, QueueCounters, QueueOptions};
+pub use queue::{DeviceTimes, Event, Gate, Queue, QueueOptions};
 pub use trace_file::TraceFile;

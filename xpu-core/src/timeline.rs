@@ -11,7 +11,7 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{DeviceTimes, Engine, EngineId, Error, Result, TraceFile, backend::EventImpl, order::Command, sync::lock};
+use crate::{Device, DeviceTimes, EngineId, Error, Result, TraceFile, backend::EventImpl, order::Command, sync::lock};
 
 const FRAME: [&str; 2] = ["{\"traceEvents\":[\n", "\n]}\n"];
 
@@ -46,15 +46,15 @@ fn open() -> Result<Option<Timeline>> {
 }
 
 impl Timeline {
-    pub(crate) fn add_track(&'static self, engine: &Engine) -> Track {
+    pub(crate) fn add_track(&'static self, engine: EngineId, device: &Device) -> Track {
         let mut state = lock(&self.state);
         state.tracks += 1;
-        let (pid, row) = (engine.id().0, state.tracks);
+        let (pid, row) = (engine.0, state.tracks);
         state.append(&[
-            json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": engine.device().to_string()}}),
+            json!({"ph": "M", "name": "process_name", "pid": pid, "args": {"name": device.to_string()}}),
             json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": row, "args": {"name": format!("queue {row}")}}),
         ]);
-        Track { timeline: self, engine: engine.id(), row }
+        Track { timeline: self, engine, row }
     }
 }
 

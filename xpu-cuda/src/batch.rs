@@ -13,7 +13,8 @@ use xpu_core::{Error, Result, backend::BatchCounts};
 
 use crate::{
     graph::Graphs,
-    kernel::{Function, Launch, Shape},
+    kernel::{Function, Launch},
+    loader::Shape,
     lock,
     stream::Stream,
 };

@@ -11,14 +11,8 @@ use xpu_core::{
 };
 
 use crate::{
-    clock::Clock,
-    context::Context,
-    lock,
-    memory::{ALIGNMENT, Memory},
-    program::Program,
-    queue::Queue,
-    stream::Stream,
-    transfer::Readback,
+    clock::Clock, context::Context, info::ALIGNMENT, lock, memory::Memory, program::Program, queue::Queue,
+    stream::Stream, transfer::Readback,
 };
 
 pub(crate) struct Engine {

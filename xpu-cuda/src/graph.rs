@@ -16,8 +16,8 @@ use xpu_core::{Result, backend::BatchCounts};
 use crate::{
     batch::Part,
     context::{Context, Current},
-    kernel::{FunctionId, Launch, Shape},
-    loader::Handle,
+    kernel::{FunctionId, Launch},
+    loader::{Handle, NodeParameters, Shape},
     stream::Stream,
 };
 
@@ -95,17 +95,6 @@ impl Graphs {
         }
         has_room(&self.built)
     }
-}
-
-/// `CUDA_KERNEL_NODE_PARAMS_v2`
-#[repr(C)]
-pub(crate) struct NodeParameters {
-    function: Handle,
-    shape: Shape,
-    parameters: *const Handle,
-    extra: *const Handle,
-    /// A kernel of a library and its context, which count only where there is no function.
-    unused: [Handle; 2],
 }
 
 fn with_node_parameters<R>(launch: &Launch<'_>, call: impl FnOnce(&NodeParameters) -> R) -> R {

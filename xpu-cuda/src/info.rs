@@ -1,6 +1,6 @@
 //! What the driver says about a device.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 
 use xpu_core::{
     ComputeCapability, DeviceInfo, DeviceKind, Error, ErrorKind, Extensions, MemoryKind, MemorySupport, PciAddress,
@@ -9,11 +9,11 @@ use xpu_core::{
 
 use crate::{
     grid::Range,
-    loader::{self, Driver, Ordinal},
-    memory::ALIGNMENT,
-    pages::Paging,
+    loader::{self, Driver, Location, Ordinal, PageProperties},
 };
 
+/// The alignment that CUDA promises for every allocation.
+pub(crate) const ALIGNMENT: usize = 256;
 /// Bytes of parameters that every device and driver takes.
 const PARAMETER_BYTES: usize = 4096;
 
@@ -168,5 +168,34 @@ impl Properties {
             Some(release) => format!("{release} (CUDA {major}.{minor})"),
             None => format!("CUDA {major}.{minor}"),
         })
+    }
+}
+
+/// How a device's pages are made.
+#[derive(Clone, Copy)]
+pub(crate) struct Paging {
+    pub(crate) page_size: usize,
+    pub(crate) properties: PageProperties,
+}
+
+impl Paging {
+    /// With `allows_rdma`, a network card can read the pages as it can any other device memory.
+    fn query(driver: &Driver, device: Ordinal, allows_rdma: bool) -> Result<Self> {
+        /// `CU_MEM_ALLOCATION_TYPE_PINNED` and `CU_MEM_ALLOC_GRANULARITY_MINIMUM`.
+        const PINNED: c_uint = 1;
+        const MINIMUM: c_int = 0;
+        let properties = PageProperties {
+            allocation_type: PINNED,
+            handle_types: 0,
+            location: Location(1, device),
+            win32_metadata: 0,
+            compression: 0,
+            allows_rdma: allows_rdma.into(),
+            reserved: [0; 6],
+        };
+        let mut page_size = 0;
+        // SAFETY: the properties name a listed device.
+        unsafe { driver.cuMemGetAllocationGranularity(&mut page_size, &properties, MINIMUM) }?;
+        Ok(Self { page_size, properties })
     }
 }

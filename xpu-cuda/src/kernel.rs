@@ -1,7 +1,7 @@
 //! Kernels, and packing a launch's arguments.
 
 use std::{
-    ffi::{CString, c_int, c_uint, c_void},
+    ffi::{CString, c_int, c_void},
     ptr,
     sync::Arc,
 };
@@ -15,9 +15,9 @@ use crate::{
     context::Current,
     error::invalid,
     grid::{Range, choose_local},
-    loader::Handle,
+    loader::{Handle, LaunchConfig, Shape},
     memory::Position,
-    program::Module,
+    module::Module,
     ptx::{Entry, Slot},
 };
 
@@ -51,24 +51,6 @@ impl Function {
     pub(crate) fn id(&self) -> FunctionId {
         FunctionId(self.module.serial, self.handle)
     }
-}
-
-/// The sizes of one grid, in the order of the driver's structs.
-#[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(C)]
-pub(crate) struct Shape {
-    pub(crate) grid: [u32; 3],
-    pub(crate) block: [u32; 3],
-    pub(crate) shared_bytes: u32,
-}
-
-/// `CUlaunchConfig`
-#[repr(C)]
-pub(crate) struct LaunchConfig {
-    shape: Shape,
-    stream: Handle,
-    attributes: Handle,
-    attribute_count: c_uint,
 }
 
 /// One grid with its arguments.

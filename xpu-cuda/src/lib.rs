@@ -38,6 +38,7 @@ mod info;
 mod kernel;
 mod loader;
 mod memory;
+mod module;
 mod pages;
 mod program;
 mod ptx;

@@ -13,13 +13,12 @@ use xpu_core::{
 
 use crate::{
     context::{Context, Current},
+    info::ALIGNMENT,
     loader::{Address, Handle, Ordinal},
     pages::{Addresses, Page},
     release::Unused,
 };
 
-/// What CUDA promises for every allocation.
-pub(crate) const ALIGNMENT: usize = 256;
 /// `CU_MEM_ATTACH_GLOBAL`: any stream may use the memory.
 const ATTACH_GLOBAL: c_uint = 1;
 /// `CU_MEMHOSTALLOC_PORTABLE` and `CU_MEMHOSTALLOC_DEVICEMAP`: kernels of any context may use the memory.

@@ -3,10 +3,7 @@
 //! A page is a physical allocation that is mapped into a reserved range of addresses. Unlike `cuMemFree`, none of these
 //! calls waits for the device. Such memory is accessible from its own device alone, and `cuIpcGetMemHandle` refuses it.
 
-use std::{
-    ffi::{c_int, c_uint, c_void},
-    sync::Arc,
-};
+use std::{ffi::c_uint, sync::Arc};
 
 use xpu_core::{
     Error, ErrorKind, Result,
@@ -15,68 +12,13 @@ use xpu_core::{
 
 use crate::{
     context::{Context, Current},
-    loader::{Address, Driver, Ordinal},
+    info::Paging,
+    loader::{AccessRights, Address, PhysicalMemory},
     memory::Memory,
 };
 
 /// Ranges start at a multiple of the largest page that a pool asks for, so that each page is aligned to its own size.
 const RANGE_ALIGNMENT: usize = 32 << 20;
-
-/// A `CUmemGenericAllocationHandle`.
-pub(crate) type PhysicalMemory = u64;
-
-/// A `CUmemLocation` of the type `CU_MEM_LOCATION_TYPE_DEVICE`.
-#[derive(Clone, Copy)]
-#[repr(C)]
-struct Location(c_uint, Ordinal);
-
-/// `CUmemAllocationProp`
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub(crate) struct PageProperties {
-    allocation_type: c_uint,
-    handle_types: c_uint,
-    location: Location,
-    win32_metadata: usize,
-    compression: u8,
-    allows_rdma: u8,
-    reserved: [u8; 6],
-}
-
-/// `CUmemAccessDesc`
-#[repr(C)]
-pub(crate) struct AccessRights(Location, c_uint);
-
-const _: () = assert!(size_of::<PageProperties>() == 24 + size_of::<*mut c_void>());
-
-/// How a device's pages are made.
-#[derive(Clone, Copy)]
-pub(crate) struct Paging {
-    pub(crate) page_size: usize,
-    properties: PageProperties,
-}
-
-impl Paging {
-    /// With `allows_rdma`, a network card can read the pages as it can any other device memory.
-    pub(crate) fn query(driver: &Driver, device: Ordinal, allows_rdma: bool) -> Result<Self> {
-        /// `CU_MEM_ALLOCATION_TYPE_PINNED` and `CU_MEM_ALLOC_GRANULARITY_MINIMUM`.
-        const PINNED: c_uint = 1;
-        const MINIMUM: c_int = 0;
-        let properties = PageProperties {
-            allocation_type: PINNED,
-            handle_types: 0,
-            location: Location(1, device),
-            win32_metadata: 0,
-            compression: 0,
-            allows_rdma: allows_rdma.into(),
-            reserved: [0; 6],
-        };
-        let mut page_size = 0;
-        // SAFETY: the properties name a listed device.
-        unsafe { driver.cuMemGetAllocationGranularity(&mut page_size, &properties, MINIMUM) }?;
-        Ok(Self { page_size, properties })
-    }
-}
 
 /// A reserved range of addresses.
 pub(crate) struct Addresses {

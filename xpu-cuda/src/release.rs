@@ -16,9 +16,8 @@ use xpu_core::Result;
 
 use crate::{
     context::{Context, Current},
-    loader::{Address, Handle},
+    loader::{Address, Handle, NON_BLOCKING},
     lock,
-    stream::NON_BLOCKING,
 };
 
 /// Beyond either bound, not counting the newest entry, a drop waits for the device.

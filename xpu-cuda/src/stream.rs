@@ -1,13 +1,13 @@
 //! A stream, ours or the caller's.
 
-use std::{ffi::c_uint, sync::Arc};
+use std::sync::Arc;
 
 use xpu_core::Result;
 
-use crate::{context::Context, loader::Handle};
-
-/// `CU_STREAM_NON_BLOCKING`: the stream does not wait for the default stream, which other libraries may use.
-pub(crate) const NON_BLOCKING: c_uint = 1;
+use crate::{
+    context::Context,
+    loader::{Handle, NON_BLOCKING},
+};
 
 pub(crate) struct Stream {
     pub(crate) handle: Handle,

@@ -7,7 +7,7 @@ use std::{ffi::c_void, ptr::null_mut};
 use level_zero_sys::*;
 use xpu_core::{Buffer, Device, Engine, Error, ErrorKind, MemoryKind, Queue, Result, backend};
 
-use crate::{device, engine, error::ze, memory::Memory, queue};
+use crate::{context::Context, device, engine, error::ze, memory::Memory, queue};
 
 /// The device or tile that has this `ze_device_handle_t`.
 fn find_device(device: *mut c_void) -> Result<Device> {
@@ -30,8 +30,10 @@ fn find_device(device: *mut c_void) -> Result<Device> {
 pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void) -> Result<Engine> {
     let device = find_device(device)?;
     let native = backend::device_impl::<device::Device>(&device).ok_or_else(|| foreign(&device))?;
+    let handle = non_null(context, "context")?.cast();
     // SAFETY: the caller's promise.
-    let engine = unsafe { engine::Engine::new(native, non_null(context, "context")?.cast(), false) };
+    let context = unsafe { Context::new(&native.driver, native.handle, &native.properties, handle, false) };
+    let engine = engine::Engine::new(context);
     // No call lists a context's devices, but a driver refuses to allocate for any other.
     Memory::allocate(&engine.context, MemoryKind::Device, 1).map_err(|error| match error.kind() {
         ErrorKind::OutOfMemory => error,
@@ -47,9 +49,10 @@ pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void) -> Result<
 /// `list` is null or an immediate list of the engine's context and device, in a queue group that runs kernels. It
 /// outlives the queue, and no other thread calls it while xpu may; [`Queue::with_native`] ensures that.
 pub unsafe fn adopt_queue(engine: &Engine, list: *mut c_void) -> Result<Queue> {
+    let native = native_engine(engine)?;
     // SAFETY: the caller's promise.
     unsafe {
-        let queue = queue::Queue::borrow(native_engine(engine)?, non_null(list, "command list")?.cast());
+        let queue = queue::Queue::borrow(&native.context, &native.events, non_null(list, "command list")?.cast());
         backend::adopt_queue(engine, Box::new(queue))
     }
 }

@@ -10,7 +10,7 @@ use xpu_core::{
     backend::{Code, ProgramImpl},
 };
 
-use crate::{engine::Context, ocloc, program::Program};
+use crate::{context::Context, ocloc, program::Program};
 
 /// The type of the section that holds SPIR-V in Intel's binary format, which is ELF.
 const SPIRV_SECTION: u32 = 0xff00_0009;

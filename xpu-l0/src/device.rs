@@ -11,6 +11,7 @@ use xpu_core::{
 };
 
 use crate::{
+    context::Context,
     engine::Engine,
     error::ze,
     info::Properties,
@@ -48,7 +49,7 @@ impl DeviceImpl for Device {
     }
 
     fn open(&self, _route: MemoryRoute) -> Result<Box<dyn EngineImpl>> {
-        Ok(Box::new(Engine::open(self)?))
+        Ok(Box::new(Engine::new(Context::create(&self.driver, self.handle, &self.properties)?)))
     }
 
     fn tiles(&self) -> Result<Vec<Box<dyn DeviceImpl>>> {

@@ -1,56 +1,19 @@
-//! A context on one device.
+//! An open device, which makes queues, memory and programs in its [`Context`].
 
 use std::{
     ffi::c_void,
-    ptr::null_mut,
     sync::{Arc, OnceLock},
 };
 
-use level_zero_sys::*;
 use xpu_core::{
     Error, ErrorKind, MemoryKind, MemorySupport, Result,
     backend::{Code, EngineImpl, Form, MemoryImpl, ProgramImpl, QueueImpl},
 };
 
 use crate::{
-    compiler::Compiler,
-    error::ze,
-    event::Events,
-    info::Properties,
-    loader::{Driver, Handle},
-    memory::{ALIGNMENT, Memory},
-    pages,
-    program::Program,
+    compiler::Compiler, context::Context, event::Events, info::ALIGNMENT, memory::Memory, pages, program::Program,
     queue::Queue,
 };
-
-/// Level Zero counts no references, so every object holds this to be destroyed before its context.
-pub(crate) struct Context {
-    pub(crate) loader: &'static Loader,
-    pub(crate) handle: Handle<_ze_context_handle_t>,
-    pub(crate) device: Handle<_ze_device_handle_t>,
-    pub(crate) driver: Arc<Driver>,
-    pub(crate) properties: Arc<Properties>,
-    owned: bool,
-}
-
-impl Context {
-    /// An extension lets allocations pass the device's own limit.
-    pub(crate) fn max_allocation(&self) -> u64 {
-        let info = &self.properties.info;
-        let relaxed = info.global_memory().filter(|_| self.driver.has(ZE_RELAXED_ALLOCATION_LIMITS_EXP_NAME));
-        info.max_allocation().max(relaxed).unwrap_or(0)
-    }
-}
-
-impl Drop for Context {
-    fn drop(&mut self) {
-        if self.owned {
-            // SAFETY: each of its objects held this value, so all are gone.
-            unsafe { self.loader.zeContextDestroy(self.handle.0) };
-        }
-    }
-}
 
 pub(crate) struct Engine {
     pub(crate) context: Arc<Context>,
@@ -60,28 +23,7 @@ pub(crate) struct Engine {
 }
 
 impl Engine {
-    pub(crate) fn open(device: &crate::device::Device) -> Result<Self> {
-        let desc = ze_context_desc_t { stype: ZE_STRUCTURE_TYPE_CONTEXT_DESC, ..Default::default() };
-        let (driver, mut handle, mut context) = (&device.driver, device.handle.0, null_mut());
-        // Naming the device keeps the driver from mapping host memory on every other one.
-        // SAFETY: the device is this driver's, and the context is new.
-        unsafe {
-            ze!(driver.loader, zeContextCreateEx(driver.handle.0, &desc, 1, &mut handle, &mut context))?;
-            Ok(Self::new(device, context, true))
-        }
-    }
-
-    /// # Safety
-    /// `context` is of the device's driver. It outlives the engine's objects, or is `owned` by them alone.
-    pub(crate) unsafe fn new(device: &crate::device::Device, context: ze_context_handle_t, owned: bool) -> Self {
-        let context = Arc::new(Context {
-            loader: device.driver.loader,
-            handle: Handle(context),
-            device: device.handle,
-            driver: device.driver.clone(),
-            properties: device.properties.clone(),
-            owned,
-        });
+    pub(crate) fn new(context: Arc<Context>) -> Self {
         Self {
             events: Arc::new(Events::new(context.clone())),
             compiler: Compiler::default(),
@@ -95,7 +37,7 @@ impl Engine {
 // and shared ones are split only where the device allows concurrent access.
 unsafe impl EngineImpl for Engine {
     fn create_queue(&self, profiling: bool) -> Result<Box<dyn QueueImpl>> {
-        Ok(Box::new(Queue::create(self, profiling)?))
+        Ok(Box::new(Queue::create(&self.context, &self.events, profiling)?))
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {

@@ -19,7 +19,7 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::{check, ze},
     loader::Handle,
 };

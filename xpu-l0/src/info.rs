@@ -17,8 +17,10 @@ use crate::{
     error::ze,
     intel,
     loader::{Driver, Handle, list, text},
-    memory::ALIGNMENT,
 };
+
+/// The alignment of every allocation: that of `long16`, OpenCL C's widest type. Level Zero reports none.
+pub(crate) const ALIGNMENT: usize = 128;
 
 pub(crate) struct Properties {
     pub(crate) info: DeviceInfo,

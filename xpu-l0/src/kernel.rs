@@ -12,7 +12,7 @@ use xpu_core::{
     backend::{KernelImpl, RawArg},
 };
 
-use crate::{error::ze, loader::Handle, memory::address_of, program::Module};
+use crate::{error::ze, loader::Handle, memory::address_of, module::Module};
 
 pub(crate) struct Kernel {
     pub(crate) handle: Handle<_ze_kernel_handle_t>,

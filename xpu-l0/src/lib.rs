@@ -21,6 +21,7 @@
 mod adopt;
 mod clock;
 mod compiler;
+mod context;
 mod device;
 mod engine;
 mod error;
@@ -30,6 +31,7 @@ mod intel;
 mod kernel;
 mod loader;
 mod memory;
+mod module;
 mod ocloc;
 mod pages;
 mod program;

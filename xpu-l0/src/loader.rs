@@ -1,7 +1,7 @@
 //! Starts the loader and its drivers, and learns what each driver can do.
 
 use std::{
-    ffi::{CStr, c_char, c_void},
+    ffi::{CStr, CString, c_char, c_void},
     ptr::{null, null_mut},
     sync::Arc,
 };
@@ -146,4 +146,8 @@ pub(crate) fn list<T: Clone>(blank: T, mut query: impl FnMut(&mut u32, *mut T) -
 pub(crate) fn text(field: &[c_char]) -> String {
     let bytes: Vec<u8> = field.iter().map(|&byte| byte as u8).take_while(|&byte| byte != 0).collect();
     String::from_utf8_lossy(&bytes).into_owned()
+}
+
+pub(crate) fn c_string(text: &str) -> Result<CString> {
+    CString::new(text).map_err(|_| Error::new(ErrorKind::InvalidInput, format!("{text:?} holds a NUL")))
 }

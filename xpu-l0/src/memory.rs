@@ -13,14 +13,12 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::ze,
+    info::ALIGNMENT,
     loader::Handle,
     pages::{Addresses, Page},
 };
-
-/// That of `long16`, OpenCL C's widest type. Level Zero reports no base alignment of its own.
-pub(crate) const ALIGNMENT: usize = 128;
 
 pub(crate) struct Memory {
     address: Handle<c_void>,

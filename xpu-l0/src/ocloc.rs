@@ -10,7 +10,7 @@ use std::{
 use libloading::Library;
 use xpu_core::{DeviceInfo, Error, ErrorKind, Extensions, Result};
 
-use crate::program::c_string;
+use crate::loader::c_string;
 
 pub(crate) const LIBRARY_NAME: &str = if cfg!(windows) { "ocloc64.dll" } else { "libocloc.so" };
 /// The name under which the source is passed. It is in memory, and no file has it.

@@ -15,7 +15,7 @@ use xpu_core::{
     backend::{PageImpl, Region},
 };
 
-use crate::{engine::Context, error::ze, loader::Handle, memory::Memory};
+use crate::{context::Context, error::ze, loader::Handle, memory::Memory};
 
 /// Some devices allow 64 KiB, but each page costs two calls and an object in the kernel.
 const PAGE_SIZE: usize = 2 << 20;

@@ -1,7 +1,7 @@
 //! Modules, from SPIR-V, a native binary or, where the driver takes it, OpenCL C.
 
 use std::{
-    ffi::{CStr, CString, c_void},
+    ffi::{CStr, c_void},
     ptr::{self, null, null_mut},
     sync::Arc,
 };
@@ -13,30 +13,17 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::ze,
     kernel::Kernel,
-    loader::{Handle, list},
+    loader::{Handle, c_string, list},
+    module::Module,
 };
 
 /// Without it, Intel's compiler reaches into a buffer with 32-bit offsets.
 const LARGE_BUFFERS: &str = "-ze-opt-greater-than-4GB-buffer-required";
 const LOG_IS_LOST: &str = "the loader loses a failed build's log when it fronts several drivers; to see it, name \
                            one driver in ZE_ENABLE_ALT_DRIVERS";
-
-/// Its kernels hold it, since they must be destroyed first.
-pub(crate) struct Module {
-    pub(crate) handle: Handle<_ze_module_handle_t>,
-    log: String,
-    pub(crate) context: Arc<Context>,
-}
-
-impl Drop for Module {
-    fn drop(&mut self) {
-        // SAFETY: its kernels are gone, and core drops those only once their launches have ended.
-        unsafe { self.context.loader.zeModuleDestroy(self.handle.0) };
-    }
-}
 
 pub(crate) struct Program(Arc<Module>);
 
@@ -102,10 +89,6 @@ fn blame_local_memory(context: &Context, error: Error) -> Error {
 /// The constant's bytes at the start of an aligned word, since the driver may read them as their own type.
 fn widened(constant: &SpecConstant) -> u64 {
     u64::from_ne_bytes(std::array::from_fn(|index| constant.value().get(index).copied().unwrap_or(0)))
-}
-
-pub(crate) fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| Error::new(ErrorKind::InvalidInput, format!("{text:?} holds a NUL")))
 }
 
 /// Runs a size-then-fill query.

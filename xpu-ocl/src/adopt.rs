@@ -14,12 +14,13 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::{failure, foreign},
     handle::Handle,
     info::Query,
     loader::{self, required},
     memory::{Memory, Storage},
+    native_device::NativeDevice,
 };
 
 fn refusal(message: impl Into<String>) -> Error {
@@ -51,8 +52,8 @@ pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void, options: &
     if !std::iter::successors(Some(&device), |device| device.parent()).any(|d| members.contains(&d.native().addr())) {
         return Err(refusal(format!("the context was not made for {device}")));
     }
-    let driver = device_impl(&device).ok_or_else(|| foreign("device"))?;
-    let engine = crate::engine::Engine::new(driver, handle, backend::memory_route(&device, options)?)?;
+    let driver = device_impl::<crate::device::Device>(&device).ok_or_else(|| foreign("device"))?;
+    let engine = crate::engine::Engine(Context::new(&driver.native, handle, backend::memory_route(&device, options)?)?);
     Ok(backend::adopt_engine(&device, Box::new(engine)))
 }
 
@@ -71,7 +72,9 @@ unsafe fn find_device(id: NonNull<c_void>) -> Result<Device> {
         let parent = find_device(parent)?;
         match parent.sub_devices()?.into_iter().find(is_it) {
             Some(tile) => Ok(tile),
-            None => Ok(backend::adopt_sub_device(&parent, Box::new(crate::device::Device::retain(id)?))),
+            None => {
+                Ok(backend::adopt_sub_device(&parent, crate::device::Device::boxed(NativeDevice::retain(id)?, None)))
+            }
         }
     }
 }

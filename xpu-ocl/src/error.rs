@@ -41,6 +41,10 @@ pub(crate) fn missing(operation: &'static str) -> Error {
     Error::new(ErrorKind::Unsupported, format!("the OpenCL loader has no {operation}; install a newer one"))
 }
 
+pub(crate) fn lacks(what: &str) -> Error {
+    Error::new(ErrorKind::Unsupported, format!("this OpenCL driver does not take {what}"))
+}
+
 pub(crate) fn foreign(what: &str) -> Error {
     Error::new(ErrorKind::InvalidInput, format!("the {what} is not an OpenCL one"))
 }

@@ -1,19 +1,12 @@
-//! Events, and user events as gates.
+//! Events.
 
-use std::{
-    sync::{Arc, atomic::Ordering},
-    time::Duration,
-};
+use std::time::Duration;
 
 use cl3::ext::*;
 use opencl3::event::{get_event_data, get_event_profiling_data};
-use xpu_core::{
-    DeviceTimes, Error, ErrorKind, Result,
-    backend::{EventImpl, GateImpl},
-};
+use xpu_core::{DeviceTimes, Error, ErrorKind, Result, backend::EventImpl};
 
 use crate::{
-    engine::Context,
     error::created,
     handle::{ClEvent, ClQueue, Handle},
     loader::{required, run},
@@ -63,16 +56,5 @@ unsafe impl EventImpl for Event {
             required("clGetEventProfilingInfo", get_event_profiling_data(self.0.get(), name)).map(Duration::from_nanos)
         };
         Ok(DeviceTimes::new(read(CL_PROFILING_COMMAND_START)?, read(CL_PROFILING_COMMAND_END)?))
-    }
-}
-
-pub(crate) struct Gate(pub(crate) Handle<ClEvent>, pub(crate) Arc<Context>);
-
-impl GateImpl for Gate {
-    fn open(&self) -> Result<()> {
-        // SAFETY: it is a user event, whose status is not set yet.
-        unsafe { run!(clSetUserEventStatus(self.0.get(), CL_COMPLETE)) }?;
-        self.1.overlaps.iter().for_each(|overlaps| _ = overlaps.shut_gates.fetch_sub(1, Ordering::SeqCst));
-        Ok(())
     }
 }

@@ -13,7 +13,7 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::{check, foreign},
     handle::{ClKernel, ClMem, Handle},
     loader::{required, run},

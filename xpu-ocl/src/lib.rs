@@ -12,16 +12,19 @@
 //! wrappers make an event for each, and its handles panic if a release fails.
 
 mod adopt;
+mod context;
 mod device;
 mod engine;
 mod error;
 mod event;
+mod gate;
 mod handle;
 mod info;
 mod kernel;
 mod linger;
 mod loader;
 mod memory;
+mod native_device;
 mod overlap;
 mod program;
 mod queue;

@@ -16,7 +16,7 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::created,
     handle::{ClMem, Handle},
     loader::{call, create, run},

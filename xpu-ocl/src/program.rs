@@ -17,7 +17,7 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::failure,
     handle::{ClKernel, ClProgram, Handle},
     kernel::Kernel,

@@ -14,9 +14,10 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::{check, foreign},
-    event::{Event, Gate},
+    event::Event,
+    gate::Gate,
     handle::{ClEvent, ClQueue, Handle},
     kernel::Kernel,
     loader::{create, run},

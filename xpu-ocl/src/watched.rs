@@ -17,7 +17,7 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::Context,
+    context::Context,
     error::foreign,
     handle::{ClQueue, Handle},
     queue::{Owner, Queue},

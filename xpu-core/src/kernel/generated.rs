@@ -35,7 +35,7 @@ impl Kernel {
 
         let mut submission = queue.submit(args.iter().filter_map(Arg::touch)).map_err(named)?;
         if can_fault {
-            submission.watch(queue.context()).map_err(named)?;
+            submission.watch(&*queue.context().driver, &queue.context().order).map_err(named)?;
         }
         let watch = submission.watch_arguments().filter(|_| can_fault);
         let slot = watch.map_or(0, |(_, slot)| slot).to_ne_bytes();

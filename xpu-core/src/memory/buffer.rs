@@ -11,7 +11,7 @@ use super::segment::{Download, Segment};
 use crate::{
     Budget, EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
     backend::{HostAccess, MemoryImpl, Region},
-    engine::Context,
+    context::Context,
     order::{Access, Uses},
     sync::{Mutex, MutexGuard, exclusive, lock},
 };

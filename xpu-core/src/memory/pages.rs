@@ -16,7 +16,7 @@ use super::{Charge, segment::Segment};
 use crate::{
     Budget, Buffer, Engine, Error, MemoryKind, Queue, Result,
     backend::{PageImpl, Region},
-    engine::Context,
+    context::Context,
     order::{Access, Retired, Ticket, Uses, WorkOrder},
     sync::lock,
 };

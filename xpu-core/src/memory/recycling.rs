@@ -4,7 +4,7 @@ use std::{fmt, sync::Arc};
 
 use crate::{
     Buffer,
-    engine::Context,
+    context::Context,
     order::{Access, Uses, some_lane_has_failed},
 };
 

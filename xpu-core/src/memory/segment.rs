@@ -16,7 +16,7 @@ use super::{
 use crate::{
     MemoryKind, NativeMemory,
     backend::{HostAccess, MemoryImpl},
-    engine::Context,
+    context::Context,
     order::{Retired, Uses, WorkOrder},
     sync::{Mutex, atomic::AtomicUsize, exclusive},
 };

@@ -11,11 +11,11 @@ use std::{
 use super::{
     Access, Ticket, Uses,
     backlog::{Backlog, HeldEvent},
+    counters::Counters,
 };
 use crate::{
     NdRange, QueueCounters, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
-    queue::Counters,
     sync::lock,
 };
 

@@ -129,7 +129,8 @@ impl Watches {
     pub(super) fn open(
         &mut self,
         first: Ticket,
-        (engine, order): (&dyn EngineImpl, &WorkOrder),
+        engine: &dyn EngineImpl,
+        order: &WorkOrder,
         send: impl FnOnce(Chore<'_>) -> Enqueued,
     ) -> Enqueued {
         order.faults.is_watching.store(true, Ordering::Relaxed);

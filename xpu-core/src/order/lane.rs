@@ -6,18 +6,17 @@ use std::{
 };
 
 use super::{
-    Access, Ticket, Uses,
+    Access, Ticket, Uses, WorkOrder,
     dispatcher::Dispatcher,
     faults::{Chore, Watches},
     loans::Loans,
+    wakers::Wakers,
 };
 use crate::{
     Error, ErrorKind, Result,
-    backend::{Enqueued, EventImpl, QueueImpl, RawArg},
-    engine::Context,
+    backend::{EngineImpl, Enqueued, EventImpl, QueueImpl, RawArg},
     fork::{Process, is_forked_child},
     memory::Window,
-    queue::Wakers,
     sync::{
         Mutex, MutexGuard,
         atomic::{AtomicU64, Ordering},
@@ -407,10 +406,10 @@ impl Submission<'_> {
 
     /// Has a watch open, for a launch that can fault.
     #[inline]
-    pub(crate) fn watch(&mut self, context: &Context) -> Result<()> {
+    pub(crate) fn watch(&mut self, engine: &dyn EngineImpl, order: &WorkOrder) -> Result<()> {
         if !self.state.watches.is_open() {
             let (first, send) = (self.ticket(), |chore: Chore<'_>| self.lane.send_chore(chore));
-            let event = self.state.watches.open(first, (&*context.driver, &context.order), send)?;
+            let event = self.state.watches.open(first, engine, order, send)?;
             self.state.keep_unseen(event);
         }
         Ok(())

@@ -23,6 +23,7 @@
 //! Users' code (wakers, and what a host kernel owns) runs under none of lines 3 to 8.
 
 mod backlog;
+mod counters;
 mod deferred;
 mod dispatcher;
 mod faults;
@@ -30,13 +31,16 @@ mod lane;
 mod loans;
 mod table;
 mod uses;
+mod wakers;
 
+pub use counters::QueueCounters;
 use deferred::Deferred;
 pub(crate) use deferred::Retired;
 pub(crate) use dispatcher::KernelState;
 pub use faults::register_faults;
 pub(crate) use lane::{Command, Lane, Submission, Timed, some_lane_has_failed};
 pub(crate) use uses::{Access, Ticket, Uses};
+pub(crate) use wakers::Waiter;
 
 use crate::{Budget, Result};
 

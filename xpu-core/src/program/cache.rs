@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Error, ErrorKind, Result,
     backend::{Code, Form, SpecConstant},
-    engine::Context,
+    context::Context,
     sync::lock,
 };
 

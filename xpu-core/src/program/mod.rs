@@ -25,7 +25,7 @@ pub use source::Source;
 use crate::{
     Device, Error, ErrorKind, Kernel, Result,
     backend::{Code, ProgramImpl, SpecConstant},
-    engine::Context,
+    context::Context,
     sync::lock,
 };
 

@@ -12,7 +12,7 @@ use std::{
 use super::{Program, binary::Signatures};
 use crate::{
     ErrorKind, Result,
-    engine::Context,
+    context::Context,
     kernel::{Builtin, Class, Layout, Parameter},
 };
 

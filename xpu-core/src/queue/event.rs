@@ -8,12 +8,11 @@ use std::{
     time::Duration,
 };
 
-use super::wakers::Waiter;
 use crate::{
     Error, Queue, Result,
     backend::EventImpl,
-    engine::Context,
-    order::{Lane, Ticket, Timed},
+    context::Context,
+    order::{Lane, Ticket, Timed, Waiter},
 };
 
 /// When a command ran, on the device's own clock.

@@ -1,12 +1,10 @@
 //! The in-order queue, and how a command takes its place among the uses of its buffers.
 
 mod batch;
-mod counters;
 mod event;
 mod fill;
 mod gate;
 mod transfer;
-mod wakers;
 
 use std::{
     ffi::c_void,
@@ -14,16 +12,13 @@ use std::{
     sync::{Arc, Weak},
 };
 
-pub(crate) use counters::Counters;
-pub use counters::QueueCounters;
 pub use event::{DeviceTimes, Event};
 pub use gate::Gate;
-pub(crate) use wakers::Wakers;
 
 use crate::{
-    Buffer, Device, Engine, Error, ErrorKind, KernelArgs, Result,
+    Buffer, Device, Engine, Error, ErrorKind, KernelArgs, QueueCounters, Result,
     backend::QueueImpl,
-    engine::Context,
+    context::Context,
     order::{Access, Lane, Retired, Submission, Ticket, Uses},
     timeline,
 };
@@ -105,7 +100,9 @@ impl<'a> Touch<'a> {
 
 impl Queue {
     pub(crate) fn new(engine: &Engine, driver: Box<dyn QueueImpl>) -> Result<Self> {
-        let track = timeline::get()?.filter(|_| driver.is_profiling()).map(|timeline| timeline.add_track(engine));
+        let track = timeline::get()?
+            .filter(|_| driver.is_profiling())
+            .map(|timeline| timeline.add_track(engine.id(), engine.device()));
         let lane = engine.context().order.lanes.open(driver, track)?;
         Ok(Self(Arc::new(Shared { index: lane.index, lane, engine: engine.clone() })))
     }

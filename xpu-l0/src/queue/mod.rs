@@ -28,7 +28,7 @@ use xpu_core::{
 };
 
 use crate::{
-    engine::{Context, Engine},
+    context::Context,
     error::ze,
     event::{Event, Events, Purpose},
     kernel::Kernel,
@@ -55,8 +55,7 @@ pub(crate) struct Queue {
 }
 
 impl Queue {
-    pub(crate) fn create(engine: &Engine, profiling: bool) -> Result<Self> {
-        let context = &engine.context;
+    pub(crate) fn create(context: &Arc<Context>, events: &Arc<Events>, profiling: bool) -> Result<Self> {
         let group = context.properties.compute_group;
         // With this hint an in-order list runs its transfers on a copy engine, beside other queues' kernels.
         let offload =
@@ -86,14 +85,14 @@ impl Queue {
         let ordered = ordered.filter(|list| !list.as_ref().is_err_and(is_refusal));
         let in_order = ordered.is_some();
         // SAFETY: the list is new, of a compute group of this context, and destroyed only by this value.
-        let mut queue = unsafe { Self::borrow(engine, ordered.unwrap_or_else(|| create(0))?) };
+        let mut queue = unsafe { Self::borrow(context, events, ordered.unwrap_or_else(|| create(0))?) };
         (queue.in_order, queue.profiling, queue.owned) = (in_order, profiling, true);
         Ok(queue)
     }
 
     /// # Safety
-    /// `list` is an immediate list of the engine's context and device that can run kernels, and outlives the value.
-    pub(crate) unsafe fn borrow(engine: &Engine, list: ze_command_list_handle_t) -> Self {
+    /// `list` is an immediate list of this context and its device that can run kernels, and outlives the value.
+    pub(crate) unsafe fn borrow(context: &Arc<Context>, events: &Arc<Events>, list: ze_command_list_handle_t) -> Self {
         Self {
             list: Handle(list),
             state: Mutex::default(),
@@ -101,9 +100,9 @@ impl Queue {
             in_order: false,
             profiling: false,
             owned: false,
-            fill_width: 1 << engine.context.properties.compute_group.max_fill_pattern.clamp(1, 16).ilog2(),
-            events: engine.events.clone(),
-            context: engine.context.clone(),
+            fill_width: 1 << context.properties.compute_group.max_fill_pattern.clamp(1, 16).ilog2(),
+            events: events.clone(),
+            context: context.clone(),
         }
     }
 }

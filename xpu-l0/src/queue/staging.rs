@@ -7,11 +7,7 @@ use std::{collections::VecDeque, ffi::c_void, sync::Arc};
 
 use xpu_core::{MemoryKind, Result, backend::EventImpl};
 
-use crate::{
-    engine::Context,
-    event::Event,
-    memory::{ALIGNMENT, Memory},
-};
+use crate::{context::Context, event::Event, info::ALIGNMENT, memory::Memory};
 
 const MIN_CHUNK: usize = 256 << 10;
 

@@ -14,7 +14,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use crate::{Error, Result, order::Lane, sync::lock};
+use super::Lane;
+use crate::{Error, Result, sync::lock};
 
 /// For this long the thread polls without sleeping, since even the shortest sleep takes about as long.
 const BUSY_TIME: Duration = Duration::from_micros(200);
@@ -37,7 +38,7 @@ struct Waiting {
 
 /// One future's place among the waiting tasks. A clone of an event is another future.
 #[derive(Default)]
-pub(super) struct Waiter(Option<(u64, u64)>);
+pub(crate) struct Waiter(Option<(u64, u64)>);
 
 impl Clone for Waiter {
     fn clone(&self) -> Self {
@@ -47,7 +48,7 @@ impl Clone for Waiter {
 
 impl Waiter {
     /// Has `waker` woken once `lane` has completed `number`, or has failed.
-    pub(super) fn wake_at(&mut self, lane: &Arc<Lane>, number: u64, waker: &Waker) -> Result<()> {
+    pub(crate) fn wake_at(&mut self, lane: &Arc<Lane>, number: u64, waker: &Waker) -> Result<()> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let key = *self.0.get_or_insert_with(|| (number, NEXT_ID.fetch_add(1, Ordering::Relaxed)));
         let waker = waker.clone();
@@ -65,7 +66,7 @@ impl Waiter {
     }
 
     /// Forgets the future's waker.
-    pub(super) fn cancel(&self, lane: &Lane) {
+    pub(crate) fn cancel(&self, lane: &Lane) {
         // A waker's destructor is the user's code, so it runs after the lock has been released.
         let _waker = self.0.and_then(|key| lock(&lane.wakers.waiting).tasks.remove(&key));
     }

@@ -5,42 +5,20 @@
 
 #![expect(non_snake_case, reason = "the functions keep the names under which NVIDIA documents them")]
 
+mod types;
+
 use std::{
     ffi::{CStr, c_char, c_int, c_uint, c_void},
-    ptr::null_mut,
     sync::LazyLock,
 };
 
 use libloading::Library;
+pub(crate) use types::*;
 use xpu_core::{Error, ErrorKind, Result};
 
-use crate::{
-    error::{Status, check, failure},
-    graph::NodeParameters,
-    kernel::LaunchConfig,
-    pages::{AccessRights, PageProperties, PhysicalMemory},
-};
+use crate::error::{Status, check, failure};
 
 const LIBRARY: &str = if cfg!(windows) { "nvcuda.dll" } else { "libcuda.so.1" };
-
-/// A `CUdeviceptr`. With unified addressing, host addresses are among them.
-pub(crate) type Address = u64;
-/// A `CUdevice`, which is a small number.
-pub(crate) type Ordinal = c_int;
-
-/// A context, stream, event, module, function or graph of the driver's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[repr(transparent)]
-pub(crate) struct Handle(pub(crate) *mut c_void);
-
-impl Handle {
-    pub(crate) const NULL: Self = Self(null_mut());
-}
-
-// SAFETY: CUDA ties no object to a thread, and a handle does nothing without a further `unsafe` call.
-unsafe impl Send for Handle {}
-// SAFETY: as above.
-unsafe impl Sync for Handle {}
 
 /// Declares the table. Each function becomes a method that turns its status into a `Result`. One that is marked with
 /// a release may be missing from older drivers, and then gives an error when it is called.

@@ -1,0 +1,87 @@
+//! The driver's module, which a program and its kernels share.
+
+use std::{
+    ffi::{CStr, c_int, c_uint, c_void},
+    ptr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use xpu_core::Result;
+
+use crate::{
+    context::Context,
+    error::Status,
+    loader::{self, Handle},
+    ptx::{Entry, Slot},
+    release::Unused,
+};
+
+/// `CU_JIT_ERROR_LOG_BUFFER` and `CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES`
+const LOG_OPTIONS: [c_int; 2] = [5, 6];
+const LOG_BYTES: usize = 16 << 10;
+
+pub(crate) struct Module {
+    pub(crate) handle: Handle,
+    /// A number that no other module of this process ever has.
+    pub(crate) serial: u64,
+    pub(crate) context: Arc<Context>,
+}
+
+impl Module {
+    /// Waits for all work on the device, as every load does.
+    ///
+    /// # Safety
+    /// The image is text, or a whole cubin or fatbin.
+    pub(crate) unsafe fn load(context: &Arc<Context>, image: &[u8]) -> Result<Self> {
+        // PTX must end in a NUL. The copy also aligns a cubin's headers.
+        let mut terminated = vec![0u64; image.len() / 8 + 1];
+        let (mut handle, mut log, mut keys) = (Handle::NULL, vec![0u8; LOG_BYTES], LOG_OPTIONS);
+        let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
+        // SAFETY: the copy has room for the image, and each option has its value. The caller vouches for the image.
+        let loaded = unsafe {
+            terminated.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(image.as_ptr(), image.len());
+            let (image, count) = (terminated.as_ptr().cast(), keys.len() as c_uint);
+            context.enter()?.cuModuleLoadDataEx(&mut handle, image, count, keys.as_mut_ptr(), values.as_mut_ptr())
+        };
+        loaded.map_err(|error| error.with_build_log(loader::text(&log)))?;
+        static LOADED: AtomicU64 = AtomicU64::new(0);
+        Ok(Self { handle, serial: LOADED.fetch_add(1, Ordering::Relaxed), context: context.clone() })
+    }
+
+    /// Asks the driver for the kernels of machine code.
+    pub(crate) fn entries(&self) -> Result<Vec<Entry>> {
+        let (cu, mut count) = (self.context.enter()?, 0);
+        // SAFETY: the module is live.
+        unsafe { cu.cuModuleGetFunctionCount(&mut count, self.handle) }?;
+        let mut functions = vec![Handle::NULL; count as usize];
+        if count > 0 {
+            // SAFETY: there is room for `count` functions.
+            unsafe { cu.cuModuleEnumerateFunctions(functions.as_mut_ptr(), count, self.handle) }?;
+        }
+        let describe = |function| {
+            let (mut name, mut slots, mut size) = (ptr::null(), Vec::new(), 0);
+            // SAFETY: the function and its name live as long as the module.
+            let name = unsafe { cu.cuFuncGetName(&mut name, function).map(|()| CStr::from_ptr(name)) }?;
+            loop {
+                // SAFETY: the function is live. No call counts parameters, but an index past the last is refused.
+                match unsafe { cu.cuFuncGetParamInfo(function, slots.len(), &mut 0, &mut size) } {
+                    Ok(()) => slots.push(Slot::Bytes(size)),
+                    Err(error) if Status::INVALID_VALUE.caused(&error) => break,
+                    Err(error) => return Err(error),
+                }
+            }
+            Ok(Entry { name: name.to_string_lossy().into_owned(), slots, ..Entry::default() })
+        };
+        functions.into_iter().map(describe).collect()
+    }
+}
+
+impl Drop for Module {
+    fn drop(&mut self) {
+        // SAFETY: the module is ours, and core drops its kernels, which hold it, only once their launches have ended.
+        unsafe { self.context.release(Unused::Module(self.handle), 0) };
+    }
+}
