@@ -121,10 +121,7 @@ impl AddressAllocator {
     /// allocator for that much more.
     pub fn allocate(&self, alignment: usize, bytes: usize) -> Result<Address> {
         if !alignment.is_power_of_two() {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("the alignment {alignment} is not a power of two"),
-            ));
+            return Err(Error::invalid(format!("the alignment {alignment} is not a power of two")));
         }
         let padded = match alignment.saturating_sub(self.queue.engine().alignment()) {
             0 => bytes,
@@ -221,10 +218,10 @@ impl AddressAllocator {
         match attempt {
             Ok(guard) => Ok(guard),
             Err(TryLockError::Poisoned(poisoned)) => Ok(poisoned.into_inner()),
-            Err(TryLockError::WouldBlock) => Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("the block at {address:?} of `{}` is lent already, and one use is a write", self.name),
-            )),
+            Err(TryLockError::WouldBlock) => Err(Error::invalid(format!(
+                "the block at {address:?} of `{}` is lent already, and one use is a write",
+                self.name
+            ))),
         }
     }
 

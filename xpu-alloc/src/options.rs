@@ -1,7 +1,7 @@
 //! How to make an allocator.
 
 use bytesize::ByteSize;
-use xpu_core::{Error, ErrorKind, Result};
+use xpu_core::{Error, Result};
 
 const PAGES_VARIABLE: &str = "XPU_MEMORY_PAGES";
 const LIMIT_VARIABLE: &str = "XPU_MEMORY_LIMIT";
@@ -42,10 +42,7 @@ impl PoolOptions {
             "" => Ok(None),
             "1" | "on" | "true" => Ok(Some(true)),
             "0" | "off" | "false" => Ok(Some(false)),
-            _ => Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("{PAGES_VARIABLE}={} is neither 1 nor 0", text.display()),
-            )),
+            _ => Err(Error::invalid(format!("{PAGES_VARIABLE}={} is neither 1 nor 0", text.display()))),
         }
     }
 
@@ -60,10 +57,9 @@ impl PoolOptions {
 fn parse_limit(text: &str) -> Result<usize> {
     match text.trim().parse::<ByteSize>() {
         Ok(size) => Ok(size.as_u64().try_into().unwrap_or(usize::MAX)),
-        Err(_) => Err(Error::new(
-            ErrorKind::InvalidInput,
-            format!("{LIMIT_VARIABLE}={text} is not a size; write one such as 512MiB or 2GiB"),
-        )),
+        Err(_) => {
+            Err(Error::invalid(format!("{LIMIT_VARIABLE}={text} is not a size; write one such as 512MiB or 2GiB")))
+        }
     }
 }
 

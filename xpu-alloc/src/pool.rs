@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
-use xpu_core::{Engine, Error, ErrorKind, MemoryKind, Queue, Result};
+use xpu_core::{Engine, Error, MemoryKind, Queue, Result};
 
 use crate::{
     Allocator, Block, PoolOptions, Snapshot, Statistics,
@@ -50,7 +50,7 @@ impl Pool {
             MemoryKind::Device => 0,
             MemoryKind::Shared => 1,
             MemoryKind::Host => 2,
-            _ => return Err(Error::new(ErrorKind::Unsupported, format!("{kind} memory has no default pool"))),
+            _ => return Err(Error::unsupported(format!("{kind} memory has no default pool"))),
         };
         let pool = &engine.attachment::<Defaults>().0[index];
         pool.get_or_init(|| Self::new(engine, kind, &PoolOptions::new())).as_ref().map_err(Error::clone)

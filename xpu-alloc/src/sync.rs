@@ -29,8 +29,9 @@ mod model {
 
 #[cfg(not(xpu_loom))]
 mod real {
-    use std::sync::PoisonError;
     pub(crate) use std::sync::{Mutex, MutexGuard};
+
+    pub(crate) use xpu_core::sync::lock;
 
     /// Atomic exchanges are most of an allocation's cost, and this lock needs none to unlock. A shard is rarely
     /// contended and never held over a wait, so a thread that meets it locked only yields.
@@ -57,10 +58,5 @@ mod real {
         pub(crate) fn take(&self) -> Option<T> {
             lock(&self.0).pop()
         }
-    }
-
-    /// Locks in spite of poison: no user code runs under these locks, and `Drop` must not panic.
-    pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-        mutex.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -2,6 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
+use crate::BackendId;
+
 /// The result of every call that can fail.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -96,15 +98,26 @@ impl Error {
         self.0.log.as_deref()
     }
 
-    pub(crate) fn invalid(message: impl Into<String>) -> Self {
+    /// For our own crates: an [`ErrorKind::InvalidInput`].
+    #[doc(hidden)]
+    pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    pub(crate) fn unsupported(message: impl Into<String>) -> Self {
+    /// For our own crates: an [`ErrorKind::Unsupported`].
+    #[doc(hidden)]
+    pub fn unsupported(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    pub(crate) fn io(action: impl fmt::Display, error: &std::io::Error) -> Self {
+    /// For our own crates: `backend` was handed an engine, kernel or event of another backend.
+    #[doc(hidden)]
+    #[cold]
+    pub fn foreign(what: &str, backend: BackendId) -> Self {
+        Self::invalid(format!("the {what} is of another backend than {backend}"))
+    }
+
+    pub(crate) fn io(action: impl fmt::Display, error: std::io::Error) -> Self {
         Self::new(ErrorKind::Io, format!("cannot {action}: {error}"))
     }
 }

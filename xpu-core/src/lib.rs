@@ -33,8 +33,10 @@ mod program;
 mod queue;
 mod rank;
 #[cfg(not(xpu_loom))]
-mod sync;
+#[doc(hidden)]
+pub mod sync;
 #[cfg(xpu_loom)]
+#[doc(hidden)]
 #[path = "sync_model.rs"]
 pub mod sync;
 mod timeline;

@@ -1,4 +1,5 @@
-//! Locking that ignores poison: no critical section here leaves its data half changed, and `Drop` must not panic.
+//! Locking that ignores poison, for all of our crates. No critical section in them leaves its data half changed,
+//! and `Drop` must not panic.
 
 use std::sync::PoisonError;
 // What orders work and memory takes these from here, so that a build for loom can swap them.
@@ -7,8 +8,9 @@ pub(crate) use std::{
     thread::yield_now,
 };
 
+/// Locks in spite of poison.
 #[inline]
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

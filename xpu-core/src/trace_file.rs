@@ -40,7 +40,7 @@ impl TraceFile {
         };
         let started =
             open_alone(variable, &path).and_then(|mut file| file.write_all(frame.concat().as_bytes()).map(|()| file));
-        let file = started.map_err(|error| Error::io(format_args!("write {variable}={}", path.display()), &error))?;
+        let file = started.map_err(|error| Error::io(format_args!("write {variable}={}", path.display()), error))?;
         Ok(Some(Self { variable, frame, file: Some(file), len: frame[0].len() as u64, owner: process::id() }))
     }
 

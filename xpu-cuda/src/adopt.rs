@@ -4,13 +4,12 @@
 
 use std::ffi::c_void;
 
-use xpu_core::{Buffer, Engine, Error, ErrorKind, MemoryKind, Queue, Result, backend};
+use xpu_core::{BackendId, Buffer, Engine, Error, ErrorKind, MemoryKind, Queue, Result, backend};
 
 use crate::{
     context::{Context, Current},
     device::Device,
     engine,
-    error::{foreign, invalid},
     loader::{self, Address, Handle},
     memory::{Allocation, Memory, Position, Residence},
     stream::Stream,
@@ -29,7 +28,7 @@ const PER_THREAD_STREAM: usize = 2;
 /// `context` is null or a live context. It outlives the engine and all that is made from it.
 pub unsafe fn adopt_engine(context: *mut c_void) -> Result<Engine> {
     if context.is_null() {
-        return Err(invalid("the context is null"));
+        return Err(Error::invalid("the context is null"));
     }
     let mut ordinal = 0;
     // SAFETY: the caller vouches for the context, which is current for the query.
@@ -56,12 +55,12 @@ pub unsafe fn adopt_engine(context: *mut c_void) -> Result<Engine> {
 pub unsafe fn adopt_queue(engine: &Engine, stream: *mut c_void) -> Result<Queue> {
     let (native, mut owner) = (native_engine(engine)?, Handle::NULL);
     if stream.addr() == PER_THREAD_STREAM {
-        return Err(invalid("the per-thread default stream cannot be a queue, which any thread may use"));
+        return Err(Error::invalid("the per-thread default stream cannot be a queue, which any thread may use"));
     }
     // SAFETY: the caller vouches for the stream.
     unsafe { native.context.enter()?.cuStreamGetCtx(Handle(stream), &mut owner) }?;
     if owner != native.context.handle {
-        return Err(invalid("the stream is of another context than the engine"));
+        return Err(Error::invalid("the stream is of another context than the engine"));
     }
     // SAFETY: the stream is of the engine's context, and the caller keeps it alive.
     unsafe {
@@ -82,7 +81,7 @@ pub unsafe fn adopt_queue(engine: &Engine, stream: *mut c_void) -> Result<Queue>
 pub unsafe fn adopt_buffer(queue: &Queue, address: *mut c_void, len: usize) -> Result<Buffer> {
     let (context, start) = (&native_engine(queue.engine())?.context, address.expose_provenance() as Address);
     let found = Allocation::at(&context.enter()?, start)?;
-    let refuse = |why: &str| Err(invalid(format!("cannot adopt {len} bytes at {address:?}: {why}")));
+    let refuse = |why: &str| Err(Error::invalid(format!("cannot adopt {len} bytes at {address:?}: {why}")));
     let is_ours = found.device == context.device.ordinal && [Handle::NULL, context.handle].contains(&found.context);
     let kind = match found.residence {
         Residence::Pageable => return refuse("they are in no allocation that CUDA knows"),
@@ -105,5 +104,5 @@ pub unsafe fn adopt_buffer(queue: &Queue, address: *mut c_void, len: usize) -> R
 }
 
 fn native_engine(engine: &Engine) -> Result<&engine::Engine> {
-    backend::engine_impl(engine).ok_or_else(|| foreign("engine"))
+    backend::engine_impl(engine).ok_or_else(|| Error::foreign("engine", BackendId::CUDA))
 }

@@ -9,13 +9,12 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use xpu_core::{Error, Result, backend::BatchCounts};
+use xpu_core::{Error, Result, backend::BatchCounts, sync::lock};
 
 use crate::{
     graph::Graphs,
     kernel::{Function, Launch},
     loader::Shape,
-    lock,
     stream::Stream,
 };
 

@@ -8,11 +8,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use xpu_core::{DeviceTimes, Result, backend::EventImpl};
+use xpu_core::{DeviceTimes, Result, backend::EventImpl, sync::lock};
 
 use crate::{
     event::{Event, Timing},
-    lock,
     stream::Stream,
 };
 

@@ -8,6 +8,7 @@ use std::{
 use xpu_core::{
     DeviceInfo, MemoryRoute, Result,
     backend::{DeviceImpl, EngineImpl},
+    sync::lock,
 };
 
 use crate::{
@@ -15,7 +16,6 @@ use crate::{
     engine::Engine,
     info::Properties,
     loader::{self, Driver},
-    lock,
 };
 
 pub(crate) fn discover() -> Vec<Result<Box<dyn DeviceImpl>>> {

@@ -6,13 +6,14 @@ use std::{
 };
 
 use xpu_core::{
-    Error, ErrorKind, MemoryKind, Result,
+    Error, MemoryKind, Result,
     backend::{Code, EngineImpl, Form, MemoryImpl, ProgramImpl, QueueImpl},
+    sync::lock,
 };
 
 use crate::{
-    clock::Clock, context::Context, info::ALIGNMENT, lock, memory::Memory, program::Program, queue::Queue,
-    stream::Stream, transfer::Readback,
+    clock::Clock, context::Context, info::ALIGNMENT, memory::Memory, program::Program, queue::Queue, stream::Stream,
+    transfer::Readback,
 };
 
 pub(crate) struct Engine {
@@ -85,7 +86,7 @@ unsafe impl EngineImpl for Engine {
             Form::SpirV => "SPIR-V",
             _ => "Rust functions",
         };
-        Err(Error::new(ErrorKind::Unsupported, format!("CUDA does not take {refused}; add OpenCL C, CUDA C or PTX")))
+        Err(Error::unsupported(format!("CUDA does not take {refused}; add OpenCL C, CUDA C or PTX")))
     }
 
     unsafe fn build(&self, code: Code<'_>, options: &str) -> Result<Box<dyn ProgramImpl>> {

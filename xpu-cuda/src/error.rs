@@ -63,11 +63,3 @@ pub(crate) fn failure(call: &'static str, Status(code): Status) -> Error {
     };
     Error::new(kind, format!("{meaning} ({call} returned {code})")).with_call(call, code.into())
 }
-
-pub(crate) fn invalid(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
-}
-
-pub(crate) fn foreign(what: &str) -> Error {
-    invalid(format!("the {what} is not a CUDA one"))
-}

@@ -2,18 +2,19 @@
 
 use std::{ffi::c_void, sync::Arc};
 
-use xpu_core::{Queue, Result, backend::engine_impl};
+use xpu_core::{BackendId, Error, Queue, Result, backend::engine_impl};
 
 use crate::{
     context::Context,
     engine::Engine,
-    error::foreign,
     event::{Event, Timing},
     loader::Handle,
 };
 
 fn context_of(queue: &Queue) -> Result<&Arc<Context>> {
-    engine_impl::<Engine>(queue.engine()).map(|engine| &engine.context).ok_or_else(|| foreign("queue"))
+    engine_impl::<Engine>(queue.engine())
+        .map(|engine| &engine.context)
+        .ok_or_else(|| Error::foreign("queue", BackendId::CUDA))
 }
 
 /// Makes later work on `stream` follow all that is on `queue`. The host does not wait.

@@ -3,9 +3,7 @@
 //! A grid has no offset, and at most 65,535 blocks in y and z. So a kernel that was OpenCL C takes a [`Range`] as a
 //! hidden last parameter, and a range that is too large runs as several grids.
 
-use xpu_core::{NdRange, Result};
-
-use crate::error::invalid;
+use xpu_core::{Error, NdRange, Result};
 
 /// The size of work-group to aim for where a launch names none.
 const USUAL_GROUP: usize = 256;
@@ -31,7 +29,7 @@ impl Range {
         for axis in 0..range.dimensions() {
             let count = global[axis] / local[axis];
             groups[axis] = count.try_into().map_err(|_| {
-                invalid(format!("{count} work-groups in dimension {axis} exceed 32 bits; use larger groups"))
+                Error::invalid(format!("{count} work-groups in dimension {axis} exceed 32 bits; use larger groups"))
             })?;
         }
         let offset = range.offset().map(|offset| offset as u64);

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_uint};
 
 use xpu_core::{
-    ComputeCapability, DeviceInfo, DeviceKind, Error, ErrorKind, Extensions, MemoryKind, MemorySupport, PciAddress,
-    Result, Uuid, VendorId, backend::DeviceInfoBuilder,
+    ComputeCapability, DeviceInfo, DeviceKind, Error, Extensions, MemoryKind, MemorySupport, PciAddress, Result, Uuid,
+    VendorId, backend::DeviceInfoBuilder,
 };
 
 use crate::{
@@ -89,7 +89,7 @@ impl Properties {
         }
         let get = |which| attribute(driver, ordinal, which);
         if get(UnifiedAddressing)? == 0 {
-            return Err(Error::new(ErrorKind::Unsupported, "it has no unified addressing"));
+            return Err(Error::unsupported("it has no unified addressing"));
         }
         Ok(Self {
             driver,

@@ -13,7 +13,6 @@ use xpu_core::{
 
 use crate::{
     context::Current,
-    error::invalid,
     grid::{Range, choose_local},
     loader::{Handle, LaunchConfig, Shape},
     memory::Position,
@@ -104,7 +103,7 @@ pub(crate) struct Kernel {
 impl Kernel {
     pub(crate) fn new(module: &Arc<Module>, entry: &Entry) -> Result<Self> {
         let (cu, mut handle) = (module.context.enter()?, Handle::NULL);
-        let name = CString::new(&*entry.name).map_err(|_| invalid("a kernel's name holds a NUL"))?;
+        let name = CString::new(&*entry.name).map_err(|_| Error::invalid("a kernel's name holds a NUL"))?;
         // SAFETY: the module is live.
         unsafe { cu.cuModuleGetFunction(&mut handle, module.handle, name.as_ptr()) }?;
         let attribute = |attribute| {
@@ -155,7 +154,9 @@ impl Kernel {
         if !self.entry.was_opencl_c
             && (range.offset != [0; 3] || (0..3).any(|axis| range.groups[axis] > max_grid[axis]))
         {
-            return Err(invalid(format!("only OpenCL C can take an offset, or more than {max_grid:?} work-groups")));
+            return Err(Error::invalid(format!(
+                "only OpenCL C can take an offset, or more than {max_grid:?} work-groups"
+            )));
         }
         let (block, shared_bytes) = (local.map(|size| size as u32), shared_bytes as u32);
         range.for_each_grid(max_grid, |part, grid| {
@@ -203,7 +204,9 @@ impl Kernel {
         let static_bytes = self.limits.local_memory() as usize - self.entry.reserved_bytes;
         let room = (context.device.local_memory as usize).saturating_sub(static_bytes);
         if bytes > room {
-            return Err(invalid(format!("the local memory takes {bytes} bytes once aligned, and {room} are free")));
+            return Err(Error::invalid(format!(
+                "the local memory takes {bytes} bytes once aligned, and {room} are free"
+            )));
         }
         // SAFETY: the function is live, and with its static shared memory this is the device's limit.
         unsafe { context.enter()?.cuFuncSetAttribute(self.function.handle, MAX_DYNAMIC_SHARED_BYTES, room as c_int) }?;

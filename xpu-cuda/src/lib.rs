@@ -47,7 +47,7 @@ mod release;
 mod stream;
 mod transfer;
 
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::LazyLock;
 
 pub use adopt::{adopt_buffer, adopt_engine, adopt_queue};
 #[doc(hidden)]
@@ -58,8 +58,4 @@ use xpu_core::{Backend, BackendId};
 pub fn backend() -> &'static Backend {
     static BACKEND: LazyLock<Backend> = LazyLock::new(|| Backend::new(BackendId::CUDA, device::discover()));
     &BACKEND
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

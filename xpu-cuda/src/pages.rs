@@ -47,7 +47,7 @@ impl Drop for Addresses {
 }
 
 fn no_pages() -> Error {
-    Error::new(ErrorKind::Unsupported, "this memory has no pages")
+    Error::unsupported("this memory has no pages")
 }
 
 /// One mapping of a page, which a drop undoes.

@@ -48,7 +48,7 @@ impl Program {
             }
             Code::Ptx(text) => (text.into(), Signatures::new(), String::new()),
             Code::Native(bytes) => (bytes.into(), Signatures::new(), String::new()),
-            _ => return Err(Error::new(ErrorKind::Unsupported, "CUDA cannot build this form of a program")),
+            _ => return Err(Error::unsupported("CUDA cannot build this form of a program")),
         };
         let is_machine_code =
             matches!(code, Code::Native(_)) && MACHINE_CODE.iter().any(|magic| image.starts_with(magic));

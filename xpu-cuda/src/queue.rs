@@ -7,7 +7,7 @@ use std::{
 };
 
 use xpu_core::{
-    NdRange, Result,
+    BackendId, Error, NdRange, Result,
     backend::{BatchCounts, Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
 };
 
@@ -15,7 +15,6 @@ use crate::{
     batch::Batches,
     clock::Clock,
     context::Current,
-    error::foreign,
     event::{Event, TimedCommand, Timing},
     gate::Gate,
     kernel::Kernel,
@@ -88,7 +87,9 @@ unsafe impl QueueImpl for Queue {
     }
 
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
-        let kernel = (kernel as &mut dyn Any).downcast_mut::<Kernel>().ok_or_else(|| foreign("kernel"))?;
+        let kernel = (kernel as &mut dyn Any)
+            .downcast_mut::<Kernel>()
+            .ok_or_else(|| Error::foreign("kernel", BackendId::CUDA))?;
         // SAFETY: the kernel has checked and packed the arguments, and the caller vouches for what it does.
         let mut launch = || kernel.launch(range, args, |launch| unsafe { self.batches.launch(self.stream(), launch) });
         if self.is_profiling() { self.enqueue(|_| launch()) } else { launch().map(|()| None) }
@@ -124,7 +125,8 @@ unsafe impl QueueImpl for Queue {
     }
 
     fn wait_for(&self, event: &dyn EventImpl) -> Result<()> {
-        let event = (event as &dyn Any).downcast_ref::<Event>().ok_or_else(|| foreign("event"))?;
+        let event =
+            (event as &dyn Any).downcast_ref::<Event>().ok_or_else(|| Error::foreign("event", BackendId::CUDA))?;
         // SAFETY: the stream and the event are live.
         unsafe { self.enter()?.cuStreamWaitEvent(self.stream().handle, event.handle, 0) }
     }

@@ -12,12 +12,11 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use xpu_core::Result;
+use xpu_core::{Result, sync::lock};
 
 use crate::{
     context::{Context, Current},
     loader::{Address, Handle, NON_BLOCKING},
-    lock,
 };
 
 /// Beyond either bound, not counting the newest entry, a drop waits for the device.

@@ -11,11 +11,10 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use xpu_core::{MemoryKind, Result, backend::Place};
+use xpu_core::{MemoryKind, Result, backend::Place, sync::lock};
 
 use crate::{
     context::Current,
-    lock,
     memory::{Allocation, Memory, Position, Residence},
     stream::Stream,
 };

@@ -5,7 +5,7 @@
 use std::{ffi::c_void, ptr::null_mut};
 
 use level_zero_sys::*;
-use xpu_core::{Buffer, Device, Engine, Error, ErrorKind, MemoryKind, Queue, Result, backend};
+use xpu_core::{BackendId, Buffer, Device, Engine, Error, ErrorKind, MemoryKind, Queue, Result, backend};
 
 use crate::{context::Context, device, engine, error::ze, memory::Memory, queue};
 
@@ -29,7 +29,8 @@ fn find_device(device: *mut c_void) -> Result<Device> {
 /// `context` is null or a live context of the device's driver. It outlives the engine and all that is made from it.
 pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void) -> Result<Engine> {
     let device = find_device(device)?;
-    let native = backend::device_impl::<device::Device>(&device).ok_or_else(|| foreign(&device))?;
+    let native = backend::device_impl::<device::Device>(&device)
+        .ok_or_else(|| Error::foreign("device", BackendId::LEVEL_ZERO))?;
     let handle = non_null(context, "context")?.cast();
     // SAFETY: the caller's promise.
     let context = unsafe { Context::new(&native.driver, native.handle, &native.properties, handle, false) };
@@ -37,7 +38,7 @@ pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void) -> Result<
     // No call lists a context's devices, but a driver refuses to allocate for any other.
     Memory::allocate(&engine.context, MemoryKind::Device, 1).map_err(|error| match error.kind() {
         ErrorKind::OutOfMemory => error,
-        _ => Error::new(ErrorKind::InvalidInput, format!("{device} is not in the context: {error}")),
+        _ => Error::invalid(format!("{device} is not in the context: {error}")),
     })?;
     Ok(backend::adopt_engine(&device, Box::new(engine)))
 }
@@ -76,10 +77,7 @@ pub unsafe fn adopt_buffer(queue: &Queue, address: *mut c_void, len: usize) -> R
         ZE_MEMORY_TYPE_SHARED => MemoryKind::Shared,
         ZE_MEMORY_TYPE_HOST => MemoryKind::Host,
         _ => {
-            return Err(Error::new(
-                ErrorKind::InvalidInput,
-                format!("{address:?} is in no allocation of this context"),
-            ));
+            return Err(Error::invalid(format!("{address:?} is in no allocation of this context")));
         }
     };
     let (mut base, mut size) = (null_mut(), 0);
@@ -88,20 +86,16 @@ pub unsafe fn adopt_buffer(queue: &Queue, address: *mut c_void, len: usize) -> R
     let room = base.addr().saturating_add(size).saturating_sub(address.addr());
     if len > room {
         let message = format!("cannot adopt {len} bytes at {address:?}: the allocation ends after {room}");
-        return Err(Error::new(ErrorKind::InvalidInput, message));
+        return Err(Error::invalid(message));
     }
     // SAFETY: the range is in an allocation of this kind and context, and the caller promises the rest.
     unsafe { backend::adopt_buffer(queue, kind, Box::new(Memory::borrow(context, kind, address)), len) }
 }
 
 fn native_engine(engine: &Engine) -> Result<&engine::Engine> {
-    backend::engine_impl(engine).ok_or_else(|| foreign(engine.device()))
-}
-
-fn foreign(device: &Device) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("{device} is not a Level Zero device"))
+    backend::engine_impl(engine).ok_or_else(|| Error::foreign("engine", BackendId::LEVEL_ZERO))
 }
 
 fn non_null(handle: *mut c_void, what: &str) -> Result<*mut c_void> {
-    if handle.is_null() { Err(Error::new(ErrorKind::InvalidInput, format!("the {what} is null"))) } else { Ok(handle) }
+    if handle.is_null() { Err(Error::invalid(format!("the {what} is null"))) } else { Ok(handle) }
 }

@@ -4,11 +4,11 @@
 //! two commands, and the counter gives the rest exactly.
 
 use std::{
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
     time::{Duration, Instant},
 };
 
-use xpu_core::{DeviceTimes, Error, ErrorKind, Result};
+use xpu_core::{DeviceTimes, Error, Result, sync::lock};
 
 const NANOSECONDS: i128 = 1_000_000_000;
 
@@ -28,12 +28,12 @@ impl Clock {
     /// Exact while a command runs for less than a turn, and waits in its queue for less than half of one.
     pub(crate) fn times(&self, submitted: Instant, start: u64, end: u64) -> Result<DeviceTimes> {
         if self.ticks_per_second == 0 || !(1..=64).contains(&self.bits) {
-            return Err(Error::new(ErrorKind::Unsupported, "the driver does not describe its clock"));
+            return Err(Error::unsupported("the driver does not describe its clock"));
         }
         let (turn, rate) = (1i128 << self.bits, i128::from(self.ticks_per_second));
         let (start, end) = (i128::from(start), i128::from(end));
         let ticks_since_origin = |instant: Instant| (instant - self.origin).as_nanos() as i128 * rate / NANOSECONDS;
-        let mut anchor = self.anchor.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut anchor = lock(&self.anchor);
         let earliest = match *anchor {
             Some((then, ticks)) => ticks + ticks_since_origin(submitted) - ticks_since_origin(then) - turn / 2,
             // The first reading leaves room below it for commands that are older but read later.
@@ -69,6 +69,6 @@ mod tests {
 
     #[test]
     fn a_clock_with_no_rate_is_an_error() {
-        assert_eq!(Clock::new(0, 32).times(Instant::now(), 1, 2).unwrap_err().kind(), ErrorKind::Unsupported);
+        assert_eq!(Clock::new(0, 32).times(Instant::now(), 1, 2).unwrap_err().kind(), xpu_core::ErrorKind::Unsupported);
     }
 }

@@ -59,7 +59,7 @@ impl Compiler {
 fn in_driver(context: &Arc<Context>, text: &str, options: &str) -> Result<(Vec<u8>, String)> {
     // SAFETY: the code is not a native binary.
     let program = unsafe { Program::build(context, Code::OpenClC(text), options) }?;
-    let lacking = || Error::new(ErrorKind::Unsupported, "the driver's binary holds no SPIR-V; install intel-ocloc");
+    let lacking = || Error::unsupported("the driver's binary holds no SPIR-V; install intel-ocloc");
     Ok((section(&program.binary()?, SPIRV_SECTION).ok_or_else(lacking)?.to_vec(), program.build_log()?))
 }
 

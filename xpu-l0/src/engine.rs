@@ -6,7 +6,7 @@ use std::{
 };
 
 use xpu_core::{
-    Error, ErrorKind, MemoryKind, MemorySupport, Result,
+    Error, MemoryKind, MemorySupport, Result,
     backend::{Code, EngineImpl, Form, MemoryImpl, ProgramImpl, QueueImpl},
 };
 
@@ -76,7 +76,7 @@ unsafe impl EngineImpl for Engine {
             Form::Native => Ok(()),
             Form::SpirV if takes_spirv => Ok(()),
             Form::OpenClC if takes_spirv => self.compiler.require(&self.context),
-            _ => Err(Error::new(ErrorKind::Unsupported, "this Level Zero device cannot build that form of a program")),
+            _ => Err(Error::unsupported("this Level Zero device cannot build that form of a program")),
         }
     }
 

@@ -8,14 +8,15 @@
 
 use std::{
     ptr::null_mut,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex},
     time::Instant,
 };
 
 use level_zero_sys::*;
 use xpu_core::{
-    DeviceTimes, Error, ErrorKind, Result,
+    DeviceTimes, Error, Result,
     backend::{EventImpl, GateImpl},
+    sync::lock,
 };
 
 use crate::{
@@ -71,7 +72,7 @@ impl Events {
     }
 
     fn stock(&self, purpose: Purpose) -> std::sync::MutexGuard<'_, Stock> {
-        self.stocks[purpose as usize].lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.stocks[purpose as usize])
     }
 
     fn create(&self, stock: &mut Stock, purpose: Purpose) -> Result<Handle<_ze_event_handle_t>> {
@@ -164,7 +165,7 @@ unsafe impl EventImpl for Event {
     }
 
     fn times(&self) -> Result<DeviceTimes> {
-        let submitted = self.submitted.ok_or_else(|| Error::new(ErrorKind::InvalidInput, "the event is not timed"))?;
+        let submitted = self.submitted.ok_or_else(|| Error::invalid("the event is not timed"))?;
         let mut result = ze_kernel_timestamp_result_t::default();
         // SAFETY: a timed event is from a pool with timestamps.
         unsafe { ze!(self.loader(), zeEventQueryKernelTimestamp(self.handle.0, &mut result)) }?;

@@ -167,7 +167,7 @@ impl Queries<'_> {
         let (ordinal, group) = (0..)
             .zip(groups)
             .find(|(_, group)| group.flags & ZE_COMMAND_QUEUE_GROUP_PROPERTY_FLAG_COMPUTE != 0)
-            .ok_or_else(|| Error::new(ErrorKind::Unsupported, "a Level Zero device has no engine that runs kernels"))?;
+            .ok_or_else(|| Error::unsupported("a Level Zero device has no engine that runs kernels"))?;
         Ok(QueueGroup { ordinal, max_fill_pattern: group.maxMemoryFillPatternSize })
     }
 }

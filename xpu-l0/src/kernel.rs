@@ -8,7 +8,7 @@ use std::{
 
 use level_zero_sys::*;
 use xpu_core::{
-    Error, ErrorKind, KernelLimits, NdRange, Result,
+    Error, KernelLimits, NdRange, Result,
     backend::{KernelImpl, RawArg},
 };
 
@@ -85,7 +85,7 @@ impl Kernel {
         let most = self.module.context.properties.max_group_counts;
         if (0..3).any(|axis| counts[axis] > most[axis]) {
             let message = format!("{counts:?} work-groups are too many: the limit is {most:?}; use larger groups");
-            return Err(Error::new(ErrorKind::InvalidInput, message));
+            return Err(Error::invalid(message));
         }
         self.set_group_size(local)?;
         self.set_offset(range.offset())?;
@@ -126,7 +126,7 @@ impl Kernel {
     fn set_offset(&mut self, offset: [usize; 3]) -> Result<()> {
         if self.offset != Some(offset) {
             if !self.module.context.driver.has(ZE_GLOBAL_OFFSET_EXP_NAME) {
-                return Err(Error::new(ErrorKind::Unsupported, "this Level Zero driver has no global offsets"));
+                return Err(Error::unsupported("this Level Zero driver has no global offsets"));
             }
             let [x, y, z] = narrowed("global offset", offset)?;
             self.offset = None;
@@ -148,7 +148,7 @@ impl Kernel {
             RawArg::Null => (size_of::<*mut c_void>(), null()),
             RawArg::Value(bytes) => (bytes.len(), bytes.as_ptr().cast()),
             RawArg::Local(bytes) => (bytes, null()),
-            _ => return Err(Error::new(ErrorKind::Unsupported, "Level Zero takes no such argument")),
+            _ => return Err(Error::unsupported("Level Zero takes no such argument")),
         };
         // SAFETY: `&mut self` keeps other threads from the kernel, and `value` is null or has `size` bytes.
         unsafe { ze!(self.loader(), zeKernelSetArgumentValue(self.handle.0, index, size, value)) }
@@ -158,7 +158,7 @@ impl Kernel {
 fn narrowed(what: &str, sizes: [usize; 3]) -> Result<[u32; 3]> {
     match sizes.map(u32::try_from) {
         [Ok(x), Ok(y), Ok(z)] => Ok([x, y, z]),
-        _ => Err(Error::new(ErrorKind::Unsupported, format!("{what} {sizes:?} exceeds Level Zero's 32 bits"))),
+        _ => Err(Error::unsupported(format!("{what} {sizes:?} exceeds Level Zero's 32 bits"))),
     }
 }
 

@@ -149,5 +149,5 @@ pub(crate) fn text(field: &[c_char]) -> String {
 }
 
 pub(crate) fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| Error::new(ErrorKind::InvalidInput, format!("{text:?} holds a NUL")))
+    CString::new(text).map_err(|_| Error::invalid(format!("{text:?} holds a NUL")))
 }

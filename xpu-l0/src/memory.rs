@@ -61,7 +61,7 @@ impl Memory {
                     ze!(loader, zeMemAllocShared(handle, &on_device, &on_host, bytes, ALIGNMENT, device, &mut address))
                 }
                 MemoryKind::Host => ze!(loader, zeMemAllocHost(handle, &on_host(next), bytes, ALIGNMENT, &mut address)),
-                _ => Err(Error::new(ErrorKind::Unsupported, format!("Level Zero has no {kind:?} memory"))),
+                _ => Err(Error::unsupported(format!("Level Zero has no {kind:?} memory"))),
             }
         }?;
         if address.is_null() {
@@ -85,7 +85,7 @@ impl Memory {
     pub(crate) fn addresses(&self) -> Result<&Arc<Addresses>> {
         match &self.origin {
             Origin::Reserved(addresses) => Ok(addresses),
-            _ => Err(Error::new(ErrorKind::InvalidInput, "the memory has no pages")),
+            _ => Err(Error::invalid("the memory has no pages")),
         }
     }
 

@@ -4,11 +4,11 @@ use std::{
     ffi::{CStr, CString, c_char, c_int},
     ptr::{null, null_mut},
     slice,
-    sync::{LazyLock, Mutex, PoisonError},
+    sync::{LazyLock, Mutex},
 };
 
 use libloading::Library;
-use xpu_core::{DeviceInfo, Error, ErrorKind, Extensions, Result};
+use xpu_core::{DeviceInfo, Error, ErrorKind, Extensions, Result, sync::lock};
 
 use crate::loader::c_string;
 
@@ -115,8 +115,8 @@ pub(crate) fn require() -> Result<()> {
 
 /// Gives the module and the compiler's warnings.
 pub(crate) fn compile(source: &str, options: &str, device: &DeviceInfo) -> Result<(Vec<u8>, String)> {
-    let mut compiler = COMPILER.as_ref().map_err(Error::clone)?.lock().unwrap_or_else(PoisonError::into_inner);
-    let source = CString::new(source).map_err(|_| Error::new(ErrorKind::InvalidInput, "the source holds a NUL"))?;
+    let mut compiler = lock(COMPILER.as_ref().map_err(Error::clone)?);
+    let source = CString::new(source).map_err(|_| Error::invalid("the source holds a NUL"))?;
 
     let mut outcome = None;
     if let Some(id) = device.intel_gpu().and(device.device_id()) {

@@ -41,7 +41,7 @@ impl Program {
                 (ZE_MODULE_FORMAT_IL_SPIRV, words.as_ptr().cast(), size_of_val(words), constants)
             }
             Code::Native(bytes) => (ZE_MODULE_FORMAT_NATIVE, bytes.as_ptr(), bytes.len(), &[]),
-            _ => return Err(Error::new(ErrorKind::Unsupported, "Level Zero cannot build this form of a program")),
+            _ => return Err(Error::unsupported("Level Zero cannot build this form of a program")),
         };
         let ids: Vec<u32> = constants.iter().map(SpecConstant::id).collect();
         let values: Vec<u64> = constants.iter().map(widened).collect();

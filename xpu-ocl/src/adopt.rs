@@ -9,13 +9,13 @@ use std::{
 use cl3::ext::*;
 use opencl3::{command_queue::get_command_queue_data, context::context::get_context_data, memory::get_mem_object_data};
 use xpu_core::{
-    Buffer, Device, Engine, EngineOptions, Error, ErrorKind, MemoryKind, MemoryRoute, NativeMemory, Queue, Result,
+    BackendId, Buffer, Device, Engine, EngineOptions, Error, MemoryKind, MemoryRoute, NativeMemory, Queue, Result,
     backend::{self, device_impl, engine_impl},
 };
 
 use crate::{
     context::Context,
-    error::{failure, foreign},
+    error::failure,
     handle::Handle,
     info::Query,
     loader::{self, required},
@@ -23,16 +23,14 @@ use crate::{
     native_device::NativeDevice,
 };
 
-fn refusal(message: impl Into<String>) -> Error {
-    Error::new(ErrorKind::InvalidInput, message)
-}
-
 fn non_null(what: &str, handle: *mut c_void) -> Result<NonNull<c_void>> {
-    NonNull::new(handle).ok_or_else(|| refusal(format!("the {what} is null")))
+    NonNull::new(handle).ok_or_else(|| Error::invalid(format!("the {what} is null")))
 }
 
 fn context_of(engine: &Engine) -> Result<&Arc<Context>> {
-    engine_impl::<crate::engine::Engine>(engine).map(|engine| &engine.0).ok_or_else(|| foreign("engine"))
+    engine_impl::<crate::engine::Engine>(engine)
+        .map(|engine| &engine.0)
+        .ok_or_else(|| Error::foreign("engine", BackendId::OPENCL))
 }
 
 /// Opens an engine on a `cl_device_id` in a `cl_context` that the caller made. Both are retained, and released when
@@ -50,9 +48,10 @@ pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void, options: &
     let members = loader::list::<usize>(&members);
     // PoCL lists a sub-device's parent in its place, and Intel's GPU driver lets a context use its devices' tiles.
     if !std::iter::successors(Some(&device), |device| device.parent()).any(|d| members.contains(&d.native().addr())) {
-        return Err(refusal(format!("the context was not made for {device}")));
+        return Err(Error::invalid(format!("the context was not made for {device}")));
     }
-    let driver = device_impl::<crate::device::Device>(&device).ok_or_else(|| foreign("device"))?;
+    let driver =
+        device_impl::<crate::device::Device>(&device).ok_or_else(|| Error::foreign("device", BackendId::OPENCL))?;
     let engine = crate::engine::Engine(Context::new(&driver.native, handle, backend::memory_route(&device, options)?)?);
     Ok(backend::adopt_engine(&device, Box::new(engine)))
 }
@@ -68,7 +67,7 @@ unsafe fn find_device(id: NonNull<c_void>) -> Result<Device> {
     unsafe {
         let parent = Query::new(id.as_ptr()).value(CL_DEVICE_PARENT_DEVICE).map(ptr::with_exposed_provenance_mut);
         let parent =
-            parent.and_then(NonNull::new).ok_or_else(|| refusal("the device is not one that xpu has found"))?;
+            parent.and_then(NonNull::new).ok_or_else(|| Error::invalid("the device is not one that xpu has found"))?;
         let parent = find_device(parent)?;
         match parent.sub_devices()?.into_iter().find(is_it) {
             Some(tile) => Ok(tile),
@@ -93,11 +92,11 @@ pub unsafe fn adopt_queue(engine: &Engine, queue: *mut c_void) -> Result<Queue> 
     let owners: [usize; 2] =
         [required(operation, query(CL_QUEUE_CONTEXT))?, required(operation, query(CL_QUEUE_DEVICE))?];
     if owners != [context.handle.get().addr(), context.device.id().addr()] {
-        return Err(refusal("the queue is of another context or device than the engine"));
+        return Err(Error::invalid("the queue is of another context or device than the engine"));
     }
     let properties: u64 = required(operation, query(CL_QUEUE_PROPERTIES))?;
     if properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
-        return Err(refusal("the queue runs out of order, and xpu needs an in-order one"));
+        return Err(Error::invalid("the queue runs out of order, and xpu needs an in-order one"));
     }
     let queue = crate::watched::queue_for(
         context,
@@ -128,7 +127,7 @@ pub unsafe fn adopt_buffer(queue: &Queue, kind: MemoryKind, memory: NativeMemory
             let retained = unsafe { Handle::retain(non_null("buffer", handle)?) }?;
             let query = |name| required::<usize>("clGetMemObjectInfo", get_mem_object_data(handle, name));
             if query(CL_MEM_CONTEXT)? != context.handle.get().addr() || query(CL_MEM_SIZE)? < len {
-                return Err(refusal(format!("the buffer is of another context, or has fewer than {len} bytes")));
+                return Err(Error::invalid(format!("the buffer is of another context, or has fewer than {len} bytes")));
             }
             let parent = (ptr::with_exposed_provenance_mut(query(CL_MEM_ASSOCIATED_MEMOBJECT)?), query(CL_MEM_OFFSET)?);
             Storage::Buffer {
@@ -137,7 +136,7 @@ pub unsafe fn adopt_buffer(queue: &Queue, kind: MemoryKind, memory: NativeMemory
             }
         }
         _ => {
-            return Err(refusal(
+            return Err(Error::invalid(
                 "only a cl_mem at offset 0, or a pointer on a route that has pointers, can be adopted",
             ));
         }

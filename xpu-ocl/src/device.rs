@@ -85,7 +85,7 @@ impl DeviceImpl for Device {
             _ => (0, Vec::new()),
         };
         if scheme == 0 || !self.native.can_divide(scheme as cl_uint) {
-            return Err(Error::new(ErrorKind::Unsupported, format!("the driver cannot divide it as {partition:?}")));
+            return Err(Error::unsupported(format!("the driver cannot divide it as {partition:?}")));
         }
         let properties: Vec<isize> =
             [scheme].into_iter().chain(counts.iter().map(|&n| n as isize)).chain([0]).collect();

@@ -38,13 +38,9 @@ pub(crate) fn failure(operation: &'static str, status: cl_int) -> Error {
 
 #[cold]
 pub(crate) fn missing(operation: &'static str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("the OpenCL loader has no {operation}; install a newer one"))
+    Error::unsupported(format!("the OpenCL loader has no {operation}; install a newer one"))
 }
 
 pub(crate) fn lacks(what: &str) -> Error {
-    Error::new(ErrorKind::Unsupported, format!("this OpenCL driver does not take {what}"))
-}
-
-pub(crate) fn foreign(what: &str) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("the {what} is not an OpenCL one"))
+    Error::unsupported(format!("this OpenCL driver does not take {what}"))
 }

@@ -1,20 +1,18 @@
 //! Kernel objects and their arguments. An argument that has not changed is not set again.
 
-use std::{
-    ptr::null,
-    sync::{MutexGuard, PoisonError},
-};
+use std::{ptr::null, sync::MutexGuard};
 
 use cl3::ext::*;
 use opencl3::kernel::get_kernel_work_group_data;
 use xpu_core::{
-    Error, KernelLimits, MemoryRoute, Result,
+    BackendId, Error, KernelLimits, MemoryRoute, Result,
     backend::{KernelImpl, RawArg, Region},
+    sync::lock,
 };
 
 use crate::{
     context::Context,
-    error::{check, foreign},
+    error::check,
     handle::{ClKernel, ClMem, Handle},
     loader::{required, run},
     memory::{Memory, Storage},
@@ -94,7 +92,7 @@ impl Kernel {
         }
         let (context, Variant { handle, slots, large_values, .. }) = (&*self.program.context, &mut self.variants[0]);
         let shares_kinds = context.device.quirks.shares_argument_kinds;
-        let alone = shares_kinds.then(|| self.program.arguments.lock().unwrap_or_else(PoisonError::into_inner));
+        let alone = shares_kinds.then(|| lock(&*self.program.arguments));
         let mut binding = Binding { views: Vec::new(), _alone: alone };
         for (index, ((arg, slot), large)) in args.iter().zip(slots).zip(large_values).enumerate() {
             let wanted = describe(arg, args)?;
@@ -197,7 +195,7 @@ fn set(
             RawArg::Null => run!(clSetKernelArg(kernel, index, size_of::<cl_mem>(), null()))?,
             RawArg::Value(bytes) => run!(clSetKernelArg(kernel, index, bytes.len(), bytes.as_ptr().cast()))?,
             RawArg::Local(bytes) => run!(clSetKernelArg(kernel, index, bytes, null()))?,
-            _ => return Err(foreign("argument")),
+            _ => return Err(Error::foreign("argument", BackendId::OPENCL)),
         }
     }
     Ok(None)

@@ -7,12 +7,13 @@
 use std::{
     ffi::c_void,
     ops::Range,
-    sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError},
+    sync::{Arc, Mutex, MutexGuard, OnceLock},
     thread::{self, ThreadId},
     time::{Duration, Instant},
 };
 
 use cl3::ext::cl_mem;
+use xpu_core::sync::lock;
 
 use crate::{
     handle::{ClMem, Handle},
@@ -81,7 +82,7 @@ pub(crate) struct Lingering(Mutex<Vec<Released>>);
 
 impl Lingering {
     fn remaining(&self) -> MutexGuard<'_, Vec<Released>> {
-        let mut all = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut all = lock(&self.0);
         all.retain(|released| !released.departure.is_over());
         all
     }

@@ -11,7 +11,7 @@ use std::{
 
 use cl3::ext::*;
 use xpu_core::{
-    DeviceKind, Error, ErrorKind, MemoryKind, MemoryRoute, NativeMemory, Result,
+    DeviceKind, Error, MemoryKind, MemoryRoute, NativeMemory, Result,
     backend::{HostAccess, MemoryImpl},
 };
 
@@ -120,7 +120,7 @@ impl Memory {
                 let message =
                     format!("a view at byte {offset} is refused: this driver needs an alignment of {alignment} bytes");
                 let code = CL_MISALIGNED_SUB_BUFFER_OFFSET.into();
-                Err(Error::new(ErrorKind::InvalidInput, message).with_call("clCreateSubBuffer", code))
+                Err(Error::invalid(message).with_call("clCreateSubBuffer", code))
             }
             Err(error) => Err(error),
         }
@@ -221,10 +221,7 @@ unsafe impl MemoryImpl for Memory {
         // for device memory, but it gives the buffer a copy of host memory and is not known to migrate shared memory for it.
         if self.is_usm() && self.kind != MemoryKind::Device && self.context.device.query().kind() != DeviceKind::Cpu {
             let remedy = "use device memory, or set XPU_MEMORY_ROUTE=buffers";
-            return Err(Error::new(
-                ErrorKind::Unsupported,
-                format!("this {} USM can have no cl_mem; {remedy}", self.kind),
-            ));
+            return Err(Error::unsupported(format!("this {} USM can have no cl_mem; {remedy}", self.kind)));
         }
         let (handle, parent) = self.sub_buffer(offset, len)?;
         Ok(Box::new(Self::new(&self.context, self.kind, Storage::Buffer { handle, parent: Some(parent) }, len)))

@@ -7,7 +7,7 @@ use std::{
 };
 
 use cl3::ext::*;
-use xpu_core::{Error, ErrorKind, Result};
+use xpu_core::{Error, Result};
 
 use crate::{
     handle::{ClDevice, Handle},
@@ -31,7 +31,7 @@ impl NativeDevice {
             let (major, minor) = Query::new(id.as_ptr()).api_version()?;
             if (major, minor) < (1, 2) {
                 let message = format!("a device has OpenCL {major}.{minor}, and xpu needs 1.2");
-                return Err(Error::new(ErrorKind::Unsupported, message));
+                return Err(Error::unsupported(message));
             }
             let quirks = Quirks::of(Query::new(id.as_ptr()));
             Ok(Self { handle: Arc::new(Handle::retain(id)?), quirks })

@@ -14,14 +14,14 @@ use std::{
     collections::BTreeMap,
     ops::Range,
     sync::{
-        Arc, Mutex, MutexGuard, PoisonError, Weak,
+        Arc, Mutex, MutexGuard, Weak,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst},
     },
     time::Duration,
 };
 
 use cl3::ext::cl_mem;
-use xpu_core::{Result, backend::EventImpl};
+use xpu_core::{Result, backend::EventImpl, sync::lock};
 
 use crate::{
     event::Event,
@@ -35,10 +35,6 @@ const IMMEDIATE_UPLOAD_BYTES: usize = 64 << 10;
 const BRIEFLY: Duration = Duration::from_millis(2);
 /// Another library may hold a reference to a sub-buffer for good, so no wait for its destruction is longer than this.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 /// A native queue, and what is going on in it.
 pub(crate) struct Activity {

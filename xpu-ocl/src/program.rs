@@ -41,7 +41,7 @@ pub(crate) struct Program {
 }
 
 pub(crate) fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| Error::new(ErrorKind::InvalidInput, "a name or option holds a NUL"))
+    CString::new(text).map_err(|_| Error::invalid("a name or option holds a NUL"))
 }
 
 impl Program {
@@ -123,7 +123,7 @@ unsafe fn create(context: &Context, code: Code<'_>) -> Result<Handle<ClProgram>>
                 Ok(Handle::own(create!(clCreateProgramWithBinary(handle, 1, devices, lengths, binaries, null_mut()))?))
             }
             Code::SpirV(_, [_, ..]) if context.api_version < (2, 2) => {
-                Err(Error::new(ErrorKind::Unsupported, "specialisation constants need OpenCL 2.2"))
+                Err(Error::unsupported("specialisation constants need OpenCL 2.2"))
             }
             Code::SpirV(words, constants) => {
                 let program =
@@ -134,7 +134,7 @@ unsafe fn create(context: &Context, code: Code<'_>) -> Result<Handle<ClProgram>>
                 }
                 Ok(program)
             }
-            _ => Err(Error::new(ErrorKind::Unsupported, "OpenCL cannot build this form of a program")),
+            _ => Err(Error::unsupported("OpenCL cannot build this form of a program")),
         }
     }
 }
@@ -204,6 +204,6 @@ impl ProgramImpl for Program {
         // SAFETY: each start is null, or has room for the size that the driver has just given.
         unsafe { run!(clGetProgramInfo(self.handle.get(), CL_PROGRAM_BINARIES, size, list, null_mut())) }?;
         let found = binaries.into_iter().find(|binary| !binary.is_empty());
-        found.ok_or_else(|| Error::new(ErrorKind::Unsupported, "the driver has no binary for this program"))
+        found.ok_or_else(|| Error::unsupported("the driver has no binary for this program"))
     }
 }

@@ -9,13 +9,13 @@ use std::{
 
 use cl3::ext::*;
 use xpu_core::{
-    Error, ErrorKind, MemoryKind, NdRange, Result,
+    BackendId, Error, MemoryKind, NdRange, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
 };
 
 use crate::{
     context::Context,
-    error::{check, foreign},
+    error::check,
     event::Event,
     gate::Gate,
     handle::{ClEvent, ClQueue, Handle},
@@ -65,8 +65,7 @@ impl End {
         };
         match region.memory::<Memory>()? {
             memory if memory.is_coarse_svm() => Ok(Self::Buffer(memory.as_buffer()?, region.offset())),
-            memory if memory.kind == MemoryKind::Device && memory.is_usm() => Err(Error::new(
-                ErrorKind::Unsupported,
+            memory if memory.kind == MemoryKind::Device && memory.is_usm() => Err(Error::unsupported(
                 "OpenCL cannot copy between an adopted cl_mem and device USM; use a kernel, or MemoryRoute::Buffers",
             )),
             _ => Ok(end),
@@ -199,7 +198,9 @@ unsafe impl QueueImpl for Queue {
     }
 
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
-        let kernel = (kernel as &mut dyn Any).downcast_mut::<Kernel>().ok_or_else(|| foreign("kernel"))?;
+        let kernel = (kernel as &mut dyn Any)
+            .downcast_mut::<Kernel>()
+            .ok_or_else(|| Error::foreign("kernel", BackendId::OPENCL))?;
         // A view overlaps its vector's own sub-buffer. NVIDIA bears that if views are destroyed at once, newest first.
         let has_views = || args.iter().any(|arg| matches!(arg, RawArg::Memory(region, _) if region.offset() > 0));
         let overlaps = self.context.overlaps.as_ref().filter(|_| has_views());
@@ -252,7 +253,8 @@ unsafe impl QueueImpl for Queue {
     }
 
     fn wait_for(&self, event: &dyn EventImpl) -> Result<()> {
-        let Event(event) = (event as &dyn Any).downcast_ref().ok_or_else(|| foreign("event"))?;
+        let Event(event) =
+            (event as &dyn Any).downcast_ref().ok_or_else(|| Error::foreign("event", BackendId::OPENCL))?;
         self.tracked(Overlaps::is_deferring, || self.barrier(event))
     }
 

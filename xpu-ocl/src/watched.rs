@@ -8,17 +8,17 @@ use std::{
     any::Any,
     collections::VecDeque,
     ffi::c_void,
-    sync::{Arc, Mutex, MutexGuard, PoisonError, Weak},
+    sync::{Arc, Mutex, Weak},
 };
 
 use xpu_core::{
-    Error, ErrorKind, NdRange, Result,
+    BackendId, Error, NdRange, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
+    sync::lock,
 };
 
 use crate::{
     context::Context,
-    error::foreign,
     handle::{ClQueue, Handle},
     queue::{Owner, Queue},
 };
@@ -57,10 +57,6 @@ struct Commands {
     /// The queues that this one has waited for, directly or not. What follows a failed command reads rubbish, so their
     /// failures are this one's too. A queue that has gone had none.
     followed: Mutex<Vec<Weak<Commands>>>,
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl Commands {
@@ -132,7 +128,7 @@ unsafe impl QueueImpl for Watched {
                 "global size {:?} exceeds this driver's 32 bits; give each item several elements, or launch in parts",
                 &global[..range.dimensions()]
             );
-            return Err(Error::new(ErrorKind::Unsupported, message));
+            return Err(Error::unsupported(message));
         }
         // SAFETY: the caller's contract is the same.
         self.watch(unsafe { self.inner.launch(kernel, range, args) })
@@ -153,7 +149,8 @@ unsafe impl QueueImpl for Watched {
     }
 
     fn wait_for(&self, event: &dyn EventImpl) -> Result<()> {
-        let marker = (event as &dyn Any).downcast_ref::<Marker>().ok_or_else(|| foreign("event"))?;
+        let marker =
+            (event as &dyn Any).downcast_ref::<Marker>().ok_or_else(|| Error::foreign("event", BackendId::OPENCL))?;
         self.inner.wait_for(&*marker.inner).inspect(|()| self.commands.follow(&marker.commands))
     }
 

@@ -217,7 +217,7 @@ impl Arena {
     fn foreign_queue(&self, queue: &Queue) -> Error {
         let (theirs, ours) = (queue.device().id(), self.device.id());
         let message = format!("the queue belongs to another engine (on {theirs}) than the allocator (on {ours})");
-        Error::new(ErrorKind::InvalidInput, message)
+        Error::invalid(message)
     }
 
     fn all_shards(&self) -> AllShards<'_> {

@@ -17,7 +17,7 @@ use crate::{Block, statistics::size, sync::lock};
 
 impl Arena {
     fn required_page_size(&self) -> Result<usize> {
-        self.policy.page_size.ok_or_else(|| Error::new(ErrorKind::Unsupported, "the pool has no pages"))
+        self.policy.page_size.ok_or_else(|| Error::unsupported("the pool has no pages"))
     }
 
     pub(super) fn map_and_take(&self, queue: &Queue, own: &'static Shard, len: usize) -> Result<Taken> {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 
 use super::{HostKernel, function::HostArg, memory::Address, worker::Worker};
 use crate::{
-    DeviceTimes, Error, NdRange, Result,
+    BackendId, DeviceTimes, Error, NdRange, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
 };
 
@@ -84,7 +84,10 @@ unsafe impl QueueImpl for HostQueue {
     }
 
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
-        let kernel = (kernel as &mut dyn Any).downcast_ref::<HostKernel>().ok_or_else(foreign)?.clone();
+        let kernel = (kernel as &mut dyn Any)
+            .downcast_ref::<HostKernel>()
+            .ok_or_else(|| Error::foreign("kernel", BackendId::HOST))?
+            .clone();
         let (range, args) = (*range, args.iter().map(HostArg::new).collect::<Result<Vec<_>>>()?);
         // SAFETY: core checked the arguments against this kernel's parameters, and stamped their memory.
         self.enqueue(move || unsafe { kernel.call(&range, &args) })
@@ -95,7 +98,10 @@ unsafe impl QueueImpl for HostQueue {
     }
 
     fn wait_for(&self, event: &dyn EventImpl) -> Result<()> {
-        let event = (event as &dyn Any).downcast_ref::<HostEvent>().ok_or_else(foreign)?.clone();
+        let event = (event as &dyn Any)
+            .downcast_ref::<HostEvent>()
+            .ok_or_else(|| Error::foreign("event", BackendId::HOST))?
+            .clone();
         self.worker.push(Box::new(move || event.wait()));
         Ok(())
     }
@@ -119,10 +125,6 @@ impl Drop for HostQueue {
     fn drop(&mut self) {
         self.worker.close();
     }
-}
-
-fn foreign() -> Error {
-    Error::invalid("the kernel or event is of another backend")
 }
 
 #[derive(Clone)]

@@ -47,7 +47,7 @@ impl Worker {
         let worker = Arc::new(Self::default());
         let running = worker.clone();
         let thread = thread::Builder::new().name("xpu-host-queue".into()).spawn(move || running.run());
-        lock(&worker.state).thread = Some(thread.map_err(|error| Error::io("start a queue's thread", &error))?);
+        lock(&worker.state).thread = Some(thread.map_err(|error| Error::io("start a queue's thread", error))?);
         Ok(worker)
     }
 

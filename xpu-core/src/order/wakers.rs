@@ -56,7 +56,7 @@ impl Waiter {
         if !waiting.has_thread {
             let lane = lane.clone();
             let spawned = thread::Builder::new().name("xpu-waker".into()).spawn(move || watch(&lane));
-            spawned.map_err(|error| Error::io("start a thread to await an event", &error))?;
+            spawned.map_err(|error| Error::io("start a thread to await an event", error))?;
             waiting.has_thread = true;
         }
         let replaced = waiting.tasks.insert(key, waker);

@@ -110,7 +110,7 @@ impl DiskCache {
             file.write_all(&binary.encode(key))?;
             file.persist(self.path(key)).map(drop).map_err(|failed| failed.error)
         };
-        write().map_err(|error| Error::io(format_args!("write to {}", self.folder.display()), &error))?;
+        write().map_err(|error| Error::io(format_args!("write to {}", self.folder.display()), error))?;
 
         let mut entries = self.entries()?;
         let mut bytes = CacheUsage::of(&entries).bytes;
@@ -128,7 +128,7 @@ impl DiskCache {
         let listing = match fs::read_dir(&self.folder) {
             Ok(listing) => listing,
             Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Vec::new()),
-            Err(error) => return Err(Error::io(format_args!("read {}", self.folder.display()), &error)),
+            Err(error) => return Err(Error::io(format_args!("read {}", self.folder.display()), error)),
         };
         let entry = |file: fs::DirEntry| {
             let name = file.file_name().into_string().ok()?;
@@ -145,7 +145,7 @@ impl DiskCache {
 fn remove(entry: &Entry) -> Result<()> {
     match fs::remove_file(&entry.path) {
         Err(error) if error.kind() != io::ErrorKind::NotFound => {
-            Err(Error::io(format_args!("remove {}", entry.path.display()), &error))
+            Err(Error::io(format_args!("remove {}", entry.path.display()), error))
         }
         _ => Ok(()),
     }

@@ -5,9 +5,7 @@ pub(crate) mod opencl;
 
 use std::ffi::CString;
 
-use xpu_core::Result;
-
-use crate::error::invalid;
+use xpu_core::{Error, Result};
 
 /// What a compiler made of a program.
 pub(crate) struct Compiled {
@@ -17,5 +15,5 @@ pub(crate) struct Compiled {
 }
 
 fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| invalid("the source or an option holds a NUL"))
+    CString::new(text).map_err(|_| Error::invalid("the source or an option holds a NUL"))
 }

@@ -9,13 +9,12 @@ use std::{
     sync::{Arc, LazyLock, Mutex, Weak},
 };
 
-use xpu_core::{Error, ErrorKind, Result};
+use xpu_core::{Error, ErrorKind, Result, sync::lock};
 
 use super::{Compiled, c_string};
 use crate::{
     info::Properties,
     loader::{self, Handle},
-    lock,
     ptx::PRELUDE,
 };
 

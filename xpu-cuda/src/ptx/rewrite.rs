@@ -36,10 +36,7 @@ const MAX_STATIC_BYTES: usize = (48 << 10) - 256;
 const RANGE_REGISTER: &str = "%xpu_range_";
 
 fn refusal(what: impl std::fmt::Display) -> Error {
-    Error::new(
-        ErrorKind::Unsupported,
-        format!("the CUDA backend cannot run this OpenCL C: {what}; use the `opencl` backend"),
-    )
+    Error::unsupported(format!("the CUDA backend cannot run this OpenCL C: {what}; use the `opencl` backend"))
 }
 
 /// Gives the module for CUDA, and its kernels' signatures. `max_registers` limits each work-item of each kernel.

@@ -85,7 +85,7 @@ fn what_cannot_be_adopted_is_refused() {
         unsafe {
             refused(adopt_engine(null_mut()), InvalidInput, &["null"]);
             refused(adopt_queue(queue.engine(), without_provenance_mut(2)), InvalidInput, &["per-thread"]);
-            refused(adopt_queue(&host::device().open()?, queue.native()), InvalidInput, &["not a CUDA one"]);
+            refused(adopt_queue(&host::device().open()?, queue.native()), InvalidInput, &["another backend than cuda"]);
             refused(adopt_buffer(queue, [0u8; 256].as_mut_ptr().cast(), 1), InvalidInput, &["no allocation"]);
         }
         Ok(())

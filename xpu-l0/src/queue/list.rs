@@ -2,11 +2,11 @@
 
 use std::{
     ptr::null_mut,
-    sync::{MutexGuard, PoisonError, atomic::Ordering::Relaxed},
+    sync::{MutexGuard, atomic::Ordering::Relaxed},
 };
 
 use level_zero_sys::*;
-use xpu_core::{Result, backend::EventImpl};
+use xpu_core::{Result, backend::EventImpl, sync::lock};
 
 use super::{Queue, staging::Staging};
 use crate::{
@@ -29,7 +29,7 @@ pub(super) struct State {
 
 impl Queue {
     pub(super) fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Locks the list for one more command, which will follow all earlier ones.

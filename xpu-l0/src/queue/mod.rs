@@ -23,7 +23,7 @@ use std::{
 use level_zero_sys::*;
 use list::State;
 use xpu_core::{
-    Error, ErrorKind, NdRange, Result,
+    BackendId, Error, NdRange, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
 };
 
@@ -159,7 +159,8 @@ unsafe impl QueueImpl for Queue {
     }
 
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
-        let kernel: &mut Kernel = (kernel as &mut dyn Any).downcast_mut().ok_or_else(|| foreign("kernel"))?;
+        let kernel: &mut Kernel =
+            (kernel as &mut dyn Any).downcast_mut().ok_or_else(|| Error::foreign("kernel", BackendId::LEVEL_ZERO))?;
         let groups = kernel.prepare(range, args)?;
         let (loader, list, kernel) = (self.context.loader, self.list.0, kernel.handle.0);
         // SAFETY: the list is locked, the kernel is borrowed until the driver has copied its state, and the caller
@@ -181,7 +182,9 @@ unsafe impl QueueImpl for Queue {
     }
 
     fn wait_for(&self, event: &dyn EventImpl) -> Result<()> {
-        self.append_wait((event as &dyn Any).downcast_ref().ok_or_else(|| foreign("event"))?)
+        self.append_wait(
+            (event as &dyn Any).downcast_ref().ok_or_else(|| Error::foreign("event", BackendId::LEVEL_ZERO))?,
+        )
     }
 
     /// Intel's driver runs all the lists of a device on one command stream, where a shut gate stops every one of them,
@@ -219,8 +222,4 @@ impl Drop for Queue {
             unsafe { self.context.loader.zeCommandListDestroy(self.list.0) };
         }
     }
-}
-
-fn foreign(what: &str) -> Error {
-    Error::new(ErrorKind::InvalidInput, format!("the {what} is of another backend"))
 }
