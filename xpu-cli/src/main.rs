@@ -40,11 +40,17 @@ fn main() -> ExitCode {
         Err(error)
             if error.downcast_ref().is_none_or(|cause: &io::Error| cause.kind() != io::ErrorKind::BrokenPipe) =>
         {
-            note(format_args!("{error:#}"));
+            note(format_args!("{}", describe(&error)));
             ExitCode::FAILURE
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+/// An error and its causes, down to the first of xpu's, whose message already says what its own source does.
+fn describe(error: &anyhow::Error) -> String {
+    let depth = error.chain().position(|cause| cause.is::<xpu::Error>()).map_or(usize::MAX, |index| index + 1);
+    error.chain().take(depth).map(ToString::to_string).collect::<Vec<_>>().join(": ")
 }
 
 /// Unlike `eprintln`, this does not panic on a closed pipe.

@@ -1,6 +1,6 @@
 //! The one error type.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, panic::AssertUnwindSafe, sync::Arc};
 
 use crate::BackendId;
 
@@ -37,7 +37,19 @@ pub enum ErrorKind {
 
 /// An error with a kind, a message and, if a driver gave it, the call and its code.
 ///
-/// `Debug` prints the message too, so an error returned from `main` is readable.
+/// `Debug` prints the message too, so an error returned from `main` is readable. The message is complete by itself.
+/// Where a file could not be used or a library could not be opened, [`source`](std::error::Error::source) also gives
+/// the underlying error, for code that wants to inspect it.
+///
+/// ```
+/// use std::{error::Error as _, io};
+/// use xpu_core::{Error, ErrorKind};
+///
+/// let missing = io::Error::from(io::ErrorKind::NotFound);
+/// let error = Error::new(ErrorKind::Io, "cannot read the weights").with_source(missing);
+/// let cause = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+/// assert_eq!(cause.map(io::Error::kind), Some(io::ErrorKind::NotFound));
+/// ```
 #[derive(Clone)]
 pub struct Error(Arc<Details>);
 
@@ -47,13 +59,15 @@ struct Details {
     message: String,
     call: Option<(&'static str, i64)>,
     log: Option<String>,
+    /// It is only ever read, so it does not keep an `Error` from crossing `catch_unwind`.
+    source: Option<Arc<AssertUnwindSafe<Box<dyn std::error::Error + Send + Sync>>>>,
 }
 
 impl Error {
     /// An error whose message says what was asked, what stood in the way and what to do.
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Arc::new(Details { kind, message: message.into(), call: None, log: None }))
+        Self(Arc::new(Details { kind, message: message.into(), call: None, log: None, source: None }))
     }
 
     /// Records the driver call that failed, and its code.
@@ -67,6 +81,13 @@ impl Error {
     #[must_use]
     pub fn with_build_log(mut self, log: impl Into<String>) -> Self {
         Arc::make_mut(&mut self.0).log = Some(log.into());
+        self
+    }
+
+    /// Records the error that caused this one, for [`source`](std::error::Error::source). The message stays as it is.
+    #[must_use]
+    pub fn with_source(mut self, source: impl std::error::Error + Send + Sync + 'static) -> Self {
+        Arc::make_mut(&mut self.0).source = Some(Arc::new(AssertUnwindSafe(Box::new(source))));
         self
     }
 
@@ -118,7 +139,7 @@ impl Error {
     }
 
     pub(crate) fn io(action: impl fmt::Display, error: std::io::Error) -> Self {
-        Self::new(ErrorKind::Io, format!("cannot {action}: {error}"))
+        Self::new(ErrorKind::Io, format!("cannot {action}: {error}")).with_source(error)
     }
 }
 
@@ -138,4 +159,25 @@ impl fmt::Debug for Error {
     }
 }
 
-impl std::error::Error for Error {}
+impl std::error::Error for Error {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        self.0.source.as_ref().map(|source| &*source.0 as _)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{error::Error as _, io, panic};
+
+    use super::*;
+
+    #[test]
+    fn the_source_survives_context_clones_and_catch_unwind() {
+        let error = Error::io("read the cache", io::ErrorKind::PermissionDenied.into());
+        let error = panic::catch_unwind(|| error.clone().context("program")).unwrap();
+        assert_eq!(error.to_string(), "program: cannot read the cache: permission denied");
+        let source = error.source().and_then(|source| source.downcast_ref::<io::Error>());
+        assert_eq!(source.map(io::Error::kind), Some(io::ErrorKind::PermissionDenied));
+        assert!(Error::invalid("no cause").source().is_none());
+    }
+}

@@ -103,6 +103,7 @@ impl Driver {
 pub(crate) fn drivers() -> Result<Vec<Result<Arc<Driver>>>> {
     let loader = Loader::open().map_err(|error| {
         Error::new(ErrorKind::Unavailable, format!("{error}; install the Level Zero loader (Debian: libze1)"))
+            .with_source(error)
     })?;
     // A new loader may front a driver that has only the old entry point.
     let handles = start(loader).filter(|handles| !handles.is_empty()).map_or_else(|| start_old(loader), Ok)?;

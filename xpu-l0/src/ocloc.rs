@@ -72,6 +72,7 @@ impl Compiler {
         loaded.map_err(|error| {
             let advice = "install intel-ocloc (on Debian 12, intel-opencl-icd), or give the program as SPIR-V";
             Error::new(ErrorKind::Unavailable, format!("OpenCL C on Level Zero needs libocloc: {error}; {advice}"))
+                .with_source(error)
         })
     }
 

@@ -7,7 +7,7 @@ use xpu_core::{Error, ErrorKind, Result};
 pub(crate) fn runtime() -> Result<&'static cl3::OpenClRuntime> {
     cl3::load_library().as_ref().map_err(|error| {
         let message = format!("the OpenCL loader did not open ({error}); install ocl-icd-libopencl1 and a driver");
-        Error::new(ErrorKind::Unavailable, message)
+        Error::new(ErrorKind::Unavailable, message).with_source(error)
     })
 }
 

@@ -56,7 +56,7 @@ impl Nvrtc {
                 "CUDA C needs NVRTC ({error}). Install it from the CUDA toolkit or from PyPI's nvidia-cuda-nvrtc, or \
                  give the program as OpenCL C, as PTX or as a cubin"
             );
-            Error::new(ErrorKind::Unavailable, message)
+            Error::new(ErrorKind::Unavailable, message).with_source(error)
         })
     }
 

@@ -190,8 +190,9 @@ fn start() -> Result<Driver> {
     if usize::BITS < Address::BITS {
         return Err(Error::new(ErrorKind::Unavailable, "CUDA needs a 64-bit program"));
     }
-    let library = open(LIBRARY)
-        .map_err(|error| Error::new(ErrorKind::Unavailable, format!("{error}; install NVIDIA's driver for CUDA")))?;
+    let library = open(LIBRARY).map_err(|error| {
+        Error::new(ErrorKind::Unavailable, format!("{error}; install NVIDIA's driver for CUDA")).with_source(error)
+    })?;
     let driver = Driver::resolve(library)?;
     let (major, minor) = driver.version()?;
     if major < 12 {
