@@ -69,6 +69,7 @@ pub unsafe trait EngineImpl: Any + Send + Sync {
     }
 
     /// Whether pools use pages even if the user has not asked for them.
+    #[doc(hidden)]
     fn prefers_pages(&self) -> bool {
         true
     }
@@ -336,6 +337,7 @@ pub trait ProgramImpl: Any + Send + Sync {
     }
 
     /// Whether the disk cache should keep its [`binary`](Self::binary). Not where making one costs more than it saves.
+    #[doc(hidden)]
     fn is_worth_caching(&self) -> bool {
         true
     }
@@ -355,6 +357,7 @@ pub trait KernelImpl: Any + Send {
     fn limits(&self) -> KernelLimits;
 
     /// Whether a launch may add one [`RawArg::Local`] after the parameters, as CUDA's `extern __shared__` needs.
+    #[doc(hidden)]
     fn takes_trailing_local(&self) -> bool {
         false
     }
