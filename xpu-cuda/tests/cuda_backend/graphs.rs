@@ -40,6 +40,9 @@ fn a_sequence_is_built_when_it_comes_again_and_then_reused_or_patched() {
 #[test]
 fn a_graph_keeps_neither_memory_nor_a_module_and_a_new_kernel_never_runs_an_old_one() {
     on_any(|queue| {
+        // Another test fails a queue, which leaks its kernel's module.
+        let modules = || is_stub().then(|| live("modules"));
+        let before = modules();
         for round in 0..4u8 {
             let text = PTX.replace("st.v2", &format!("add.u32 a, a, {round}; st.v2"));
             let store = queue.engine().build(Source::new().ptx(&text).uncached())?.kernel("store")?;
@@ -49,7 +52,7 @@ fn a_graph_keeps_neither_memory_nor_a_module_and_a_new_kernel_never_runs_an_old_
             assert!(is_stub() || contents::<u32>(queue, &out)? == [round.into(), 0]);
             drop((store, out));
             queue.engine().wait_for_frees()?;
-            assert!(!is_stub() || live("modules") == 0);
+            assert_eq!(modules(), before);
         }
         assert_eq!(counts(queue), [4, 0, 4]);
         Ok(())
