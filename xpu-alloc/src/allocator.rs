@@ -28,8 +28,13 @@ pub trait Allocator: Send + Sync + Debug {
 
     /// A block of at least `bytes` bytes, and at least 1, for use mainly on `queue`.
     ///
-    /// The bytes are initialised, but may hold what an earlier owner left. A queue of another engine is an error, and
-    /// a lack of room is [`OutOfMemory`](xpu_core::ErrorKind::OutOfMemory), after which the allocator works on.
+    /// The bytes are initialised, but may hold what an earlier owner left. This waits for the device only when memory
+    /// is short, or when the host has run far ahead of the device.
+    ///
+    /// # Errors
+    /// [`OutOfMemory`](xpu_core::ErrorKind::OutOfMemory) if the limit or the device has no room, after which the
+    /// allocator still works. It is also an error if the queue is of another engine, or if new memory is needed and the
+    /// queue has failed.
     fn allocate(&self, queue: &Queue, bytes: usize) -> Result<Block>;
 
     /// The pool that it is, so that a vector can ask that to enlarge a block.

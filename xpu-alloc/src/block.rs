@@ -4,7 +4,7 @@ use std::fmt;
 
 use xpu_core::{Buffer, Error, MemoryKind, Result, Span, SpanMut};
 
-use crate::arena::{BoxedBuffer, Home};
+use crate::arena::{BoxedBuffer, Placement};
 
 /// Memory from an [`Allocator`](crate::Allocator), which gets it back when the block is dropped.
 ///
@@ -22,18 +22,19 @@ use crate::arena::{BoxedBuffer, Home};
 /// # Ok::<(), xpu_core::Error>(())
 /// ```
 pub struct Block {
-    /// Taken only by `drop` and by the pool. Its buffer is never lent mutably, since a swap would hand the pool a stranger's memory.
+    /// Taken only by `drop` and by the pool. Users never get a `&mut Buffer`, with which they could swap in memory that
+    /// is not the pool's.
     buffer: Option<BoxedBuffer>,
     len: usize,
-    home: Option<Home>,
+    placement: Option<Placement>,
 }
 
 const PRESENT: &str = "a block has its buffer until it is dropped";
 
 impl Block {
     #[inline]
-    pub(crate) fn new(buffer: BoxedBuffer, len: usize, home: Home) -> Self {
-        Self { buffer: Some(buffer), len, home: Some(home) }
+    pub(crate) fn new(buffer: BoxedBuffer, len: usize, placement: Placement) -> Self {
+        Self { buffer: Some(buffer), len, placement: Some(placement) }
     }
 
     #[inline]
@@ -46,13 +47,14 @@ impl Block {
         self.buffer.as_deref_mut().and_then(Option::as_mut).expect(PRESENT)
     }
 
-    pub(crate) fn home(&self) -> Option<&Home> {
-        self.home.as_ref()
+    pub(crate) fn placement(&self) -> Option<&Placement> {
+        self.placement.as_ref()
     }
 
-    /// Leaves a block that must be overwritten, unless it belongs to no allocator.
-    pub(crate) fn take_apart(&mut self) -> Option<(BoxedBuffer, Home)> {
-        self.home.take().and_then(|home| Some((self.buffer.take()?, home)))
+    /// Takes out the buffer and the placement, after which the caller must overwrite the block. `None`, and no change,
+    /// if the block belongs to no allocator.
+    pub(crate) fn take_apart(&mut self) -> Option<(BoxedBuffer, Placement)> {
+        self.placement.take().and_then(|placement| Some((self.buffer.take()?, placement)))
     }
 
     /// Hands the buffer to `consume`, which gives it back if it fails. If not, the block must be taken apart.
@@ -97,25 +99,34 @@ impl Block {
         self.buffer_mut().span_mut()
     }
 
-    /// The bytes of shared or host memory, once the device is done with them, for earlier owners too.
+    /// Waits for every command that uses the block, those of earlier owners too, and lends its bytes to the host.
+    ///
+    /// # Errors
+    /// It is device memory, which the host cannot touch, or the [wait](Self::wait) fails.
     pub fn host_bytes(&mut self) -> Result<&mut [u8]> {
         self.buffer_mut().host_bytes()
     }
 
-    /// Whether every command that uses its memory has ended.
+    /// Whether every command that uses its memory has ended. Does not wait.
+    ///
+    /// # Errors
+    /// A queue that was using it has failed.
     pub fn is_idle(&self) -> Result<bool> {
         self.buffer().is_idle()
     }
 
     /// Blocks until every command that uses its memory has ended.
+    ///
+    /// # Errors
+    /// A queue that was using it has failed, or a kernel has [faulted](xpu_core::ErrorKind::Fault).
     pub fn wait(&self) -> Result<()> {
         self.buffer().wait()
     }
 
     /// Names it in [snapshots](crate::Pool::snapshot). A block made from a buffer is in none.
     pub fn set_label(&self, label: &str) {
-        if let Some(home) = &self.home {
-            home.set_label(label);
+        if let Some(placement) = &self.placement {
+            placement.set_label(label);
         }
     }
 }
@@ -123,17 +134,17 @@ impl Block {
 /// A block that belongs to no allocator: dropping it drops the buffer.
 impl From<Buffer> for Block {
     fn from(buffer: Buffer) -> Self {
-        Self { len: buffer.len(), buffer: Some(Box::new(Some(buffer))), home: None }
+        Self { len: buffer.len(), buffer: Some(Box::new(Some(buffer))), placement: None }
     }
 }
 
 impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
-        if let Some(home) = &self.home
+        if let Some(placement) = &self.placement
             && let Some(buffer) = self.buffer.take()
         {
-            home.give_back(buffer, self.len);
+            placement.give_back(buffer, self.len);
         }
     }
 }

@@ -77,8 +77,11 @@ struct Allocation {
 }
 
 impl Allocation {
-    /// Its scale, and where it starts on a grid of that scale. No two blocks of a scale start in one cell, as each is
-    /// at least a cell long, and none reaches more than two cells further.
+    /// The key under which an address inside the block finds it: its *scale*, the logarithm of its length, and the cell
+    /// in which it starts on a grid of `1 << scale` bytes.
+    ///
+    /// A block is at least one cell long, so no two of a scale start in the same cell. It is less than two cells long,
+    /// so a look-up needs to try only the address's own cell and the two before it, for each scale.
     fn cell(&self) -> (u32, usize) {
         (self.len.ilog2(), self.start >> self.len.ilog2())
     }
@@ -119,6 +122,9 @@ impl AddressAllocator {
     ///
     /// The alignment is a power of two. One above the [engine's](xpu_core::Engine::alignment) is met by asking the
     /// allocator for that much more.
+    ///
+    /// # Errors
+    /// The alignment is not a power of two, or [`Allocator::allocate`] fails. This waits only when that does.
     pub fn allocate(&self, alignment: usize, bytes: usize) -> Result<Address> {
         if !alignment.is_power_of_two() {
             return Err(Error::invalid(format!("the alignment {alignment} is not a power of two")));
@@ -147,8 +153,10 @@ impl AddressAllocator {
         Ok(Address(start))
     }
 
-    /// Frees what [`allocate`](Self::allocate) gave, also while the device uses it. Any other address, or a second
-    /// free, is an error and changes nothing.
+    /// Frees what [`allocate`](Self::allocate) gave, even while the device still uses it.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFound`] for any other address, or for a second free. Nothing changes then.
     pub fn deallocate(&self, address: Address) -> Result<()> {
         let (_, allocation) = self.starts.remove(&address.0).ok_or_else(|| self.unknown("start", address))?;
         self.cells.remove(&allocation.cell());
@@ -156,11 +164,17 @@ impl AddressAllocator {
     }
 
     /// The bytes that were asked for at an address that [`allocate`](Self::allocate) gave.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFound`] if no live block starts there.
     pub fn requested_size(&self, address: Address) -> Result<usize> {
         self.starts.get(&address.0).map(|found| found.requested).ok_or_else(|| self.unknown("start", address))
     }
 
     /// The bytes that are usable at an address that [`allocate`](Self::allocate) gave.
+    ///
+    /// # Errors
+    /// [`ErrorKind::NotFound`] if no live block starts there.
     pub fn allocated_size(&self, address: Address) -> Result<usize> {
         self.starts.get(&address.0).map(|found| found.len).ok_or_else(|| self.unknown("start", address))
     }
@@ -168,20 +182,28 @@ impl AddressAllocator {
     /// The pointer, or the `cl_mem` and offset, of any address inside a block. It is valid until the block is freed.
     ///
     /// Work that is enqueued with it is ordered only through [`Queue::with_native`] and a span of the block.
+    ///
+    /// # Errors
+    /// As for [`with_span`](Self::with_span).
     pub fn resolve(&self, address: Address) -> Result<NativeMemory> {
         self.with_span(address, |span| span.native())?
     }
 
-    /// Lends the bytes from any address inside a block to the block's end, for commands that read.
+    /// Lends the bytes from any address inside a block to the block's end, for commands that read. Calls may be nested.
+    /// Does not wait.
     ///
-    /// Calls may be nested. It is an error if [`with_span_mut`](Self::with_span_mut) has the block just then.
+    /// # Errors
+    /// The address is in no live block, or [`with_span_mut`](Self::with_span_mut) has the block just then.
     pub fn with_span<R>(&self, address: Address, read: impl FnOnce(Span<'_>) -> R) -> Result<R> {
         let (allocation, offset) = self.locate(address)?;
         let block = self.borrowed(allocation.block.try_read(), address)?;
         Ok(read(block.span().slice(offset..block.len())?))
     }
 
-    /// As [`with_span`](Self::with_span), for commands that write. It is an error if another call has the block.
+    /// Like [`with_span`](Self::with_span), for commands that write.
+    ///
+    /// # Errors
+    /// The address is in no live block, or another call has the block just then.
     pub fn with_span_mut<R>(&self, address: Address, write: impl FnOnce(SpanMut<'_>) -> R) -> Result<R> {
         let (allocation, offset) = self.locate(address)?;
         let mut block = self.borrowed(allocation.block.try_write(), address)?;

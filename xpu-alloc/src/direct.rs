@@ -28,12 +28,18 @@ use crate::{
 pub struct Direct(Arc<Arena>);
 
 impl Direct {
-    /// An allocator with the default options. It fails if `XPU_MEMORY_LIMIT` or `XPU_MEMORY_TRACE` is not usable.
+    /// An allocator with the default options.
+    ///
+    /// # Errors
+    /// As for [`Pool::new`](crate::Pool::new).
     pub fn new(engine: &Engine, kind: MemoryKind) -> Result<Self> {
         Self::with_options(engine, kind, &PoolOptions::new())
     }
 
     /// An allocator with options, such as a limit.
+    ///
+    /// # Errors
+    /// As for [`Pool::new`](crate::Pool::new).
     pub fn with_options(engine: &Engine, kind: MemoryKind, options: &PoolOptions) -> Result<Self> {
         Arena::new(engine, kind, Reuse::Never, options).map(|arena| Self(Arc::new(arena)))
     }

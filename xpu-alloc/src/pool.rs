@@ -37,13 +37,19 @@ pub struct Pool(Arc<Arena>);
 struct Defaults([OnceLock<Result<Pool>>; 3]);
 
 impl Pool {
-    /// A new, empty pool. It fails if one of the `XPU_MEMORY_` variables is not usable.
+    /// A new, empty pool.
+    ///
+    /// # Errors
+    /// One of the `XPU_MEMORY_` variables has a bad value, or the file of `XPU_MEMORY_TRACE` cannot be written.
     pub fn new(engine: &Engine, kind: MemoryKind, options: &PoolOptions) -> Result<Self> {
-        let reuse = if engine.can_split(kind) { Reuse::Parts } else { Reuse::Whole };
+        let reuse = if engine.can_split(kind) { Reuse::Split } else { Reuse::Whole };
         Arena::new(engine, kind, reuse, options).map(|arena| Self(Arc::new(arena)))
     }
 
     /// The engine's default pool for a kind of memory, made on first use with the default options.
+    ///
+    /// # Errors
+    /// As for [`new`](Self::new).
     #[inline]
     pub fn of(engine: &Engine, kind: MemoryKind) -> Result<&Self> {
         let index = match kind {
@@ -60,6 +66,9 @@ impl Pool {
     ///
     /// Where the engine [cannot split](Engine::can_split) this kind of memory, that serves one block of about that
     /// size. This counts as no allocation.
+    ///
+    /// # Errors
+    /// As for [`allocate`](Allocator::allocate), which also says when this waits.
     pub fn reserve(&self, queue: &Queue, bytes: usize) -> Result<()> {
         self.0.reserve(queue, bytes)
     }

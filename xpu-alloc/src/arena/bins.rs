@@ -1,4 +1,7 @@
-//! Which bins of free ranges have any, as a bitmap of two levels.
+//! The bins by which a heap finds a free range of a given size.
+//!
+//! Each power of two is divided into 32 bins, so the sizes in one bin differ by about 3%. A bitmap of two levels
+//! records which bins are not empty, and finds the next such bin with two bit scans.
 
 use super::classes::class_of;
 
@@ -13,18 +16,21 @@ pub(super) fn bin_of(len: usize) -> usize {
 }
 
 #[derive(Default)]
-pub(super) struct Occupancy {
+pub(super) struct BinBitmap {
+    /// Bit `i` is set if `words[i]` is not 0.
     summary: u64,
+    /// One bit for each bin.
     words: [u64; WORDS],
 }
 
-impl Occupancy {
+impl BinBitmap {
     #[inline]
     pub(super) fn set(&mut self, bin: usize) {
         self.words[bin / 64] |= 1 << (bin % 64);
         self.summary |= 1 << (bin / 64);
     }
 
+    /// Clears the bin's bit if it is `empty`, without a branch.
     #[inline]
     pub(super) fn clear_if(&mut self, bin: usize, empty: bool) {
         let word = &mut self.words[bin / 64];

@@ -1,6 +1,9 @@
-//! The range that was freed last, and small ones before it, kept unmerged for the next request of their size.
+//! Recently freed ranges, kept unmerged for the next request of the same size.
 //!
-//! A hit touches neither the heap nor the buffer, and a `cl_mem` range keeps its sub-buffer.
+//! Programs free and allocate the same few sizes over and over. Merging a freed range only to split it again would be
+//! wasted work, and would destroy the sub-buffer through which a range of a `cl_mem` is used. So the cache keeps the
+//! range that was freed last, whatever its size, and stacks of ranges of up to 1 MiB. To the heap, a cached range looks
+//! like a block in use.
 
 use super::{
     classes::{class_of, round_up},
@@ -11,7 +14,7 @@ use super::{
 const BITS: u32 = 4;
 const MAX_LEN: usize = 1 << 20;
 const LISTS: usize = class_of::<BITS>(MAX_LEN) + 1;
-/// The cache holds at most this part of its heap.
+/// The stacks stop taking ranges once they hold more than 1/8 of the heap's reserved bytes.
 const SHARE: usize = 8;
 
 /// The size of the block for `len` bytes, which keeps the alignment that `len` has.
@@ -21,9 +24,10 @@ pub(super) fn rounded(len: usize) -> usize {
 }
 
 pub(super) struct Cache {
-    /// Any other request evicts it first, so however large it is, it never stands in the way of a merge.
+    /// The range that was freed last. Any other request evicts it first, so even a large one never prevents a merge.
     latest: Option<Range>,
     latest_len: usize,
+    /// The request that `latest` was allocated for, before rounding.
     latest_requested: usize,
     /// The bytes on the stacks.
     bytes: usize,
@@ -37,17 +41,17 @@ impl Default for Cache {
 }
 
 impl Cache {
-    /// The range that was freed last and its length, if that was for the same request.
+    /// The range that was freed last and its length, if it had been allocated for a request of the same size.
     #[inline]
-    pub(super) fn repeat(&mut self, requested: usize) -> Option<(Range, usize)> {
+    pub(super) fn take_latest(&mut self, requested: usize) -> Option<(Range, usize)> {
         if requested == self.latest_requested { Some((self.latest.take()?, self.latest_len)) } else { None }
     }
 
-    /// A range of just `len` bytes, a [`rounded`] size.
+    /// A cached range of exactly `len` bytes, which is a [`rounded`] size.
     #[inline]
     pub(super) fn pop(&mut self, heap: &mut Heap, len: usize) -> Option<Range> {
         if let Some(latest) = self.latest.take() {
-            self.stack(heap, latest, self.latest_len);
+            self.keep_or_free(heap, latest, self.latest_len);
         }
         // Larger sizes are not rounded, and the first of them fall in the same class as `MAX_LEN`.
         if len > MAX_LEN {
@@ -64,13 +68,13 @@ impl Cache {
         self.latest_requested = requested;
         let evicted_len = std::mem::replace(&mut self.latest_len, len);
         if let Some(evicted) = self.latest.replace(range) {
-            self.stack(heap, evicted, evicted_len);
+            self.keep_or_free(heap, evicted, evicted_len);
         }
     }
 
-    /// Keeps a range of `len` bytes, or else frees it.
+    /// Puts a range of `len` bytes on its stack, or frees it in the heap if it is too large or the stacks are full.
     #[inline]
-    fn stack(&mut self, heap: &mut Heap, range: Range, len: usize) {
+    fn keep_or_free(&mut self, heap: &mut Heap, range: Range, len: usize) {
         match self.stacks.get_mut(class_of::<BITS>(len)) {
             Some(stack) if round_up::<BITS>(len) == len && self.bytes <= heap.reserved() / SHARE => {
                 stack.push(range);
@@ -80,6 +84,7 @@ impl Cache {
         }
     }
 
+    /// Frees every cached range in the heap, where it merges with its free neighbours.
     pub(super) fn flush(&mut self, heap: &mut Heap) {
         if let Some(latest) = self.latest.take() {
             heap.free(latest);

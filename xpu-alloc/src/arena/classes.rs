@@ -1,4 +1,6 @@
-//! Sizes on a scale like a float's: every power of two is cut into `1 << BITS` equal steps.
+//! Size classes, spaced like floating-point numbers: each power of two is divided into `1 << BITS` equal steps.
+//!
+//! With `BITS = 2`, for example, classes start at 8, 10, 12, 14, 16, 20, 24, 28, 32, 40 and so on.
 
 /// The class whose sizes include `units`.
 #[inline]

@@ -1,4 +1,5 @@
-//! The error for a request that found no memory: how things stand, and what is to blame.
+//! The out-of-memory error. It gives the arena's figures and the most likely cause, so that a user knows what to
+//! change.
 
 use xpu_core::{Error, ErrorKind};
 
@@ -21,7 +22,7 @@ impl Arena {
 
         let (free, capacity) = (reserved - in_use, self.policy.capacity);
         let fits_beside_reserved = self.policy.limit.is_none_or(|limit| reserved.saturating_add(bytes) <= limit);
-        let blame = if bytes > capacity.min(self.max_allocation) {
+        let reason = if bytes > capacity.min(self.max_allocation) {
             "the request alone is too large".into()
         } else if in_use + bytes > capacity {
             "live blocks leave too little room".into()
@@ -36,7 +37,7 @@ impl Arena {
         let [asked, in_use, reserved, largest_free] = [bytes, in_use, reserved, largest_free].map(size);
         let error = cause.context(format_args!(
             "out of memory on {}: asked for {asked}; {in_use} in use, {reserved} reserved, {limit}, \
-             largest free block {largest_free}; {blame}",
+             largest free block {largest_free}; {reason}",
             self.device.id()
         ));
         log::info!("{error}");

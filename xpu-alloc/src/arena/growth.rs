@@ -1,7 +1,7 @@
-//! A request that its shard cannot serve at once, taken through the steps of the [policy](super::policy).
+//! The slow path: takes a request through the steps of the [policy](super::policy), and serves `Pool::reserve`.
 //!
-//! Growth holds only its own shard's lock while it calls the driver or waits. It first claims its room under the limit,
-//! so that several shards can grow at once.
+//! While a thread calls the driver or waits, it holds only the `growing` lock of its own shard, so several shards can
+//! grow at once. To keep them all under the limit, each first takes a [`Claim`] on the bytes that it will ask for.
 
 use xpu_core::{Buffer, Error, ErrorKind, Queue, Result};
 
@@ -10,12 +10,12 @@ use super::{
     heap::Origin,
     ledger::Claim,
     policy::{MAX_RECOVERIES, Policy, Reuse},
-    search::Need,
+    search::Accept,
     shard::{Shard, State},
 };
 use crate::{statistics::size, sync::lock};
 
-pub(super) fn is_full<T>(outcome: &Result<T>) -> bool {
+pub(super) fn is_out_of_memory<T>(outcome: &Result<T>) -> bool {
     outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
 }
 
@@ -24,34 +24,37 @@ fn over_limit() -> Error {
 }
 
 impl Arena {
-    /// Finds memory by every means, the cheapest first.
-    pub(super) fn obtain(&self, queue: &Queue, own: &'static Shard, bytes: usize) -> Result<Taken> {
+    /// Tries every source of memory, the cheapest first.
+    pub(super) fn find_memory(&self, queue: &Queue, own: &'static Shard, bytes: usize) -> Result<Taken> {
         let len = self.checked_len(bytes)?;
-        if let Some(taken) = self.search_own(own, len, Need::Ordinary) {
+        if let Some(taken) = self.search_own(own, len, Accept::Idle) {
             return Ok(taken);
         }
         let growing = lock(&own.growing);
         // A thread that shares the shard may have grown it meanwhile.
-        if let Some(taken) = self.search(own, len, Need::Ordinary) {
+        if let Some(taken) = self.search(own, len, Accept::Idle) {
             return Ok(taken);
         }
         let grown = self.grow(queue, own, len);
         drop(growing);
-        if is_full(&grown) { self.recover(queue, own, self.aligned(bytes)) } else { grown }
+        if is_out_of_memory(&grown) { self.recover(queue, own, self.aligned(bytes)) } else { grown }
     }
 
+    /// Gets new memory for a block of `len` bytes, as pages or as a new segment. The caller holds `own.growing`.
     fn grow(&self, queue: &Queue, own: &'static Shard, len: usize) -> Result<Taken> {
         let reserved = || own.lock().heap.reserved();
-        // Where the limit is so small that a page is more than a step, small blocks start in segments of their own.
+        // Under a small limit a shard grows by less than a page at first, so its small blocks get ordinary segments.
         if self.policy.page_size.is_some_and(|page| len.max(self.policy.step(reserved())) >= page) {
             return self.map_and_take(queue, own, len);
         }
-        self.release_replaced(own, len);
+        self.release_before_growth(own, len);
         let room = self.all_shards().room(self.policy.limit);
         let wanted = self.policy.segment_len(len, reserved(), room).min(self.max_allocation & !self.mask);
         self.allocate_and_take(queue, own, wanted.max(len), len)
     }
 
+    /// Called when the limit or the driver has refused to let the shard grow. It takes memory that other queues still
+    /// use, or else releases what is free and asks again. It starts over if another thread grew meanwhile.
     fn recover(&self, queue: &Queue, own: &'static Shard, len: usize) -> Result<Taken> {
         log::info!("{}: no room to grow for {}, so recovering", self.name(), size(len));
         lock(&self.ledger).retries += 1;
@@ -59,11 +62,11 @@ impl Arena {
         loop {
             let growing = lock(&own.growing);
             let growths_before = lock(&self.ledger).driver_allocations;
-            if let Some(taken) = self.search(own, len, Need::Urgent) {
+            if let Some(taken) = self.search(own, len, Accept::InFlight) {
                 return Ok(taken);
             }
             let taken = self.release_and_grow(queue, own, len);
-            if !is_full(&taken) {
+            if !is_out_of_memory(&taken) {
                 return taken;
             }
             drop(growing);
@@ -73,13 +76,14 @@ impl Arena {
             drop(ledger);
             if !others_grew || rounds == MAX_RECOVERIES {
                 // Other threads may have freed blocks meanwhile.
-                return self.search(own, len, Need::Last).map_or(taken, Ok);
+                return self.search(own, len, Accept::Anything).map_or(taken, Ok);
             }
-            // The memory that has taken the room may have space for this block, once it has arrived.
+            // Wait for the other threads to finish growing: their new memory may have space for this block.
             self.shards().for_each(|shard| drop(lock(&shard.growing)));
         }
     }
 
+    /// Gives free memory back to the driver, and then asks it for no more than the block needs.
     fn release_and_grow(&self, queue: &Queue, own: &'static Shard, len: usize) -> Result<Taken> {
         lock(&self.ledger).was_full = true;
         let Some(page_size) = self.policy.page_size.filter(|_| len >= self.policy.step(0)) else {
@@ -87,13 +91,14 @@ impl Arena {
             return self.allocate_and_take(queue, own, len, len);
         };
         let mapped = self.with_pages_released(len, || self.map_and_take(queue, own, len));
-        if !is_full(&mapped) {
+        if !is_out_of_memory(&mapped) {
             return mapped;
         }
-        // What is left under the limit may be enough for the block, but not for its last page.
+        // The room under the limit may be enough for the block itself, though not once it is rounded up to whole pages.
         let taken = self.allocate_and_take(queue, own, len, len)?;
         if len > page_size {
-            // No page of it could be released while another block pinned it, so it is never reused.
+            // This segment is not made of pages, so a later small block in it would keep all of it from the driver. It
+            // therefore goes back to the driver as soon as this block is freed.
             own.lock().annotate(taken.range.id).frees_its_segment = true;
         }
         Ok(taken)
@@ -107,8 +112,8 @@ impl Arena {
     fn reserve_in(&self, queue: &Queue, own: &'static Shard, bytes: usize) -> Result<()> {
         let _growing = lock(&own.growing);
         let largest = own.lock().largest_free();
-        let can_split = self.policy.reuse == Reuse::Parts;
-        if bytes == 0 || bytes <= largest && (can_split || Policy::suits_whole(largest, bytes)) {
+        let can_split = self.policy.reuse == Reuse::Split;
+        if bytes == 0 || bytes <= largest && (can_split || Policy::fits_unsplit(largest, bytes)) {
             own.lock().heap.mark_reserved();
             return Ok(());
         }
@@ -116,7 +121,7 @@ impl Arena {
         self.release_idle(own);
         if self.policy.page_size.is_some_and(|page_size| bytes >= page_size) {
             let mapped = self.map_for(queue, own, self.aligned(bytes), |_, _| ());
-            if !is_full(&mapped) {
+            if !is_out_of_memory(&mapped) {
                 lock(&self.ledger).has_reservation |= mapped.is_ok();
                 return mapped;
             }
@@ -160,14 +165,15 @@ impl Arena {
                 .and_then(|claim| Ok((Buffer::new_within(queue, self.kind, len, self.budget.as_ref())?, claim)))
         };
         let mut segment = allocate();
-        if is_full(&segment) && self.release_spares() {
+        if is_out_of_memory(&segment) && self.release_spares() {
             segment = allocate();
         }
         segment.inspect(|_| log::debug!("{}: allocated {} for queue {}", self.name(), size(len), queue.index()))
     }
 
+    /// Adds a segment of `segment_len` bytes, a spare if there is one, and takes a block of `len` bytes from it.
     fn allocate_and_take(&self, queue: &Queue, own: &'static Shard, segment_len: usize, len: usize) -> Result<Taken> {
-        if let Some(range) = own.lock_and(|state| state.revive_spare(segment_len).map(|id| state.take(id, len))) {
+        if let Some(range) = own.lock_and(|state| state.reuse_spare(segment_len).map(|id| state.take(id, len))) {
             return Taken::from_new_memory(own, range);
         }
         let (buffer, claim) = self.new_segment(queue, segment_len)?;
@@ -178,13 +184,14 @@ impl Arena {
         Taken::from_new_memory(own, self.add_memory(own, claim, take))
     }
 
-    /// Lets `add` put the claimed memory into a shard, and use it before any other thread can.
+    /// Calls `add` to put claimed memory into a shard. All shards are locked meanwhile, so `add` can take its block
+    /// before another thread does, and the bytes pass from claimed to reserved in one step.
     pub(super) fn add_memory<T>(&self, own: &Shard, claim: Claim<'_>, add: impl FnOnce(&mut State) -> T) -> T {
         let mut all = self.all_shards();
         let state = all.state(own);
         state.loans = 0;
         let outcome = add(state);
-        claim.settle(&mut all);
+        claim.commit(&mut all);
         outcome
     }
 }

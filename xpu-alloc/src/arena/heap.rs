@@ -1,9 +1,15 @@
-//! Segments cut into ranges, with all records on the host.
+//! One shard's segments, divided into ranges. All records are on the host, since it may be unable to read the memory.
 //!
-//! This is a two-level segregated fit (TLSF). Each range is a node in two lists: that of its segment, in the order of
-//! addresses, and while it is free that of its [bin](super::bins), which holds ranges of about its size. Taking and
-//! freeing are constant in time. Two free ranges are never neighbours, since freeing merges them. Blocks are cut from
-//! the low end of a range, which leaves room above them to grow.
+//! This is a two-level segregated fit (TLSF). Each range has a node, which is in up to two doubly linked lists: always
+//! in that of its segment, in the order of addresses, and while it is free also in that of its [bin](super::bins),
+//! which holds ranges of about its size. Taking and freeing a range take constant time.
+//!
+//! # Invariants
+//!
+//! - Two free ranges are never neighbours, because freeing merges them.
+//! - A block is cut from the low end of a free range, which leaves it room to grow upwards.
+//! - Splits and merges keep the id of the upper part. So a segment's highest range never changes its id, which serves
+//!   as the segment's key.
 
 use std::{
     collections::BTreeMap,
@@ -14,16 +20,16 @@ use std::{
 
 use xpu_core::{Buffer, Hole};
 
-use super::bins::{BINS, Occupancy, bin_of};
+use super::bins::{BINS, BinBitmap, bin_of};
 
-/// A buffer is large and slow to move, so it stays in a box that goes from node to block and back. An unused node keeps
-/// its empty box for the next split.
+/// A `Buffer` is large and slow to move, so it lives in a box, and only the box passes between node and block. An
+/// unused node keeps its empty box, which saves the next split an allocation.
 pub(crate) type BoxedBuffer = Box<Option<Buffer>>;
 
-/// An ordinary search looks at no more than this many ranges in the request's own bin, where all may be just too short.
+/// The ranges in a request's own bin may all be slightly too short. A quick search looks at only this many of them.
 const MAX_NEAR_MISSES: usize = 32;
 
-/// A range that has left its heap.
+/// A range that has been taken from its heap, for a block or for the cache. Its node stays in the segment's list.
 pub(super) struct Range {
     pub(super) buffer: BoxedBuffer,
     pub(super) id: NodeId,
@@ -42,7 +48,7 @@ impl Range {
 pub(super) struct NodeId(pub(super) u32);
 
 impl NodeId {
-    /// Stands for no range. It is a real node that is never free, so that links to it need no test.
+    /// Stands for no range. It is a real node that is never free, so code can follow or write a link without a test.
     pub(super) const NONE: Self = Self(0);
 
     pub(super) fn index(self) -> usize {
@@ -85,7 +91,7 @@ impl Node {
 pub(super) enum Origin {
     /// A driver allocation that was made for a request.
     Grown,
-    /// A driver allocation that the user has reserved, and so wants cut up for any block.
+    /// A driver allocation that `Pool::reserve` asked for. Any block may be cut from it, however small.
     Reserved,
     /// A range of addresses, with pages and [holes](super::holes).
     Addresses,
@@ -93,10 +99,12 @@ pub(super) enum Origin {
 
 pub(super) struct Heap {
     nodes: Vec<Node>,
+    /// The first of the nodes that describe no range, and wait to be used again.
     unused: NodeId,
-    occupancy: Occupancy,
+    bitmap: BinBitmap,
+    /// The first free range of each bin.
     bins: Box<[NodeId; BINS]>,
-    /// By their highest range, which keeps its id through every split and merge.
+    /// Each segment, keyed by its highest range.
     segments: BTreeMap<NodeId, Origin>,
     /// The bytes of all segments, without their holes.
     pub(super) reserved: usize,
@@ -110,7 +118,7 @@ impl Default for Heap {
         Self {
             nodes: vec![Node::default()],
             unused: NodeId::NONE,
-            occupancy: Occupancy::default(),
+            bitmap: BinBitmap::default(),
             bins: Box::new([NodeId::NONE; BINS]),
             segments: BTreeMap::new(),
             reserved: 0,
@@ -163,6 +171,7 @@ impl Heap {
         self.segments.keys().filter_map(|&id| self.downwards(id).last())
     }
 
+    /// Whether the range is the whole of its segment.
     #[inline]
     pub(super) fn is_alone(&self, id: NodeId) -> bool {
         self[id].lower == NodeId::NONE && self[id].upper == NodeId::NONE
@@ -179,7 +188,7 @@ impl Heap {
         self.segments.keys().copied().filter(|&id| self.empty_segment(id).is_some())
     }
 
-    /// Counts the driver allocations that it has as reserved by the user.
+    /// Treats all of the heap's driver allocations as if `Pool::reserve` had asked for them.
     pub(super) fn mark_reserved(&mut self) {
         self.segments.values_mut().filter(|origin| **origin == Origin::Grown).for_each(|o| *o = Origin::Reserved);
     }
@@ -218,7 +227,7 @@ impl Heap {
         // The request's own bin comes first, or a range of just its size would never be found.
         let bin = bin_of(len);
         let own = self.bins[bin];
-        if self[own].len >= len { Some(own) } else { self.occupancy.above(bin).map(|bin| self.bins[bin]) }
+        if self[own].len >= len { Some(own) } else { self.bitmap.above(bin).map(|bin| self.bins[bin]) }
     }
 
     /// Whether a hole lies above the range, so that mapping pages could lengthen it.
@@ -230,12 +239,12 @@ impl Heap {
     /// The free ranges of at least `len` bytes, bin by rising bin. Unless `is_thorough`, it may miss some that barely fit.
     pub(super) fn fits(&self, len: usize, is_thorough: bool) -> impl Iterator<Item = NodeId> {
         let own = self.list(self.bins[bin_of(len)]).take(if is_thorough { usize::MAX } else { MAX_NEAR_MISSES });
-        let higher = successors(self.occupancy.above(bin_of(len)), |&bin| self.occupancy.above(bin));
+        let higher = successors(self.bitmap.above(bin_of(len)), |&bin| self.bitmap.above(bin));
         own.filter(move |&id| self[id].len >= len).chain(higher.flat_map(|bin| self.list(self.bins[bin])))
     }
 
     pub(super) fn largest_free(&self) -> usize {
-        self.occupancy.highest().and_then(|bin| self.list(self.bins[bin]).map(|id| self[id].len).max()).unwrap_or(0)
+        self.bitmap.highest().and_then(|bin| self.list(self.bins[bin]).map(|id| self[id].len).max()).unwrap_or(0)
     }
 
     /// The nodes that are linked through `next`.
@@ -306,14 +315,15 @@ impl Heap {
         merged
     }
 
-    /// Makes one of two neighbouring ranges that have both left the heap.
+    /// Joins two neighbouring ranges that have both been taken from the heap.
     pub(super) fn join(&mut self, mut lower: Range, mut upper: Range) -> Range {
         join_into(Some(&mut lower.buffer), Some(&mut upper.buffer));
         self.absorb_lower(upper.id);
         upper
     }
 
-    /// Gives the lowest `len` bytes of a node that is not free to a node of their own, unless they are all of it.
+    /// Splits the lowest `len` bytes off a node that is not free, and returns their node. That is `id` itself if they
+    /// are all of it. The buffer is the caller's to split.
     pub(super) fn split_node(&mut self, id: NodeId, len: usize) -> NodeId {
         if len == self[id].len {
             return id;
@@ -342,6 +352,7 @@ impl Heap {
         new
     }
 
+    /// Sets the length of a free range, and moves it to the bin for that length.
     #[inline(always)]
     fn resize(&mut self, id: NodeId, len: usize) {
         let node = &mut self[id];
@@ -352,6 +363,7 @@ impl Heap {
         }
     }
 
+    /// Makes a range free, by putting it first in its bin.
     #[inline(always)]
     fn link(&mut self, id: NodeId) {
         let bin = bin_of(self[id].len);
@@ -359,7 +371,7 @@ impl Heap {
         let node = &mut self[id];
         (node.previous, node.next, node.bin, node.free) = (NodeId::NONE, next, bin as u16, true);
         self[next].previous = id;
-        self.occupancy.set(bin);
+        self.bitmap.set(bin);
     }
 
     #[inline(always)]
@@ -371,7 +383,7 @@ impl Heap {
         self[previous].next = next;
         let first = if previous == NodeId::NONE { next } else { self.bins[bin] };
         self.bins[bin] = first;
-        self.occupancy.clear_if(bin, first == NodeId::NONE);
+        self.bitmap.clear_if(bin, first == NodeId::NONE);
     }
 
     #[inline]

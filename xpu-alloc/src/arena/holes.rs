@@ -20,7 +20,8 @@ impl Part {
     }
 }
 
-/// A hole and the free range below it, which have left the heap while a thread maps pages without the lock.
+/// A hole, and the free range below it if there is one. Both are taken out of the heap, so that a thread can map pages
+/// into the hole without holding the shard's lock.
 pub(super) struct Extension {
     id: NodeId,
     pub(super) hole: Hole,
@@ -44,7 +45,8 @@ impl Heap {
         costs.min().map(|(_, _, id)| id)
     }
 
-    /// The bytes to map in a hole for a free range of `len` bytes that ends there, if it has room for them.
+    /// How many bytes must be mapped at the start of a hole so that, with the free range below it, `len` bytes are
+    /// free. `None` if the hole has no room for them.
     fn missing_at(&self, id: NodeId, len: usize, page_size: usize) -> Option<usize> {
         let below = &self[self[id].lower];
         let missing = len.saturating_sub(if below.free { below.len } else { 0 }).max(1).next_multiple_of(page_size);
@@ -59,8 +61,10 @@ impl Heap {
         Some(Extension { id, hole: self.holes.remove(&id)?, below, missing })
     }
 
-    /// Puts an extension back with the memory that was `mapped` in it, and gives the free range that has this.
-    /// A range of addresses that is still all hole leaves the heap instead, and is handed back.
+    /// Puts an extension back into the heap, and returns the free range that now includes the `mapped` memory.
+    ///
+    /// It is an error if nothing was mapped. If the segment is then one single hole, it is removed, and the error holds
+    /// it for the caller to drop outside the lock.
     pub(super) fn end_extension(
         &mut self,
         extension: Extension,
@@ -75,7 +79,8 @@ impl Heap {
         mapped.pop().map(|range| self.merge(range)).ok_or(unused)
     }
 
-    /// Adds a range of `len` addresses to which a block has moved, and takes out that block's `bytes`.
+    /// Adds a new segment of `len` addresses, made of `parts`, to which a block's pages have moved. Returns the block's
+    /// range, which covers `bytes` of the segment.
     pub(super) fn add_moved(&mut self, len: usize, parts: Vec<Part>, bytes: std::ops::Range<usize>) -> Option<Range> {
         let segment = self.new_segment(len, Origin::Addresses);
         let (mapped, _) = self.replace(segment, parts);
@@ -92,7 +97,8 @@ impl Heap {
             .filter(|&id| self[id].buffer().is_some_and(|buffer| !buffer.whole_pages().is_empty()))
     }
 
-    /// Unmaps the whole pages of a free range. Gives them, and their range of addresses if no other page is left in it.
+    /// Takes the whole pages out of a free range. Returns them, and also the segment's addresses if it has no page
+    /// left.
     pub(super) fn unmap(&mut self, id: NodeId) -> Option<(Unmapped, Option<Hole>)> {
         self[id].buffer().filter(|buffer| !buffer.whole_pages().is_empty())?;
         let range = self.take(id, self[id].len)?;
@@ -127,8 +133,9 @@ impl Heap {
         unused
     }
 
-    /// Divides a node that has left the heap into `parts`, from the lowest address up. Gives the mapped ones, which now
-    /// count as reserved but are not free. If the whole segment has become one hole, that is removed and given too.
+    /// Divides a node that has been taken from the heap into `parts`, from the lowest address up. Returns the mapped
+    /// ones, which now count as reserved but are not free. If the whole segment has become one hole, it is removed and
+    /// returned too.
     pub(super) fn replace(&mut self, id: NodeId, parts: Vec<Part>) -> (Vec<Range>, Option<Hole>) {
         let (mut mapped, mut holes) = (Vec::new(), Vec::new());
         self[id].is_hole = false;

@@ -9,19 +9,20 @@ use crate::{
     sync::{Mutex, MutexGuard, ShardGuard, lock},
 };
 
-/// What an allocator counts as a whole.
+/// The counters of a whole arena.
 ///
-/// An exact peak would seem to need a counter that every allocation writes. Instead each shard has an allowance, and
-/// the allowances add up to at most the peak. While every shard stays within its own, there can be no new peak. One
-/// that would pass it locks all shards, and what is left below the peak is shared out again.
+/// The peak of the bytes in use must be exact, but a counter that every allocation writes would make all threads
+/// contend. Instead each shard has an *allowance*, and the allowances add up to at most the peak so far. While every
+/// shard stays within its allowance there can be no new peak, so the fast path touches only its own shard. A request
+/// that would exceed the allowance locks all shards, updates the peak, and divides the room below it anew.
 #[derive(Default)]
 pub(super) struct Ledger {
     pub(super) shards: Vec<&'static Shard>,
     /// The bytes that threads are now getting from the driver. They count against the limit already.
     pub(super) claimed: usize,
-    /// It has had to give back memory to make room, since it was last empty.
+    /// Set if the arena has had to release memory to make room, at any time since it was last empty.
     pub(super) was_full: bool,
-    /// The user has reserved memory, which an empty pool must therefore keep.
+    /// Set once `Pool::reserve` has got memory. Such an arena never [restarts](super::restart), which would lose it.
     pub(super) has_reservation: bool,
     pub(super) peak_in_use: usize,
     pub(super) peak_reserved: usize,
@@ -36,7 +37,8 @@ pub(super) struct AllShards<'a> {
     pub(super) ledger: MutexGuard<'a, Ledger>,
 }
 
-/// Room under the limit for memory that a thread is about to get from the driver, with no shared lock held.
+/// A share of the limit, set aside for memory that a thread is about to get from the driver. It lets the thread call
+/// the driver with no shared lock held. Dropping a claim that was not committed gives the share back.
 pub(super) struct Claim<'a> {
     ledger: &'a Mutex<Ledger>,
     len: usize,
@@ -52,8 +54,8 @@ impl<'a> Claim<'a> {
         })
     }
 
-    /// Ends the claim in the same instant in which its memory has joined a shard.
-    pub(super) fn settle(mut self, all: &mut AllShards<'_>) {
+    /// Ends a claim whose memory has just joined a shard. `all` is held over both, so the bytes never count twice.
+    pub(super) fn commit(mut self, all: &mut AllShards<'_>) {
         all.ledger.claimed -= std::mem::take(&mut self.len);
         all.ledger.driver_allocations += 1;
         all.ledger.peak_reserved = all.ledger.peak_reserved.max(all.reserved());
@@ -97,13 +99,14 @@ impl<'a> AllShards<'a> {
         self.states.iter().map(|state| state.largest_free()).chain(spares).max().unwrap_or(0)
     }
 
-    /// By how much the heaps may still grow, if the spares make way.
+    /// How many more bytes the heaps may take under `limit`. Spares do not count, since they can be released.
     pub(super) fn room(&self, limit: Option<usize>) -> usize {
         limit.unwrap_or(usize::MAX).saturating_sub(self.in_heaps() + self.ledger.claimed)
     }
 
-    /// Counts a block that passes its shard's allowance. That shard gets at least half of the room below the peak.
-    pub(super) fn admit(&mut self, shard: &Shard, len: usize, requested: usize) {
+    /// Counts a block without regard to its shard's allowance, updates the peak, and sets new allowances. This shard
+    /// gets at least half of the room below the peak, and the others share the rest equally.
+    pub(super) fn count_over_allowance(&mut self, shard: &Shard, len: usize, requested: usize) {
         self.state(shard).counters.add(len, requested);
         let in_use = self.in_use();
         self.ledger.peak_in_use = self.ledger.peak_in_use.max(in_use);
@@ -117,7 +120,7 @@ impl<'a> AllShards<'a> {
         counters.allowance = counters.in_use + room - others;
     }
 
-    /// All but the figures that never change.
+    /// The statistics, except for the limit and the largest allocation, which the arena fills in.
     pub(super) fn statistics(&self) -> Statistics {
         let counters = || self.states.iter().map(|state| &state.counters);
         Statistics {

@@ -38,7 +38,8 @@ impl Heap {
         }
     }
 
-    /// For a heap that hands out nothing more.
+    /// Merges lost ranges like any others, so that their segments can be released. Only for a heap whose arena has
+    /// gone.
     pub(super) fn merge_all_lost(&mut self) {
         for range in std::mem::take(&mut self.lost) {
             self.merge(range);

@@ -1,19 +1,46 @@
-//! The machinery under both allocators.
+//! The sub-allocator behind both [`Pool`](crate::Pool) and [`Direct`](crate::Direct).
 //!
-//! An arena has one [`Shard`] for each queue, so threads with a queue each share no lock. A request locks its shard and
-//! takes a range from the [`cache`] of recent frees, or from the [`heap`]. Only when that fails does it look at other
-//! shards ([`search`]) and at the driver ([`growth`], [`pages`], [`release`]). All rules and numbers for that are on
-//! one page, [`policy`].
+//! A driver takes far longer to allocate or free than a kernel takes to launch, and a free may wait for the whole
+//! device. An arena therefore gets a few large pieces of memory from the driver, cuts blocks from them, and keeps freed
+//! blocks for later requests.
 //!
-//! Nothing here orders the device. Each range is a core `Buffer`, which keeps the tickets of its commands through splits
-//! and merges, so whoever gets it next follows them.
+//! # Terms
 //!
-//! Invariants:
-//! - Every byte of a segment is in just one state: in a block, cached, free, [lost], or in a [hole](holes).
-//! - The reserved bytes and those that threads have claimed never exceed the limit. What was released counts against it
-//!   too until the driver has it back; core's `Budget` sees to that.
-//! - A shard's lock is a spin lock, so nothing under it calls the driver, waits, or drops memory. The order of all
-//!   locks is in `xpu_core::order`.
+//! | Term | Meaning |
+//! |---|---|
+//! | Segment | One driver allocation, or one reserved range of virtual addresses into which pages are mapped |
+//! | Range | A contiguous part of a segment. Each range has one node in a [`heap`]. |
+//! | Block | A range that a user owns |
+//! | Hole | A range of virtual addresses that has no pages behind it; see [`holes`] |
+//! | Shard | The segments, cache and counters of one queue, behind one lock; see [`shard`] |
+//! | Ledger | The counters of the whole arena, such as its peaks; see [`ledger`] |
+//! | Reserved bytes | All that the arena holds from the driver, whether in use or free |
+//! | Capacity | The arena's limit or the device's memory, whichever is less |
+//! | Lost range | One that a queue was using when it failed, and that nobody can use again; see [`lost`] |
+//!
+//! # The path of a request
+//!
+//! Each queue has its own shard, so threads with a queue each share no lock. On the fast path, a request locks its
+//! shard and takes a range from the [`cache`] of recent frees, or else splits a free range of the [`heap`]. Only when
+//! that fails does it borrow from other shards ([`search`]), get memory from the driver ([`growth`], [`pages`]), or
+//! give some back to make room ([`release`]). The rules that choose among these, with all their constants, are in
+//! [`policy`].
+//!
+//! Nothing here orders the device's work. Each range is a core `Buffer`, which keeps the record of the commands that
+//! use it through every split and merge. So a block can be reused while it is still in use on the device: core makes
+//! the new owner's commands follow the old ones.
+//!
+//! # Invariants
+//!
+//! - Every byte of a segment is in exactly one state: in a block, cached, free, lost, or in a hole.
+//! - The reserved bytes, plus those that threads are getting from the driver just now, never exceed the limit. Released
+//!   memory also counts against the limit until the driver has it back, which core's `Budget` enforces.
+//! - A shard's lock is a spin lock, so nothing under it calls the driver, waits, or drops memory.
+//!
+//! # Lock order
+//!
+//! A shard's `growing` lock comes first, then the ledger, and then the shards in the order of their making. Only
+//! [`AllShards`] holds more than one shard. The order among all of xpu's locks is in `xpu_core::order`.
 
 mod bins;
 mod cache;
@@ -35,7 +62,7 @@ use std::{fmt, sync::OnceLock};
 
 pub(crate) use heap::BoxedBuffer;
 pub(crate) use policy::Reuse;
-pub(crate) use shard::Home;
+pub(crate) use shard::Placement;
 use xpu_core::{Budget, Device, Engine, EngineId, Error, ErrorKind, Hole, MemoryKind, Queue, Result};
 
 use self::{
@@ -50,16 +77,17 @@ use crate::{
     sync::{Mutex, lock},
 };
 
-/// Queues never share a shard: a block from a shared one would make its queue wait for the other's commands. An engine
-/// has at most 4,096 queues, whose shards lie in rows of this many.
+/// The table from a queue's index to its shard has 64 rows of 64, for the 4,096 queues that an engine may have. All
+/// rows but the first are allocated on first use. Queues never share a shard, because a block from a shared one would
+/// make its queue wait for the other's commands.
 const ROW: usize = 64;
 
 type Row = [OnceLock<&'static Shard>; ROW];
 
-/// The most by which a block exceeds its request.
+/// The most bytes by which a block may exceed its request, since a [`Placement`] keeps the difference in 32 bits.
 const MAX_EXCESS: usize = u32::MAX as usize;
 
-/// A range that has left its heap, and is not counted yet.
+/// A range that has been taken from the heap of `shard`, but is not yet counted as in use.
 struct Taken {
     shard: &'static Shard,
     range: Range,
@@ -72,10 +100,11 @@ impl Taken {
     }
 }
 
-/// It holds neither its engine nor a queue, so that the engine can hold it.
+/// One kind of memory on one engine. An arena holds neither the engine nor a queue, so the engine can own it without a
+/// cycle of references.
 pub(crate) struct Arena {
     engine: EngineId,
-    /// One less than the step of block sizes.
+    /// The alignment of block sizes, minus one.
     mask: usize,
     max_allocation: usize,
     policy: Policy,
@@ -85,7 +114,7 @@ pub(crate) struct Arena {
     kind: MemoryKind,
     device: Device,
     ledger: Mutex<Ledger>,
-    /// Present under a limit.
+    /// Present if there is a limit. It also counts released memory that the driver has not got back yet.
     budget: Option<Budget>,
 }
 
@@ -94,7 +123,7 @@ impl Arena {
         let (limit, wants_pages) = (options.effective_limit()?, options.effective_pages()?);
         let memory = engine.device().info().global_memory().and_then(|bytes| bytes.try_into().ok());
         let pages = Hole::page_support(engine, kind)
-            .filter(|&(_, by_default)| reuse == Reuse::Parts && wants_pages.unwrap_or(by_default));
+            .filter(|&(_, by_default)| reuse == Reuse::Split && wants_pages.unwrap_or(by_default));
         Ok(Self {
             engine: engine.id(),
             mask: if reuse == Reuse::Never { 0 } else { engine.alignment() - 1 },
@@ -124,6 +153,7 @@ impl Arena {
         self.policy.page_size
     }
 
+    /// The fast path: one spin lock, and no driver call.
     #[inline]
     pub(crate) fn allocate(&self, queue: &Queue, bytes: usize) -> Result<Block> {
         let shard = self.shard_of(queue)?;
@@ -131,7 +161,7 @@ impl Arena {
             return self.allocate_slowly(queue, shard, bytes, None);
         }
         let mut state = shard.lock();
-        let (range, len) = match state.cache.repeat(bytes) {
+        let (range, len) = match state.cache.take_latest(bytes) {
             Some((range, len)) => (Some(range), len),
             None => {
                 let len = self.block_len(bytes);
@@ -142,7 +172,7 @@ impl Arena {
             Some(range) if state.counters.in_use + len <= state.counters.allowance && !range.is_lost() => {
                 state.counters.add(len, bytes);
                 drop(state);
-                Ok(Block::new(range.buffer, len, Home::new(shard, range.id, len - bytes)))
+                Ok(Block::new(range.buffer, len, Placement::new(shard, range.id, len - bytes)))
             }
             range => {
                 drop(state);
@@ -151,6 +181,8 @@ impl Arena {
         }
     }
 
+    /// Serves a request for which the fast path found no range, or found a `range` that it could not hand out: one that
+    /// is lost, or that takes the shard past its [allowance](Ledger).
     #[cold]
     fn allocate_slowly(&self, queue: &Queue, own: &'static Shard, bytes: usize, range: Option<Range>) -> Result<Block> {
         let mut taken = range.map(|range| Taken { shard: own, range });
@@ -161,11 +193,11 @@ impl Arena {
         let taken = loop {
             match taken {
                 Some(taken) if !taken.range.is_lost() => break taken,
-                // The heap sets it aside.
+                // The range is lost. Freeing it makes the heap set it aside for good.
                 Some(Taken { shard, range }) => shard.lock().heap.free(range),
                 None => {}
             }
-            taken = Some(self.obtain(queue, own, bytes).map_err(|error| {
+            taken = Some(self.find_memory(queue, own, bytes).map_err(|error| {
                 self.recorder.inspect(|recorder| recorder.failed(queue.index(), bytes));
                 self.failure(own, bytes, error)
             })?);
@@ -176,13 +208,13 @@ impl Arena {
     /// Counts and records a range, and makes it the block for a request of `bytes` bytes.
     fn hand_out(&self, all: &mut AllShards<'_>, queue: &Queue, Taken { shard, range }: Taken, bytes: usize) -> Block {
         let len = all.state(shard).heap[range.id].len;
-        all.admit(shard, len, bytes);
+        all.count_over_allowance(shard, len, bytes);
         if let Some(recorder) = self.recorder {
             all.state(shard).annotate(range.id).recorded = Some(recorder.allocated(queue.index(), bytes));
-            // With no allowance every allocation comes this way, so the quick path need not ask about recording.
+            // An allowance of 0 sends every allocation down the slow path, so the fast one needs no test for recording.
             all.states.iter_mut().for_each(|state| state.counters.allowance = 0);
         }
-        Block::new(range.buffer, len, Home::new(shard, range.id, len - bytes))
+        Block::new(range.buffer, len, Placement::new(shard, range.id, len - bytes))
     }
 
     /// The size of the block for a request of at most `max_allocation` bytes.
@@ -229,7 +261,7 @@ impl Arena {
         self.first_row.iter().chain(later).filter_map(OnceLock::get).copied()
     }
 
-    /// What a log calls it.
+    /// The arena's name in log messages.
     fn name(&self) -> String {
         format!("{} memory on {}", self.kind, self.device.id())
     }

@@ -6,7 +6,7 @@ use xpu_core::{Buffer, Error, ErrorKind, Hole, Queue, Result};
 
 use super::{
     Arena, Taken,
-    growth::is_full,
+    growth::is_out_of_memory,
     heap::{NodeId, Range},
     holes::{Extension, Part},
     ledger::AllShards,
@@ -24,7 +24,8 @@ impl Arena {
         Taken::from_new_memory(own, self.map_for(queue, own, len, |state, id| state.take(id, len))?)
     }
 
-    /// Maps the fewest pages that make a free range of `len` bytes, and lets `then` at it before any other thread.
+    /// Maps the fewest pages that make a free range of `len` bytes. Calls `then` with that range before any other
+    /// thread can take it.
     pub(super) fn map_for<T>(
         &self,
         queue: &Queue,
@@ -53,9 +54,9 @@ impl Arena {
 
     fn new_addresses(&self, queue: &Queue, shard: &Shard, len: usize) -> Result<Hole> {
         let wanted = self.policy.address_range_len(len, shard.lock_and(|state| state.heap.reserved()));
-        // A process may have a limit on its addresses too.
+        // The process may have a limit on its address space, so fall back on the least that will do.
         let reserved = Hole::reserve(queue.engine(), self.kind, wanted);
-        if is_full(&reserved) { Hole::reserve(queue.engine(), self.kind, len) } else { reserved }
+        if is_out_of_memory(&reserved) { Hole::reserve(queue.engine(), self.kind, len) } else { reserved }
     }
 
     fn map(&self, queue: &Queue, hole: &mut Hole, len: usize) -> Result<Buffer> {
@@ -64,6 +65,7 @@ impl Arena {
         Ok(buffer)
     }
 
+    /// Maps an extension's missing pages, and puts it back into the heap whether or not that succeeds.
     fn extend<T>(
         &self,
         queue: &Queue,
@@ -89,8 +91,9 @@ impl Arena {
         self.shard_of(queue)?;
         let is_large = self.policy.page_size.is_some_and(|page_size| block.len() >= page_size);
         let can_fit = bytes > block.len() && bytes <= self.max_allocation.min(self.policy.capacity);
-        let home = block.home().filter(|_| is_large && can_fit).map(|home| (home.shard, home.node()));
-        Ok(home.filter(|(shard, _)| self.shards().any(|ours| std::ptr::eq(ours, *shard))))
+        let placement =
+            block.placement().filter(|_| is_large && can_fit).map(|placement| (placement.shard, placement.node()));
+        Ok(placement.filter(|(shard, _)| self.shards().any(|ours| std::ptr::eq(ours, *shard))))
     }
 
     /// Enlarges a block over the free range and the hole above it. Gives whether that was possible.
@@ -98,11 +101,11 @@ impl Arena {
         let Some((shard, id)) = self.shard_for_growth(queue, block, *bytes.start())? else { return Ok(false) };
         let _growing = lock(&shard.growing);
         let room = self.policy.capacity.saturating_sub(self.all_shards().in_use());
-        let liked = (*bytes.end()).clamp(*bytes.start(), self.max_allocation);
-        let bytes = Policy::grown_len(block.len(), *bytes.start(), liked, room);
+        let preferred = (*bytes.end()).clamp(*bytes.start(), self.max_allocation);
+        let bytes = Policy::grown_len(block.len(), *bytes.start(), preferred, room);
         let extra = self.aligned(bytes) - block.len();
         let mut above = self.take_above(queue, shard, id, extra);
-        if is_full(&above) && extra <= room {
+        if is_out_of_memory(&above) && extra <= room {
             lock(&self.ledger).retries += 1;
             above = self.with_pages_released(extra, || self.take_above(queue, shard, id, extra));
         }
@@ -180,11 +183,12 @@ impl Arena {
             unused_addresses = state.heap.replace_mapped(old.id, Part::all_of(remains));
             state.heap.add_moved(addresses, parts, gap..gap + len)
         });
-        claim.settle(&mut all);
+        claim.commit(&mut all);
         Ok(())
     }
 
-    /// Gives a block the range that `change` makes of its old one. That counts as a free and an allocation.
+    /// Replaces a block's range with the one that `change` makes from it. Statistics and recordings see a free and then
+    /// an allocation.
     fn change_block(
         &self,
         all: &mut AllShards<'_>,
@@ -194,9 +198,9 @@ impl Arena {
         change: impl FnOnce(&mut State, Range) -> Option<Range>,
     ) {
         let len = block.len();
-        let Some((buffer, home)) = block.take_apart() else { return };
-        let (shard, id, state) = (home.shard, home.node(), all.state(home.shard));
-        state.counters.remove(len, home.requested(len));
+        let Some((buffer, placement)) = block.take_apart() else { return };
+        let (shard, id, state) = (placement.shard, placement.node(), all.state(placement.shard));
+        state.counters.remove(len, placement.requested(len));
         let annotation = state.end_annotation(id);
         let range = change(state, Range { buffer, id }).expect("pages can be split at any aligned offset");
         if let Some(annotation) = annotation {

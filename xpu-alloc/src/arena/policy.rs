@@ -1,32 +1,36 @@
-//! The pool's rules, with every number that they use.
+//! The pool's rules, with every constant that they use. The [terms](super#terms) are defined in the parent module.
 //!
-//! A *segment* is one driver allocation, or one range of addresses with pages in it. A request that its shard's heap
-//! cannot serve goes through these steps, and stops at the first that works:
+//! A request that its shard's heap cannot serve goes through these steps, and stops at the first that works:
 //!
-//! 1. **Merge** the shard's cached blocks, and look again.
+//! 1. **Merge** the shard's cached ranges, and look again.
 //! 2. **Borrow** free memory from another queue's shard, if the device is done with it ([`Policy::lends`]).
-//! 3. **Grow.** With pages, map just those that are missing. Without, give back the empty segments that are in the way
-//!    ([`Policy::is_replaced`]) and allocate a new one ([`Policy::segment_len`]).
-//! 4. **Recover**, if the limit or the driver refuses: take free memory even if another queue still uses it; or else
-//!    give back what is free, wait for the driver to get it, and ask for no byte too many.
+//! 3. **Grow.** With pages, map only those that are missing. Without pages, release the empty segments that the new one
+//!    makes useless ([`Policy::is_released_to_grow`]), and allocate it ([`Policy::segment_len`]).
+//! 4. **Recover**, if the limit or the driver refuses. Take free memory even if another queue still uses it. Failing
+//!    that, release what is free, wait until the driver has it, and ask for exactly the block's size.
 //!
-//! Two more rules keep the past from crowding out the present. A small block may not cut into a large empty segment
-//! ([`Policy::may_cut`]). And once all blocks have been freed, the caches are merged, and a pool that has come
-//! [near its capacity](Policy::is_near_capacity) [restarts](super::restart), so that it places blocks as a new one would.
+//! Two more rules keep an earlier phase of a program from causing a later one to run out of memory:
+//!
+//! - A small block may not be cut from a large empty segment ([`Policy::may_split`]).
+//! - When the last block has been freed, the caches are merged. If the pool has come [near its
+//!   capacity](Policy::is_near_capacity), it also [restarts](super::restart), and then places blocks as a new pool
+//!   would.
 
-/// The page size of most GPUs. Drivers round allocations up to it anyway.
+/// The usual unit of a segment's size. It is the page size of most GPUs, to which drivers round allocations anyway.
 const STEP: usize = 2 << 20;
-/// Under a limit, a shard's first segment is only 1/1024 of it, down to 64 KiB, so that many queues fit.
+/// With 2 MiB for each queue, a small limit would allow few queues. So under a limit a shard's first segment is 1/1024
+/// of the limit, between [`MIN_STEP`] and [`STEP`].
 const FIRST_STEP_SHARE: usize = 1024;
 const MIN_STEP: usize = 64 << 10;
-/// A new segment is about 1/40 of its shard or more, so the number of segments grows with the logarithm of the size.
+/// A new segment adds at least about 1/40 to its shard, so the number of segments is logarithmic in the shard's size.
 const GROWTH_SHARE: usize = 40;
 /// A segment is large if it is over 1/8 of the pool's capacity.
 const LARGE_SHARE: usize = 8;
-/// Memory that cannot be split is kept up to twice the peak in use, and this much more.
+/// A pool that cannot split its memory may keep twice its peak in use as free segments, and this many bytes more.
 const WHOLE_SLACK: usize = 64 << 20;
 
-/// A shard with no memory gets its own after this many loans, so that two queues stop passing one segment around.
+/// A shard that has no memory may borrow a small block this many times. Then it gets a segment of its own, so that two
+/// queues stop passing one segment back and forth.
 const MAX_LOANS: u32 = 4;
 /// A shard with more cached blocks than this is busy, and lends only if at most a quarter of it is in use. Two busy
 /// queues would otherwise pass memory back and forth for ever.
@@ -35,31 +39,33 @@ pub(super) const BUSY_BLOCKS: usize = 32;
 /// large block that splits the wrong range costs far more memory than a small one.
 pub(super) const TIGHT_FIT_FROM: usize = 4 << 20;
 pub(super) const TIGHT_FIT_CHOICES: usize = 8;
-/// How many of a lender's free ranges are asked whether the device is done with them.
+/// A borrower asks the device about at most this many free ranges of each other shard, to find one that is idle.
 pub(super) const MAX_POLLS: usize = 16;
-/// How often a request that finds no room waits for other queues' growth to end, and looks again.
+/// How many times a request that finds no room waits for other threads to finish growing, and tries again.
 pub(super) const MAX_RECOVERIES: usize = 8;
 
-/// Mapping costs about 60 µs a page whatever its size, but a small block keeps a whole page. So pages are at most
-/// 1/2048 of the capacity, and at most 32 MiB.
+/// Mapping a page costs about 60 µs whatever its size, which favours large pages. But one small block keeps a whole
+/// page from being released. So a page is at most 1/2048 of the capacity, and at most [`MAX_PAGE`].
 const PAGE_SHARE: usize = 2048;
 const MAX_PAGE: usize = 32 << 20;
-/// Two layouts of the same blocks are taken to differ by at most this many pages. Unmapping all on a wider suspicion
-/// would have large loops map everything anew at each pass.
+/// The most pages that [`Policy::is_near_capacity`] expects a bad layout to waste. The true bound is two for each
+/// block, but with that a large loop would restart, and so map all of its memory anew, at every pass.
 const MAX_WASTED_PAGES: usize = 64;
-/// Addresses cost nothing. A new range is 64 times what the shard needs so far, between 1 GiB and twice the capacity.
+/// Virtual addresses cost no memory, and blocks need room to grow. So a new range of addresses is 64 times what the
+/// shard needs so far: at least [`MIN_ADDRESSES`], and at most twice the capacity.
 const ADDRESS_FACTOR: usize = 64;
 const MIN_ADDRESSES: usize = 1 << 30;
 
 /// What becomes of freed memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Reuse {
-    /// Segments are split and merged.
+    /// Segments are split into blocks, which merge again when they are freed.
     #[default]
-    Parts,
-    /// Each block is a segment, which is kept for a request of about its size.
+    Split,
+    /// Each block is a whole segment, which is kept for a later request of about its size. This is for memory that the
+    /// engine cannot split.
     Whole,
-    /// Each block is a segment, which goes back to the driver.
+    /// Each block is a whole segment, which goes back to the driver when it is freed. This is `Direct`.
     Never,
 }
 
@@ -79,43 +85,46 @@ impl Policy {
 
     /// Whether a segment that cannot be split is near enough in size to serve a request: less than twice as large.
     #[inline]
-    pub(super) fn suits_whole(segment: usize, request: usize) -> bool {
+    pub(super) fn fits_unsplit(segment: usize, request: usize) -> bool {
         request <= segment && segment / 2 < request && segment - request < super::MAX_EXCESS / 2
     }
 
     /// Whether a block of `len` bytes may be cut from an empty segment. One small block in a large segment would keep
     /// all of it from the driver, and could leave no room for the next large request.
     #[inline]
-    pub(super) fn may_cut(&self, segment: usize, len: usize) -> bool {
+    pub(super) fn may_split(&self, segment: usize, len: usize) -> bool {
         len > segment / 2 || !self.is_large(segment)
     }
 
     #[inline]
     fn is_large(&self, segment: usize) -> bool {
-        self.reuse == Reuse::Parts && segment > (self.capacity / LARGE_SHARE).max(STEP)
+        self.reuse == Reuse::Split && segment > (self.capacity / LARGE_SHARE).max(STEP)
     }
 
-    /// Whether an empty segment goes back to the driver when the pool grows for a block of `len` bytes.
+    /// Whether an empty segment is released before the pool allocates a new one for a block of `len` bytes.
     ///
-    /// Those that are too small go, so that segments only get larger and a loop stops calling the driver. But one of
-    /// less than half the size stays if the new segment could not serve the blocks that it did. A large segment that
-    /// the block may not cut goes too, or the pool would hold both.
-    pub(super) fn is_replaced(&self, segment: usize, len: usize) -> bool {
+    /// A segment that is too small for the block is released, since the new one can serve its blocks too. Segments then
+    /// only get larger, and a loop soon stops calling the driver. The exception is when the new segment will be so
+    /// large that [`may_split`](Self::may_split) keeps those blocks out of it.
+    ///
+    /// A segment that is large enough, but that `may_split` keeps this block out of, is also released. Otherwise the
+    /// pool would hold both.
+    pub(super) fn is_released_to_grow(&self, segment: usize, len: usize) -> bool {
         match self.reuse {
-            Reuse::Parts if segment < len => self.may_cut(len, segment),
-            Reuse::Parts => !self.may_cut(segment, len),
-            // A small one costs little to keep, and its own size may well come again.
-            Reuse::Whole | Reuse::Never => segment > STEP && segment < len && Self::suits_whole(len, segment),
+            Reuse::Split if segment < len => self.may_split(len, segment),
+            Reuse::Split => !self.may_split(segment, len),
+            // Here only a segment of nearly the new size is released, and not a small one, which costs little to keep.
+            Reuse::Whole | Reuse::Never => segment > STEP && segment < len && Self::fits_unsplit(len, segment),
         }
     }
 
-    /// Whether a pool that cannot split its memory has so much of it free that all of that should go.
-    pub(super) fn is_hoarding(&self, free: usize, peak_in_use: usize) -> bool {
+    /// Whether a pool that cannot split its memory has so much of it free that it should release all idle segments.
+    pub(super) fn holds_too_much(&self, free: usize, peak_in_use: usize) -> bool {
         self.reuse == Reuse::Whole && free.saturating_sub(WHOLE_SLACK) / 2 > peak_in_use
     }
 
-    /// Whether some layout of the same blocks might not have fitted. Without pages, fragments can take as much room
-    /// as the blocks do. With pages, each block wastes at most a page at either end.
+    /// Whether the same blocks, placed less luckily, might have exceeded the capacity. Without pages, fragments can
+    /// take as much room as the blocks do. With pages, each block wastes at most one page at either end.
     pub(super) fn is_near_capacity(&self, reserved: usize, blocks: usize) -> bool {
         let waste = self
             .page_size
@@ -123,7 +132,8 @@ impl Policy {
         self.reuse != Reuse::Never && reserved + waste > self.capacity
     }
 
-    /// The least by which a shard of `reserved` bytes grows. Under a small limit it doubles up to [`STEP`].
+    /// The least by which a shard of `reserved` bytes grows. That is [`STEP`], except that under a small limit it
+    /// starts lower and doubles with the shard.
     pub(super) fn step(&self, reserved: usize) -> usize {
         let first = self.limit.map_or(STEP, |limit| limit / FIRST_STEP_SHARE);
         1 << first.max(reserved).clamp(MIN_STEP, STEP).ilog2()
@@ -131,10 +141,10 @@ impl Policy {
 
     /// The size of a new segment for a block of `len` bytes, in a shard of `reserved` bytes with `room` to grow.
     ///
-    /// Equal blocks are common, so it holds a whole number of them. It is rounded up to a step only if as many of them
-    /// still fit under the limit.
+    /// Programs often allocate many blocks of one size, so the segment holds a whole number of such blocks. It is then
+    /// rounded up to a [step](Self::step), unless that would let one block fewer fit under the limit.
     pub(super) fn segment_len(&self, len: usize, reserved: usize, room: usize) -> usize {
-        if self.reuse != Reuse::Parts {
+        if self.reuse != Reuse::Split {
             return len;
         }
         let step = self.step(reserved.max(len));
@@ -144,17 +154,18 @@ impl Policy {
         if self.limit.is_none() || costs_no_block { rounded } else { exact }
     }
 
-    /// Whether a shard with `loans` behind it, and `reserved` bytes of its own, should borrow `len` bytes.
+    /// Whether a shard tries to borrow `len` bytes before it grows. It has `reserved` bytes of its own, and has
+    /// borrowed `loans` times since it last grew.
     pub(super) fn borrows(loans: u32, reserved: usize, len: usize) -> bool {
         len >= STEP || loans < MAX_LOANS || reserved > 0
     }
 
-    /// Whether a shard lends to a request that is not urgent.
+    /// Whether a shard lends to one that could still grow instead. See [`BUSY_BLOCKS`].
     pub(super) fn lends(is_busy: bool, in_use: usize, reserved: usize) -> bool {
         !is_busy || in_use <= reserved / 4
     }
 
-    /// The bound on pages that are larger than the smallest.
+    /// The largest page to map. A result below the smallest page means that only the smallest is used.
     pub(super) fn largest_page(&self) -> usize {
         if self.capacity == Self::UNKNOWN_CAPACITY { 0 } else { (self.capacity / PAGE_SHARE).min(MAX_PAGE) }
     }
@@ -165,9 +176,9 @@ impl Policy {
         wanted.min(self.capacity.saturating_mul(2)).max(len)
     }
 
-    /// The size that a block of `len` bytes takes when it grows in place. It gets what it would like, as a vector does
-    /// to double, only if that leaves half of the `room` to others.
-    pub(super) fn grown_len(len: usize, needed: usize, liked: usize, room: usize) -> usize {
-        if liked - len <= room / 2 { liked } else { needed }
+    /// The new size of a block of `len` bytes that grows in place. A vector prefers to double, but gets its `preferred`
+    /// size only if that leaves half of the `room` to others. Otherwise it gets the `needed` size.
+    pub(super) fn grown_len(len: usize, needed: usize, preferred: usize, room: usize) -> usize {
+        if preferred - len <= room / 2 { preferred } else { needed }
     }
 }

@@ -6,14 +6,15 @@ use xpu_core::{Buffer, Hole, Result, Unmapped};
 
 use super::{
     Arena,
-    growth::is_full,
+    growth::is_out_of_memory,
     heap::{NodeId, Origin},
     policy::Reuse,
     shard::{Shard, State},
 };
 use crate::statistics::size;
 
-/// Memory that has left a shard. Dropping it calls the driver and may wait, so that must happen without the lock.
+/// Memory that has been taken out of a shard. Dropping it calls the driver and may wait, so the shard must be unlocked
+/// by then.
 #[derive(Default)]
 #[must_use]
 pub(super) struct Released {
@@ -30,7 +31,7 @@ impl Released {
 }
 
 impl State {
-    /// Takes out a free range if it is a whole segment, and else its whole pages.
+    /// Moves a free range into `released` if it is a whole segment, and else the whole pages in it.
     pub(super) fn release(&mut self, id: NodeId, released: &mut Released) {
         if self.heap.empty_segment(id).is_some() {
             released.segments.extend(self.heap.remove_segment(id));
@@ -44,7 +45,7 @@ impl State {
     }
 
     /// Like [`release`](Self::release), but keeps a segment as a spare if the shard has been [restarted](super::restart).
-    pub(super) fn set_aside_or_release(&mut self, id: NodeId, released: &mut Released) {
+    pub(super) fn release_or_keep_spare(&mut self, id: NodeId, released: &mut Released) {
         if self.heap.empty_segment(id).is_none() {
             return self.release(id, released);
         }
@@ -63,7 +64,8 @@ impl State {
         ids
     }
 
-    /// Releases what `chosen` picks, and whatever was lost to a failed queue, until there are `enough` bytes.
+    /// Releases the free ranges that `chosen` accepts, until `enough` bytes have gone. Spares and lost memory always
+    /// go.
     pub(super) fn release_chosen(&mut self, enough: usize, chosen: impl Fn(&Buffer) -> bool) -> Released {
         let (mut released, before) = (Released::default(), self.heap.reserved());
         self.release_spares(&mut released);
@@ -81,23 +83,24 @@ impl State {
         released
     }
 
-    /// The empty segments that a new one for a block of `len` bytes replaces.
-    fn replaced_by(&mut self, len: usize) -> Vec<NodeId> {
+    /// The empty segments to release before growing for a block of `len` bytes.
+    fn segments_to_release(&mut self, len: usize) -> Vec<NodeId> {
         self.flush();
-        let is_replaced = |&id: &NodeId| {
+        let is_released_to_grow = |&id: &NodeId| {
             let segment = self.heap[id].len;
             (segment < len || self.heap.empty_segment(id) == Some(Origin::Grown))
-                && self.policy.is_replaced(segment, len)
+                && self.policy.is_released_to_grow(segment, len)
         };
         match self.policy.reuse {
-            Reuse::Parts => self.heap.empty_segments().filter(is_replaced).collect(),
-            // There may be very many of these, but each free range is one, so the bins find them by size.
-            _ if !self.policy.is_replaced(len - 1, len) => Vec::new(),
+            Reuse::Split => self.heap.empty_segments().filter(is_released_to_grow).collect(),
+            // Without splitting there may be very many segments. Each free range is a whole one, so the bins can find
+            // them by size.
+            _ if !self.policy.is_released_to_grow(len - 1, len) => Vec::new(),
             _ => self
                 .heap
                 .fits(len / 2, true)
                 .take_while(|&id| self.heap[id].len / 2 < len)
-                .filter(is_replaced)
+                .filter(is_released_to_grow)
                 .collect(),
         }
     }
@@ -106,7 +109,7 @@ impl State {
 impl Arena {
     pub(crate) fn trim(&self) -> usize {
         self.shards()
-            .map(|shard| self.give_back(shard.lock_and(|state| state.release_chosen(usize::MAX, |_| true))))
+            .map(|shard| self.drop_released(shard.lock_and(|state| state.release_chosen(usize::MAX, |_| true))))
             .sum()
     }
 
@@ -119,7 +122,7 @@ impl Arena {
         for shard in self.shards() {
             let released = shard.lock_and(|state| state.release_chosen(enough, |_| true));
             released.pages.iter().for_each(Unmapped::wait);
-            enough = enough.saturating_sub(self.give_back(released));
+            enough = enough.saturating_sub(self.drop_released(released));
         }
     }
 
@@ -128,7 +131,7 @@ impl Arena {
     pub(super) fn with_pages_released<T>(&self, len: usize, mut map: impl FnMut() -> Result<T>) -> Result<T> {
         self.release_now(len);
         let mapped = map();
-        if !is_full(&mapped) {
+        if !is_out_of_memory(&mapped) {
             return mapped;
         }
         self.release_all_now();
@@ -140,13 +143,17 @@ impl Arena {
         self.release_for(own, State::releasable);
     }
 
-    /// Releases the empty segments that a new one for `len` bytes replaces.
-    pub(super) fn release_replaced(&self, own: &Shard, len: usize) {
-        let is_hoarding = self.policy.reuse == Reuse::Whole && {
+    /// Releases the empty segments that a new one for `len` bytes makes useless.
+    pub(super) fn release_before_growth(&self, own: &Shard, len: usize) {
+        let holds_too_much = self.policy.reuse == Reuse::Whole && {
             let all = self.all_shards();
-            self.policy.is_hoarding(all.in_heaps() - all.in_use(), all.ledger.peak_in_use)
+            self.policy.holds_too_much(all.in_heaps() - all.in_use(), all.ledger.peak_in_use)
         };
-        if is_hoarding { self.release_idle(own) } else { self.release_for(own, |state| state.replaced_by(len)) }
+        if holds_too_much {
+            self.release_idle(own)
+        } else {
+            self.release_for(own, |state| state.segments_to_release(len))
+        }
     }
 
     /// Releases the free ranges that `pick` names: all those of `own`, and those of other shards that are idle.
@@ -160,15 +167,16 @@ impl Arena {
             let mut state = shard.lock();
             for id in pick(&mut state) {
                 if is_own || state.heap[id].buffer().is_some_and(Buffer::is_known_idle) {
-                    state.set_aside_or_release(id, &mut released);
+                    state.release_or_keep_spare(id, &mut released);
                 }
             }
             drop(state);
-            self.give_back(released);
+            self.drop_released(released);
         }
     }
 
-    pub(super) fn give_back(&self, released: Released) -> usize {
+    /// Drops released memory, logs it, and returns its size. No shard may be locked.
+    pub(super) fn drop_released(&self, released: Released) -> usize {
         let bytes = released.bytes();
         if bytes > 0 {
             log::debug!("{}: released {}", self.name(), size(bytes));

@@ -1,9 +1,12 @@
-//! Makes an empty pool as good as a new one.
+//! Resets an empty pool, so that requests which fitted once will fit again.
 //!
-//! Where blocks go depends on the memory that a pool already has. So near its capacity, a sequence of requests that has
-//! just fitted may fail when it is repeated. Such a pool therefore empties its shards once all blocks have come back.
-//! It keeps their driver allocations as *spares*, which no search sees. When the policy asks for a segment of just a
-//! spare's size it gets that one, so a loop repeats its first layout and still stops calling the driver.
+//! Where a block is placed depends on the segments that the pool already has. Near its capacity, a sequence of requests
+//! that has just fitted could therefore fail when it is repeated. So once all of its blocks have been freed, such a
+//! pool *restarts*: it takes every segment out of its heaps.
+//!
+//! Giving those to the driver would make a loop allocate them anew at every pass. They are kept as *spares* instead,
+//! which no search sees. When the policy asks for a new segment of exactly a spare's size, it gets that spare. A loop
+//! thus repeats the layout of its first pass, without calling the driver. A pool with pages keeps no spares.
 
 use xpu_core::Buffer;
 
@@ -14,7 +17,7 @@ use super::{
     shard::State,
 };
 
-/// Driver allocations that a shard has let go of, but that the driver has not been given.
+/// Driver allocations that have been taken out of a shard's heap, but still count as reserved.
 #[derive(Default)]
 pub(super) struct Spares {
     /// Set from the first restart on.
@@ -27,7 +30,7 @@ impl Spares {
         self.buffers.iter().map(Buffer::len).sum()
     }
 
-    /// Hands the segment back if it is not worth keeping.
+    /// Keeps a segment as a spare. Returns it instead if this shard keeps no spares, or if the segment is lost.
     pub(super) fn keep(&mut self, segment: Buffer) -> Option<Buffer> {
         if !self.are_kept || segment.is_lost() {
             return Some(segment);
@@ -39,7 +42,7 @@ impl Spares {
 
 impl State {
     /// Puts a spare of just `len` bytes back into the heap.
-    pub(super) fn revive_spare(&mut self, len: usize) -> Option<NodeId> {
+    pub(super) fn reuse_spare(&mut self, len: usize) -> Option<NodeId> {
         let index = self.spares.buffers.iter().position(|spare| spare.len() == len)?;
         self.loans = 0;
         Some(self.heap.add_segment(self.spares.buffers.swap_remove(index), Origin::Grown))
@@ -66,10 +69,10 @@ impl Arena {
             let mut released = Released::default();
             let mut state = shard.lock();
             state.spares.are_kept = self.policy.page_size.is_none();
-            state.releasable().into_iter().for_each(|id| state.set_aside_or_release(id, &mut released));
+            state.releasable().into_iter().for_each(|id| state.release_or_keep_spare(id, &mut released));
             state.loans = 0;
             drop(state);
-            self.give_back(released);
+            self.drop_released(released);
         }
     }
 
@@ -77,6 +80,6 @@ impl Arena {
     pub(super) fn release_spares(&self) -> bool {
         let mut released = Released::default();
         self.shards().for_each(|shard| shard.lock().release_spares(&mut released));
-        self.give_back(released) > 0
+        self.drop_released(released) > 0
     }
 }

@@ -1,4 +1,7 @@
-//! One queue's part of an allocator, behind its own lock.
+//! One queue's part of an arena, behind its own lock, and the path by which a block is freed.
+//!
+//! A block goes back to the shard that it was cut from, whichever thread drops it. A shard whose arena has gone is
+//! *closed*. It releases each segment as its last block comes back, and is then reused by a later arena.
 
 use std::collections::HashMap;
 
@@ -18,8 +21,8 @@ use crate::{
     sync::{Mutex, Recycler, ShardGuard, ShardLock, lock_shard},
 };
 
-/// Shards are never freed, so that a block can point to its own without counting references, which would cost as
-/// much as the rest of an allocation. Those whose allocator and blocks have gone wait here for the next allocator.
+/// Closed shards that have no memory left, for the next arena to take. Shards are never deallocated, so that a block
+/// can hold a plain reference to its own. Counting references would cost as much as the rest of an allocation.
 static UNUSED_SHARDS: Recycler<&'static Shard> = Recycler::new();
 
 #[derive(Default)]
@@ -35,11 +38,12 @@ pub(super) struct State {
     pub(super) heap: Heap,
     pub(super) counters: Counters,
     pub(super) policy: Policy,
-    /// How often another shard has served it since it last grew.
+    /// How many times it has borrowed from another shard since it last grew.
     pub(super) loans: u32,
-    /// Its allocator has gone.
+    /// Set once its arena has been dropped.
     is_closed: bool,
-    /// Set while a free must do more than cache the range, so that the usual free tests only this.
+    /// Set while a free must do more than cache the range: the shard is closed, cannot split, or has annotations. The
+    /// usual free then needs to test only this.
     frees_slowly: bool,
     annotations: HashMap<NodeId, Annotation>,
     pub(super) spares: Spares,
@@ -59,7 +63,7 @@ pub(super) struct Counters {
     pub(super) driver_frees: u64,
 }
 
-/// What is known about a few blocks only, and so is kept apart from the nodes.
+/// Facts that only a few blocks have. They are kept in a map, so that nodes stay small.
 #[derive(Default)]
 pub(super) struct Annotation {
     label: Option<Box<str>>,
@@ -68,11 +72,11 @@ pub(super) struct Annotation {
     pub(super) frees_its_segment: bool,
 }
 
-/// Where a block goes back to: its shard, and its node there.
-pub(crate) struct Home {
+/// Where a block came from and goes back to: its shard, and its node in that shard's heap.
+pub(crate) struct Placement {
     pub(super) shard: &'static Shard,
-    /// The node in the low half, and in the high half the bytes beyond those requested. As two fields they would be
-    /// written apart and read together, which stalls the processor.
+    /// The node in the low 32 bits, and the block's bytes beyond the request in the high ones. Two fields would be
+    /// written separately and then read as one word, which defeats the processor's store forwarding.
     packed: u64,
 }
 
@@ -97,7 +101,7 @@ impl Shard {
         let shard = UNUSED_SHARDS.take().unwrap_or_else(|| Box::leak(Box::default()));
         let mut state = shard.lock();
         state.policy = policy;
-        state.choose_way_to_free();
+        state.update_frees_slowly();
         shard
     }
 
@@ -106,7 +110,7 @@ impl Shard {
         lock_shard(&self.state)
     }
 
-    /// Unlocks before the result can be dropped.
+    /// Runs `work` under the lock. The lock is released before the caller can drop the result, which may free memory.
     pub(super) fn lock_and<T>(&self, work: impl FnOnce(&mut State) -> T) -> T {
         work(&mut self.lock())
     }
@@ -121,7 +125,7 @@ impl Shard {
     pub(super) fn close(&'static self) {
         let mut state = self.lock();
         state.is_closed = true;
-        state.choose_way_to_free();
+        state.update_frees_slowly();
         state.flush();
         state.heap.merge_all_lost();
         let _released = state.release_chosen(usize::MAX, |_| true);
@@ -146,11 +150,11 @@ impl State {
         if let Some(range) = self.cache.pop(&mut self.heap, len) {
             return Some(range);
         }
-        if self.policy.reuse != Reuse::Parts {
+        if self.policy.reuse != Reuse::Split {
             return None;
         }
         let id = match self.heap.find(len)? {
-            id if len <= TIGHT_FIT_FROM && !self.heap.borders_hole(id) && self.may_cut(id, len) => id,
+            id if len <= TIGHT_FIT_FROM && !self.heap.borders_hole(id) && self.may_split(id, len) => id,
             _ => self.best_fit(len)?,
         };
         self.heap.take(id, len)
@@ -160,7 +164,7 @@ impl State {
     /// has been merged, since it is where a large block or a growing one will need the fewest new pages.
     pub(super) fn best_fit(&mut self, len: usize) -> Option<NodeId> {
         let best = |state: &Self| {
-            let fits = state.heap.fits(len, false).filter(|&id| state.may_cut(id, len));
+            let fits = state.heap.fits(len, false).filter(|&id| state.may_split(id, len));
             fits.take(TIGHT_FIT_CHOICES).min_by_key(|&id| (state.heap.borders_hole(id), state.heap[id].len))
         };
         best(self).filter(|&id| !self.heap.borders_hole(id)).or_else(|| {
@@ -171,15 +175,15 @@ impl State {
 
     /// Whether the policy lets `len` bytes be cut from a free range.
     #[inline]
-    pub(super) fn may_cut(&self, id: NodeId, len: usize) -> bool {
-        self.policy.may_cut(self.heap[id].len, len) || self.heap.empty_segment(id) != Some(Origin::Grown)
+    pub(super) fn may_split(&self, id: NodeId, len: usize) -> bool {
+        self.policy.may_split(self.heap[id].len, len) || self.heap.empty_segment(id) != Some(Origin::Grown)
     }
 
     /// Takes `len` bytes of a free range, or all of it where memory cannot be split, unless that wastes too much.
     pub(super) fn take(&mut self, id: NodeId, len: usize) -> Option<Range> {
         let whole = self.heap[id].len;
-        let can_split = self.policy.reuse == Reuse::Parts;
-        self.heap.take(id, if can_split { len } else { Policy::suits_whole(whole, len).then_some(whole)? })
+        let can_split = self.policy.reuse == Reuse::Split;
+        self.heap.take(id, if can_split { len } else { Policy::fits_unsplit(whole, len).then_some(whole)? })
     }
 
     /// Merges all cached ranges into the heap.
@@ -196,37 +200,40 @@ impl State {
     pub(super) fn end_annotation(&mut self, id: NodeId) -> Option<Annotation> {
         let mut annotation = (!self.annotations.is_empty()).then(|| self.annotations.remove(&id))??;
         annotation.recorded.take().into_iter().for_each(Recorded::freed);
-        self.choose_way_to_free();
+        self.update_frees_slowly();
         Some(annotation)
     }
 
-    fn choose_way_to_free(&mut self) {
-        self.frees_slowly = self.is_closed || self.policy.reuse != Reuse::Parts || !self.annotations.is_empty();
+    fn update_frees_slowly(&mut self) {
+        self.frees_slowly = self.is_closed || self.policy.reuse != Reuse::Split || !self.annotations.is_empty();
     }
 
-    /// Call this when the last block has come back. A lone block lies where a new pool would put it, and may stay cached.
+    /// Merges the cache when the shard's last block has come back, so that later blocks are placed as in a new pool.
+    /// That is skipped if there was only one block since the shard was last empty: it lies where a new pool would put
+    /// it, and a loop that allocates and frees one block stays on the fast path.
     #[inline]
-    fn become_empty(&mut self) {
+    fn note_last_free(&mut self) {
         let counters = &mut self.counters;
         if counters
             .allocations
             .wrapping_sub(std::mem::replace(&mut counters.allocations_when_empty, counters.allocations))
             != 1
         {
-            // With no allowance the next request takes the slow path, which sees whether the whole pool is empty.
+            // An allowance of 0 sends the next request down the slow path, which may restart the pool.
             counters.allowance = 0;
             self.flush();
         }
     }
 
-    /// Tells the ranges that are free or cached.
+    /// A test for whether a range is free or cached.
     fn unused_ranges(&self) -> impl Fn(NodeId) -> bool {
         let mut cached = vec![false; self.heap.node_count()];
         self.cache.ranges().for_each(|id| cached[id.index()] = true);
         move |id| self.heap[id].free || cached[id.index()]
     }
 
-    /// The longest run that a flush would leave. It does not flush, so that reading statistics changes nothing.
+    /// The longest free range that there would be if the cache were merged. It is not merged, so that reading
+    /// statistics never changes where blocks go.
     pub(super) fn largest_free(&self) -> usize {
         let (heap, is_unused) = (&self.heap, self.unused_ranges());
         let starts = self.cache.ranges().flat_map(|id| [id, heap[id].lower]);
@@ -263,7 +270,7 @@ impl State {
     }
 }
 
-impl Home {
+impl Placement {
     #[inline]
     pub(super) fn new(shard: &'static Shard, node: NodeId, excess: usize) -> Self {
         debug_assert!(excess <= MAX_EXCESS);
@@ -296,7 +303,7 @@ impl Home {
         state.counters.remove(len, self.requested(len));
         state.cache.push(&mut state.heap, Range { buffer, id: self.node() }, len, self.requested(len));
         if state.counters.in_use == 0 {
-            state.become_empty();
+            state.note_last_free();
         }
     }
 
@@ -321,7 +328,7 @@ impl Home {
             state.heap.free(range);
         }
         if state.counters.in_use == 0 {
-            state.become_empty();
+            state.note_last_free();
         }
         self.shard.unlock_and_retire_if_done(state);
     }
