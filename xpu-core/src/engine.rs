@@ -111,11 +111,17 @@ impl Engine {
     }
 
     /// A new in-order queue.
+    ///
+    /// # Errors
+    /// The driver refuses, the engine has 4,096 queues already, or the file of `XPU_TIMELINE` cannot be written.
     pub fn create_queue(&self) -> Result<Queue> {
         self.create_queue_with(&QueueOptions::new())
     }
 
     /// A new in-order queue with options.
+    ///
+    /// # Errors
+    /// As for [`create_queue`](Self::create_queue).
     pub fn create_queue_with(&self, options: &QueueOptions) -> Result<Queue> {
         self.device().check_process()?;
         let profiling = options.is_profiling() || timeline::get()?.is_some();
@@ -124,6 +130,9 @@ impl Engine {
 
     /// The queue that all callers of this function share. It is made anew once it has failed, or its last handle has
     /// gone.
+    ///
+    /// # Errors
+    /// As for [`create_queue`](Self::create_queue).
     pub fn default_queue(&self) -> Result<Queue> {
         // If this becomes the last handle of a failed queue, it must be dropped after the lock.
         let present;
@@ -138,6 +147,12 @@ impl Engine {
     }
 
     /// Builds OpenCL C text, or the form of a [`Source`] that suits this engine, through the program cache.
+    ///
+    /// This blocks while the compiler runs. On CUDA, loading the result also waits for all work on the device.
+    ///
+    /// # Errors
+    /// The source has no form that this engine takes, the compiler that it needs is missing, or it does not compile. In
+    /// the last case the error has the compiler's [log](Error::build_log).
     pub fn build(&self, source: impl Into<Source>) -> Result<Program> {
         self.device().check_process()?;
         self.0.programs.build(&self.0.context, &source.into())
@@ -169,6 +184,9 @@ impl Engine {
     }
 
     /// Waits until the driver has got back every dropped buffer.
+    ///
+    /// # Errors
+    /// A queue that was using one of them has [failed](Queue#errors). That memory is leaked.
     pub fn wait_for_frees(&self) -> Result<()> {
         self.0.context.order.drain()
     }

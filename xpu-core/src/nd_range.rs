@@ -83,6 +83,9 @@ impl NdRange {
     }
 
     /// Rounds each global size up to a multiple of the local size. The kernel must then skip the extra items.
+    ///
+    /// # Errors
+    /// There is no valid local size, or a rounded size overflows.
     pub fn round_up(mut self) -> Result<Self> {
         let local = self.checked_local()?.ok_or_else(|| Error::invalid("rounding a range up needs a local size"))?;
         for (axis, local) in local.into_iter().enumerate().take(self.dimensions()) {
@@ -134,7 +137,11 @@ impl NdRange {
         self.global.given().contains(&0)
     }
 
-    /// The number of work-groups in each dimension, as Level Zero takes them. Needs a local size.
+    /// The number of work-groups in each dimension, as Level Zero takes them.
+    ///
+    /// # Errors
+    /// The range is not [valid](Self::validate), has no local size, or has more groups in a dimension than 32 bits
+    /// hold.
     pub fn group_counts(&self) -> Result<[u32; 3]> {
         self.validate()?;
         let local = self.local().ok_or_else(|| Error::invalid("counting work-groups needs a local size"))?;

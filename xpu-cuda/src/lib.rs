@@ -21,6 +21,15 @@
 //! Engines use the device's primary context, as the CUDA runtime does, so cuBLAS, NCCL and PyTorch can use their
 //! memory and streams. Every call leaves the thread's current context as it found it.
 
+// The files, from the bottom up:
+// - `loader` and `error` call the driver, and `info` says what a device is.
+// - `context` is what every object shares and keeps alive. Each driver call is made through the guard that makes it
+//   current. `release` frees what CUDA can free only by waiting for the whole device.
+// - `compilers` and `ptx` turn source into PTX, which `module` loads.
+// - `memory`, `pages`, `event`, `gate`, `program`, `kernel` and `queue` implement core's traits. A queue sends its
+//   copies and fills through `transfer`, and its launches through `batch` and `graph`.
+// - `engine`, `device` and `adopt` build those objects.
+
 mod adopt;
 mod batch;
 mod clock;

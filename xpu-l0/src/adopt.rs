@@ -25,6 +25,9 @@ fn find_device(device: *mut c_void) -> Result<Device> {
 
 /// An engine on the caller's `ze_device_handle_t` and `ze_context_handle_t`. The device must be in the context.
 ///
+/// # Errors
+/// The context is null, no driver lists the device, or the device is not in the context.
+///
 /// # Safety
 /// `context` is null or a live context of the device's driver. It outlives the engine and all that is made from it.
 pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void) -> Result<Engine> {
@@ -46,6 +49,9 @@ pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void) -> Result<
 /// A queue on the caller's immediate `ze_command_list_handle_t`, which need not be in order: each of xpu's commands
 /// follows all that is on the list already. The queue does not profile.
 ///
+/// # Errors
+/// The engine is not a Level Zero one, or the list is null.
+///
 /// # Safety
 /// `list` is null or an immediate list of the engine's context and device, in a queue group that runs kernels. It
 /// outlives the queue, and no other thread calls it while xpu may; [`Queue::with_native`] ensures that.
@@ -60,6 +66,9 @@ pub unsafe fn adopt_queue(engine: &Engine, list: *mut c_void) -> Result<Queue> {
 
 /// A buffer of `len` bytes at `address`, within an allocation of the queue's context. The driver tells its kind.
 /// Work already on `queue` counts as its last use. The address must be a multiple of [`Engine::alignment`].
+///
+/// # Errors
+/// The range is empty, misaligned, or not within one allocation of the queue's context.
 ///
 /// # Safety
 /// The bytes are initialised, and stay allocated until the buffer is dropped and a successful wait has covered its last

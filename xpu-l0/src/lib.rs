@@ -18,6 +18,14 @@
 //! # Ok::<(), xpu_core::Error>(())
 //! ```
 
+// The files, from the bottom up:
+// - `loader` and `error` call the driver, and `info`, `intel` and `clock` say what a device is.
+// - `context` and `module` own the driver's objects that others depend on. Level Zero counts no references, so each
+//   object holds its parent in an `Arc`, and is destroyed first.
+// - `memory`, `pages`, `event`, `program`, `kernel` and `queue` implement core's traits. `compiler` and `ocloc` turn
+//   OpenCL C into SPIR-V.
+// - `engine`, `device` and `adopt` build those objects.
+
 mod adopt;
 mod clock;
 mod compiler;

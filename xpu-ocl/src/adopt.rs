@@ -36,6 +36,9 @@ fn context_of(engine: &Engine) -> Result<&Arc<Context>> {
 /// Opens an engine on a `cl_device_id` in a `cl_context` that the caller made. Both are retained, and released when
 /// the engine and its children have gone. The device must be one of the context's, or a sub-device of one.
 ///
+/// # Errors
+/// A handle is null, the device is not in the context, or it lacks the memory route that `options` ask for.
+///
 /// # Safety
 /// Each handle is null or live, and came from the OpenCL loader that xpu opens.
 pub unsafe fn adopt_engine(device: *mut c_void, context: *mut c_void, options: &EngineOptions) -> Result<Engine> {
@@ -82,6 +85,9 @@ unsafe fn find_device(id: NonNull<c_void>) -> Result<Device> {
 ///
 /// The caller may go on using it. Work on xpu's memory goes through [`Queue::with_native`].
 ///
+/// # Errors
+/// The engine is not an OpenCL one, or the queue is null, out of order, or of another context or device.
+///
 /// # Safety
 /// The handle is null or live.
 pub unsafe fn adopt_queue(engine: &Engine, queue: *mut c_void) -> Result<Queue> {
@@ -110,6 +116,10 @@ pub unsafe fn adopt_queue(engine: &Engine, queue: *mut c_void) -> Result<Queue> 
 
 /// Wraps the first `len` bytes of a `cl_mem`, which is retained, or of a pointer, which stays the caller's to free.
 /// Work that is already on `queue` counts as the memory's last use. A pointer needs OpenCL's default alignment.
+///
+/// # Errors
+/// The memory is null, empty or misaligned. Or it is a `cl_mem` that is too short, of another context or given with an
+/// offset, or a pointer on the `Buffers` route.
 ///
 /// # Safety
 /// - The memory is live, initialised, not mapped, and both readable and writable. A sub-buffer's parent is live.

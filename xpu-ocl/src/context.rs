@@ -69,7 +69,7 @@ impl Context {
             fill_width: if query.kind() == DeviceKind::Cpu { 128 } else { 16 },
             max_allocation: query.required::<u64>(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.try_into().unwrap_or(usize::MAX),
             shared_is_concurrent: shared.is_some_and(|support| support.contains(MemorySupport::CONCURRENT)),
-            overlaps: device.quirks.fears_overlap.then(Overlaps::default),
+            overlaps: device.quirks.crashes_on_overlap.then(Overlaps::default),
             device: device.clone(),
             handle,
             route,

@@ -11,6 +11,15 @@
 //! opencl3 opens the loader and answers queries. Commands go straight to the loader's entry points, because its
 //! wrappers make an event for each, and its handles panic if a release fails.
 
+// The files, from the bottom up:
+// - `loader`, `handle`, `error` and `usm` call the driver, and own its reference counts.
+// - `info`, `quirks` and `native_device` say what a device is, and which of its driver's faults need a workaround.
+// - `context` is what every object of an engine shares and keeps alive. `overlap` and `linger` are its workaround for
+//   NVIDIA's sub-buffers.
+// - `memory`, `event`, `gate`, `program`, `kernel` and `queue` implement core's traits. `watched` wraps a queue for the
+//   drivers that need an event on every command.
+// - `engine`, `device` and `adopt` build those objects.
+
 mod adopt;
 mod context;
 mod device;

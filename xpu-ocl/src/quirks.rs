@@ -19,7 +19,7 @@ pub(crate) struct Quirks {
     /// AMD's launches have 32 bits for each global size, and without a local size it drops the rest in silence.
     pub(crate) has_32_bit_ranges: bool,
     /// NVIDIA crashes on sub-buffers that overlap; see [`overlap`](crate::overlap).
-    pub(crate) fears_overlap: bool,
+    pub(crate) crashes_on_overlap: bool,
 }
 
 impl Quirks {
@@ -31,7 +31,7 @@ impl Quirks {
             shares_argument_kinds: is_amd,
             needs_events: is_amd || platform == "Apple",
             has_32_bit_ranges: is_amd,
-            fears_overlap: platform == "NVIDIA CUDA",
+            crashes_on_overlap: platform == "NVIDIA CUDA",
         }
     }
 }

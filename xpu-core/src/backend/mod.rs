@@ -1,8 +1,33 @@
 //! What a backend implements, and what it needs to wrap its objects in the safe handles.
 //!
-//! A backend is a thin translation. Core has already checked sizes, bounds and arguments, skipped empty commands and
-//! ordered the queues when it calls, and it drops nothing that a command still uses. Methods added in later releases
-//! will have defaults. [`crate::host`] is a short, complete example.
+//! A backend is a thin translation to one driver API. Whatever could be wrong in the same way on two backends is
+//! written once, in core. There is one trait for each kind of driver object, and each is object-safe, so no backend's
+//! type appears in a user's code and one program can use several. [`crate::host`] is a short, complete example.
+//!
+//! | Users hold | The backend implements |
+//! |---|---|
+//! | [`Device`] | [`DeviceImpl`] |
+//! | [`Engine`] | [`EngineImpl`] |
+//! | [`Buffer`] | [`MemoryImpl`], and [`PageImpl`] if it has virtual memory |
+//! | [`Queue`], [`Event`](crate::Event), [`Gate`](crate::Gate) | [`QueueImpl`], [`EventImpl`], [`GateImpl`] |
+//! | [`Program`](crate::Program), [`Kernel`](crate::Kernel) | [`ProgramImpl`], [`KernelImpl`] |
+//!
+//! # What core guarantees
+//!
+//! - Sizes, bounds and arguments have been checked, every object is of this engine, and no command is empty.
+//! - Queues are ordered against each other already, by [`QueueImpl::marker`] and [`QueueImpl::wait_for`]. A backend
+//!   tracks no dependencies, and needs no event for an ordinary command.
+//! - Memory, kernels and events are dropped only once no command uses them.
+//!
+//! # What a backend guarantees
+//!
+//! - A queue runs its commands in order, and a wait that succeeds makes their writes visible to the host.
+//! - Each object keeps alive the native objects that it needs, because core may drop its parent first.
+//! - An error has the right [kind](crate::ErrorKind): the pool recovers from `OutOfMemory`, and `DeviceLost` fails the
+//!   queue. Nothing panics.
+//! - It does not call back into core's queues or buffers, since core may hold their locks while it calls.
+//!
+//! Methods that later releases add will have defaults.
 
 mod command;
 mod traits;

@@ -75,6 +75,9 @@ impl EngineFactory {
     }
 
     /// The device at `index`.
+    ///
+    /// # Errors
+    /// `index` is not below the [count](Self::count).
     pub fn device(&self, index: usize) -> Result<Device> {
         let devices = self.devices();
         devices.get(index).cloned().ok_or_else(|| {
@@ -84,6 +87,9 @@ impl EngineFactory {
     }
 
     /// Opens a new engine on the device at `index`.
+    ///
+    /// # Errors
+    /// `index` is not below the [count](Self::count), or the device does not [open](Device::open).
     pub fn create(&self, index: usize) -> Result<Engine> {
         self.device(index)?.open()
     }

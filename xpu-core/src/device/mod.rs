@@ -1,4 +1,15 @@
 //! Devices: what they are, what they can do, and how to pick one.
+//!
+//! Each backend looks for its devices once, and keeps them in a [`Backend`] until the process ends. A [`Device`] opens
+//! no context and holds no memory. It has an identity, a [`DeviceInfo`] that was queried when it was found, and the
+//! means to open an [`Engine`]. A [`Selector`] picks a device by text, and an [`EngineFactory`] by number.
+//!
+//! # Invariants
+//!
+//! - Devices are equal exactly if their [`DeviceId`]s are. One card seen through two backends is two devices, which we
+//!   call *twins*.
+//! - A driver or platform that fails hides no other. Its error is kept in [`Backend::problems`].
+//! - What a driver does not report is `None`, and not an error.
 
 mod discovery;
 mod extensions;
@@ -107,11 +118,18 @@ impl Device {
     }
 
     /// Opens a new engine with the default options.
+    ///
+    /// # Errors
+    /// As for [`open_with`](Self::open_with).
     pub fn open(&self) -> Result<Engine> {
         self.open_with(&EngineOptions::new())
     }
 
     /// Opens a new engine.
+    ///
+    /// # Errors
+    /// The device lacks the memory route that the options or `XPU_MEMORY_ROUTE` ask for, the driver refuses, or this
+    /// process was forked after the driver had started.
     pub fn open_with(&self, options: &EngineOptions) -> Result<Engine> {
         self.check_process()?;
         let engine = self.0.driver.open(options.route_for(self)?);
@@ -124,6 +142,9 @@ impl Device {
     }
 
     /// Its tiles, or none. Each call gives the same devices.
+    ///
+    /// # Errors
+    /// The driver fails to list them.
     pub fn sub_devices(&self) -> Result<Vec<Self>> {
         let mut tiles = lock(&self.0.tiles);
         if tiles.is_none() && !self.id().is_partition() {
@@ -137,6 +158,9 @@ impl Device {
     }
 
     /// Divides its compute units between new sub-devices.
+    ///
+    /// # Errors
+    /// A count is 0, the counts exceed its compute units, or its driver cannot divide it in this way.
     pub fn partition(&self, partition: &Partition) -> Result<Vec<Self>> {
         let counts = match partition {
             Partition::Equally(units) => std::slice::from_ref(units),

@@ -1,4 +1,16 @@
 //! Kernels, and launches that are checked against their signatures.
+//!
+//! A driver takes a kernel's arguments as untyped bytes, and a wrong one gives wrong results or a crash. Here each Rust
+//! value becomes an [`Arg`], which knows its type and whether it is read or written. A launch compares those with the
+//! kernel's [`Parameter`]s and the range with its [`KernelLimits`], and then submits like any other command. Only what
+//! the kernel does with its arguments is left for the `unsafe` caller to promise.
+//!
+//! # Invariants
+//!
+//! - All checks come before the submission, so a launch that fails one enqueues nothing.
+//! - A driver's kernel object holds the arguments of one launch at a time. It is locked from the first argument until
+//!   the launch is enqueued, so threads can share a [`Kernel`].
+//! - The driver's object outlives its last launch, even if every handle is dropped before that.
 
 mod arg;
 mod generated;
@@ -114,6 +126,11 @@ impl Kernel {
     /// The arguments may be dropped at once: their memory lives until the kernel ends. The first launch of a program
     /// whose parameters have typedefs or structs asks the compiler about those, unless the cache has the answers.
     ///
+    /// # Errors
+    /// [`ErrorKind::ArgumentMismatch`] if the arguments do not fit the signature, and [`ErrorKind::InvalidInput`] if
+    /// the range or the local memory exceeds the [limits](Self::limits). It is also an error if the command [cannot be
+    /// enqueued](Queue#errors).
+    ///
     /// # Safety
     /// The kernel, run over this range with these arguments:
     /// - touches no memory but that of its arguments, and stays within each;
@@ -131,6 +148,9 @@ impl Kernel {
 
     /// Like [`launch`](Self::launch), but lets any element or scalar type pass for any other.
     /// The count, the sizes of scalars, and pointer against scalar against local memory are still checked.
+    ///
+    /// # Errors
+    /// As for [`launch`](Self::launch).
     ///
     /// # Safety
     /// As for [`launch`](Self::launch). Memory must also be aligned for the type that the kernel declares.

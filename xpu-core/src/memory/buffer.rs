@@ -41,7 +41,11 @@ pub struct Buffer {
 }
 
 impl Buffer {
-    /// Allocates `len` bytes from the driver, at least 1, and zeroes them on `queue` without waiting.
+    /// Allocates `len` bytes from the driver, and zeroes them on `queue`. This waits only if the driver has no room and
+    /// dropped buffers are still in use, and then tries again.
+    ///
+    /// # Errors
+    /// `len` is 0, the device is [out of memory](ErrorKind::OutOfMemory), or the queue has [failed](Queue#errors).
     pub fn new(queue: &Queue, kind: MemoryKind, len: usize) -> Result<Self> {
         Self::new_within(queue, kind, len, None)
     }
@@ -150,8 +154,11 @@ impl Buffer {
         SpanMut::of(self)
     }
 
-    /// Keeps the first `at` bytes and returns the rest. Neither part may be empty, `at` must be a multiple of
-    /// [`Engine::alignment`](crate::Engine::alignment), and [`Engine::can_split`](crate::Engine::can_split) must hold.
+    /// Keeps the first `at` bytes and returns the rest. This calls no driver.
+    ///
+    /// # Errors
+    /// A part would be empty, `at` is no multiple of [`Engine::alignment`](crate::Engine::alignment), or the engine
+    /// [cannot split](crate::Engine::can_split) this kind of memory.
     #[inline]
     pub fn split_off(&mut self, at: usize) -> Result<Self> {
         if at == 0 || at >= self.len || self.segment.split_mask.is_none_or(|mask| at & mask != 0) {
@@ -187,18 +194,28 @@ impl Buffer {
         Ok(())
     }
 
-    /// Whether every command that uses it has ended.
+    /// Whether every command that uses it has ended. Does not wait.
+    ///
+    /// # Errors
+    /// A queue that was using it has [failed](Queue#errors).
     pub fn is_idle(&self) -> Result<bool> {
         let uses = self.uses().clone();
         self.context().order.lanes.are_complete(&uses)
     }
 
     /// Blocks until every command that uses it has ended.
+    ///
+    /// # Errors
+    /// A kernel that this wait covers has [faulted](ErrorKind::Fault), or a queue that uses it [fails](Queue#errors).
     pub fn wait(&self) -> Result<()> {
         self.wait_for(Access::Write)
     }
 
-    /// The bytes of shared or host memory, once the device is done with them. The borrow keeps the device away.
+    /// Waits for every command that uses it, and lends its bytes to the host. While they are borrowed, no new command
+    /// can use the buffer.
+    ///
+    /// # Errors
+    /// It is device memory, which the host cannot touch, or the [wait](Self::wait) or the mapping fails.
     pub fn host_bytes(&mut self) -> Result<&mut [u8]> {
         let address = self.host_address()?;
         // SAFETY: the bytes are initialised and host-visible, every command on them has ended, and a new one needs a
@@ -303,7 +320,7 @@ impl Drop for Buffer {
         self.window.take();
         let uses = exclusive(&mut self.uses);
         if !uses.is_empty() {
-            lock(&self.segment.leftover).absorb(std::mem::take(uses));
+            lock(&self.segment.dropped_uses).absorb(std::mem::take(uses));
         }
     }
 }

@@ -1,4 +1,18 @@
 //! Memory: its kinds, the buffers that own it and the spans that borrow it.
+//!
+//! One driver allocation is a [`Segment`](segment::Segment). A [`Buffer`] owns a range of a segment, and can be split
+//! and joined without a driver call, which is all that a pool needs. Commands take a [`Span`] or a [`SpanMut`], so
+//! Rust's borrows decide what the host may enqueue, and the buffer's record of [uses](crate::order) decides when the
+//! device may run it.
+//!
+//! # Invariants
+//!
+//! - The buffers of a segment never overlap, and all their bytes are initialised.
+//! - A split gives both parts the record of uses, and a join merges the records. No command is ever forgotten.
+//! - A dropped buffer leaves its uses to its segment. The driver gets the segment back once all its buffers have been
+//!   dropped and all those uses have ended.
+//! - Memory that the host must map is never split, since a driver maps an allocation as a whole.
+//! - A part of a `cl_mem` is used only through a sub-buffer of its own, which core calls a [window].
 
 mod budget;
 mod buffer;

@@ -273,7 +273,7 @@ impl Buffer {
         };
         let uses = std::mem::take(crate::sync::exclusive(&mut self.uses));
         // Commands name the range itself, so that too must outlive them.
-        lock(&self.segment.leftover).absorb(uses.clone());
+        lock(&self.segment.dropped_uses).absorb(uses.clone());
         let part = |bytes: Range<usize>| {
             (!bytes.is_empty())
                 .then(|| Self::part(self.segment.clone(), self.offset + bytes.start, bytes.len(), uses.clone()))

@@ -33,7 +33,7 @@ pub(super) struct Segment {
     /// Set while [`HostAccess::Mapped`] memory is mapped. Such a segment has one buffer, whose lock guards changes.
     mapping: AtomicPtr<u8>,
     /// The uses of the buffers that have been dropped.
-    pub(super) leftover: Mutex<Uses>,
+    pub(super) dropped_uses: Mutex<Uses>,
     /// How many blocking reads of its shared memory are under way.
     pub(super) downloads: AtomicUsize,
     pub(super) charge: Option<Charge>,
@@ -58,7 +58,7 @@ impl Segment {
             windowed: matches!(memory.native(), NativeMemory::Buffer { .. }),
             memory: ManuallyDrop::new(memory),
             mapping: AtomicPtr::default(),
-            leftover: Mutex::default(),
+            dropped_uses: Mutex::default(),
             downloads: AtomicUsize::new(0),
             charge: None,
             owner: None,
@@ -90,7 +90,7 @@ impl Drop for Segment {
     fn drop(&mut self) {
         // SAFETY: the field is not used again.
         let memory = unsafe { ManuallyDrop::take(&mut self.memory) };
-        let uses = std::mem::take(exclusive(&mut self.leftover));
+        let uses = std::mem::take(exclusive(&mut self.dropped_uses));
         if self.is_paged {
             return retire_pages(&self.context, exclusive(&mut self.pages).take_all(), uses, memory);
         }

@@ -37,6 +37,9 @@ impl<'a> Span<'a> {
     }
 
     /// A range of its bytes.
+    ///
+    /// # Errors
+    /// The range is reversed, or ends beyond the span.
     #[inline]
     pub fn slice(self, range: Range<usize>) -> Result<Self> {
         if range.start > range.end || range.end > self.len {
@@ -71,6 +74,9 @@ impl<'a> Span<'a> {
 
     /// Its first byte for the native API, valid while the buffer is neither dropped, split nor joined.
     /// Use it in [`Queue::with_native`](crate::Queue::with_native), so that the use is ordered.
+    ///
+    /// # Errors
+    /// It is part of a `cl_mem`, and the driver refuses to make its sub-buffer.
     pub fn native(&self) -> Result<NativeMemory> {
         let Some(buffer) = self.buffer else { return Ok(NativeMemory::Pointer(std::ptr::null_mut())) };
         let region = buffer.region()?;
@@ -142,6 +148,9 @@ impl<'a> SpanMut<'a> {
     }
 
     /// A range of its bytes.
+    ///
+    /// # Errors
+    /// The range is reversed, or ends beyond the span.
     #[inline]
     pub fn slice(self, range: Range<usize>) -> Result<Self> {
         self.0.slice(range).map(Self)
@@ -155,6 +164,9 @@ impl<'a> SpanMut<'a> {
     }
 
     /// The bytes before `at`, and the rest.
+    ///
+    /// # Errors
+    /// `at` is beyond the span's end.
     pub fn split_at(self, at: usize) -> Result<(Self, Self)> {
         let whole = Span { has_sibling: true, ..self.0 };
         Ok((Self(whole.slice(0..at)?), Self(whole.slice(at..whole.len)?)))

@@ -97,24 +97,25 @@ struct Watch {
 #[derive(Default)]
 pub(super) struct Watches {
     pages: Vec<Page>,
-    /// Slots whose latches hold 0, and slots whose latches do not.
+    /// Unused slots whose latches hold 0.
     clear: Vec<usize>,
+    /// Unused slots whose latches must be cleared before their next use.
     stale: Vec<usize>,
     /// Slots from this one on have never been used.
     fresh: usize,
     open: Option<Watch>,
-    /// Each with the number at which its mailbox is final.
+    /// Watches that take no more launches, each with the number at whose completion its mailbox can be read.
     sealed: VecDeque<(u64, Watch)>,
-    found: Option<Arc<Found>>,
+    pending: Option<Arc<PendingFaults>>,
 }
 
 /// A command on a watch's latch, which the lane sends.
-pub(super) enum Chore<'a> {
+pub(super) enum LatchCommand<'a> {
     Clear(Region<'a>),
     Copy(Place<'a>, Place<'a>),
 }
 
-impl Chore<'_> {
+impl LatchCommand<'_> {
     pub(super) const BYTES: usize = WORD;
 }
 
@@ -131,10 +132,10 @@ impl Watches {
         first: Ticket,
         engine: &dyn EngineImpl,
         order: &WorkOrder,
-        send: impl FnOnce(Chore<'_>) -> Enqueued,
+        send: impl FnOnce(LatchCommand<'_>) -> Enqueued,
     ) -> Enqueued {
         order.faults.is_watching.store(true, Ordering::Relaxed);
-        self.found.get_or_insert_with(|| order.faults.clone());
+        self.pending.get_or_insert_with(|| order.faults.clone());
         if let Some(slot) = self.clear.pop() {
             self.open = Some(Watch { slot, first });
             return Ok(None);
@@ -147,7 +148,7 @@ impl Watches {
             self.fresh += 1;
         }
         let slot = self.stale[self.stale.len() - 1];
-        let event = send(Chore::Clear(self.pages[slot / SLOTS].latch(slot)))?;
+        let event = send(LatchCommand::Clear(self.pages[slot / SLOTS].latch(slot)))?;
         self.open = self.stale.pop().map(|slot| Watch { slot, first });
         Ok(event)
     }
@@ -167,11 +168,13 @@ impl Watches {
     }
 
     /// Ends the open watch under this number, before a command that the host may wait for.
-    pub(super) fn seal(&mut self, number: u64, send: impl FnOnce(Chore<'_>) -> Enqueued) -> Enqueued {
+    pub(super) fn seal(&mut self, number: u64, send: impl FnOnce(LatchCommand<'_>) -> Enqueued) -> Enqueued {
         let Some(watch) = self.open else { return Ok(None) };
         let page = &self.pages[watch.slot / SLOTS];
-        let copy =
-            Chore::Copy(Place::Host(page.mailbox(watch.slot).as_ptr().cast()), Place::Region(page.latch(watch.slot)));
+        let copy = LatchCommand::Copy(
+            Place::Host(page.mailbox(watch.slot).as_ptr().cast()),
+            Place::Region(page.latch(watch.slot)),
+        );
         let event = if page.is_mapped { send(copy)? } else { None };
         self.open = None;
         self.sealed.push_back((number, watch));
@@ -180,14 +183,14 @@ impl Watches {
 
     /// Reads the mailboxes that are final now that the lane has completed `number`.
     #[inline]
-    pub(super) fn harvest(&mut self, number: u64) {
+    pub(super) fn read_mailboxes(&mut self, number: u64) {
         while let Some(&(final_at, Watch { slot, first })) = self.sealed.front()
             && final_at <= number
         {
             self.sealed.pop_front();
-            match (self.pages[slot / SLOTS].mailbox(slot).swap(0, Ordering::Acquire), &self.found) {
-                (code @ 1.., Some(found)) => {
-                    found.add(first, code);
+            match (self.pages[slot / SLOTS].mailbox(slot).swap(0, Ordering::Acquire), &self.pending) {
+                (code @ 1.., Some(pending)) => {
+                    pending.add(first, code);
                     self.stale.push(slot);
                 }
                 _ => self.clear.push(slot),
@@ -198,7 +201,7 @@ impl Watches {
 
 /// An engine's faults that no wait has returned yet.
 #[derive(Default)]
-pub(super) struct Found {
+pub(super) struct PendingFaults {
     /// Set for good by the first launch that can fault.
     is_watching: AtomicBool,
     list: Mutex<Vec<Fault>>,
@@ -210,14 +213,14 @@ struct Fault {
     code: u32,
 }
 
-impl Found {
+impl PendingFaults {
     /// Beyond this many, a program that never waits loses the newest faults of a queue that has an older one.
-    const MOST: usize = 1024;
+    const MAX_PENDING: usize = 1024;
 
     fn add(&self, first: Ticket, code: u32) {
         let mut list = lock(&self.list);
         let is_of_lane = |fault: &Fault| fault.first.is_some_and(|ticket| ticket.lane() == first.lane());
-        if list.len() < Self::MOST || !list.iter().any(is_of_lane) {
+        if list.len() < Self::MAX_PENDING || !list.iter().any(is_of_lane) {
             list.push(Fault { first: Some(first), code });
         }
     }

@@ -8,7 +8,7 @@ use std::{
 use super::{
     Access, Ticket, Uses, WorkOrder,
     dispatcher::Dispatcher,
-    faults::{Chore, Watches},
+    faults::{LatchCommand, Watches},
     loans::Loans,
     wakers::Wakers,
 };
@@ -25,8 +25,9 @@ use crate::{
     timeline::Track,
 };
 
-/// After this many more kept objects a lane asks how far it has come, even if nobody waits.
-const TIDY_STEP: usize = 64;
+/// A lane frees what it keeps only when it learns how far the device has come. So that a queue which nobody waits for
+/// does not grow without bound, it places a marker and polls after every 64 kept objects.
+const POLL_STEP: usize = 64;
 
 /// Set for good once a lane of any engine has been poisoned.
 static SOME_LANE_IS_POISONED: AtomicBool = AtomicBool::new(false);
@@ -57,7 +58,8 @@ struct State {
     markers: VecDeque<Marker>,
     /// What the driver needs until a number completes.
     kept: VecDeque<(u64, Kept)>,
-    tidy_at: usize,
+    /// The length of `kept` at which the next submission polls.
+    poll_at: usize,
     last_timed: Option<(u64, Timed)>,
     /// For the timeline: the threads that are in a batch, and the first command since the first of them began.
     open_batches: usize,
@@ -66,8 +68,8 @@ struct State {
 }
 
 impl State {
-    /// Keeps the event, if any, of a command that users do not see, until the present number completes.
-    fn keep_unseen(&mut self, event: Option<Arc<dyn EventImpl>>) {
+    /// Keeps the event, if any, of a command that xpu made for itself, until the present number completes.
+    fn keep_internal_event(&mut self, event: Option<Arc<dyn EventImpl>>) {
         self.kept.extend(event.map(|event| (self.submitted, Kept::Object(Box::new(event)))));
     }
 }
@@ -102,7 +104,7 @@ pub(crate) struct Timed {
 impl Lane {
     /// `start` is where the last lane of this index ended, so that its tickets stay complete.
     pub(super) fn new(index: usize, start: u64, driver: Box<dyn QueueImpl>, track: Option<Track>) -> Self {
-        let state = Mutex::new(State { submitted: start, tidy_at: TIDY_STEP, ..State::default() });
+        let state = Mutex::new(State { submitted: start, poll_at: POLL_STEP, ..State::default() });
         Self {
             index,
             wakers: Wakers::default(),
@@ -156,9 +158,9 @@ impl Lane {
         self.check_usable()?;
         self.driver.wait_for_room();
         let mut state = lock(&self.state);
-        if state.kept.len() >= state.tidy_at {
+        if state.kept.len() >= state.poll_at {
             self.place_marker(&mut state)?;
-            state.tidy_at = state.kept.len() + TIDY_STEP;
+            state.poll_at = state.kept.len() + POLL_STEP;
         }
         state.submitted += 1;
         Ok(Submission { lane: self, state, windows: Vec::new() })
@@ -229,12 +231,12 @@ impl Lane {
         Ok(number)
     }
 
-    fn send_chore(&self, chore: Chore<'_>) -> Enqueued {
+    fn send_latch_command(&self, command: LatchCommand<'_>) -> Enqueued {
         // SAFETY: each word is one of the lane's own, which only this queue uses, and only the open watch's launches.
         self.poison_if_lost(unsafe {
-            match chore {
-                Chore::Clear(latch) => self.driver.fill(latch, Chore::BYTES, &[0; Chore::BYTES]),
-                Chore::Copy(mailbox, latch) => self.driver.copy(mailbox, latch, Chore::BYTES),
+            match command {
+                LatchCommand::Clear(latch) => self.driver.fill(latch, LatchCommand::BYTES, &[0; LatchCommand::BYTES]),
+                LatchCommand::Copy(mailbox, latch) => self.driver.copy(mailbox, latch, LatchCommand::BYTES),
             }
         })
     }
@@ -244,8 +246,8 @@ impl Lane {
     fn seal_watch(&self, state: &mut State) -> Result<()> {
         if state.watches.is_open() {
             state.submitted += 1;
-            let event = state.watches.seal(state.submitted, |chore| self.send_chore(chore))?;
-            state.keep_unseen(event);
+            let event = state.watches.seal(state.submitted, |command| self.send_latch_command(command))?;
+            state.keep_internal_event(event);
         }
         Ok(())
     }
@@ -332,7 +334,7 @@ impl Lane {
 
     fn release_up_to(&self, state: &mut State, number: u64) {
         // A thread that sees the new count may look for faults at once.
-        state.watches.harvest(number);
+        state.watches.read_mailboxes(number);
         self.completed.fetch_max(number, Ordering::Release);
         let markers = state.markers.partition_point(|marker| marker.number <= number);
         state.markers.drain(..markers);
@@ -346,7 +348,7 @@ impl Lane {
                 Some(track) => track.record(commands),
                 None => drop(commands),
             }
-            state.tidy_at = state.tidy_at.min(state.kept.len() + TIDY_STEP);
+            state.poll_at = state.poll_at.min(state.kept.len() + POLL_STEP);
         }
     }
 }
@@ -404,13 +406,13 @@ impl Submission<'_> {
         self.windows.extend(window);
     }
 
-    /// Has a watch open, for a launch that can fault.
+    /// Makes sure that a [watch](super::faults) is open, before a launch that can fault.
     #[inline]
     pub(crate) fn watch(&mut self, engine: &dyn EngineImpl, order: &WorkOrder) -> Result<()> {
         if !self.state.watches.is_open() {
-            let (first, send) = (self.ticket(), |chore: Chore<'_>| self.lane.send_chore(chore));
+            let (first, send) = (self.ticket(), |command: LatchCommand<'_>| self.lane.send_latch_command(command));
             let event = self.state.watches.open(first, engine, order, send)?;
-            self.state.keep_unseen(event);
+            self.state.keep_internal_event(event);
         }
         Ok(())
     }

@@ -1,8 +1,31 @@
 //! Tickets: how an engine knows what a device may still touch.
 //!
-//! A queue is in order, so one counter says how far it has come. That counter, with the driver's queue, is a [`Lane`].
-//! Each submission takes the lane's next number, its [`Ticket`], and stamps it on the [`Uses`] of its buffers. A driver
-//! event, a marker, is made only when someone needs to wait for a ticket or to ask about it.
+//! Memory must not be freed, read by the host or used by another queue while a command is writing it. A driver event
+//! for each command would tell, but costs about as much as the command. Since a queue is in order, one counter is
+//! enough to say how far it has come, and an event is needed only when somebody asks.
+//!
+//! # Terms
+//!
+//! | Term | Meaning |
+//! |---|---|
+//! | [`Lane`] | The ordering state of one queue: the driver's queue, the last number submitted and the last completed |
+//! | [`Ticket`] | A lane and a number in it. Each submission takes the next. |
+//! | [`Uses`] | For each lane, a buffer's last ticket and its last write. To record one is to *stamp* the buffer. |
+//! | Marker | A driver event, placed at the end of a queue when someone polls, waits for or follows a ticket |
+//! | To follow | To make a queue wait, on the device, for a ticket of another queue |
+//! | [`Retired`] | An object that its owner has dropped, kept until its tickets have completed; see [`deferred`] |
+//! | Poisoned | Said of a lane whose wait has failed. It never completes another ticket. |
+//!
+//! Commands reach the driver through the [`dispatcher`], which puts them in a [`backlog`] on the host while a gate is
+//! shut. [`faults`] turns a kernel's fault into the error of a later wait, and [`wakers`] serves `.await`.
+//!
+//! # Invariants
+//!
+//! - A lane's numbers only rise. A new queue that takes over a lane's index continues from its last number, so old
+//!   tickets stay complete.
+//! - A ticket counts as complete only once the driver has said so, of a marker or a wait that came after it.
+//! - A command that reads follows the last write on every other lane, and one that writes follows every use.
+//! - Whatever a poisoned lane was using is leaked, since nobody can know when the device is done with it.
 //!
 //! # Lock order, for all of xpu's crates
 //!
@@ -52,7 +75,7 @@ pub(crate) struct WorkOrder {
     /// the calls that the pool makes while it grows (making and dropping a buffer) leave them alone.
     kernels: Deferred,
     pub(crate) lanes: table::Lanes,
-    faults: std::sync::Arc<faults::Found>,
+    faults: std::sync::Arc<faults::PendingFaults>,
 }
 
 impl WorkOrder {

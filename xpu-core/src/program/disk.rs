@@ -76,11 +76,17 @@ impl DiskCache {
     }
 
     /// What it holds now.
+    ///
+    /// # Errors
+    /// The folder exists, but cannot be read.
     pub fn usage(&self) -> Result<CacheUsage> {
         Ok(CacheUsage::of(&self.entries()?))
     }
 
     /// Removes every entry, and no other file. Gives what was removed.
+    ///
+    /// # Errors
+    /// The folder cannot be read, or an entry cannot be removed.
     pub fn clear(&self) -> Result<CacheUsage> {
         let entries = self.entries()?;
         entries.iter().try_for_each(remove)?;

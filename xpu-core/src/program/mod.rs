@@ -1,8 +1,13 @@
 //! Programs: from a source, through the caches, to kernels.
 //!
-//! A program has its kernels' signatures from the moment it is built, as the driver spells them. Learning what their
-//! typedefs and structs stand for takes a second build, so that waits until a launch or an export needs the answers.
-//! They then join the program's entry in the disk cache.
+//! A [`Source`] holds the same kernels in several forms, and an engine builds the first form that its backend accepts.
+//! It looks in its own [`cache`] first, and then in the [`disk`] cache that processes share. The disk cache is only a
+//! shortcut: an entry that is damaged, or that cannot be written, costs a build and is never an error.
+//!
+//! A program has its kernels' signatures from the moment it is built, as the driver spells them. The driver gives only
+//! the name of a typedef or struct. Finding out what that stands for, which the code calls *learning* it, takes a
+//! second build (see [`probe`]). So it is put off until a launch or an export needs the answers, which then join the
+//! program's entry in the disk cache.
 
 mod binary;
 mod cache;
@@ -74,6 +79,9 @@ impl Program {
     }
 
     /// The kernel of this name. Keep it: making one costs more than launching it.
+    ///
+    /// # Errors
+    /// The program has no such kernel, or the driver cannot make it.
     pub fn kernel(&self, name: &str) -> Result<Kernel> {
         let Some(signature) = self.0.learnt.get().unwrap_or(&self.0.signatures).get(name) else {
             let names = Some(self.kernel_names().join(", ")).filter(|names| !names.is_empty());
@@ -83,7 +91,11 @@ impl Program {
         Ok(Kernel::new(self.clone(), name, signature.clone(), self.0.driver.kernel(name)?))
     }
 
-    /// Its native binary, which [`Source::binary`] loads.
+    /// Its native binary, which [`Source::binary`] loads. This may run the compiler, if parameters have typedefs or
+    /// structs.
+    ///
+    /// # Errors
+    /// The backend has no binaries, as on the host, or the driver fails to give one.
     pub fn binary(&self) -> Result<Binary> {
         self.export(self.learnt_signatures()?)
     }

@@ -80,12 +80,18 @@ impl Event {
         }
     }
 
-    /// Whether the commands before it have ended.
+    /// Whether the commands before it have ended. Does not wait.
+    ///
+    /// # Errors
+    /// Its queue has [failed](Queue#errors).
     pub fn is_complete(&self) -> Result<bool> {
         self.lane.is_complete(self.number)
     }
 
     /// Blocks until the commands before it have ended.
+    ///
+    /// # Errors
+    /// A kernel that this wait covers has [faulted](crate::ErrorKind::Fault), or its queue [fails](Queue#errors).
     pub fn wait(&self) -> Result<()> {
         self.lane.wait(self.number)?;
         self.context.order.collect();
@@ -104,7 +110,11 @@ impl Event {
         self.context.order.take_fault([Ticket::new(self.lane.index, self.number)])
     }
 
-    /// Waits, and tells when the last launch, copy or fill before it ran. The queue must be a profiling one.
+    /// Waits, and tells when the last launch, copy or fill before it ran.
+    ///
+    /// # Errors
+    /// The queue is not a [profiling](crate::QueueOptions::profiling) one, no such command precedes the event, or the
+    /// [wait](Self::wait) fails.
     pub fn times(&self) -> Result<DeviceTimes> {
         let timed = self.timed.as_ref().ok_or_else(|| {
             Error::invalid("no timed command precedes this event; make its queue with QueueOptions::profiling")

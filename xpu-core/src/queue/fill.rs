@@ -1,4 +1,14 @@
-//! Fills of any pattern, from drivers that take only aligned powers of two and are slow with narrow ones.
+//! Fills with a pattern of any size, at any offset.
+//!
+//! Drivers take only a pattern whose size is a power of two and divides both the address and the length, and they are
+//! slow with narrow patterns. So the pattern is first reduced to its *period*, the shortest prefix that repeats to give
+//! it, and the fill then takes one of two ways:
+//!
+//! - If the driver can take the period, it is repeated to the widest size that the address and the length allow. A
+//!   large fill is split into an unaligned head, an aligned body and an unaligned tail, so that the body gets the
+//!   driver's fastest width.
+//! - Otherwise, as for 12-byte elements, the host uploads some repeats of the period, and the device doubles them with
+//!   copies until the target is full.
 
 use std::iter::once;
 
@@ -11,14 +21,18 @@ use crate::{
 
 /// The widest pattern that OpenCL takes.
 const MAX_WIDTH: usize = 128;
-/// Below this, one narrow command beats a wide one with two more for its ragged ends.
-const RAGGED_BYTES: usize = 1 << 20;
-/// How much of an odd pattern the host writes out before the device starts doubling it. Each seed is kept until its
-/// fill has run, so it is small enough for thousands of them to wait behind a busy device.
+/// From this size on, a fill is split into head, body and tail. Below it, one narrow command is faster than three.
+const SPLIT_FROM_BYTES: usize = 1 << 20;
+/// How many bytes the host uploads before the device starts doubling them. Each such seed is kept until its fill has
+/// run, so it must be small enough for thousands to wait behind a busy device.
 const SEED_BYTES: usize = 16 << 10;
 
 impl Queue {
-    /// Repeats `pattern`, of any size that divides the target's, over `target`. Does not wait.
+    /// Repeats `pattern`, which may have any size, over `target`. Does not wait.
+    ///
+    /// # Errors
+    /// The pattern is empty or its size does not divide the target's, or the command
+    /// [cannot be enqueued](Queue#errors).
     pub fn fill(&self, target: SpanMut<'_>, pattern: &[u8]) -> Result<()> {
         let len = target.len();
         if pattern.is_empty() || !len.is_multiple_of(pattern.len()) {
@@ -35,23 +49,26 @@ impl Queue {
         let native = region.memory.native().advanced(region.offset);
         let position = native.position();
         let width = self.lane().driver.fill_width().min(MAX_WIDTH).min(self.context().driver.alignment());
-        let is_odd = !period.len().is_power_of_two() || period.len() > width || position % period.len() != 0;
-        let (head, tail) = match len < RAGGED_BYTES {
+        let driver_refuses_period =
+            !period.len().is_power_of_two() || period.len() > width || position % period.len() != 0;
+        let (head, tail) = match len < SPLIT_FROM_BYTES {
             true => (0, 0),
             false => (position.wrapping_neg() % width, (position + len) % width),
         };
         let parts = [0..head, head..len - tail, len - tail..len].into_iter().filter(|part| !part.is_empty());
-        // NVIDIA's fill of single bytes keeps only 32 bits of its offset, so no narrow fill goes further.
-        let is_far = matches!(native, NativeMemory::Buffer { offset, .. } if offset + len > u32::MAX as usize);
-        let is_far_and_narrow = is_far && !(position | len).is_multiple_of(width);
-        if is_far_and_narrow && !is_odd && head + tail > 0 {
+        // NVIDIA's OpenCL keeps only 32 bits of the offset of a fill of single bytes. Past 4 GiB, a range that is not
+        // aligned to the full width is therefore filled by copies. If it is large, only its head and tail are.
+        let ends_past_4_gib = matches!(native, NativeMemory::Buffer { offset, .. } if offset + len > u32::MAX as usize);
+        let would_lose_offset = ends_past_4_gib && !(position | len).is_multiple_of(width);
+        if would_lose_offset && !driver_refuses_period && head + tail > 0 {
             return parts.into_iter().try_for_each(|part| self.fill_span(target.slice(part)?, period));
         }
         let mut submission = self.submit(once(Touch::new(buffer, Access::Write)))?;
-        if is_odd || is_far_and_narrow {
-            return self.replicate(submission, region, target, period);
+        if driver_refuses_period || would_lose_offset {
+            return self.fill_by_copies(submission, region, target, period);
         }
 
+        // Each part takes the longest prefix of `wide` that its address and its length allow.
         let mut wide = [0; MAX_WIDTH];
         wide.chunks_exact_mut(period.len()).for_each(|chunk| chunk.copy_from_slice(period));
         for part in parts {
@@ -64,8 +81,8 @@ impl Queue {
         Ok(())
     }
 
-    /// Uploads some repeats of the pattern, and doubles them with copies.
-    fn replicate(
+    /// Uploads a seed of whole periods to the start of `span`, and then copies the filled part onto what follows it.
+    fn fill_by_copies(
         &self,
         mut submission: Submission<'_>,
         region: Region<'_>,

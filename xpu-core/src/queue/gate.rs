@@ -24,7 +24,10 @@ impl Gate {
         Ok(Self { closed: Some(gate), queue: queue.clone() })
     }
 
-    /// Lets the queue go on.
+    /// Lets the queue go on. Does not wait for the commands behind the gate.
+    ///
+    /// # Errors
+    /// The driver refuses to open the gate, or refuses a command that was held behind it. Either fails the queue.
     pub fn open(mut self) -> Result<()> {
         self.release()
     }

@@ -1,4 +1,15 @@
 //! The in-order queue, and how a command takes its place among the uses of its buffers.
+//!
+//! Every command goes through [`Queue::submit`] with a list of the buffers that it reads and writes. For each of them,
+//! `submit` looks for a conflicting use on another queue, and makes this queue wait for it on the device. It then
+//! records the command's [ticket](crate::order) in the buffer. The caller enqueues the command while it still holds the
+//! [`Submission`], so the order of the tickets is the order in which the driver gets the commands.
+//!
+//! # Invariants
+//!
+//! - A buffer is stamped before the driver sees a command on it, so it cannot be freed under that command.
+//! - No call returns while the device may still touch a borrowed host slice.
+//! - Two queues are never locked at once. To follow another queue, `submit` unlocks its own and starts over.
 
 mod batch;
 mod event;
@@ -50,7 +61,7 @@ impl QueueOptions {
 /// Runs commands on a device, in order and without the host waiting. Clones are the same queue.
 ///
 /// Any buffer of the engine can be used on any of its queues: a command waits for those on other queues that it
-/// conflicts with. Dropping the last handle waits for the queue. After a failed wait, every call gives that error.
+/// conflicts with. Dropping the last handle waits for the queue.
 ///
 /// ```
 /// use xpu_core::{Buffer, MemoryKind};
@@ -64,6 +75,15 @@ impl QueueOptions {
 /// assert_eq!(bytes, [9, 9]);
 /// # Ok::<(), xpu_core::Error>(())
 /// ```
+///
+/// # Errors
+/// Any call that enqueues or waits can fail for these reasons, beside those that it lists:
+/// - A buffer, kernel or event that it is given belongs to another engine.
+/// - The driver refuses the command. The queue still works afterwards, unless the device is
+///   [lost](ErrorKind::DeviceLost).
+/// - This queue has failed, or so has another whose commands it must follow. A queue *fails* when a wait for it fails
+///   or its device is lost, and from then on every call gives that error.
+/// - The call is made inside [`with_native`](Self::with_native) on the same queue, or in the child of a `fork`.
 #[derive(Clone)]
 pub struct Queue(Arc<Shared>);
 
@@ -82,7 +102,7 @@ impl WeakQueue {
     }
 }
 
-/// One buffer of a command.
+/// One buffer that a command uses, and whether it reads or writes it.
 #[derive(Clone, Copy)]
 pub(crate) struct Touch<'a> {
     buffer: &'a Buffer,
@@ -139,29 +159,43 @@ impl Queue {
         self.0.index
     }
 
-    /// The point after everything that has been enqueued so far.
+    /// The point after everything that has been enqueued so far. Does not wait.
+    ///
+    /// # Errors
+    /// As for [any call on a queue](Queue#errors).
     pub fn event(&self) -> Result<Event> {
         Event::at_end_of(self)
     }
 
     /// Makes later commands wait for an event of any queue of this engine. The host does not wait.
+    ///
+    /// # Errors
+    /// As for [any call on a queue](Queue#errors).
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         event.precede(self)
     }
 
-    /// Holds back later commands until the gate is opened or dropped.
+    /// Holds back later commands until the gate is opened or dropped. Does not wait.
+    ///
+    /// # Errors
+    /// The backend has no gates, or the command [cannot be enqueued](Queue#errors).
     pub fn hold(&self) -> Result<Gate> {
         Gate::at_end_of(self)
     }
 
     /// Starts the commands that the driver has held back, without waiting.
+    ///
+    /// # Errors
+    /// As for [any call on a queue](Queue#errors).
     pub fn flush(&self) -> Result<()> {
         self.lane().check()?;
         self.lane().poison_if_lost(self.lane().driver.flush())
     }
 
-    /// Blocks until everything enqueued so far has ended. Like every wait, it returns a kernel's
-    /// [fault](ErrorKind::Fault) that it covers.
+    /// Blocks until everything enqueued so far has ended.
+    ///
+    /// # Errors
+    /// A kernel that this wait covers has [faulted](ErrorKind::Fault), or the [queue fails](Queue#errors).
     pub fn finish(&self) -> Result<()> {
         let reached = Ticket::new(self.index(), self.lane().finish()?);
         self.context().order.collect();
@@ -180,9 +214,13 @@ impl Queue {
     }
 
     /// Lets another library enqueue work on the native queue, as if it were one launch with these arguments: the work
-    /// follows their earlier uses, and they stay alive until it ends. `enqueue` may run with the queue locked, so any
-    /// call in it that needs this queue is an error. It must not wait for another thread that uses the queue, nor
-    /// for room in a full pool.
+    /// follows their earlier uses, and they stay alive until it ends. Does not wait for that work.
+    ///
+    /// `enqueue` may run with the queue locked, so any call in it that needs this queue is an error. It must not wait
+    /// for another thread that uses the queue, nor for room in a full pool.
+    ///
+    /// # Errors
+    /// As for [any call on a queue](Queue#errors).
     pub fn with_native<R>(&self, mut args: impl KernelArgs, enqueue: impl FnOnce(*mut c_void) -> R) -> Result<R> {
         args.with_args(|args| {
             let touches = args.iter().filter_map(crate::Arg::touch);

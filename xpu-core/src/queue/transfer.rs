@@ -28,6 +28,9 @@ fn place<'a>(span: Span<'a>, buffer: &'a Buffer) -> Result<Place<'a>> {
 
 impl Queue {
     /// Copies between two spans of this engine that have the same size. Does not wait.
+    ///
+    /// # Errors
+    /// The sizes differ, or the command [cannot be enqueued](Queue#errors).
     pub fn copy(&self, target: SpanMut<'_>, source: Span<'_>) -> Result<()> {
         let target = target.as_span();
         check_lengths(target.len(), source.len())?;
@@ -46,13 +49,20 @@ impl Queue {
     }
 
     /// Copies from the host, and is done with `source` on return. That may wait for the queue's earlier commands.
+    ///
+    /// # Errors
+    /// The sizes differ, or the command [cannot be enqueued](Queue#errors).
     pub fn write(&self, target: SpanMut<'_>, source: &[u8]) -> Result<()> {
         check_lengths(target.len(), source.len())?;
         // SAFETY: `source` has as many bytes as the span, is only read, and is borrowed for the call.
         unsafe { self.transfer(target.as_span(), Access::Write, source.as_ptr().cast_mut()) }
     }
 
-    /// Copies to the host, after the queue's earlier commands.
+    /// Copies to the host. Waits for the queue's earlier commands, and for the copy.
+    ///
+    /// # Errors
+    /// The sizes differ, a kernel that this wait covers has [faulted](crate::ErrorKind::Fault), or the [queue
+    /// fails](Queue#errors).
     pub fn read(&self, target: &mut [u8], source: Span<'_>) -> Result<()> {
         check_lengths(target.len(), source.len())?;
         // SAFETY: `target` has as many bytes as the span, and is borrowed mutably for the call.
@@ -60,6 +70,9 @@ impl Queue {
     }
 
     /// Copies from a vector that the queue keeps until it is done. Does not wait.
+    ///
+    /// # Errors
+    /// The sizes differ, or the command [cannot be enqueued](Queue#errors).
     pub fn write_owned<T: Pod + Send>(&self, target: SpanMut<'_>, source: Vec<T>) -> Result<()> {
         let (target, len) = (target.as_span(), size_of_val(&*source));
         check_lengths(target.len(), len)?;
@@ -74,6 +87,9 @@ impl Queue {
     }
 
     /// Hints that the device will soon use these bytes of shared memory. Does not wait.
+    ///
+    /// # Errors
+    /// As for [any call on a queue](Queue#errors).
     pub fn prefetch(&self, span: Span<'_>) -> Result<()> {
         let Some(buffer) = span.buffer().filter(|buffer| buffer.kind() == MemoryKind::Shared) else {
             return self.lane().check();
