@@ -8,5 +8,5 @@ fn each_error_points_at_its_cause_and_says_what_to_write() {
     if !["", "none"].contains(&&*harness::setup()) {
         return harness::skip("it needs no driver");
     }
-    trybuild::TestCases::new().compile_fail("tests/compile_errors/cases/*.rs");
+    trybuild::TestCases::new().compile_fail("cases/*.rs");
 }
