@@ -9,9 +9,33 @@ use super::{
 
 pub(crate) const CELLS: usize = FEATURES * BINS;
 
+/// For each cell, how many values of its feature's sorted column lie below its cut, were `bit` set in that.
+#[xpu::kernel]
+pub(crate) fn count_below(#[item] count: &mut i64, #[item] cut: u32, #[index] cell: usize, columns: &[u32], bit: u32) {
+    let rows = columns.len() / FEATURES;
+    let (mut low, mut high) = (0, rows);
+    while low < high {
+        let middle = (low + high) / 2;
+        if columns[cell / BINS * rows + middle] < cut | bit {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
+    }
+    *count = low as i64;
+}
+
+/// Sets `bit` in a cell's cut, unless that leaves more rows below it than belong in the feature's earlier bins.
+#[xpu::kernel]
+pub(crate) fn raise_cut(#[item] cut: &mut u32, #[item] below: i64, #[index] cell: usize, all_rows: i64, bit: u32) {
+    if below <= (cell % BINS) as i64 * all_rows / BINS as i64 {
+        *cut |= bit;
+    }
+}
+
 /// For each of a row's features, the number of that feature's cuts that its value reaches.
 #[xpu::kernel]
-pub(crate) fn quantize(#[item] bins: &mut [u8; FEATURES], #[index] row: usize, columns: &[f32], cuts: &[f32]) {
+pub(crate) fn quantize(#[item] bins: &mut [u8; FEATURES], #[index] row: usize, columns: &[u32], cuts: &[u32]) {
     for feature in 0..FEATURES {
         let (value, mut bin) = (columns[feature * (columns.len() / FEATURES) + row], 0);
         for power in (0..BINS.ilog2()).rev() {
@@ -91,6 +115,19 @@ pub(crate) fn rate(
     let (sum, count) = (sums[next] - sums[first], counts[next] - counts[first]);
     *left = [sum, count];
     *rating = score(sum, count) + score(sums[first + BINS] - sums[next], counts[first + BINS] - counts[next]);
+}
+
+/// How many rows a node's split sends left and right, from the counts of the histograms before any scan.
+#[xpu::kernel]
+pub(crate) fn count_sides(
+    #[item] sides: &mut [i64; 2],
+    #[item] [feature, last_left]: [u32; 2],
+    #[index] node: usize,
+    counts: &[i64],
+) {
+    for bin in 0..BINS {
+        sides[(bin > last_left as usize) as usize] += counts[node * CELLS + feature as usize * BINS + bin];
+    }
 }
 
 /// Moves a row to its child on the next level. A split is a feature and a bin.

@@ -4,6 +4,8 @@
 
 #[path = "../../examples/gbdt/data.rs"]
 mod data;
+#[path = "../../examples/gbdt/job.rs"]
+mod job;
 #[path = "../../examples/gbdt/kernels.rs"]
 mod kernels;
 #[path = "../../examples/gbdt/model.rs"]
@@ -12,6 +14,7 @@ mod model;
 mod trainer;
 
 use data::{Data, FEATURES};
+use job::Alone;
 use model::{BINS, Split, Tree, leaf_value, score};
 use trainer::Trainer;
 use xpu::{
@@ -61,8 +64,8 @@ fn trees_are_those_of_a_plain_trainer() {
     each_default_queue(|queue| {
         // One row leaves most nodes empty, and the other size has several chunks in a node.
         for (rows, trees, depth) in [(1, 1, 2), if is_oclgrind(queue.device()) { (301, 2, 2) } else { (2503, 2, 3) }] {
-            let data = Data::generate(rows, 7);
-            let mut trainer = Trainer::new(queue, &data)?;
+            let data = Data::generate(rows, 0..rows, 7);
+            let mut trainer = Trainer::new(queue, &data, &Alone)?;
             for expected in train_in_rust(&data, trees, depth) {
                 assert_eq!(trainer.grow(depth)?, expected, "{rows} rows");
             }
@@ -79,7 +82,7 @@ fn the_loss_falls_and_the_pool_stops_growing() {
             return Ok(());
         }
         let pool = Pool::of(queue.engine(), MemoryKind::Device)?;
-        let mut trainer = Trainer::new(queue, &Data::generate(20_000, 1))?;
+        let mut trainer = Trainer::new(queue, &Data::generate(20_000, 0..20_000, 1), &Alone)?;
         let (mut losses, mut allocations) = (vec![trainer.loss()?], Vec::new());
         for _ in 0..10 {
             trainer.grow(4)?;
