@@ -1,11 +1,11 @@
 //! Reading, writing, copying and filling, alike for vectors and views.
 
 use bytemuck::{Zeroable, cast_slice, cast_slice_mut};
-use xpu_core::{Error, ErrorKind, NativeMemory, Result};
+use xpu_core::{NativeMemory, Result};
 
 use crate::{
     UsmSlice,
-    element::check_same_len,
+    element::{check_same_len, host_vec},
     fill, transfer,
     view::{for_readers, for_writers},
 };
@@ -13,9 +13,7 @@ use crate::{
 for_readers! {
     /// Downloads the elements.
     pub fn to_vec(&self) -> Result<Vec<T>> {
-        let mut elements = bytemuck::try_zeroed_vec(self.len()).map_err(|()| {
-            Error::new(ErrorKind::OutOfMemory, format!("the host has no room for {} elements", self.len()))
-        })?;
+        let mut elements = host_vec(self.len())?;
         self.copy_to_slice(&mut elements).map(|()| elements)
     }
 

@@ -35,6 +35,12 @@ pub(crate) fn too_many<T>(len: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::OutOfMemory, format!("{len} elements of `{}` overflow the address space", type_name::<T>()))
 }
 
+/// A vector of zeros on the host, or an error if that has no room.
+pub(crate) fn host_vec<T: Pod>(len: usize) -> Result<Vec<T>> {
+    bytemuck::try_zeroed_vec(len)
+        .map_err(|()| Error::new(ErrorKind::OutOfMemory, format!("the host has no room for {len} elements")))
+}
+
 /// The bytes of a range of `len` elements.
 pub(crate) fn byte_range<T>(range: impl RangeBounds<usize>, len: usize) -> Result<Range<usize>> {
     let after = |index: usize| index as u128 + 1;

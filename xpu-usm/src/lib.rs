@@ -27,7 +27,7 @@ mod transfer;
 mod vec;
 mod view;
 
-pub use algorithms::{ElementIndex, Number, Strategy};
+pub use algorithms::{ElementIndex, Number, Rectangle, Strategy};
 pub use items::{Chain, Dense, DeviceItems, IntoItems, Items};
 pub use kind::{HostVisible, Kind, OnDevice, Pinned, Shared};
 pub use vec::{CastError, UsmVec};

@@ -167,7 +167,6 @@ returning_status! {
     clGetProgramBuildInfo(program: Ptr, device: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
     clGetKernelInfo(kernel: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
     clGetKernelArgInfo(kernel: Ptr, index: u32, name: u32, room: usize, out: Ptr, size: Ptr);
-    clGetKernelWorkGroupInfo(kernel: Ptr, device: Ptr, name: u32, room: usize, out: Ptr, size: Ptr);
 }
 
 commands! {

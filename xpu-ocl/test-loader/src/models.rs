@@ -8,6 +8,9 @@
 //! - Only a failed command's own event tells of the failure. Here a kernel named `fails` does so, and does not run.
 //!
 //! `apple`, from GROMACS: a fill goes wrong unless it is asked for an event. Here it then does nothing.
+//!
+//! `apple` also stands for any driver whose kernels allow smaller groups than its device does, as the specification lets
+//! them. Here they allow 128 items, and a launch with more is refused.
 
 use std::{
     collections::BTreeMap,
@@ -26,8 +29,11 @@ use crate::{
 
 const CL_OUT_OF_RESOURCES: i32 = -5;
 const CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST: i32 = -14;
+const CL_INVALID_WORK_GROUP_SIZE: i32 = -54;
 const CL_INVALID_GLOBAL_WORK_SIZE: i32 = -63;
 const CL_EVENT_COMMAND_EXECUTION_STATUS: u32 = 0x11d3;
+const CL_KERNEL_WORK_GROUP_SIZE: u32 = 0x11b0;
+const SMALL_GROUP: usize = 128;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Model {
@@ -107,6 +113,10 @@ unsafe extern "system" fn clEnqueueNDRangeKernel(
             }
             sizes.iter_mut().for_each(|size| *size &= u32::MAX as usize);
         }
+        let group = local.cast::<usize>().as_ref().copied();
+        if *MODEL == Some(Model::Apple) && group > Some(SMALL_GROUP) {
+            return CL_INVALID_WORK_GROUP_SIZE;
+        }
         let (global, fails) = (sizes.as_ptr(), launch_fails(kernel));
         let status = if fails {
             forward!(clEnqueueMarkerWithWaitList(queue: Ptr, count: u32, waits: Ptr, event: Option<NonNull<Ptr>>) -> i32)
@@ -119,6 +129,27 @@ unsafe extern "system" fn clEnqueueNDRangeKernel(
         if let (0, Some(event)) = (status, event) {
             objects::acquire(Kind::Event, event.read(), 0);
             objects::set_failed(event.read(), fails);
+        }
+        status
+    })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "system" fn clGetKernelWorkGroupInfo(
+    kernel: Ptr,
+    device: Ptr,
+    name: u32,
+    room: usize,
+    out: Ptr,
+    size: Ptr,
+) -> i32 {
+    // SAFETY: the arguments are the caller's, and a group's size is a `usize`, which need not be aligned.
+    count_call("clGetKernelWorkGroupInfo").unwrap_or_else(|| unsafe {
+        let status = forward!(
+            clGetKernelWorkGroupInfo(kernel: Ptr, device: Ptr, name: u32, room: usize, out: Ptr, size: Ptr) -> i32
+        );
+        if (status, name, *MODEL) == (0, CL_KERNEL_WORK_GROUP_SIZE, Some(Model::Apple)) && !out.is_null() {
+            out.cast::<usize>().write_unaligned(SMALL_GROUP);
         }
         status
     })

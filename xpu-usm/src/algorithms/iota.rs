@@ -3,9 +3,10 @@
 use xpu_core::{NdRange, Result};
 
 use super::{
-    Number, Strategy,
+    Number,
     host::{BLOCK, map_blocks},
-    program::{Program, cl_file, run_on_host, writing},
+    plan::Plan,
+    program::{Program, run_on_host, writing},
 };
 use crate::{UsmSliceMut, view::for_writers};
 
@@ -28,15 +29,13 @@ for_writers! {
 }
 
 fn iota<T: Number>(target: UsmSliceMut<'_, T>, start: T) -> Result<()> {
-    let (queue, strategy) = (target.queue, Strategy::of(target.queue.engine()));
-    if strategy == Strategy::Host {
-        return run_on_host(queue, "iota", iota_on_host::<T>, (target, start));
-    }
-    let program = Program::adding::<T>(queue, cl_file!("iota"))?;
-    let division = strategy.spread(queue.device(), target.len());
+    let queue = target.queue;
+    let Some(plan) = Plan::of(queue) else { return run_on_host(queue, "iota", iota_on_host::<T>, (target, start)) };
+    let program = Program::get(queue, plan, |recipe| recipe.file(include_str!("cl/iota.cl")).adding::<T>())?;
+    let division = program.plan.spread(queue.device(), target.len());
     let (target, skip) = writing(target);
     // SAFETY: each element of the view has one writer.
-    unsafe { program.launch("iota", division.groups, (target, skip, division.len, division.span, start)) }
+    unsafe { program.launch(queue, "iota", division.groups, (target, skip, division.len, division.span, start)) }
 }
 
 fn iota_on_host<T: Number>(_: &NdRange, target: &mut [T], start: T) {

@@ -1,32 +1,28 @@
-//! Reductions, scans, permutations, partitions and sorts, as methods of vectors and views.
+//! Reductions, scans, permutations, partitions, sorts and strided copies, as methods of vectors and views.
 //!
 //! Each algorithm has a file with its methods, its launches and its plain Rust version, and kernels in `cl/`.
-//! [`Strategy`] says which of those a device runs.
+//! [`Strategy`] says which of those a device runs, and [`plan::Plan`] gives the shape of each strategy's kernels.
 
 mod host;
 mod iota;
 mod number;
 mod partition;
 mod permute;
+mod plan;
 mod program;
+mod rectangle;
 mod reduce;
+mod results;
 mod scan;
 mod sort;
 mod strategy;
 
-use bytemuck::Pod;
 pub use number::{ElementIndex, Number};
+pub use rectangle::Rectangle;
 pub use strategy::Strategy;
-use xpu_core::{Queue, Result};
+use xpu_core::Result;
 
-use crate::{UsmVec, element::invalid};
-
-/// Stale elements from the pool, which takes them back in the queue's order.
-fn scratch<T: Pod>(queue: &Queue, len: usize) -> Result<UsmVec<T>> {
-    let mut elements = UsmVec::with_capacity(queue, len)?;
-    elements.resize_discarding(len)?;
-    Ok(elements)
-}
+use crate::element::invalid;
 
 /// Each side is a length, and what it counts.
 fn check_lengths(operation: &str, (len, of): (usize, &str), (other_len, other_of): (usize, &str)) -> Result<()> {

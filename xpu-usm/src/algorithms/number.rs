@@ -10,12 +10,15 @@ use bytemuck::Pod;
 /// positive NaNs.
 pub trait Number: Pod + Debug + Send + Sync + Sealed {}
 
-/// A type of the indices that gather and scatter take: `u32`, `u64` or `usize`.
+/// A type of the indices that gather and scatter take: an integer of 32 or 64 bits. A negative index is out of range.
 pub trait ElementIndex: Number + Display {}
 
 impl ElementIndex for u32 {}
 impl ElementIndex for u64 {}
 impl ElementIndex for usize {}
+impl ElementIndex for i32 {}
+impl ElementIndex for i64 {}
+impl ElementIndex for isize {}
 
 /// The values are those of `cl/prelude.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -36,6 +39,9 @@ pub trait Sealed: Sized {
 
     /// What `as` makes of a position.
     fn from_position(position: usize) -> Self;
+
+    /// What `as` makes of it as a position. A negative integer is then past any end.
+    fn to_position(number: Self) -> u64;
 
     /// The unsigned integer of the same width that sorts as this number does.
     fn to_ordered(number: Self) -> u64;
@@ -63,6 +69,11 @@ macro_rules! numbers {
             #[inline]
             fn from_position(position: usize) -> Self {
                 position as Self
+            }
+
+            #[inline]
+            fn to_position(number: Self) -> u64 {
+                number as u64
             }
 
             #[inline]

@@ -1,18 +1,21 @@
 //! Selection and stable partition, by flags.
 
+use bytemuck::Pod;
 use xpu_core::{NdRange, Result};
 
 use super::{
-    Number, Strategy, check_lengths,
+    check_lengths,
     host::{BLOCK, map_blocks, take},
-    program::{Program, cl_file, reading, run_on_host, writing},
-    scratch,
-    strategy::{Division, GROUP},
+    plan::{Division, Plan},
+    program::{Program, Recipe, reading, reading_words, run_on_host, words_in, writing_words},
+    results::Results,
 };
-use crate::{UsmSlice, UsmSliceMut, element::invalid, view::for_writers};
+use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, view::for_writers};
 
 /// The flags in a word of marks.
 const WORD: usize = 32;
+/// Up to this many groups add up each other's counts, which is quicker than the launch of a scan.
+const FEW_GROUPS: usize = 128;
 
 for_writers! {
     /// Copies the source's elements whose flags are not 0 to the front, in their order, and gives their number. The
@@ -23,7 +26,7 @@ for_writers! {
         flags: impl Into<UsmSlice<'s, u8>>,
     ) -> Result<usize>
     where
-        T: Number,
+        T: Send + Sync,
     {
         partition(self.view_mut(), source.into(), flags.into(), Rest::Drop)
     }
@@ -47,7 +50,7 @@ for_writers! {
         flags: impl Into<UsmSlice<'s, u8>>,
     ) -> Result<usize>
     where
-        T: Number,
+        T: Send + Sync,
     {
         partition(self.view_mut(), source.into(), flags.into(), Rest::Keep)
     }
@@ -60,13 +63,13 @@ enum Rest {
     Keep = 1,
 }
 
-fn partition<T: Number>(
+fn partition<T: Pod + Send + Sync>(
     target: UsmSliceMut<'_, T>,
     source: UsmSlice<'_, T>,
     flags: UsmSlice<'_, u8>,
     rest: Rest,
 ) -> Result<usize> {
-    let (queue, strategy) = (target.queue, Strategy::of(target.queue.engine()));
+    let queue = target.queue;
     let (source, flags, len) = (source.on(queue)?, flags.on(queue)?, source.len());
     let operation = if rest == Rest::Keep { "partition" } else { "select" };
     check_lengths(operation, (len, "sources"), (flags.len(), "flags"))?;
@@ -76,45 +79,59 @@ fn partition<T: Number>(
     if len == 0 {
         return Ok(0);
     }
-    let room = target.len();
-    let fitting = |chosen: u64| match chosen as usize {
+    let (room, mut chosen) = (target.len(), Results::unfilled(queue, 1)?);
+    match Plan::of(queue) {
+        None => run_on_host(
+            queue,
+            operation,
+            partition_on_host::<T>,
+            (source, target, flags, rest as u32, chosen.view_mut()),
+        ),
+        Some(plan) => partition_on_device(plan, (source, flags), target, rest, chosen.view_mut()),
+    }?;
+    match chosen.read()?[0] as usize {
         chosen if chosen <= room => Ok(chosen),
-        _ => Err(invalid(format!("cannot select {chosen} elements into {room}: the target is too short"))),
-    };
-
-    if strategy == Strategy::Host {
-        let mut chosen = scratch(queue, 1)?;
-        run_on_host(queue, operation, partition_on_host::<T>, (source, target, flags, rest as u32, &mut chosen))?;
-        return fitting(chosen.get(0)?);
+        chosen => Err(invalid(format!("cannot select {chosen} elements into {room}: the target is too short"))),
     }
-    let program = Program::on_bits(queue, cl_file!("partition"), 4).define("ITEM_BYTES", size_of::<T>());
-    let (program, division) = match strategy {
-        Strategy::Runs => (program, strategy.divide(queue.device(), len, WORD)),
-        _ => {
-            // A tile takes at most 16 KiB of local memory.
-            let group = GROUP.min(512 / size_of::<T>());
-            (program.group(group), Division::new(len, group * WORD))
-        }
-    };
-    let Division { len, span, groups } = division;
-    let mut marks = scratch::<u32>(queue, groups * span as usize / WORD)?;
-    // The exclusive scan turns the stale count after the last into the total.
-    let mut starts = scratch::<u64>(queue, groups + 1)?;
-    let (flags, flags_skip) = reading(flags);
-    // SAFETY: each group reads its span of the flags, and writes that span's marks and its own count.
-    unsafe { program.launch("mark", groups, (flags, flags_skip, len, span, &mut marks, &mut starts)) }?;
-    starts.exclusive_scan()?;
-    let chosen = fitting(starts.get(groups)?)?;
-
-    let ((from, from_skip), (to, to_skip)) = (reading(source), writing(target));
-    let args = (from, from_skip, to, to_skip, len, span, &marks, &starts, chosen as u64, rest as u32);
-    // SAFETY: the starts were counted from these marks, so each chosen element has a place of its own below `chosen`,
-    // which fits. The rest have theirs from there to `len`, and are written only if the target is that long.
-    unsafe { program.launch("place", groups, args) }?;
-    Ok(chosen)
 }
 
-fn partition_on_host<T: Number>(
+fn partitioning<T: Pod>(recipe: Recipe) -> Recipe {
+    // A tile of single words goes through local memory, of which it takes at most 16 KiB.
+    let group = if words_in::<T>() == 1 { recipe.plan.group.min(512 / size_of::<T>()) } else { recipe.plan.group };
+    recipe.file(include_str!("cl/partition.cl")).moving::<T>().group(group).define("FEW_GROUPS", FEW_GROUPS)
+}
+
+/// There is a flag for each source, and a target as well if the rest are kept. Does not wait.
+fn partition_on_device<T: Pod>(
+    plan: &'static Plan,
+    (source, flags): (UsmSlice<'_, T>, UsmSlice<'_, u8>),
+    target: UsmSliceMut<'_, T>,
+    rest: Rest,
+    chosen: UsmSliceMut<'_, u64>,
+) -> Result<()> {
+    let (queue, room) = (target.queue, target.len() as u64);
+    let program = Program::get(queue, plan, partitioning::<T>)?;
+    let Division { len, span, groups } = match program.plan.is_tiled() {
+        true => Division::new(source.len(), program.group * WORD),
+        false => program.plan.divide(queue.device(), source.len(), WORD),
+    };
+    let mut marks = UsmVec::<u32>::unfilled(queue, groups * span as usize / WORD)?;
+    // The exclusive scan turns the stale count after the last into the total.
+    let mut counts = UsmVec::<u64>::unfilled(queue, groups + 1)?;
+    let (flags, flags_skip) = reading(flags);
+    // SAFETY: each group reads its span of the flags, and writes that span's marks and its own count.
+    unsafe { program.launch(queue, "mark", groups, (flags, flags_skip, len, span, &mut marks, &mut counts)) }?;
+    if groups > FEW_GROUPS {
+        counts.exclusive_scan()?;
+    }
+    let ((from, from_skip), (to, to_skip)) = (reading_words(source), writing_words(target));
+    let args = (from, from_skip, to, to_skip, len, span, &marks, &counts, room, rest as u32, chosen);
+    // SAFETY: the counts are those of these marks, so each chosen element has a place of its own below their total, and
+    // none is written unless that fits. The rest have theirs from there to `len`, and are kept only if that fits too.
+    unsafe { program.launch(queue, "place", groups, args) }
+}
+
+fn partition_on_host<T: Pod + Send + Sync>(
     _: &NdRange,
     source: &[T],
     target: &mut [T],

@@ -1,18 +1,19 @@
 //! Gather and scatter.
 
-use xpu_core::{NdRange, Result};
+use std::{marker::PhantomData, sync::Arc};
+
+use bytemuck::Pod;
+use xpu_core::{Error, NdRange, Queue, Result, SpanMut};
 
 use super::{
-    ElementIndex, Number, Strategy, check_lengths,
+    ElementIndex, check_lengths,
     host::{BLOCK, map_blocks, part_len},
-    program::{Program, cl_file, reading, run_on_host, writing},
+    number::Class,
+    plan::{Division, Plan},
+    program::{Program, Recipe, reading, reading_words, run_on_host, words_in, writing_words},
+    results::Results,
 };
 use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, view::for_writers};
-
-/// A fault is the place of the first bad index. It has 32 bits, for which every device has atomics.
-const NO_FAULT: u32 = u32::MAX;
-/// The fault of this place and of all later ones.
-const LATE_FAULT: u32 = u32::MAX - 1;
 
 for_writers! {
     /// Sets element `i` to `source[indices[i]]`. There must be an index for each element.
@@ -35,7 +36,7 @@ for_writers! {
         indices: impl Into<UsmSlice<'s, I>>,
     ) -> Result<()>
     where
-        T: Number,
+        T: Send + Sync,
     {
         permute::<T, I, false>(self.view_mut(), source.into(), indices.into())
     }
@@ -44,68 +45,114 @@ for_writers! {
     /// that several indices name gets one of their values, and not always the same one.
     ///
     /// Waits, since an index out of range is an error. Its value then goes nowhere, and the others are stored.
+    /// Elements that are larger than their alignment, or than 8 bytes, take 8 bytes each from the pool meanwhile.
     pub fn scatter_from<'s, I: ElementIndex>(
         &mut self,
         source: impl Into<UsmSlice<'s, T>>,
         indices: impl Into<UsmSlice<'s, I>>,
     ) -> Result<()>
     where
-        T: Number,
+        T: Send + Sync,
     {
         permute::<T, I, true>(self.view_mut(), source.into(), indices.into())
     }
 }
 
-fn permute<T: Number, I: ElementIndex, const SCATTER: bool>(
+fn permute<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
     target: UsmSliceMut<'_, T>,
     source: UsmSlice<'_, T>,
     indices: UsmSlice<'_, I>,
 ) -> Result<()> {
-    let (queue, strategy) = (target.queue, Strategy::of(target.queue.engine()));
+    let queue = target.queue;
     let (source, indices) = (source.on(queue)?, indices.on(queue)?);
     let (sources, targets) = ((source.len(), "sources"), (target.len(), "targets"));
     let (operation, moved, (bound, _)) =
         if SCATTER { ("scatter", sources, targets) } else { ("gather", targets, sources) };
     check_lengths(operation, (indices.len(), "indices"), moved)?;
 
-    let mut fault = UsmVec::filled(queue, 1, NO_FAULT)?;
-    if strategy == Strategy::Host {
-        run_on_host(queue, operation, permute_on_host::<T, I, SCATTER>, (source, target, indices, &mut fault))?;
-    } else {
-        let program = Program::on_bits(queue, cl_file!("permute"), size_of::<T>())
-            .define("INDEX_BYTES", size_of::<I>())
-            .define("SCATTER", SCATTER.into());
-        let division = strategy.spread(queue.device(), indices.len());
-        let ((from, from_skip), (to, to_skip), (at, at_skip)) = (reading(source), writing(target), reading(indices));
-        let args = (from, from_skip, to, to_skip, at, at_skip, division.len, division.span, bound as u64, &mut fault);
-        // SAFETY: one view has an element for each index. An index is read once, and used on the other view only if it
-        // is below that one's length. Equal indices of a scatter meet in whole, aligned stores of plain data.
-        unsafe { program.launch("permute", division.groups, args) }?;
-    }
-    let culprit = match fault.get(0)? {
-        NO_FAULT => return Ok(()),
-        LATE_FAULT => format!("an index at position {LATE_FAULT} or later"),
-        place => format!("index {} at position {place}", indices.get(place as usize)?),
-    };
-    Err(invalid(format!("cannot {operation}: {culprit} is out of range for a length of {bound}")))
+    let mut fault = Results::zeroed(queue, 1)?;
+    match Plan::of(queue) {
+        None => {
+            run_on_host(queue, operation, permute_on_host::<T, I, SCATTER>, (source, target, indices, fault.view_mut()))
+        }
+        Some(plan) => {
+            Permutation::<T, I, SCATTER>::new(queue, plan)?.launch(target, source, indices, Some(fault.view_mut()))
+        }
+    }?;
+    if fault.read()? == [0] { Ok(()) } else { Err(out_of_range(operation, indices, bound)?) }
 }
 
-fn permute_on_host<T: Number, I: ElementIndex, const SCATTER: bool>(
+/// The error that names the first bad index. Only the host looks for that, so the kernels need no atomics.
+#[cold]
+fn out_of_range<I: ElementIndex>(operation: &str, indices: UsmSlice<'_, I>, bound: usize) -> Result<Error> {
+    const PIECE: usize = 4 << 20;
+    let mut culprit = "an index".to_owned();
+    for start in (0..indices.len()).step_by(PIECE) {
+        let piece = indices.slice(start..indices.len().min(start + PIECE))?.to_vec()?;
+        if let Some((place, index)) = (start..).zip(piece).find(|&(_, index)| position(index) >= bound) {
+            culprit = format!("index {index} at position {place}");
+            break;
+        }
+    }
+    Ok(invalid(format!("cannot {operation}: {culprit} is out of range for a length of {bound}")))
+}
+
+fn position<I: ElementIndex>(index: I) -> usize {
+    usize::try_from(I::to_position(index)).unwrap_or(usize::MAX)
+}
+
+/// The kernels that gather or scatter `T`s on a device.
+pub(super) struct Permutation<T, I, const SCATTER: bool>(Arc<Program>, PhantomData<(T, I)>);
+
+impl<T: Pod, I: ElementIndex, const SCATTER: bool> Permutation<T, I, SCATTER> {
+    pub(super) fn new(queue: &Queue, plan: &'static Plan) -> Result<Self> {
+        let recipe = |recipe: Recipe| {
+            let recipe = recipe.file(include_str!("cl/permute.cl")).moving::<T>().define("SCATTER", SCATTER.into());
+            recipe.define("INDEX_BYTES", size_of::<I>()).define("INDEX_SIGNED", (I::CLASS == Class::Signed).into())
+        };
+        Ok(Self(Program::get(queue, plan, recipe)?, PhantomData))
+    }
+
+    /// Sets `fault`, if there is one, to 1 if an index is out of range. Does not wait.
+    pub(super) fn launch(
+        &self,
+        target: UsmSliceMut<'_, T>,
+        source: UsmSlice<'_, T>,
+        indices: UsmSlice<'_, I>,
+        fault: Option<UsmSliceMut<'_, u32>>,
+    ) -> Result<()> {
+        let (Self(program, _), queue) = (self, target.queue);
+        let (moved, bound) = if SCATTER { (source.len(), target.len()) } else { (target.len(), source.len()) };
+        let (indices, bound) = (indices.slice(..moved)?, bound as u64);
+        // Equal indices of a scatter must not leave a mix of their elements' words, so one of them claims the place first.
+        let mut owners = UsmVec::<u64>::unfilled(queue, if SCATTER && words_in::<T>() > 1 { target.len() } else { 0 })?;
+        if !owners.is_empty() {
+            let (Division { len, span, groups }, (at, at_skip)) =
+                (program.plan.spread(queue.device(), moved), reading(indices));
+            // SAFETY: an index is used only if it is below the number of owners. Equal ones meet in whole, aligned stores.
+            unsafe { program.launch(queue, "claim", groups, (at, at_skip, len, span, bound, &mut owners)) }?;
+        }
+        let Division { len, span, groups } = program.plan.spread(queue.device(), moved * words_in::<T>());
+        let fault = fault.unwrap_or(UsmSliceMut::new(SpanMut::default(), queue));
+        let ((from, from_skip), (to, to_skip)) = (reading_words(source), writing_words(target));
+        let (at, at_skip) = reading(indices);
+        let args = (from, from_skip, to, to_skip, at, at_skip, len, span, bound, &owners, fault);
+        // SAFETY: one view has an element for each index. An index is used on the other view, and on the owners, only if
+        // it is below that one's length. Stores that meet, in the target or the fault, are whole and aligned.
+        unsafe { program.launch(queue, "permute", groups, args) }
+    }
+}
+
+fn permute_on_host<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
     _: &NdRange,
     source: &[T],
     target: &mut [T],
     indices: &[I],
     fault: &mut [u32],
 ) {
-    let (bound, position) = (if SCATTER { target.len() } else { source.len() }, |index: I| {
-        usize::try_from(I::to_ordered(index)).unwrap_or(usize::MAX)
-    });
-    let firsts = map_blocks(indices.chunks(BLOCK).enumerate(), |(number, indices)| {
-        indices.iter().position(|&index| position(index) >= bound).map(|place| number * BLOCK + place)
-    });
-    if let Some(place) = firsts.into_iter().flatten().next() {
-        fault[0] = place.min(LATE_FAULT as usize) as u32;
-    }
+    let bound = if SCATTER { target.len() } else { source.len() };
+    let faults = map_blocks(indices.chunks(BLOCK), |indices| indices.iter().any(|&index| position(index) >= bound));
+    fault[0] = faults.contains(&true).into();
     if SCATTER {
         // Each thread reads all indices and writes its own part, so the last of equal indices wins.
         let part = if indices.len() > 2 * BLOCK { part_len(bound) } else { bound.max(1) };

@@ -4,13 +4,13 @@ use bytemuck::Pod;
 use xpu_core::{NdRange, Result};
 
 use super::{
-    Number, Strategy,
+    Number,
     host::{BLOCK, map_blocks},
-    program::{Program, cl_file, reading, run_on_host},
-    scratch,
-    strategy::{Division, GROUP},
+    plan::{Division, GROUP, Plan},
+    program::{Program, Recipe, reading, run_on_host},
+    results::Results,
 };
-use crate::{UsmSlice, UsmVec, view::for_readers};
+use crate::{UsmSlice, UsmSliceMut, UsmVec, view::for_readers};
 
 /// The 16-byte loads that a work-item has in flight.
 const ROWS: usize = 4;
@@ -92,44 +92,69 @@ impl Extreme {
     }
 }
 
-fn divide<T: Pod>(source: UsmSlice<'_, T>) -> Division {
-    let tile = GROUP * ROWS * 16 / size_of::<T>();
-    Strategy::of(source.queue.engine()).divide(source.queue.device(), source.len(), tile)
+fn reducing(recipe: Recipe) -> Recipe {
+    recipe.file(include_str!("cl/reduce.cl")).define("ROWS", ROWS)
+}
+
+fn summing<T: Number>(recipe: Recipe) -> Recipe {
+    reducing(recipe).adding::<T>()
+}
+
+fn comparing<T: Number>(recipe: Recipe) -> Recipe {
+    reducing(recipe).on_bits(size_of::<T>()).ordering::<T>()
 }
 
 /// # Safety
-/// `program` is `reduce.cl` for `T`, and its records are `R`s.
-unsafe fn records<T: Pod, R: Pod>(
-    program: Program<'_>,
+/// `program` is `reduce.cl` for `T`, its records are `R`s, and there is one for each group.
+unsafe fn launch<T: Pod, R: Pod>(
+    program: &Program,
     source: UsmSlice<'_, T>,
-    division: Division,
-    inversion: u64,
-) -> Result<UsmVec<R>> {
-    let mut records = scratch(source.queue, division.groups)?;
-    let (source, skip) = reading(source);
-    let args = (source, skip, division.len, division.span, inversion, &mut records);
+    (division, inversion): (Division, u64),
+    records: UsmSliceMut<'_, R>,
+) -> Result<()> {
+    let (queue, (source, skip)) = (source.queue, reading(source));
+    let args = (source, skip, division.len, division.span, inversion, records);
     // SAFETY: each group reads only the view, and writes its own record.
-    unsafe { program.define("ROWS", ROWS).launch("reduce", division.groups, args) }?;
-    Ok(records)
+    unsafe { program.launch(queue, "reduce", division.groups, args) }
 }
 
-/// Sums that cover the elements once. Except with [`Strategy::Warps`], each is that of one span.
-pub(super) fn sums_of_spans<T: Number>(source: UsmSlice<'_, T>, division: Division) -> Result<UsmVec<T>> {
-    let program = Program::adding::<T>(source.queue, cl_file!("reduce"))?;
+/// Records that cover the elements once. Waits for them.
+///
+/// # Safety
+/// `program` is `reduce.cl` for `T`, and its records are `R`s.
+unsafe fn records<T: Pod, R: Pod>(program: &Program, source: UsmSlice<'_, T>, inversion: u64) -> Result<Vec<R>> {
+    let tile = GROUP * ROWS * 16 / size_of::<T>();
+    let division = program.plan.divide(source.queue.device(), source.len(), tile);
+    let mut records = Results::unfilled(source.queue, division.groups)?;
+    // SAFETY: the caller's contract, and there is a record for each group.
+    unsafe { launch(program, source, (division, inversion), records.view_mut()) }?;
+    records.read()
+}
+
+/// The sum of each span, for a plan whose carries are counted.
+pub(super) fn sums_of_spans<T: Number>(
+    plan: &'static Plan,
+    source: UsmSlice<'_, T>,
+    spans: Division,
+) -> Result<UsmVec<T>> {
+    let program = Program::get(source.queue, plan, summing::<T>)?;
+    let mut sums = UsmVec::unfilled(source.queue, spans.groups)?;
     // SAFETY: without a key, a record is a `T`.
-    unsafe { records(program, source, division, 0) }
+    unsafe { launch(&program, source, (spans, 0), sums.view_mut()) }.map(|()| sums)
 }
 
 fn sum<T: Number>(source: UsmSlice<'_, T>) -> Result<T> {
-    if Strategy::of(source.queue.engine()) == Strategy::Host {
-        let mut sum = scratch(source.queue, 1)?;
+    let Some(plan) = Plan::of(source.queue) else {
+        let mut sum = UsmVec::unfilled(source.queue, 1)?;
         let function = |_: &NdRange, source: &[T], sum: &mut [T]| {
             sum[0] = pairwise_sum(&map_blocks(source.chunks(BLOCK), sum_of_block))
         };
         run_on_host(source.queue, "sum", function, (source, &mut sum))?;
         return sum.get(0);
-    }
-    Ok(pairwise_sum(&sums_of_spans(source, divide(source))?.to_vec()?))
+    };
+    let program = Program::get(source.queue, plan, summing::<T>)?;
+    // SAFETY: without a key, a record is a `T`.
+    Ok(pairwise_sum(&unsafe { records::<T, T>(&program, source, 0) }?))
 }
 
 /// Adds into many totals at once, which the compiler turns into vectors. Each takes few enough floats to stay exact.
@@ -157,28 +182,27 @@ fn pairwise_sum<T: Number>(numbers: &[T]) -> T {
 }
 
 fn extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<T>> {
-    if Strategy::of(source.queue.engine()) == Strategy::Host {
+    let Some(plan) = Plan::of(source.queue) else {
         return Ok(indexed_extreme(source, which)?.map(|(_, element)| element));
-    }
-    let program = Program::on_bits(source.queue, cl_file!("reduce"), size_of::<T>()).ordering::<T>();
-    let inversion = which.inversion::<T>();
+    };
+    let (program, inversion) = (Program::get(source.queue, plan, comparing::<T>)?, which.inversion::<T>());
     // SAFETY: with a key and no index, a record is a `T`.
-    let records: UsmVec<T> = unsafe { records(program, source, divide(source), inversion) }?;
-    Ok(records.to_vec()?.into_iter().min_by_key(|&element| T::to_ordered(element) ^ inversion))
+    let records: Vec<T> = unsafe { records(&program, source, inversion) }?;
+    Ok(records.into_iter().min_by_key(|&element| T::to_ordered(element) ^ inversion))
 }
 
 fn indexed_extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<(usize, T)>> {
     let (queue, inversion) = (source.queue, which.inversion::<T>());
-    let records: UsmVec<[u64; 2]> = if Strategy::of(queue.engine()) == Strategy::Host {
-        let mut records = scratch(queue, source.len().min(1))?;
-        run_on_host(queue, "least", least_on_host::<T>, (source, inversion, &mut records))?;
-        records
-    } else {
-        let program = Program::on_bits(queue, cl_file!("reduce"), size_of::<T>()).ordering::<T>().define("INDEXED", 1);
+    let records: Vec<[u64; 2]> = if let Some(plan) = Plan::of(queue) {
+        let program = Program::get(queue, plan, |recipe| comparing::<T>(recipe).define("INDEXED", 1))?;
         // SAFETY: with an index, a record is two 64-bit words.
-        unsafe { records(program, source, divide(source), inversion) }?
+        unsafe { records(&program, source, inversion) }?
+    } else {
+        let mut records = UsmVec::unfilled(queue, source.len().min(1))?;
+        run_on_host(queue, "least", least_on_host::<T>, (source, inversion, &mut records))?;
+        records.to_vec()?
     };
-    Ok(records.to_vec()?.into_iter().min().map(|[key, index]| (index as usize, T::from_ordered(key ^ inversion))))
+    Ok(records.into_iter().min().map(|[key, index]| (index as usize, T::from_ordered(key ^ inversion))))
 }
 
 fn least_on_host<T: Number>(_: &NdRange, source: &[T], inversion: u64, record: &mut [[u64; 2]]) {

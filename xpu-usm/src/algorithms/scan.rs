@@ -3,12 +3,12 @@
 use xpu_core::{Arg, NdRange, Result, Span};
 
 use super::{
-    Number, Strategy, check_lengths,
+    Number, check_lengths,
     host::{map_blocks, part_len},
     number::Class,
-    program::{Program, cl_file, reading, run_on_host, writing},
+    plan::{Carries, Division, GROUP, Plan},
+    program::{Program, Recipe, reading, run_on_host, writing},
     reduce::sums_of_spans,
-    strategy::{Division, GROUP},
 };
 use crate::{UsmSlice, UsmSliceMut, UsmVec, view::for_writers};
 
@@ -80,47 +80,63 @@ enum Scan {
     Exclusive = 1,
 }
 
+/// The 16-byte vectors that a work-item holds. Small elements get fewer, since each takes a register.
+fn rows<T>(plan: &Plan) -> usize {
+    plan.scan_rows * size_of::<T>().min(4) / 4
+}
+
+fn scanning<T: Number>(recipe: Recipe) -> Recipe {
+    let plan = recipe.plan;
+    let file = if plan.is_tiled() { include_str!("cl/scan_tiles.cl") } else { include_str!("cl/scan_runs.cl") };
+    recipe.file(file).adding::<T>().define("ROWS", rows::<T>(plan)).define("SLOTS_START", SLOTS_START).max_registers(64)
+}
+
 /// Without a source, the scan is in place.
 fn scan<T: Number>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, scan: Scan) -> Result<()> {
     let (queue, len) = (target.queue, target.len());
     let source = source.map(|source| source.on(queue)).transpose()?;
     check_lengths("scan", (source.map_or(len, |source| source.len()), "sources"), (len, "targets"))?;
     let source_or_null = source.unwrap_or(UsmSlice::new(Span::default(), queue));
-    let strategy = Strategy::of(queue.engine());
-    let program = match strategy {
-        Strategy::Host => return run_on_host(queue, "scan", scan_on_host::<T>, (source_or_null, target, scan as u32)),
-        Strategy::Runs => Program::adding::<T>(queue, cl_file!("scan_runs"))?,
-        _ => Program::adding::<T>(queue, cl_file!("scan_tiles"))?,
+    let Some(plan) = Plan::of(queue) else {
+        return run_on_host(queue, "scan", scan_on_host::<T>, (source_or_null, target, scan as u32));
     };
-    let rows = if strategy == Strategy::Warps { 2 } else { 1 } * size_of::<T>().min(4);
-    let tile = GROUP * rows * 16 / size_of::<T>();
-    let mut program = program.define("ROWS", rows);
+    let program = Program::get(queue, plan, scanning::<T>)?;
+    let tile = GROUP * rows::<T>(program.plan) * 16 / size_of::<T>();
 
     let (mut slots, mut carries);
-    let (division, state) = if strategy == Strategy::Warps {
-        let units = queue.device().info().compute_units().unwrap_or(1) as usize;
-        program = program.define("SLOTS_START", SLOTS_START).define("AHEAD", units).max_registers(64);
-        // Moving the tiles would change the order in which floats are added.
-        let lead =
-            if T::CLASS == Class::Float { 0 } else { reading(target.view()).1 as usize % (LINE / size_of::<T>()) };
-        let division = Division { len: len as u64, span: lead as u64, groups: (lead + len).div_ceil(tile) };
-        let slot_count = division.groups + division.groups.div_ceil(BATCH);
-        slots = UsmVec::<u64>::zeroed(queue, SLOTS_START + slot_count * size_of::<T>().div_ceil(4))?;
-        (division, Arg::write::<u64>(slots.view_mut().span))
-    } else {
-        let division = strategy.divide(queue.device(), len, tile);
-        carries = UsmVec::new(queue)?;
-        if division.groups > 1 {
-            carries = sums_of_spans(source.unwrap_or(target.view()), division)?;
-            carries.exclusive_scan()?;
+    let (division, state) = match program.plan.carries {
+        Carries::LookBack => {
+            let (division, words) = lay_out_tiles(target.view(), tile);
+            slots = UsmVec::<u64>::zeroed(queue, words)?;
+            (division, Arg::write::<u64>(slots.view_mut().span))
         }
-        (division, Arg::read::<T>(carries.view().span))
+        Carries::Counted => {
+            let division = program.plan.divide(queue.device(), len, tile);
+            carries = UsmVec::new(queue)?;
+            if division.groups > 1 {
+                carries = sums_of_spans(program.plan, source.unwrap_or(target.view()), division)?;
+                carries.exclusive_scan()?;
+            }
+            (division, Arg::read::<T>(carries.view().span))
+        }
     };
     let ((source, source_skip), (target, target_skip)) = (reading(source_or_null), writing(target));
     let args = (source, source_skip, target, target_skip, division.len, division.span, scan as u32, state);
-    // SAFETY: a work-item writes only the elements that it has read, and both views have `len`. There is a carry for
-    // each group, or a zeroed slot for each tile and batch.
-    unsafe { program.launch("scan", division.groups, args) }
+    // SAFETY: a work-item writes only the elements that it has read, and both views have `len`. Unless there is only one
+    // group, there is a carry for each, or a zeroed slot for each tile and batch.
+    unsafe { program.launch(queue, "scan", division.groups, args) }
+}
+
+/// A group for each tile, and the 64-bit words through which the groups look back. A lone tile needs none.
+/// The division's span is how far the first tile starts before the target, so that the others start on cache lines.
+fn lay_out_tiles<T: Number>(target: UsmSlice<'_, T>, tile: usize) -> (Division, usize) {
+    let len = target.len();
+    // Moving the tiles would change the order in which floats are added.
+    let is_fixed = T::CLASS == Class::Float || len <= tile;
+    let lead = if is_fixed { 0 } else { reading(target).1 as usize % (LINE / size_of::<T>()) };
+    let groups = (lead + len).div_ceil(tile);
+    let words = SLOTS_START + (groups + groups.div_ceil(BATCH)) * size_of::<T>().div_ceil(4);
+    (Division { len: len as u64, span: lead as u64, groups }, if groups > 1 { words } else { 0 })
 }
 
 /// Each run has a sum of its own, so that small floats are not lost against a large carry.

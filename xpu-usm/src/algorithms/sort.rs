@@ -4,11 +4,11 @@ use bytemuck::Pod;
 use xpu_core::{NdRange, Result, SpanMut};
 
 use super::{
-    Number, Strategy, check_lengths,
+    Number, check_lengths,
     host::{map_blocks, part_len, take},
-    program::{Program, cl_file, reading, run_on_host, writing},
-    scratch,
-    strategy::{Division, GROUP},
+    permute::Permutation,
+    plan::{Carries, Division, GROUP, MIN_RUN, Plan},
+    program::{Program, Recipe, reading, run_on_host, words_in, writing},
 };
 use crate::{UsmSlice, UsmSliceMut, UsmVec, view::for_writers};
 
@@ -24,7 +24,7 @@ for_writers! {
     {
         let keys = self.view_mut();
         let values = UsmSliceMut::<u8>::new(SpanMut::default(), keys.queue);
-        sort(Pairs { keys, values })
+        sort::<_, _, false>(Pairs { keys, values })
     }
 
     /// Sorts the elements as [`sort`](Self::sort) does, and moves each value with its key. Equal keys keep their order.
@@ -40,14 +40,17 @@ for_writers! {
     /// assert_eq!(order.to_vec()?, [1, 3, 0, 2]);
     /// # Ok::<(), xpu_core::Error>(())
     /// ```
-    pub fn sort_pairs<'v, V: Number>(&mut self, values: impl Into<UsmSliceMut<'v, V>>) -> Result<()>
+    pub fn sort_pairs<'v, V: Pod + Send + Sync>(&mut self, values: impl Into<UsmSliceMut<'v, V>>) -> Result<()>
     where
         T: Number,
     {
         let keys = self.view_mut();
         let values = values.into().on(keys.queue)?;
         check_lengths("sort", (keys.len(), "keys"), (values.len(), "values"))?;
-        sort(Pairs { keys, values })
+        match Plan::of(keys.queue) {
+            Some(plan) if words_in::<V>() > 1 => sort_by_positions(plan, Pairs { keys, values }),
+            _ => sort::<_, _, true>(Pairs { keys, values }),
+        }
     }
 }
 
@@ -57,65 +60,115 @@ struct Pairs<'a, K, V> {
     values: UsmSliceMut<'a, V>,
 }
 
-fn sort<K: Number, V: Number>(mut pairs: Pairs<'_, K, V>) -> Result<()> {
+/// Kernels carry values of one word. Wider ones move once, to the order that their positions were sorted into.
+fn sort_by_positions<K: Number, V: Pod>(plan: &'static Plan, Pairs { keys, values }: Pairs<'_, K, V>) -> Result<()> {
+    // All that can lack memory or fail to build comes before the keys move, so that they never part from their values.
+    let (queue, mut positions) = (keys.queue, UsmVec::<u64>::unfilled(keys.queue, keys.len())?);
+    let (gather, unsorted) = (Permutation::<V, u64, false>::new(queue, plan)?, UsmVec::from_view(queue, &values)?);
+    positions.iota(0)?;
+    sort::<_, _, true>(Pairs { keys, values: positions.view_mut() })?;
+    gather.launch(values, unsorted.view(), positions.view(), None)
+}
+
+/// `PAIRED` says whether there are values. On a device, each is one word.
+fn sort<K: Number, V: Pod + Send + Sync, const PAIRED: bool>(mut pairs: Pairs<'_, K, V>) -> Result<()> {
     let (queue, len) = (pairs.keys.queue, pairs.keys.len());
     if len < 2 {
         return Ok(());
     }
-    let (mut keys, mut values) = (scratch(queue, len)?, scratch(queue, pairs.values.len())?);
-    if Strategy::of(queue.engine()) == Strategy::Host {
+    let (mut keys, mut values) = (UsmVec::unfilled(queue, len)?, UsmVec::unfilled(queue, pairs.values.len())?);
+    let Some(plan) = Plan::of(queue) else {
         return run_on_host(queue, "sort", sort_on_host::<K, V>, (pairs.keys, pairs.values, &mut keys, &mut values));
-    }
+    };
     let mut spare = Pairs { keys: keys.view_mut(), values: values.view_mut() };
     let pairs = &mut Pairs { keys: pairs.keys.view_mut(), values: pairs.values.view_mut() };
-    if len <= MAX_NARROW {
-        run_passes::<K, V, u32>(pairs, &mut spare)
+    if len <= if plan.is_tiled() { GROUP * rows::<K, V, u32>(plan) } else { MIN_RUN } {
+        sort_in_one_group::<K, V, PAIRED>(plan, pairs, &mut spare)
+    } else if len <= MAX_NARROW {
+        run_passes::<K, V, u32, PAIRED>(plan, pairs, &mut spare)
     } else {
-        run_passes::<K, V, u64>(pairs, &mut spare)
+        run_passes::<K, V, u64, PAIRED>(plan, pairs, &mut spare)
     }
 }
 
+/// The keys that a work-item holds of a tile. `P` holds a position.
+fn rows<K, V, P>(plan: &Plan) -> usize {
+    plan.sort_bytes / size_of::<K>().max(size_of::<V>()).max(size_of::<P>())
+}
+
+/// Where the slots of the look-back start in the table: after a histogram for each pass, and the counters of tiles.
+fn slots_start<K>() -> usize {
+    (size_of::<K>() + 1) * DIGITS
+}
+
+/// `on_tiles` is the file for a plan that has tiles.
+fn sorting<K: Number, V, P, const PAIRED: bool>(recipe: Recipe, on_tiles: &str) -> Recipe {
+    let plan = recipe.plan;
+    let recipe = match plan.is_tiled() {
+        true => recipe.file(include_str!("cl/rank.cl")).file(on_tiles),
+        false => recipe.file(include_str!("cl/sort_runs.cl")),
+    };
+    recipe
+        .on_bits(size_of::<P>())
+        .ordering::<K>()
+        .define("VALUE_BYTES", if PAIRED { size_of::<V>() } else { 0 })
+        .define("ROWS", rows::<K, V, P>(plan))
+        .define("SLOTS_START", slots_start::<K>())
+}
+
+/// All passes in one launch. There is at most a tile of keys, and `spare` has the same lengths.
+fn sort_in_one_group<K: Number, V: Pod, const PAIRED: bool>(
+    plan: &'static Plan,
+    pairs: &mut Pairs<'_, K, V>,
+    spare: &mut Pairs<'_, K, V>,
+) -> Result<()> {
+    let (queue, len) = (pairs.keys.queue, pairs.keys.len() as u64);
+    let recipe =
+        |recipe| sorting::<K, V, u32, PAIRED>(recipe, include_str!("cl/sort_one_tile.cl")).define("ONE_GROUP", 1);
+    let program = Program::get(queue, plan, recipe)?;
+    let (keys, values) = (writing(pairs.keys.view_mut()), writing(pairs.values.view_mut()));
+    let args = (keys.0, keys.1, values.0, values.1, &mut spare.keys, &mut spare.values, len);
+    // SAFETY: the group touches `len` keys of each side, and values only if there is one for each key.
+    unsafe { program.launch(queue, "sort", 1, args) }
+}
+
 /// `P` holds a position. Both sides have the same lengths, and the result ends in `pairs`.
-fn run_passes<'a, K: Number, V: Number, P: Number>(
+fn run_passes<'a, K: Number, V: Pod, P: Number, const PAIRED: bool>(
+    plan: &'static Plan,
     pairs: &mut Pairs<'a, K, V>,
     spare: &mut Pairs<'a, K, V>,
 ) -> Result<()> {
     let (queue, len, passes) = (pairs.keys.queue, pairs.keys.len(), size_of::<K>());
-    let strategy = Strategy::of(queue.engine());
-    let value_bytes = if pairs.values.is_empty() { 0 } else { size_of::<V>() };
-    let widest = size_of::<K>().max(value_bytes).max(size_of::<P>());
-    // A tile takes 32 KiB of local memory on NVIDIA's GPUs. Elsewhere the counters are larger, and there is less room.
-    let rows = if strategy == Strategy::Warps { 128 } else { 32 } / widest;
-    let file = if strategy == Strategy::Runs { cl_file!("sort_runs") } else { cl_file!("sort_tiles") };
-    let slots_start = (passes + 1) * DIGITS;
-    let program = Program::on_bits(queue, file, size_of::<P>())
-        .ordering::<K>()
-        .define("VALUE_BYTES", value_bytes)
-        .define("ROWS", rows)
-        .define("SLOTS_START", slots_start)
-        .max_registers(if value_bytes == 0 { 80 } else { 128 });
-
-    let tile = GROUP * rows;
-    let counting = strategy.divide(queue.device(), len, tile);
+    let recipe = |recipe| {
+        sorting::<K, V, P, PAIRED>(recipe, include_str!("cl/sort_tiles.cl")).max_registers(if PAIRED {
+            128
+        } else {
+            80
+        })
+    };
+    let program = Program::get(queue, plan, recipe)?;
+    let (plan, tile) = (program.plan, GROUP * rows::<K, V, P>(program.plan));
+    let counting = plan.divide(queue.device(), len, tile);
     let count = |keys: UsmSlice<'_, K>, shift: u32, table: &mut UsmVec<P>| {
         let (keys, skip) = reading(keys);
+        let args = (keys, skip, counting.len, counting.span, shift, table);
         // SAFETY: each group reads its span of the keys. It adds to the histograms at the table's start, or writes its
         // own column of a table that has a row for each digit.
-        unsafe { program.launch("count", counting.groups, (keys, skip, counting.len, counting.span, shift, table)) }
+        unsafe { program.launch(queue, "count", counting.groups, args) }
     };
-    let (placing, mut table);
-    if strategy == Strategy::Warps {
-        placing = Division::new(len, tile);
-        table = UsmVec::zeroed(queue, slots_start + placing.groups * DIGITS)?;
-        count(pairs.keys.view(), 0, &mut table)?;
-    } else {
-        placing = counting;
-        table = scratch(queue, placing.groups * DIGITS)?;
-    }
+    let (placing, mut table) = match plan.carries {
+        Carries::LookBack => {
+            let placing = Division::new(len, tile);
+            let mut table = UsmVec::zeroed(queue, slots_start::<K>() + placing.groups * DIGITS)?;
+            count(pairs.keys.view(), 0, &mut table)?;
+            (placing, table)
+        }
+        Carries::Counted => (counting, UsmVec::unfilled(queue, counting.groups * DIGITS)?),
+    };
 
     let (mut from, mut to) = (pairs, spare);
     for shift in (0..passes as u32).map(|pass| 8 * pass) {
-        if strategy != Strategy::Warps {
+        if plan.carries == Carries::Counted {
             count(from.keys.view(), shift, &mut table)?;
             table.exclusive_scan()?;
         }
@@ -129,7 +182,7 @@ fn run_passes<'a, K: Number, V: Number, P: Number>(
         );
         // SAFETY: the table was counted from these keys, so each has a place of its own, and the kernel checks that
         // place against `len` as well. Values are touched only if there is one for each key.
-        unsafe { program.launch("place", groups, args) }?;
+        unsafe { program.launch(queue, "place", groups, args) }?;
         (from, to) = (to, from);
     }
     if passes % 2 == 1 {
@@ -189,6 +242,7 @@ fn sort_on_host<K: Number, V: Pod + Send + Sync>(
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::Strategy;
 
     #[test]
     fn wide_positions_sort_a_short_vector_too() {
@@ -203,7 +257,7 @@ mod tests {
                 let none = || UsmSliceMut::<u8>::new(SpanMut::default(), &queue);
                 let mut sides = [keys.view_mut(), spare.view_mut()].map(|keys| Pairs { keys, values: none() });
                 let [pairs, spare] = &mut sides;
-                run_passes::<_, _, u64>(pairs, spare).unwrap();
+                run_passes::<_, _, u64, false>(Plan::of(&queue).unwrap(), pairs, spare).unwrap();
                 expected.sort_unstable();
                 assert!(keys.to_vec().unwrap() == expected, "{device}, {strategy:?}");
             }

@@ -1,19 +1,17 @@
-//! Which kernels a device runs, and how their work is divided.
+//! Which kernels a device runs.
 
 use std::sync::OnceLock;
 
 use xpu_core::{BackendId, ComputeCapability, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Result};
 
-/// The work-items in a group, wherever groups work together.
-pub(super) const GROUP: usize = 256;
+use super::plan::GROUP;
+
 const LOCAL_MEMORY: u64 = 32 << 10;
 const FIRST_PTX_7_4_DRIVER: u32 = 470;
-/// A run is at least this long, which is worth waking a thread for.
-const MIN_RUN: usize = 16 << 10;
 
 /// How the algorithms use a device. It is public so that tests can run a GPU's kernels on a CPU, and may change.
 #[doc(hidden)]
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Strategy {
     /// Plain Rust.
@@ -64,51 +62,5 @@ impl Strategy {
 
     pub(super) fn of(engine: &Engine) -> Self {
         *engine.attachment::<Chosen>().0.get_or_init(|| Self::available(engine.device())[0])
-    }
-
-    /// The work-items in a group.
-    pub(super) fn group(self) -> usize {
-        if self == Self::Runs { 1 } else { GROUP }
-    }
-
-    /// The work-items that exchange registers.
-    pub(super) fn lanes(self) -> usize {
-        match self {
-            Self::Warps => 32,
-            Self::SubGroups => 16,
-            Self::Host | Self::Runs | Self::Tiles => 1,
-        }
-    }
-
-    /// Divides `len` elements that need no merging afterwards. A GPU's groups get a few elements for each work-item.
-    pub(super) fn spread(self, device: &Device, len: usize) -> Division {
-        if self == Self::Runs { self.divide(device, len, 1) } else { Division::new(len, 16 * GROUP) }
-    }
-
-    /// Divides `len` elements among enough groups to balance the device's load, in whole tiles.
-    pub(super) fn divide(self, device: &Device, len: usize, tile: usize) -> Division {
-        let units = device.info().compute_units().unwrap_or(1).max(1) as usize;
-        let (groups, step) = match self {
-            Self::Runs => (units * 16, MIN_RUN),
-            Self::Warps => (units * 4, tile),
-            // Intel counts execution units, of which 8 or 16 share a group.
-            _ => (units * 8, tile),
-        };
-        // Kernels count within a span in 32 bits.
-        Division::new(len, len.div_ceil(groups).clamp(1, 1 << 30).next_multiple_of(step))
-    }
-}
-
-/// Group `g` has the `span` elements from `g * span` on, as far as there are any.
-#[derive(Clone, Copy)]
-pub(super) struct Division {
-    pub(super) len: u64,
-    pub(super) span: u64,
-    pub(super) groups: usize,
-}
-
-impl Division {
-    pub(super) fn new(len: usize, span: usize) -> Self {
-        Self { len: len as u64, span: span as u64, groups: len.div_ceil(span) }
     }
 }

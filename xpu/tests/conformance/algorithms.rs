@@ -1,31 +1,45 @@
 //! The algorithms against std, with every strategy that a device can run, on views at any offset.
 
-use std::{any::type_name, cmp::Ordering};
+use std::{any::type_name, cmp::Ordering, fmt::Debug};
 
 use fastrand::Rng;
 use xpu::{
     DeviceKind, ElementIndex,
     ErrorKind::*,
-    Extensions, Number, Result, Strategy,
-    bytemuck::{cast_slice, cast_slice_mut},
+    Extensions, Number, Pod, Rectangle, Result, Strategy,
+    bytemuck::{bytes_of, cast_slice, cast_slice_mut},
     prelude::*,
 };
 
 use crate::support::*;
 
-/// A number, with std's idea of it.
-trait Sample: Number + PartialEq {
-    const IS_FLOAT: bool;
+/// Anything that can be moved about.
+trait Element: Pod + Debug + Send + Sync {
     fn of(integer: i64) -> Self;
+}
+
+/// Each word differs, so that an element that is torn, or shifted by a word, shows.
+impl<T: Element, const N: usize> Element for [T; N] {
+    fn of(integer: i64) -> Self {
+        std::array::from_fn(|word| T::of(integer + 31 * word as i64))
+    }
+}
+
+/// A number, with std's idea of it.
+trait Sample: Element + Number + PartialEq {
+    const IS_FLOAT: bool;
     fn add(self, other: Self) -> Self;
     fn order(&self, other: &Self) -> Ordering;
 }
 
 macro_rules! samples {
     ($is_float:literal, $add:path, $order:path: $($type:ty)*) => {$(
+        impl Element for $type {
+            fn of(integer: i64) -> Self { integer as Self }
+        }
+
         impl Sample for $type {
             const IS_FLOAT: bool = $is_float;
-            fn of(integer: i64) -> Self { integer as Self }
             fn add(self, other: Self) -> Self { $add(self, other) }
             fn order(&self, other: &Self) -> Ordering { $order(self, other) }
         }
@@ -65,9 +79,9 @@ impl Trial {
         match self.queue.device() {
             device if is_oclgrind(device) => vec![0, 1, 257, 16_411],
             device if is_real_gpu(device) => {
-                vec![0, 1, 2, 31, 257, 8191, 8192, 8193, 24_576, 300_007, 1_200_007]
+                vec![0, 1, 2, 31, 257, 1024, 2048, 4096, 4097, 8191, 8192, 8193, 24_576, 300_007, 1_200_007]
             }
-            _ => vec![0, 1, 2, 31, 257, 8191, 8192, 16_385, 150_001],
+            _ => vec![0, 1, 2, 31, 257, 1024, 2048, 8191, 8192, 16_385, 150_001],
         }
     }
 
@@ -76,7 +90,7 @@ impl Trial {
     }
 
     /// Any bits, so NaNs too. Half of the time there are only a few different ones.
-    fn any<T: Sample>(&mut self, len: usize) -> Vec<T> {
+    fn any<T: Element>(&mut self, len: usize) -> Vec<T> {
         let mut elements = vec![T::zeroed(); len];
         self.rng.fill(cast_slice_mut(&mut elements));
         if self.rng.bool() {
@@ -91,7 +105,7 @@ impl Trial {
         if T::IS_FLOAT { (0..len).map(|_| T::of(self.rng.i64(-5..9))).collect() } else { self.any(len) }
     }
 
-    fn upload<T: Sample>(&mut self, elements: &[T]) -> Result<Fenced<T>> {
+    fn upload<T: Element>(&mut self, elements: &[T]) -> Result<Fenced<T>> {
         let start = if self.rng.bool() { 16 } else { self.rng.usize(1..16) };
         let all = [&vec![T::of(FENCE); start], elements, &[T::of(FENCE); 40]].concat();
         Ok(Fenced { all: UsmVec::from_slice(&self.queue, &all)?, start, len: elements.len() })
@@ -107,7 +121,7 @@ struct Fenced<T> {
     len: usize,
 }
 
-impl<T: Sample> Fenced<T> {
+impl<T: Element> Fenced<T> {
     fn view(&self) -> UsmSlice<'_, T> {
         self.all.slice(self.start..self.start + self.len).unwrap()
     }
@@ -121,7 +135,7 @@ impl<T: Sample> Fenced<T> {
         let expected = [&vec![T::of(FENCE); self.start], expected, &[T::of(FENCE); 40]].concat();
         let (found, Self { start, len, .. }) = (self.all.to_vec().unwrap(), self);
         if cast_slice::<T, u8>(&found) != cast_slice::<T, u8>(&expected) {
-            let at = found.iter().zip(&expected).position(|(a, b)| a.order(b).is_ne()).unwrap();
+            let at = found.iter().zip(&expected).position(|(a, b)| bytes_of(a) != bytes_of(b)).unwrap();
             panic!("{len} {} from {start} on: {:?} at {at}, not {:?}", type_name::<T>(), found[at], expected[at]);
         }
     }
@@ -261,7 +275,7 @@ fn extremes_are_the_first_in_total_order() {
 
 #[test]
 fn gather_and_scatter_follow_their_indices_and_refuse_bad_ones() {
-    fn check<T: Sample, I: Sample + ElementIndex>(trial: &mut Trial, len: usize) -> Result<()> {
+    fn check<T: Element, I: Element + ElementIndex>(trial: &mut Trial, len: usize) -> Result<()> {
         let (long, mut places) = (trial.any::<T>(len + 3), (0..len + 3).collect::<Vec<_>>());
         trial.rng.shuffle(&mut places);
         places.truncate(len);
@@ -271,19 +285,22 @@ fn gather_and_scatter_follow_their_indices_and_refuse_bad_ones() {
         places.iter().for_each(|&place| expected[place] = long[place]);
         gathered.view_mut().gather_from(source.view(), indices.view())?;
         scattered.view_mut().scatter_from(gathered.view(), indices.view())?;
-        if len > 1 {
+        if len > 2 {
             indices.view_mut().set(len - 1, I::of(-1))?;
             indices.view_mut().set(len / 2, I::of(len as i64 + 3))?;
             let words = [&*format!("index {0} at position {1} is out of range for a length of {0}", len + 3, len / 2)];
             refused(gathered.view_mut().gather_from(source.view(), indices.view()), InvalidInput, &words);
             refused(scattered.view_mut().scatter_from(gathered.view(), indices.view()), InvalidInput, &words);
             refused(gathered.view_mut().gather_from(source.view().slice(..0)?, indices.view()), InvalidInput, &[]);
+            let outcome =
+                gathered.view_mut().slice_mut(..1)?.gather_from(source.view(), indices.view().slice(len - 1..)?);
+            refused(outcome, InvalidInput, &[&format!("index {} at position 0", I::of(-1))]);
         }
         gathered.assert_is(&places.iter().map(|&place| long[place]).collect::<Vec<_>>());
         scattered.assert_is(&expected);
         Ok(())
     }
-    for_types!(check: <f32, u32>; <u8, u64>);
+    for_types!(check: <f32, u32> <[u8; 3], i32>; <u8, u64> <[u32; 3], i64> <[u64; 5], usize>);
 }
 
 #[test]
@@ -297,13 +314,19 @@ fn a_scatter_to_one_place_leaves_one_of_the_values() {
         let mut target = UsmVec::zeroed(queue, 3)?;
         target.scatter_from(&source, &UsmVec::filled(queue, 50_000, 1u32)?)?;
         assert!(matches!(target.to_vec()?[..], [0.0, value @ 1.0..=50_000.0, 0.0] if value.fract() == 0.0));
+
+        let (source, mut target) =
+            (UsmVec::from_iter(queue, (1..=50_000).map(|n| [n; 10]))?, UsmVec::zeroed(queue, 3)?);
+        target.scatter_from(&source, &UsmVec::filled(queue, 50_000, 1u32)?)?;
+        let value: u32 = target.get(1)?[0];
+        assert!(value != 0 && target.to_vec()? == [[0; 10], [value; 10], [0; 10]]);
         Ok(())
     });
 }
 
 #[test]
 fn select_and_partition_keep_the_order() {
-    fn check<T: Sample>(trial: &mut Trial, len: usize) -> Result<()> {
+    fn check<T: Element>(trial: &mut Trial, len: usize) -> Result<()> {
         let (elements, share) = (trial.any::<T>(len), [0.0, 0.02, 0.5, 0.5, 0.5, 1.0][trial.rng.usize(..6)]);
         let flags: Vec<u8> = (0..len).map(|_| u8::from(trial.rng.f32() < share) << trial.rng.u8(..8)).collect();
         let mut flag = flags.iter();
@@ -322,7 +345,88 @@ fn select_and_partition_keep_the_order() {
         target.assert_is(&[chosen, rest].concat());
         Ok(())
     }
-    for_types!(check: <u32>; <i8> <f64>);
+    for_types!(check: <u32> <[u32; 3]>; <i8> <f64> <[u8; 3]> <[u64; 5]>);
+    // So many groups have their counts scanned.
+    each_trial(|trial| if is_oclgrind(trial.queue.device()) { Ok(()) } else { check::<u32>(trial, 2_200_003) });
+}
+
+#[test]
+fn rectangles_are_copied_within_an_engine_between_engines_and_with_the_host() {
+    fn check<T: Element>(trial: &mut Trial, other: &Queue, (rows, width): (usize, usize)) -> Result<()> {
+        let source_stride = [0, width / 2, width, width + 1, width + 8][trial.rng.usize(..5)];
+        let target_stride = width + [0, 3, 8][trial.rng.usize(..3)];
+        let shape = Rectangle::new(rows, width).source_stride(source_stride).target_stride(target_stride);
+        let [source, before] = [source_stride, target_stride].map(|stride| trial.any::<T>(rows * stride + width));
+        let mut expected = before.clone();
+        for row in 0..rows {
+            expected[row * target_stride..][..width].copy_from_slice(&source[row * source_stride..][..width]);
+        }
+        let (near, far) = (trial.upload(&source)?, UsmVec::from_slice(other, &source)?);
+        for way in 0..3 {
+            let mut target = trial.upload(&before)?;
+            match way {
+                0 => target.view_mut().copy_rectangle_from(near.view(), shape)?,
+                1 => target.view_mut().copy_rectangle_from(&far, shape)?,
+                _ => target.view_mut().copy_rectangle_from_slice(&source, shape)?,
+            }
+            target.assert_is(&expected);
+        }
+        let mut downloaded = before;
+        near.view().copy_rectangle_to_slice(&mut downloaded, shape)?;
+        assert!(cast_slice::<T, u8>(&downloaded) == cast_slice::<T, u8>(&expected), "{shape:?}");
+        Ok(())
+    }
+    each_trial(|trial| {
+        let other = xpu::host::device().open()?.create_queue()?;
+        let large: &[_] = if is_oclgrind(trial.queue.device()) { &[] } else { &[(40_001, 4), (3, 70_001), (301, 512)] };
+        for &size in [(0, 5), (5, 0), (1, 7), (300, 1), (9, 8), (5, 257)].iter().chain(large) {
+            check::<[u8; 3]>(trial, &other, size)?;
+            check::<f32>(trial, &other, size)?;
+            check::<[u64; 5]>(trial, &other, size)?;
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_rectangle_that_does_not_fit_is_refused() {
+    each_default_queue(|queue| {
+        let (mut target, source) = (UsmVec::filled(queue, 6, 1u8)?, UsmVec::filled(queue, 6, 2u8)?);
+        let square = Rectangle::new(2, 2);
+        for (shape, cause) in [
+            (square.target_stride(1), "overlap"),
+            (square.target_stride(5), "to 6 elements"),
+            (square.source_stride(5), "from 6 elements"),
+            (Rectangle::new(usize::MAX, usize::MAX), "pass the end"),
+        ] {
+            refused(target.copy_rectangle_from(&source, shape), InvalidInput, &[cause]);
+            refused(target.copy_rectangle_from_slice(&[2; 6], shape), InvalidInput, &[cause]);
+            refused(source.copy_rectangle_to_slice(&mut [1; 6], shape), InvalidInput, &[cause]);
+        }
+        target.copy_rectangle_from(&source, Rectangle::new(1, 2).source_stride(usize::MAX).target_stride(0))?;
+        assert_eq!(target.to_vec()?, [2, 2, 1, 1, 1, 1]);
+        Ok(())
+    });
+}
+
+#[test]
+fn short_inputs_take_few_commands() {
+    each_trial(|trial| {
+        let (queue, flags) = (&trial.queue, UsmVec::filled(&trial.queue, 1000, 1u8)?);
+        let (mut keys, mut values) = (UsmVec::<u32>::zeroed(queue, 1000)?, UsmVec::<u32>::zeroed(queue, 1000)?);
+        let launches = |call: &mut dyn FnMut() -> Result<()>| -> Result<u64> {
+            // The first call may grow the pool, which clears the new memory.
+            call()?;
+            let before = queue.counters();
+            call()?;
+            assert_eq!(queue.counters().fills(), before.fills());
+            Ok(queue.counters().launches() - before.launches())
+        };
+        assert_eq!(launches(&mut || keys.inclusive_scan())?, 1);
+        assert_eq!(launches(&mut || keys.sort_pairs(&mut values))?, 1);
+        assert!(launches(&mut || keys.select_from(&values, &flags).map(drop))? <= 2);
+        Ok(())
+    });
 }
 
 #[test]
@@ -340,7 +444,7 @@ fn keys_sort_as_std_does() {
 
 #[test]
 fn pairs_sort_stably() {
-    fn check<K: Sample, V: Sample>(trial: &mut Trial, len: usize) -> Result<()> {
+    fn check<K: Sample, V: Element>(trial: &mut Trial, len: usize) -> Result<()> {
         let (keys, values): (Vec<K>, Vec<V>) = (trial.any(len), (0..len as i64).map(V::of).collect());
         let mut pairs: Vec<(K, V)> = keys.iter().copied().zip(values.iter().copied()).collect();
         let (mut keys, mut values) = (trial.upload(&keys)?, trial.upload(&values)?);
@@ -351,7 +455,7 @@ fn pairs_sort_stably() {
         values.assert_is(&expected.1);
         Ok(())
     }
-    for_types!(check: <f32, u32>; <u8, usize> <i64, u16>);
+    for_types!(check: <f32, u32>; <u8, usize> <i64, u16> <u8, [u8; 3]> <u8, [u32; 3]> <u8, [u64; 5]>);
 }
 
 #[test]

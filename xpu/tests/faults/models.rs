@@ -5,7 +5,7 @@ use std::{io::Read, thread};
 use xpu::{
     Buffer, EngineOptions,
     ErrorKind::{DeviceLost, Unsupported},
-    MemoryKind, MemoryRoute, Result,
+    MemoryKind, MemoryRoute, Result, Strategy,
     prelude::*,
 };
 
@@ -93,6 +93,22 @@ fn on_apple_fills_have_their_effect() -> Result<()> {
     let mut values = UsmVec::from_slice(&queue, &[1u32; 64])?;
     values.slice_mut(32..)?.fill(7)?;
     assert_eq!(values.to_vec()?, [[1; 32], [7; 32]].concat());
+    Ok(())
+}
+
+#[test]
+fn algorithms_whose_kernels_allow_only_small_groups_fall_back_to_runs() -> Result<()> {
+    let Some(queue) = modelled("apple", MemoryRoute::Buffers) else { return Ok(()) };
+    Strategy::Tiles.force(queue.engine())?;
+    let (mut values, mut chosen) = (UsmVec::filled(&queue, 5_000, 1u32)?, UsmVec::zeroed(&queue, 5_000)?);
+    assert_eq!(values.sum()?, 5_000);
+    values.exclusive_scan()?;
+    let flags = UsmVec::from_iter(&queue, (0..5_000).map(|n| (n % 2) as u8))?;
+    assert_eq!(chosen.partition_from(&values, &flags)?, 2_500);
+    chosen.slice_mut(2_499..2_501)?.sort()?;
+    assert_eq!(chosen.slice(2_498..2_502)?.to_vec()?, [4_997, 0, 4_999, 2]);
+    chosen.sort()?;
+    assert!(chosen.to_vec()?.into_iter().eq(0..5_000));
     Ok(())
 }
 

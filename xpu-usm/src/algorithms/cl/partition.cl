@@ -1,8 +1,28 @@
 // A stable partition must know how many elements are chosen before it can place the first of the rest. So `mark` packs
-// the flags into bits and counts them, the host scans the counts, and `place` moves the elements. No group waits for
-// another, and the flags are read once, so the counts cannot disagree with the bits.
+// the flags into bits and counts them, and `place` moves the elements, unless more are chosen than there is `room` for.
+// No group waits for another, and the flags are read once, so the counts cannot disagree with the bits.
 
-#define Item BITS(ITEM_BYTES)
+INLINE void copy_element(global Word* target, ulong to, global const Word* source, ulong from) {
+    for (ulong word = 0; word < ELEMENT_WORDS; word++) {
+        target[to * ELEMENT_WORDS + word] = source[from * ELEMENT_WORDS + word];
+    }
+}
+
+// How many elements the groups before this one have chosen. With more than FEW_GROUPS, the counts have been scanned.
+INLINE ulong count_before(global const ulong* counts, ulong* all) {
+    uint own = get_group_id(0), groups = get_num_groups(0);
+    if (groups > FEW_GROUPS) {
+        *all = counts[groups];
+        return counts[own];
+    }
+    ulong before = 0, sum = 0;
+    for (uint group = 0; group < groups; group++) {
+        if (group == own) before = sum;
+        sum += counts[group];
+    }
+    *all = sum;
+    return before;
+}
 
 // A bit for each of four bytes that is not 0.
 INLINE uint pack_4(uint bytes) {
@@ -34,15 +54,17 @@ KERNEL void mark(global const uchar* flags, ulong skip, ulong len, ulong span, g
     counts[get_group_id(0)] = count;
 }
 
-KERNEL void place(global const Item* source, ulong source_skip, global Item* target, ulong target_skip, ulong len,
-                  ulong span, global const uint* marks, global const ulong* starts, ulong chosen, uint keep_rest) {
+KERNEL void place(global const Word* source, ulong source_skip, global Word* target, ulong target_skip, ulong len,
+                  ulong span, global const uint* marks, global const ulong* counts, ulong room, uint keep_rest,
+                  global ulong* result) {
     source += source_skip;
     target += target_skip;
-    ulong front = starts[get_group_id(0)], back = chosen + FIRST - front;
-    for (ulong first = FIRST, end = END; first < end; first += 32) {
+    ulong chosen, front = count_before(counts, &chosen), back = chosen + FIRST - front;
+    if (get_group_id(0) == 0) *result = chosen;
+    for (ulong first = FIRST, end = chosen <= room ? END : 0; first < end; first += 32) {
         uint word = marks[first / 32], rest = keep_rest ? ~word & UINT_MAX >> (32 - min(end - first, 32ul)) : 0;
-        for (; word; word &= word - 1) target[front++] = source[first + 31 - clz(word & -word)];
-        for (; rest; rest &= rest - 1) target[back++] = source[first + 31 - clz(rest & -rest)];
+        for (; word; word &= word - 1) copy_element(target, front++, source, first + 31 - clz(word & -word));
+        for (; rest; rest &= rest - 1) copy_element(target, back++, source, first + 31 - clz(rest & -rest));
     }
 }
 #else
@@ -58,32 +80,49 @@ KERNEL void mark(global const uchar* flags, ulong skip, ulong len, ulong span, g
     if (ITEM == 0) counts[get_group_id(0)] = total;
 }
 
-KERNEL void place(global const Item* source, ulong source_skip, global Item* target, ulong target_skip, ulong len,
-                  ulong span, global const uint* marks, global const ulong* starts, ulong chosen, uint keep_rest) {
-    local uint room[SCAN_ROOM];
+// The place of this work-item's element of row `r` in the partitioned tile, of whose elements `total` are chosen.
+// Each of `words` is a word of marks, and the number of marks before it.
+INLINE uint turn_of(local const uint2* words, uint r, uint total) {
+    uint2 own = words[r * (GROUP / 32) + ITEM / 32];
+    uint bit = 1u << ITEM % 32, before = own.y + popcount(own.x & (bit - 1));
+    return own.x & bit ? before : total + r * GROUP + ITEM - before;
+}
+
+KERNEL void place(global const Word* source, ulong source_skip, global Word* target, ulong target_skip, ulong len,
+                  ulong span, global const uint* marks, global const ulong* counts, ulong room, uint keep_rest,
+                  global ulong* result) {
+    local uint scan_room[SCAN_ROOM];
     local uint2 words[GROUP];
-    local Item stage[TILE];
-    ulong first = (ulong)get_group_id(0) * TILE, start = starts[get_group_id(0)];
+    ulong first = (ulong)get_group_id(0) * TILE;
     uint count = min(len - first, (ulong)TILE), word = marks[first / 32 + ITEM], total;
-    source += source_skip + first + ITEM;
-    Item items[32];
+    source += source_skip + (first + ITEM) * ELEMENT_WORDS;
+#if ELEMENT_WORDS == 1
+    local Word stage[TILE];
+    Word items[32];
     UNROLL for (uint r = 0; r < 32; r++) items[r] = r * GROUP + ITEM < count ? source[r * GROUP] : 0;
-    words[ITEM] = (uint2)(word, scan_group(popcount(word), &total, room));
+#endif
+    ulong chosen, start = count_before(counts, &chosen);
+    if (first + ITEM == 0) *result = chosen;
+    words[ITEM] = (uint2)(word, scan_group(popcount(word), &total, scan_room));
     SYNC_GROUP();
 
-    // The tile is partitioned in local memory first, so that each side goes out in whole cache lines.
-    uint bit = 1u << ITEM % 32, kept = keep_rest ? count : total;
-    UNROLL for (uint r = 0; r < 32; r++) {
-        uint2 own = words[r * (GROUP / 32) + ITEM / 32];
-        uint before = own.y + popcount(own.x & (bit - 1));
-        stage[own.x & bit ? before : total + r * GROUP + ITEM - before] = items[r];
-    }
-    SYNC_GROUP();
-    global Item* front = target + target_skip + start;
+    // The two sides of the partitioned tile lie `gap` apart in the target.
+    global Word* front = target + target_skip + start * ELEMENT_WORDS;
     ulong gap = chosen + first - 2 * start - total;
+    uint kept = chosen > room ? 0 : keep_rest ? count : total;
+#if ELEMENT_WORDS == 1
+    // The tile is partitioned in local memory first, so that each side goes out in whole cache lines.
+    UNROLL for (uint r = 0; r < 32; r++) stage[turn_of(words, r, total)] = items[r];
+    SYNC_GROUP();
     UNROLL for (uint r = 0; r < 32; r++) {
         uint i = r * GROUP + ITEM;
         if (i < kept) front[i < total ? i : gap + i] = stage[i];
     }
+#else
+    for (uint r = 0; r < 32; r++) {
+        uint turn = turn_of(words, r, total);
+        if (turn < kept) copy_element(front, turn < total ? turn : gap + turn, source, r * GROUP);
+    }
+#endif
 }
 #endif

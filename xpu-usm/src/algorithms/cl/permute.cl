@@ -1,22 +1,39 @@
-// Gathers, or with SCATTER scatters, `len` elements. An index that is not below `bound` moves nothing, and lowers
-// `fault` to its own place, or to the last that `fault` can name.
+// Gathers, or with SCATTER scatters, `len` words. An index that is not below `bound` moves nothing, and sets `fault`.
 
 #define Index BITS(INDEX_BYTES)
+#define HAS_OWNERS (SCATTER && ELEMENT_WORDS > 1)
 
-KERNEL void permute(global const T* source, ulong source_skip, global T* target, ulong target_skip,
-                    global const Index* indices, ulong indices_skip, ulong len, ulong span, ulong bound,
-                    global uint* fault) {
-    ulong first_fault = ULONG_MAX;
+// A negative index becomes one past any end.
+INLINE ulong position(Index index) {
+    return INDEX_SIGNED && INDEX_BYTES == 4 ? (ulong)(long)(int)index : index;
+}
+
+#if HAS_OWNERS
+// Leaves, at each place that one of the `len` indices names, the number of one such index.
+KERNEL void claim(global const Index* indices, ulong indices_skip, ulong len, ulong span, ulong bound,
+                  volatile global ulong* owners) {
     for (ulong i = FIRST + ITEM, end = END; i < end; i += GROUP) {
-        ulong index = indices[indices_skip + i];
+        ulong index = position(indices[indices_skip + i]);
+        if (index < bound) owners[index] = i;
+    }
+}
+#endif
+
+KERNEL void permute(global const Word* source, ulong source_skip, global Word* target, ulong target_skip,
+                    global const Index* indices, ulong indices_skip, ulong len, ulong span, ulong bound,
+                    global const ulong* owners, volatile global uint* fault) {
+    bool has_failed = false;
+    for (ulong i = FIRST + ITEM, end = END; i < end; i += GROUP) {
+        ulong element = i / ELEMENT_WORDS, index = position(indices[indices_skip + element]);
+        ulong other = index * ELEMENT_WORDS + i % ELEMENT_WORDS;
         if (index >= bound) {
-            first_fault = min(first_fault, i);
-        } else if (SCATTER) {
-            // Equal indices meet here. One aligned store leaves one of their values, and nothing reads it.
-            ((volatile global T*)target)[target_skip + index] = source[source_skip + i];
-        } else {
-            target[target_skip + i] = source[source_skip + index];
+            has_failed = true;
+        } else if (!SCATTER) {
+            target[target_skip + i] = source[source_skip + other];
+        } else if (!HAS_OWNERS || owners[index] == element) {
+            // Without owners, equal indices meet here. One aligned store leaves one of their values, and nothing reads it.
+            ((volatile global Word*)target)[target_skip + other] = source[source_skip + i];
         }
     }
-    if (first_fault != ULONG_MAX) atomic_min(fault, (uint)min(first_fault, (ulong)UINT_MAX - 1));
+    if (has_failed && fault) *fault = 1;
 }

@@ -2,8 +2,14 @@
 //   BYTES, KIND   the size and the kind of `T`, the type that the program computes in
 //   GROUP         the work-items in a group; 1 where each has a long run of its own
 //   LANES         the work-items that exchange registers: 32 in an NVIDIA warp, 16 in an Intel sub-group, or 1
+//   SINGLE_PASS   whether groups may wait for those that started before them
+//   UNITS         the device's compute units
+// and, for the programs that need them:
+//   KEY_BYTES, KEY_KIND         the size and the kind of the numbers that it orders
+//   WORD_BYTES, ELEMENT_WORDS   the words that its elements are made of, whatever their type
 //
-// A view is passed as the start of its buffer and a number of elements to skip, since drivers refuse other starts.
+// A view is passed as the start of its buffer and a number of elements or words to skip, since drivers refuse other
+// starts.
 
 #define UNSIGNED 0
 #define SIGNED 1
@@ -16,6 +22,7 @@
 #define BITS_4 uint
 #define BITS_8 ulong
 #define BITS(bytes) JOIN(BITS_, bytes)
+#define Word BITS(WORD_BYTES)
 
 #if KIND != FLOAT
 #define T BITS(BYTES)

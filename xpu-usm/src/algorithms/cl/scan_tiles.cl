@@ -2,7 +2,7 @@
 //
 // With SINGLE_PASS a group takes the next tile and learns its carry from the groups before it, through `state`, which
 // starts as zeros, and `span` is how far the first tile starts before the views. Otherwise a group scans `span`
-// elements, starting from its element of `state`, or from 0 without that.
+// elements, starting from its element of `state`. Either way, a lone group has no `state`.
 
 #define WIDTH (16 / BYTES)
 #define TILE (GROUP * ROWS * WIDTH)
@@ -87,13 +87,13 @@ KERNEL void scan(global const T* source, ulong source_skip, global T* target, ul
 #if SINGLE_PASS
     local uint tile;
     local T carry;
-    if (ITEM == 0) tile = atomic_inc((global uint*)state);
+    if (ITEM == 0) tile = state ? atomic_inc((global uint*)state) : 0;
     SYNC_GROUP();
     // The first tile may start before the views, so that the others start on cache lines of the target.
     uint lead = tile ? 0 : span;
     source -= span, target -= span, len += span;
     ulong first = (ulong)tile * TILE;
-    if (first + (AHEAD + 1) * TILE <= len) prefetch_tile(source + first + AHEAD * TILE);
+    if (first + (UNITS + 1) * TILE <= len) prefetch_tile(source + first + UNITS * TILE);
     {
 #else
     const uint lead = 0;
@@ -130,7 +130,7 @@ KERNEL void scan(global const T* source, ulong source_skip, global T* target, ul
         T total, base = scan_teams(team_total, &total, room);
 #if SINGLE_PASS
         if (ITEM < 32) {
-            T before = look_back(state + SLOTS_START, tile, total);
+            T before = state ? look_back(state + SLOTS_START, tile, total) : (T)0;
             if (ITEM == 0) carry = before;
         }
         SYNC_GROUP();

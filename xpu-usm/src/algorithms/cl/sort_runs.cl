@@ -1,5 +1,6 @@
 // One pass of a radix sort, by the byte at `shift`. `count` gives each run's histogram, the host scans them digit by
-// digit, and `place` moves each run's elements to where its digits start.
+// digit, and `place` moves each run's elements to where its digits start. With ONE_GROUP, `sort` makes all the passes
+// over a single run.
 
 #define DIGIT(bits) ((uint)(to_ordered(bits) >> shift) & 255)
 #if VALUE_BYTES
@@ -8,6 +9,31 @@
 #define Value uchar
 #endif
 
+#if ONE_GROUP
+// Each pass goes to the spare keys and values, and is copied back, which costs little while they are in the cache.
+KERNEL void sort(global Key* keys, ulong keys_skip, global Value* values, ulong values_skip, global Key* spare_keys,
+                 global Value* spare_values, ulong len) {
+    keys += keys_skip;
+    values += values_skip;
+    for (uint shift = 0; shift < 8 * KEY_BYTES; shift += 8) {
+        uint next[256];
+        for (uint digit = 0; digit < 256; digit++) next[digit] = 0;
+        for (uint i = 0; i < len; i++) next[DIGIT(keys[i])]++;
+        for (uint digit = 0, start = 0; digit < 256; digit++) {
+            uint count = next[digit];
+            next[digit] = start;
+            start += count;
+        }
+        for (uint i = 0; i < len; i++) {
+            uint at = next[DIGIT(keys[i])]++;
+            spare_keys[at] = keys[i];
+            if (VALUE_BYTES) spare_values[at] = values[i];
+        }
+        for (uint i = 0; i < len; i++) keys[i] = spare_keys[i];
+        for (uint i = 0; VALUE_BYTES && i < len; i++) values[i] = spare_values[i];
+    }
+}
+#else
 KERNEL void count(global const Key* keys, ulong skip, ulong len, ulong span, uint shift, global T* table) {
     T counts[256];
     for (uint digit = 0; digit < 256; digit++) counts[digit] = 0;
@@ -30,3 +56,4 @@ KERNEL void place(global const Key* keys, ulong keys_skip, global Key* new_keys,
         }
     }
 }
+#endif

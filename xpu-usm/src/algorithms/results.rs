@@ -1,0 +1,46 @@
+//! The few values that a kernel leaves for the host.
+
+use bytemuck::Pod;
+use xpu_core::{MemoryRoute, Queue, Result};
+
+use crate::{Pinned, UsmSliceMut, UsmVec};
+
+/// Where pinned memory is a plain pointer, the kernel writes there, and no copy follows it. A pinned OpenCL buffer would
+/// have to be mapped, which costs more than that copy. Kernels use no atomics on these, since a bus may have none.
+pub(super) enum Results<T> {
+    Pinned(UsmVec<T, Pinned>),
+    OnDevice(UsmVec<T>),
+}
+
+impl<T: Pod> Results<T> {
+    pub(super) fn unfilled(queue: &Queue, len: usize) -> Result<Self> {
+        match queue.engine().memory_route() {
+            MemoryRoute::Usm => UsmVec::unfilled_in(queue, len, Pinned).map(Self::Pinned),
+            _ => UsmVec::unfilled(queue, len).map(Self::OnDevice),
+        }
+    }
+
+    pub(super) fn zeroed(queue: &Queue, len: usize) -> Result<Self> {
+        let mut results = Self::unfilled(queue, len)?;
+        match &mut results {
+            Self::Pinned(values) => values.as_mut_slice()?.fill(T::zeroed()),
+            Self::OnDevice(values) => values.fill_bytes(0)?,
+        }
+        Ok(results)
+    }
+
+    pub(super) fn view_mut(&mut self) -> UsmSliceMut<'_, T> {
+        match self {
+            Self::Pinned(values) => values.view_mut(),
+            Self::OnDevice(values) => values.view_mut(),
+        }
+    }
+
+    /// Waits for the kernel.
+    pub(super) fn read(self) -> Result<Vec<T>> {
+        match self {
+            Self::Pinned(mut values) => values.as_slice().map(<[T]>::to_vec),
+            Self::OnDevice(values) => values.to_vec(),
+        }
+    }
+}
