@@ -28,7 +28,7 @@ mod vec;
 mod view;
 
 pub use algorithms::{ElementIndex, Number, Rectangle, Strategy};
-pub use items::{Chain, Dense, DeviceItems, IntoItems, Items};
+pub use items::{Chain, Dense, DeviceItems, IntoItems, Items, Segments};
 pub use kind::{HostVisible, Kind, OnDevice, Pinned, Shared};
 pub use vec::{CastError, UsmVec};
 pub use view::{UsmSlice, UsmSliceMut};

@@ -24,12 +24,13 @@ pub(super) struct Inputs<'a> {
     pub(super) len: usize,
     /// The length of something that was zipped, if that differs.
     other_len: Option<usize>,
-    list: SmallVec<[Input<'a>; 6]>,
+    /// A `SmallVec` would fix `'a`, so that a chain could not be joined by a shorter borrow.
+    list: Vec<Input<'a>>,
 }
 
 impl<'a> Inputs<'a> {
     pub(super) fn new(queue: &'a Queue, len: usize) -> Self {
-        Self { queue, len, other_len: None, list: SmallVec::new() }
+        Self { queue, len, other_len: None, list: Vec::new() }
     }
 
     pub(super) fn add_table<T: Data>(&mut self, table: UsmSlice<'a, T>) {
@@ -65,9 +66,9 @@ impl<'a> Inputs<'a> {
         host: impl Fn(Arguments<'_>) + Form,
     ) -> Result<()> {
         self.check()?;
-        let mut own = Inputs::new(self.queue, 0);
-        own.add_values(&values);
-        let inputs = self.list.iter().chain(&own.list).map(|input| match input {
+        let mut own = SmallVec::<[_; 8]>::new();
+        values.each(&mut |bytes| own.push(Input::Value(bytes.into())));
+        let inputs = self.list.iter().chain(&own).map(|input| match input {
             Input::Table(span, size) => Binding::untyped_table(*span, *size),
             Input::Value(bytes) => Binding::untyped_value(bytes),
         });

@@ -5,6 +5,7 @@
 //! once for each engine and type of chain.
 
 mod collect;
+mod heads;
 mod histogram;
 mod launch;
 mod order;
@@ -13,11 +14,13 @@ mod scan;
 mod search;
 mod segments;
 mod stages;
+mod totals;
 
 use std::{fmt, marker::PhantomData, ops::Range};
 
 use launch::Inputs;
 pub use reduce::DeviceItems;
+pub use segments::Segments;
 pub use stages::{Chain, Dense};
 use stages::{Elements, Filter, Map, Numbers, Zip};
 use xpu_core::Queue;

@@ -6,10 +6,10 @@ use xpu_core::Result;
 use xpu_kernel::{__private::host::cast, BinaryOp, Data, Numeric, UnaryOp, op};
 
 use super::{
-    Chain, Items,
+    Chain, Dense, Items,
     launch::Inputs,
-    segments::{Monoid, Stretches},
     stages::Elements,
+    totals::{Monoid, Stretches},
 };
 use crate::UsmVec;
 
@@ -91,6 +91,44 @@ impl<C: Chain> DeviceItems<'_, C> {
     pub fn count(self) -> Result<UsmVec<usize>> {
         count(self.0)
     }
+
+    /// As [`Items::any`]: 1 or 0.
+    pub fn any(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<UsmVec<u32>> {
+        extreme::<_, _, true>(self.0.map(operator).map(as_number()))
+    }
+
+    /// As [`Items::all`]: 1 or 0.
+    pub fn all(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<UsmVec<u32>> {
+        Monoid::<_, _, true>(1, both()).total(self.0.map(operator).map(as_number()))
+    }
+}
+
+impl<C: Dense<Item: Numeric>> DeviceItems<'_, C> {
+    /// The first position of the least item, or of a NaN if there is any. With no items it is `usize::MAX`.
+    pub fn arg_min(self) -> Result<UsmVec<usize>> {
+        arg_extreme::<_, _, false>(self.0)
+    }
+
+    /// The first position of the greatest item, or of a NaN if there is any. With no items it is `usize::MAX`.
+    pub fn arg_max(self) -> Result<UsmVec<usize>> {
+        arg_extreme::<_, _, true>(self.0)
+    }
+}
+
+fn arg_extreme<T: Numeric, C: Dense<Item = T>, const IS_MAX: bool>(items: Items<'_, C>) -> Result<UsmVec<usize>> {
+    let found = extreme::<_, _, IS_MAX>(items.clone())?;
+    let repeated = Items::range(items.inputs.queue, 0..items.inputs.len).map(op!(|_: usize| 0usize)).gather(&found);
+    let position =
+        op!(|((i, item), found): ((usize, T), T)| if item == found || item != item { i } else { usize::MAX });
+    extreme::<_, _, false>(items.enumerate().zip(repeated).map(position))
+}
+
+fn as_number() -> impl UnaryOp<bool, Output = u32> {
+    op!(|holds: bool| holds as u32)
+}
+
+fn both() -> impl BinaryOp<u32> {
+    op!(|a: u32, b: u32| a & b)
 }
 
 fn count<T: xpu_kernel::Value, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<usize>> {
@@ -178,15 +216,11 @@ impl<'a, C: Chain> Items<'a, C> {
 
     /// Whether the operator is true for any item. It is applied to them all. Waits for the answer.
     pub fn any(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<bool> {
-        Ok(self.filter(operator).count()? > 0)
+        Ok(self.on_device().any(operator)?.get(0)? != 0)
     }
 
     /// Whether the operator is true for every item. It is applied to them all. Waits for the answer.
     pub fn all(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<bool> {
-        self.map(operator).any(not()).map(|has_exception| !has_exception)
+        Ok(self.on_device().all(operator)?.get(0)? != 0)
     }
-}
-
-fn not() -> impl UnaryOp<bool, Output = bool> {
-    op!(|holds: bool| !holds)
 }

@@ -1,7 +1,7 @@
 //! Running totals by any operator.
 //!
 //! Items are cut into short runs. The runs' totals are scanned, by the same method, and each run is then scanned by one
-//! work-item, after the total of all runs before it.
+//! work-item, after the total of all runs before it. A scan in segments starts afresh at each of its [`heads`].
 
 use xpu_core::Result;
 use xpu_kernel::{
@@ -13,12 +13,18 @@ use xpu_kernel::{
 };
 
 use super::{
-    Dense, Items,
+    Dense, Items, heads,
     launch::Inputs,
-    segments::{Monoid, Stretches},
     stages::{Arguments, Chain, Elements},
+    totals::{Monoid, Stretches},
 };
-use crate::{UsmSlice, UsmSliceMut, UsmVec};
+use crate::{UsmSliceMut, UsmVec};
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Scan {
+    Inclusive,
+    Exclusive,
+}
 
 impl<C: Dense<Item: Data>> Items<'_, C> {
     /// For each item, it and all before it combined as by [`reduce`](Self::reduce). Does not wait.
@@ -31,88 +37,127 @@ impl<C: Dense<Item: Data>> Items<'_, C> {
     /// # Ok::<(), xpu_core::Error>(())
     /// ```
     pub fn inclusive_scan(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>> {
-        scan(self.chain, &self.inputs, Monoid(identity, operator), true)
+        scan::<_, _, false>(
+            self.chain,
+            &self.inputs,
+            Monoid(identity, operator),
+            Scan::Inclusive,
+            UsmVec::new(self.inputs.queue)?,
+        )
     }
 
     /// For each item, all before it combined as by [`reduce`](Self::reduce). The first is `identity`. Does not wait.
     pub fn exclusive_scan(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>> {
-        scan(self.chain, &self.inputs, Monoid(identity, operator), false)
+        scan::<_, _, false>(
+            self.chain,
+            &self.inputs,
+            Monoid(identity, operator),
+            Scan::Exclusive,
+            UsmVec::new(self.inputs.queue)?,
+        )
     }
 }
 
-fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
+/// A GPU's neighbouring work-items must share cache lines. Elsewhere a run is as long as a float sum stays accurate.
+pub(super) fn run_len(inputs: &Inputs<'_>) -> usize {
+    if inputs.is_gpu() { 16 } else { 64 }
+}
+
+/// There is a word of `heads` for each run if the scan is `IN_SEGMENTS`, and otherwise none.
+pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS: bool>(
     chain: C,
     inputs: &Inputs<'_>,
     monoid: Monoid<C::Item, O, false>,
-    is_inclusive: bool,
+    kind: Scan,
+    heads: UsmVec<u64>,
 ) -> Result<UsmVec<C::Item>> {
     inputs.check()?;
-    // A GPU's neighbouring work-items must share cache lines. Elsewhere a run is as long as a float sum stays accurate.
-    let (len, run) = (inputs.len, if inputs.is_gpu() { 16 } else { 64 });
-    let carries = match len > run {
-        true => {
-            let totals = monoid.totals(chain, inputs, Stretches::Even(run))?;
-            let Items { chain, inputs } = totals.items();
-            scan(chain, &inputs, monoid, false)?
-        }
-        false => UsmVec::filled(inputs.queue, 1, monoid.0)?,
+    let (len, run) = (inputs.len, run_len(inputs));
+    let carries = if len <= run {
+        UsmVec::new(inputs.queue)?
+    } else if IN_SEGMENTS {
+        // The last run carries into no other.
+        let runs = heads.slice(..heads.len() - 1)?;
+        let totals = monoid.totals(chain, inputs, Stretches::Tails(run, heads::last_in_each(runs, run)?.view()))?;
+        let Items { chain, inputs } = totals.items();
+        scan::<_, _, IN_SEGMENTS>(chain, &inputs, monoid, Scan::Inclusive, heads::of_runs(&inputs, runs)?)?
+    } else {
+        let totals = monoid.totals(chain, inputs, Stretches::Even(run))?;
+        let Items { chain, inputs } = totals.items();
+        scan::<_, _, IN_SEGMENTS>(chain, &inputs, monoid, Scan::Inclusive, UsmVec::new(inputs.queue)?)?
     };
     let (mut target, whole) = (UsmVec::unfilled(inputs.queue, len)?, len / run);
     let (front, back) = target.split_at_mut(whole * run)?;
-    for (part, first, carries) in [(front, 0, carries.slice(..whole)?), (back, whole * run, carries.slice(whole..)?)] {
+    for (part, first_run) in [(front, 0), (back, whole)] {
         if !part.is_empty() {
-            scan_runs(chain, inputs, monoid, (first, is_inclusive), carries, part)?;
+            scan_runs::<_, _, IN_SEGMENTS>(chain, inputs, monoid, (first_run, kind), (&carries, &heads), part)?;
         }
     }
     Ok(target)
 }
 
-/// Scans one run for each carry. They have the same length, and start with element `first`.
-fn scan_runs<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
+/// Scans the runs from `first_run` on into `target`, which is whole runs or a single short one. Each run but the very
+/// first starts with the carry of the run before it.
+fn scan_runs<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS: bool>(
     chain: C,
     inputs: &Inputs<'_>,
     Monoid(identity, operator): Monoid<C::Item, O, false>,
-    (first, is_inclusive): (usize, bool),
-    carries: UsmSlice<'_, C::Item>,
+    (first_run, kind): (usize, Scan),
+    (carries, heads): (&UsmVec<C::Item>, &UsmVec<u64>),
     mut target: UsmSliceMut<'_, C::Item>,
 ) -> Result<()> {
-    type Values<C, O> = (<C as Chain>::Item, (usize, (bool, O)));
+    type Values<C, O> = (<C as Chain>::Item, (usize, (usize, (bool, O))));
     // The carry stays apart from the run's own total, so that small floats are not lost against a large one.
     let twin = || {
-        let (handles, (identity, (first, (is_inclusive, captures)))) =
+        let (handles, (identity, (first_run, (run_len, (is_inclusive, captures))))) =
             (C::declare(), Values::<C, O::Captures>::declare());
-        let (carries, run) = (parameter::table::<C::Item>("carries"), parameter::row_mut::<C::Item>("run"));
-        let (carry, total) = (carries.at(parameter::index()).value(), identity.bind_mut("total"));
-        let window = C::narrow(handles, twin::add(first, twin::mul(parameter::index(), run.len())), run.len());
+        let (carries, heads) = (parameter::table::<C::Item>("carries"), parameter::table::<u64>("heads"));
+        let (run, number) = (parameter::row_mut::<C::Item>("run"), twin::add(first_run, parameter::index()));
+        let (carry, total) = (identity.bind_mut("carry"), identity.bind_mut("total"));
+        let branch = If::<()>::open(twin::ne(number, constant(0)));
+        branch.close(twin::assign(carry, carries.at(twin::sub(number, constant(1)))));
+        let heads = IN_SEGMENTS.then(|| heads.at(number).value());
+        let window = C::narrow(handles, twin::mul(number, run_len), run.len());
         let (rounds, index) = twin::counted(constant(0), run.len());
+        if let Some(heads) = heads {
+            let branch = If::<()>::open(twin::ne(twin::bitand(twin::shr(heads, index), constant(1)), constant(0)));
+            twin::assign(carry, identity);
+            branch.close(twin::assign(total, identity));
+        }
         chain.visit(window, index, &|item| {
             let before = total.value();
             let after = operator.record(captures, before, item);
             let branch = If::open(is_inclusive);
             branch.otherwise(after);
-            let shown = operator.record(captures, carry, branch.close(before));
-            twin::assign(run.at(index), shown);
+            let within_run = branch.close(before);
+            twin::assign(run.at(index), operator.record(captures, carry.value(), within_run));
             twin::assign(total, after);
         });
         rounds.close_loop(twin::unit());
     };
     let host = move |mut arguments: Arguments<'_>| {
-        let (reader, (identity, (first, (is_inclusive, captures)))) =
+        let (reader, (identity, (first_run, (run_len, (is_inclusive, captures))))) =
             (C::take(&mut arguments), arguments.values::<Values<C, O::Captures>>());
-        let (carries, position) = (Elements::<C::Item>::take(&mut arguments), arguments.next());
-        let (mut runs, (first_run, count)) = (arguments.chunk.row_mut::<C::Item>(position), arguments.chunk.items());
+        let (carries, heads) = (Elements::<C::Item>::take(&mut arguments), Elements::<u64>::take(&mut arguments));
+        let position = arguments.next();
+        let (mut runs, (first, count)) = (arguments.chunk.row_mut::<C::Item>(position), arguments.chunk.items());
         arguments.chunk.each(count, |i| {
-            let (run, carry, mut total) = (runs.row(i), carries[first_run + i], identity);
-            let window = C::window(reader, first + (first_run + i) * run.len(), run.len());
+            let (run, number, mut total) = (runs.row(i), first_run + first + i, identity);
+            let mut carry = if number == 0 { identity } else { carries[number - 1] };
+            let window = C::window(reader, number * run_len, run.len());
             for (index, slot) in run.iter_mut().enumerate() {
+                if IN_SEGMENTS && heads[number] >> index & 1 != 0 {
+                    (carry, total) = (identity, identity);
+                }
                 let before = total;
                 total = operator.call(captures, before, chain.get(window, index).unwrap_or(identity));
                 *slot = operator.call(captures, carry, if is_inclusive { total } else { before });
             }
         });
     };
-    let (count, values) = (carries.len(), (identity, (first, (is_inclusive, operator.captures()))));
-    let mut runs = target.rows_mut(target.len() / count)?;
-    let memory = [Binding::table::<C::Item>(&carries), Binding::row_mut(&mut runs)];
-    inputs.launch(("scan_items", count), values, memory, twin, host)
+    let (run, len) = (run_len(inputs), target.len());
+    let values = (identity, (first_run, (run, (kind == Scan::Inclusive, operator.captures()))));
+    let mut runs = target.rows_mut(run.min(len))?;
+    let memory = [Binding::table::<C::Item>(&carries), Binding::table::<u64>(&heads), Binding::row_mut(&mut runs)];
+    inputs.launch(("scan_items", len.div_ceil(run)), values, memory, twin, host)
 }

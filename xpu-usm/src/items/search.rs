@@ -23,7 +23,7 @@ fn element_at<I: Integer, T: Data>(source: &[T], index: I) -> T {
 
 #[function]
 #[allow(clippy::eq_op, reason = "only a NaN differs from itself")]
-fn bound_of<T: Numeric, const IS_UPPER: bool>(sorted: &[T], key: T) -> usize {
+pub(super) fn bound_of<T: Numeric, const IS_UPPER: bool>(sorted: &[T], key: T) -> usize {
     let (mut low, mut high) = (0, sorted.len());
     while low < high {
         let middle = low + (high - low) / 2;

@@ -1,192 +1,109 @@
-//! One total for each stretch of a chain's items. Whole reductions and scans are made of this too.
+//! Reductions and scans that start afresh at each row, segment or run of equal keys.
 
-use xpu_core::{Result, Span};
-use xpu_kernel::{
-    __private::{
-        Binding, Captures, Form,
-        host::{Elements as _, fail},
-        twin::{self, Handle, If, Numbers, Val, constant, parameter},
-    },
-    BinaryOp, Data, Numeric, op,
-};
+use std::fmt;
+
+use xpu_core::Result;
+use xpu_kernel::{BinaryOp, Data, Numeric, op};
 
 use super::{
-    Chain, Dense, Items,
-    launch::Inputs,
-    stages::{Arguments, Elements},
+    Chain, Dense, Items, heads,
+    scan::{Scan, scan},
+    totals::{Monoid, Stretches},
 };
 use crate::{UsmSlice, UsmVec, element::invalid};
 
-/// One thread combines this many items before it adds them to its total, so that a float sum loses little.
-const BLOCK: usize = 64;
-/// On a GPU, a stretch of this many items is worth a group.
-const MIN_GROUP_LEN: usize = 256;
-
-/// An associative operator with its identity.
-#[derive(Clone, Copy)]
-pub(super) struct Monoid<T, O, const COMMUTES: bool>(pub(super) T, pub(super) O);
-
-/// Where the stretches lie.
-#[derive(Clone, Copy)]
-pub(super) enum Stretches<'a> {
-    /// Each has this many elements, but the last, which has the rest. There is always at least one.
-    Even(usize),
-    /// Each goes from one of these to the next.
-    Between(UsmSlice<'a, usize>),
+/// A chain's elements in rows or segments, each of which is reduced or scanned by itself. [`Items::rows`] and
+/// [`Items::segments`] make it. Its calls do not wait.
+///
+/// ```
+/// # let queue = xpu_core::host::device().open()?.create_queue()?;
+/// let (x, add) = (xpu_usm::UsmVec::from_slice(&queue, &[1, 2, 3, 4])?, xpu_kernel::op!(|a: i32, b: i32| a + b));
+/// assert_eq!(x.items().rows(2).reduce(0, add)?.to_vec()?, [3, 7]);
+/// assert_eq!(x.items().rows(2).inclusive_scan(0, add)?.to_vec()?, [1, 3, 3, 7]);
+/// # Ok::<(), xpu_core::Error>(())
+/// ```
+///
+/// # Errors
+/// As for [`Items`], and if the rows' width is 0 or does not divide the number of elements. Offsets that descend, or pass
+/// the end, are a fault.
+#[derive(Clone)]
+#[must_use = "a chain does nothing until its last call"]
+pub struct Segments<'a, C> {
+    items: Items<'a, C>,
+    cuts: Cuts<'a>,
 }
 
-impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
-    /// Does not wait.
-    pub(super) fn totals<C: Chain<Item = T>>(
-        self,
-        chain: C,
-        inputs: &Inputs<'_>,
-        stretches: Stretches<'_>,
-    ) -> Result<UsmVec<T>> {
-        let (count, span, offsets) = match stretches {
-            Stretches::Even(span) => (inputs.len.div_ceil(span).max(1), span, Span::default()),
-            Stretches::Between(offsets) => (offsets.len().saturating_sub(1), 0, offsets.span),
-        };
-        let mut totals = UsmVec::unfilled(inputs.queue, count)?;
-        let launch = match inputs.is_gpu() && inputs.len / count.max(1) >= MIN_GROUP_LEN {
-            true => totals_of::<C, O, COMMUTES, true>,
-            false => totals_of::<C, O, COMMUTES, false>,
-        };
-        launch(chain, self, inputs, (span, offsets), &mut totals).map(|()| totals)
+#[derive(Clone, Copy, Debug)]
+enum Cuts<'a> {
+    Every(usize),
+    At(UsmSlice<'a, usize>),
+}
+
+impl<C: Chain> fmt::Debug for Segments<'_, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}, cut {:?}", self.items, self.cuts)
     }
 }
 
-fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, const IN_GROUPS: bool>(
-    chain: C,
-    Monoid(identity, operator): Monoid<C::Item, O, COMMUTES>,
-    inputs: &Inputs<'_>,
-    (span, offsets): (usize, Span<'_>),
-    mut totals: &mut UsmVec<C::Item>,
-) -> Result<()> {
-    const OFFSETS: &str = "the offsets of a segment are out of order, or past the end";
-    let twin = || {
-        let (handles, (identity, (len, (span, captures)))) =
-            (C::declare(), <(C::Item, (usize, (usize, O::Captures)))>::declare());
-        let (offsets, target) = (parameter::table::<usize>("offsets"), parameter::item_mut::<C::Item>("total"));
-        let (number, combine) = (parameter::index(), |a, b| operator.record(captures, a, b));
-        let (start, end) = (twin::mul(number, span).bind_mut("start"), twin::declare("end"));
-        let branch = If::<()>::open(offsets.is_empty());
-        branch.otherwise(twin::assign(end, twin::min(twin::saturating_add(start.value(), span), len)));
-        twin::assign(start, offsets.at(number));
-        branch.close(twin::assign(end, offsets.at(twin::add(number, constant(1)))));
-        let (start, end, total) = (start.value(), end.value(), identity.bind_mut("total"));
-        twin::check(Some(twin::bitand(twin::le(start, end), twin::le(end, len))), OFFSETS);
-
-        // A lane gets a block of each step.
-        let step = constant(if IN_GROUPS { 256 * if COMMUTES { 4 * BLOCK } else { BLOCK / 4 } } else { BLOCK });
-        let (steps, first) = Numbers::new(start, end, false).step_by(step).open();
-        let size = twin::min(twin::sub(end, first), step);
-        let window = C::narrow(handles, first, size);
-        let part = if IN_GROUPS {
-            let item_or_identity = |index| {
-                let value = identity.bind_mut("item");
-                chain.visit(window, index, &|item| _ = twin::assign(value, item));
-                value.value()
-            };
-            parameter::group().combine(size, identity, COMMUTES, item_or_identity, combine)
-        } else {
-            let (part, (rounds, index)) = (identity.bind_mut("part"), twin::counted(constant(0), size));
-            chain.visit(window, index, &|item: Val<C::Item>| _ = twin::assign(part, combine(part.value(), item)));
-            rounds.close_loop(twin::unit());
-            part.value()
-        };
-        steps.close_loop(twin::assign(total, combine(total.value(), part)));
-        twin::assign(*target, total);
-    };
-    let host = move |mut arguments: Arguments<'_>| {
-        let (reader, (identity, (len, (span, captures)))) =
-            (C::take(&mut arguments), arguments.values::<(C::Item, (usize, (usize, O::Captures)))>());
-        let (offsets, position, (first, count)) =
-            (Elements::take(&mut arguments), arguments.next(), arguments.chunk.items());
-        let totals = arguments.chunk.item_mut(position);
-        arguments.chunk.each(count, |i| {
-            let number = first + i;
-            let (start, end): (usize, usize) = match offsets {
-                [] => (number * span, (number * span).saturating_add(span).min(len)),
-                _ => (*offsets.xpu_at(number), *offsets.xpu_at(number + 1)),
-            };
-            if start > end || end > len {
-                fail(OFFSETS);
-            }
-            let combine = |a, b| operator.call(captures, a, b);
-            totals[i] = fold::<C, COMMUTES>(chain, reader, (start, end - start), identity, &combine);
-        });
-    };
-    let (values, count) = ((identity, (inputs.len, (span, operator.captures()))), totals.len());
-    let memory = [Binding::table::<usize>(&offsets), Binding::item_mut::<C::Item>(&mut totals)];
-    inputs.launch(("reduce_items", count), values, memory, twin, keyed::<IN_GROUPS>(host))
-}
-
-/// Gives the form a type that differs with the flag, which only its twin reads.
-fn keyed<const FLAG: bool>(host: impl Fn(Arguments<'_>) + Form) -> impl Fn(Arguments<'_>) + Form {
-    move |arguments| host(arguments)
-}
-
-/// Combines halves, down to a size at which several totals at once, if the order allows them, make vectors.
-fn fold<C: Chain, const COMMUTES: bool>(
-    chain: C,
-    reader: C::Reader<'_>,
-    (start, len): (usize, usize),
-    identity: C::Item,
-    combine: &impl Fn(C::Item, C::Item) -> C::Item,
-) -> C::Item {
-    const WAYS: usize = 32;
-    if len > BLOCK * if COMMUTES { WAYS } else { 1 } {
-        let half = (len / 2).next_multiple_of(WAYS);
-        let [left, right] = [(start, half), (start + half, len - half)]
-            .map(|part| fold::<C, COMMUTES>(chain, reader, part, identity, combine));
-        return combine(left, right);
-    }
-    let (whole, mut total) = (if COMMUTES { len / WAYS * WAYS } else { 0 }, identity);
-    if whole > 0 {
-        let mut totals = [identity; WAYS];
-        for first in (start..start + whole).step_by(WAYS) {
-            let window = C::window(reader, first, WAYS);
-            for (way, total) in totals.iter_mut().enumerate() {
-                *total = combine(*total, chain.get(window, way).unwrap_or(identity));
-            }
+impl<C: Chain<Item: Data>> Segments<'_, C> {
+    /// For each row or segment, its items combined as by [`Items::reduce`].
+    pub fn reduce(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>> {
+        let (Items { chain, inputs }, monoid) = (&self.items, Monoid::<_, _, false>(identity, operator));
+        match self.checked_cuts()? {
+            Cuts::Every(_) if inputs.len == 0 => inputs.check().and(UsmVec::new(inputs.queue)),
+            Cuts::Every(width) => monoid.totals(*chain, inputs, Stretches::Even(width)),
+            Cuts::At(offsets) => monoid.totals(*chain, inputs, Stretches::Between(offsets)),
         }
-        total = totals.into_iter().fold(identity, combine);
     }
-    let rest = C::window(reader, start + whole, len - whole);
-    (0..len - whole).filter_map(|index| chain.get(rest, index)).fold(total, combine)
+
+    /// As [`Items::inclusive_scan`], starting afresh at each row or offset.
+    pub fn inclusive_scan(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>>
+    where
+        C: Dense,
+    {
+        self.scan(Monoid(identity, operator), Scan::Inclusive)
+    }
+
+    /// As [`Items::exclusive_scan`], starting afresh at each row or offset.
+    pub fn exclusive_scan(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>>
+    where
+        C: Dense,
+    {
+        self.scan(Monoid(identity, operator), Scan::Exclusive)
+    }
+
+    fn scan(self, monoid: Monoid<C::Item, impl BinaryOp<C::Item>, false>, kind: Scan) -> Result<UsmVec<C::Item>>
+    where
+        C: Dense,
+    {
+        let Items { chain, inputs } = &self.items;
+        let heads = match self.checked_cuts()? {
+            Cuts::Every(width) => heads::of_rows(inputs, width),
+            Cuts::At(offsets) => heads::at_offsets(inputs, offsets),
+        };
+        scan::<_, _, true>(*chain, inputs, monoid, kind, heads?)
+    }
+
+    fn checked_cuts(&self) -> Result<Cuts<'_>> {
+        match (self.cuts, self.items.inputs.len) {
+            (Cuts::Every(width), len) if width == 0 || !len.is_multiple_of(width) => {
+                Err(invalid(format!("cannot divide {len} elements into rows of {width}")))
+            }
+            (cuts, _) => Ok(cuts),
+        }
+    }
 }
 
 impl<'a, C: Chain<Item: Data>> Items<'a, C> {
-    /// For each row of `width` elements, its items combined as by [`reduce`](Self::reduce). Does not wait.
-    ///
-    /// # Errors
-    /// If the width is 0, or does not divide the number of elements.
-    pub fn reduce_rows(
-        self,
-        width: usize,
-        identity: C::Item,
-        operator: impl BinaryOp<C::Item>,
-    ) -> Result<UsmVec<C::Item>> {
-        let len = self.inputs.len;
-        if width == 0 || !len.is_multiple_of(width) {
-            return Err(invalid(format!("cannot divide {len} elements into rows of {width}")));
-        }
-        let mut totals =
-            Monoid::<_, _, false>(identity, operator).totals(self.chain, &self.inputs, Stretches::Even(width))?;
-        totals.truncate(len / width);
-        Ok(totals)
+    /// Takes the elements as rows of `width`. An element that a filter drops still counts toward its row's width.
+    pub fn rows(self, width: usize) -> Segments<'a, C> {
+        Segments { items: self, cuts: Cuts::Every(width) }
     }
 
-    /// For each offset but the last, the items of the elements from there to the next offset, combined as by
-    /// [`reduce`](Self::reduce). Does not wait. Offsets that descend, or pass the end, are a fault.
-    pub fn reduce_segments(
-        self,
-        offsets: impl Into<UsmSlice<'a, usize>>,
-        identity: C::Item,
-        operator: impl BinaryOp<C::Item>,
-    ) -> Result<UsmVec<C::Item>> {
-        Monoid::<_, _, false>(identity, operator).totals(self.chain, &self.inputs, Stretches::Between(offsets.into()))
+    /// Takes the elements as segments, each from one offset to the next, as in a CSR matrix. Elements before the first
+    /// offset, and from the last on, are in no reduction, and a scan takes them as segments too.
+    pub fn segments(self, offsets: impl Into<UsmSlice<'a, usize>>) -> Segments<'a, C> {
+        Segments { items: self, cuts: Cuts::At(offsets.into()) }
     }
 
     /// For each run of equal keys, that key, and the items beside it combined as by [`reduce`](Self::reduce). Waits for

@@ -80,10 +80,47 @@ fn reductions_and_scans_keep_the_order_of_their_items() {
             assert!(matrices.items().exclusive_scan(IDENTITY, product)?.to_vec()? == running[..len], "{len}");
 
             for offsets in [vec![0, 0, len / 3, len], Vec::from_iter((len / 2..=len).step_by(7))] {
-                let totals = matrices.items().reduce_segments(&vector(queue, offsets.clone()), IDENTITY, product)?;
+                let totals = matrices.items().segments(&vector(queue, offsets.clone())).reduce(IDENTITY, product)?;
                 let total =
                     |ends: &[usize]| plain[ends[0]..ends[1]].iter().map(|&x| matrix_of(x)).fold(IDENTITY, multiply);
                 assert!(totals.to_vec()?.into_iter().eq(offsets.windows(2).map(total)), "{len}");
+            }
+        }
+        Ok(())
+    });
+}
+
+/// The map `x -> a * x + b` as `[a, b]`, and its count. Applying one after another does not commute.
+#[xpu::function]
+fn compose(f: [u32; 3], g: [u32; 3]) -> [u32; 3] {
+    [g[0] * f[0], g[0] * f[1] + g[1], f[2] + g[2]]
+}
+
+#[test]
+fn scans_start_afresh_at_each_row_and_offset() {
+    const SAME: [u32; 3] = [1, 0, 0];
+    each_style(|queue| {
+        for len in lengths(queue).into_iter().filter(|&len| len < 100_000) {
+            let ((plain, x), mut random) = (numbers(queue, len), fastrand::Rng::with_seed(3));
+            let maps = x.slice(3..)?.items().map(op!(|x: u32| [x | 1, x >> 7, 1]));
+            let check = |segments: xpu::Segments<'_, _>, starts: &[usize]| -> xpu::Result<()> {
+                let (mut before, mut after) = (vec![], vec![]);
+                for (i, &x) in plain.iter().enumerate() {
+                    before.push(if i == 0 || starts.binary_search(&i).is_ok() { SAME } else { after[i - 1] });
+                    after.push(compose(before[i], [x | 1, x >> 7, 1]));
+                }
+                let then = op!(|f: [u32; 3], g: [u32; 3]| compose(f, g));
+                assert!(segments.clone().inclusive_scan(SAME, then)?.to_vec()? == after, "{len}");
+                assert!(segments.exclusive_scan(SAME, then)?.to_vec()? == before, "{len}");
+                Ok(())
+            };
+            for width in [1, 9, 17, 4096, len].into_iter().filter(|&width| width > 0 && len % width == 0) {
+                check(maps.clone().rows(width), &Vec::from_iter((0..len).step_by(width)))?;
+            }
+            for count in [0, 3, len / 5] {
+                let mut offsets = Vec::from_iter((0..count).map(|_| random.usize(..=len)));
+                offsets.sort_unstable();
+                check(maps.clone().segments(&vector(queue, offsets.clone())), &offsets)?;
             }
         }
         Ok(())
@@ -98,12 +135,18 @@ fn extremes_spread_a_nan_and_know_when_there_is_nothing() {
         assert_eq!((x.slice(2..)?.items().max()?, x.slice(..0)?.items().max()?), (Some(2.5), None));
         let greatest_below = |limit: f32| x.items().filter(op!(|v: f32| v <= limit)).max();
         assert_eq!((greatest_below(-9.0)?, greatest_below(f32::NAN)?), (Some(f32::NEG_INFINITY), None));
+        let positions = |view: UsmSlice<'_, f32>| -> xpu::Result<_> {
+            Ok([view.items().on_device().arg_min()?.get(0)?, view.items().on_device().arg_max()?.get(0)?])
+        };
+        assert_eq!([positions(x.view())?, positions(x.slice(..0)?)?], [[1, 1], [usize::MAX; 2]]);
+        assert_eq!(positions(vector(queue, [2.0, 7.0, -1.0, 7.0, -1.0]).view())?, [2, 1]);
         assert_eq!(vector(queue, [i8::MAX]).items().min()?, Some(i8::MAX));
 
         let numbers = || Items::range(queue, 5..300);
         let exceeds = |limit: usize| op!(|i: usize| i > limit);
         assert_eq!([numbers().any(exceeds(298))?, numbers().any(exceeds(299))?], [true, false]);
         assert_eq!([numbers().all(exceeds(4))?, numbers().all(exceeds(5))?], [true, false]);
+        assert!(!Items::range(queue, 0..0).any(exceeds(0))? && Items::range(queue, 0..0).all(exceeds(0))?);
         Ok(())
     });
 }
@@ -203,7 +246,7 @@ fn runs_rows_and_bounds() {
         assert_eq!((&distinct.to_vec()?[..2], totals.to_vec()?), (&[1.0, 4.0][..], vec![3, 12, 6]));
         assert_eq!((keys.unique()?.len(), keys.slice(..0)?.unique()?.len()), (3, 0));
         assert_eq!(Items::range(queue, 0..0).reduce_by_key(keys.slice(..0)?, 0, add)?.1.len(), 0);
-        assert_eq!(values().filter(op!(|i: usize| i != 2)).reduce_rows(3, 0, add)?.to_vec()?, [4, 15]);
+        assert_eq!(values().filter(op!(|i: usize| i != 2)).rows(3).reduce(0, add)?.to_vec()?, [4, 15]);
 
         let wanted = vector(queue, [0.0, 1.0, 4.0, 9.0, f32::NAN]);
         assert_eq!(wanted.items().lower_bound(&keys).collect()?.to_vec()?, [0, 0, 2, 5, 5]);
@@ -262,20 +305,20 @@ fn bad_chains_are_errors_and_bad_items_are_faults() {
         let add = op!(|a: i32, b: i32| a + b);
         refused(x.items().zip(&short).count(), ErrorKind::InvalidInput, &["zip 3 items with 2"]);
         refused(x.items().write_to(&mut short), ErrorKind::InvalidInput, &["lengths"]);
-        refused(x.items().reduce_rows(2, 0, add), ErrorKind::InvalidInput, &["rows of 2"]);
+        refused(x.items().rows(2).reduce(0, add), ErrorKind::InvalidInput, &["rows of 2"]);
+        refused(x.items().rows(0).inclusive_scan(0, add), ErrorKind::InvalidInput, &["rows of 0"]);
         refused(x.items().reduce_by_key(&short, 0, add), ErrorKind::InvalidInput, &["2 keys"]);
 
         let picked = x.items().gather(&short).collect()?;
         refused(picked.wait(), ErrorKind::Fault, &["index out of range"]);
         assert_eq!(picked.slice(..2)?.to_vec()?, [6, 5]);
         refused(x.items().map(op!(|x: i32| 1 / x)).sum(), ErrorKind::Fault, &["items.rs:", "division by zero"]);
+        refused(x.items().map(op!(|x: i32| 1 / x)).collect()?.sum(), ErrorKind::Fault, &["division by zero"]);
         refused(x.items().filter(op!(|x: i32| 1 / x > 0)).collect(), ErrorKind::Fault, &["division by zero"]);
         for offsets in [[0, 4], [2, 1]] {
-            refused(
-                x.items().reduce_segments(&vector(queue, offsets), 0, add)?.to_vec(),
-                ErrorKind::Fault,
-                &["offsets"],
-            );
+            let offsets = vector(queue, offsets);
+            refused(x.items().segments(&offsets).reduce(0, add)?.to_vec(), ErrorKind::Fault, &["offsets"]);
+            refused(x.items().segments(&offsets).inclusive_scan(0, add)?.to_vec(), ErrorKind::Fault, &["offsets"]);
         }
         Ok(())
     });
@@ -292,6 +335,15 @@ fn results_that_stay_on_the_device_do_not_wait() {
         run()?;
         let (total, greatest, count) = while_stalled(queue, run)?;
         assert_eq!((total.get(0)?, greatest.get(0)?, count.get(0)?), (16, 9, 2));
+
+        let (is_odd, add) = (op!(|x: u32| x % 2 == 1), op!(|a: u32, b: u32| a + b));
+        let run = || {
+            let (any, all) = (x.items().on_device().any(is_odd)?, x.items().on_device().all(is_odd)?);
+            Ok((any, all, x.items().on_device().arg_max()?, x.items().rows(3).exclusive_scan(0, add)?))
+        };
+        run()?;
+        let (any, all, position, sums) = while_stalled(queue, run)?;
+        assert_eq!((any.get(0)?, all.get(0)?, position.get(0)?, sums.to_vec()?), (1, 0, 1, vec![0, 3, 12]));
         Ok(())
     });
 }
