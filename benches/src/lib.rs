@@ -1,5 +1,6 @@
 //! What the benchmarks share. The device comes from `XPU_DEVICE`.
 
+pub mod cuda;
 pub mod raw;
 
 use std::{

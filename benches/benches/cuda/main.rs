@@ -42,13 +42,9 @@ fn compare(
 }
 
 fn print_row(name: &str, seconds: &[[f64; 2]]) {
-    let median = |of: fn(&[f64; 2]) -> f64| {
-        let mut values: Vec<f64> = seconds.iter().map(of).collect();
-        *values.select_nth_unstable_by(seconds.len() / 2, f64::total_cmp).1
-    };
     let shown =
         |time: f64| if time < 1e-3 { format!("{:.2} µs", time * 1e6) } else { format!("{:.1} ms", time * 1e3) };
-    let (ours, theirs, speed) = (median(|pair| pair[0]), median(|pair| pair[1]), median(|pair| pair[1] / pair[0]));
+    let [ours, theirs, speed] = benches::cuda::medians(seconds);
     println!("| {name} | {} | {} | {speed:.2}× |", shown(ours), shown(theirs));
 }
 
@@ -171,26 +167,13 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let folder = tempfile::tempdir().unwrap();
-    let [source, program, library] = ["peer.cu", "peer", "libpeer.so"].map(|name| folder.path().join(name));
-    std::fs::write(&source, include_str!("peer.cu")).unwrap();
-    let compilers = [(&program, &[][..]), (&library, &["-shared", "-Xcompiler", "-fPIC"])].map(|(output, options)| {
-        Command::new("nvcc")
-            .args(["-O3", "-arch=native"])
-            .args(options)
-            .arg(&source)
-            .arg("-o")
-            .arg(output)
-            .spawn()
-            .expect("nvcc")
-    });
-    assert_eq!(compilers.map(|mut compiler| compiler.wait().unwrap().success()), [true; 2]);
-    // SAFETY: the library is ours, has functions of these types, and stays open.
-    let peer = unsafe {
-        let peer = Box::leak(Box::new(Library::new(library).unwrap()));
+    let (program, peer) = (folder.path().join("peer"), benches::cuda::load(include_str!("peer.cu")));
+    benches::cuda::build(include_str!("peer.cu"), &[], &program);
+    // SAFETY: the library has functions of these types.
+    unsafe {
         peer.get::<extern "C" fn(usize)>(b"start").unwrap()(LARGE);
         peer.get::<extern "C" fn()>(b"keep_pool_memory").unwrap()();
-        peer
-    };
+    }
 
     println!("\n| Operation | xpu | CUDA C++ | xpu's speed |\n|---|---|---|---|");
     launches(queue, peer)?;

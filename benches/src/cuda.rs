@@ -1,0 +1,32 @@
+//! Peers in CUDA C++, which are built when a benchmark starts and take turns with xpu in its process.
+
+use std::{fs, path::Path, process::Command};
+
+use libloading::Library;
+
+/// Builds a source with `nvcc`, for this machine's GPU.
+pub fn build(source: &str, options: &[&str], output: &Path) {
+    let file = output.with_extension("cu");
+    fs::write(&file, source).unwrap();
+    let mut nvcc = Command::new("nvcc");
+    nvcc.args(["-O3", "-std=c++17", "-arch=native"]).args(options).arg(file).arg("-o").arg(output);
+    assert!(nvcc.status().expect("nvcc").success());
+}
+
+/// Builds a source as a library, and opens that for good.
+pub fn load(source: &str) -> &'static Library {
+    let folder = tempfile::tempdir().unwrap();
+    let library = folder.path().join("libpeer.so");
+    build(source, &["-shared", "-Xcompiler", "-fPIC"], &library);
+    // SAFETY: the source is a benchmark's own, and loading it runs only the CUDA runtime's start-up code.
+    Box::leak(Box::new(unsafe { Library::new(library) }.unwrap()))
+}
+
+/// From the seconds that xpu and its peer took in each turn, the median of each, and that of the peer's over xpu's.
+pub fn medians(seconds: &[[f64; 2]]) -> [f64; 3] {
+    let median = |of: fn(&[f64; 2]) -> f64| {
+        let mut values: Vec<f64> = seconds.iter().map(of).collect();
+        *values.select_nth_unstable_by(seconds.len() / 2, f64::total_cmp).1
+    };
+    [median(|pair| pair[0]), median(|pair| pair[1]), median(|pair| pair[1] / pair[0])]
+}
