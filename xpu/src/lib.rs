@@ -105,6 +105,7 @@ mod manual {
         batches: "docs/batches.md",
         cuda: "docs/cuda.md",
         devices: "docs/devices.md",
+        guide: "docs/guide.md",
         kernels: "docs/kernels.md",
         memory: "docs/memory.md",
         rust_kernels: "docs/rust-kernels.md",
