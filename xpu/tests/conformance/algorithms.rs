@@ -524,7 +524,10 @@ fn intels_gpu_compiler_takes_the_kernels_and_missing_f64_is_an_error() -> Result
         let flags = UsmVec::zeroed(&queue, 9)?;
         keys.sort_pairs(&mut doubles)?;
         doubles.arg_max()?;
-        keys.partition_from(&keys.try_clone()?, &flags)?;
+        // No kernel runs here, so the count that comes back is whatever its memory held, and may be too large.
+        if let outcome @ Err(_) = keys.partition_from(&keys.try_clone()?, &flags) {
+            refused(outcome, InvalidInput, &["the target is too short"]);
+        }
         for outcome in [doubles.sum().map(drop), doubles.inclusive_scan(), doubles.iota(0.0)] {
             match device.info().extensions().contains(Extensions::FP64) {
                 true => outcome?,
