@@ -79,7 +79,7 @@ fn check(function: &ItemFn) -> Result<()> {
             "this cannot be `const`; use a `const` item for what it should compute",
         ),
         (signature.asyncness.to_token_stream(), "this cannot be `async`"),
-        (signature.unsafety.to_token_stream(), "this cannot be `unsafe`; write OpenCL C for what the subset lacks"),
+        (signature.safety.to_token_stream(), "this cannot be `unsafe`; write OpenCL C for what the subset lacks"),
         (signature.receiver().to_token_stream(), "this cannot be a method; write a free function that takes the value"),
         (conditional.0.to_token_stream(), "`cfg` does not work in here; put it on the function, or test a constant"),
     ];

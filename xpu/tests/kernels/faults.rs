@@ -153,6 +153,7 @@ fn misbehave_in(how: u32, zero: u32) -> u32 {
             array[0]
         }
         14 => 5u32.div_ceil(zero),
+        15 if array[3 + zero as usize] > 0 => 1,
         _ => 5u32.rem_euclid(zero),
     }
 }
@@ -166,7 +167,8 @@ fn misbehave(#[item] out: &mut u32, how: u32) {
 fn each_kind_of_fault_says_what_it_is() {
     let (division, index, range) = ("division by zero", "index out of range", "slice range");
     let messages = [division, division, index, range, range, index, "assertion failed: zero > 0", "zero is {zero}"];
-    let more = ["gave up", "unreachable", "logarithm", "square root", "`clamp`", "`step_by`", division, division];
+    let more =
+        ["gave up", "unreachable", "logarithm", "square root", "`clamp`", "`step_by`", division, index, division];
     each_default_queue(|queue| {
         let mut out = vector(queue, [5]);
         for (how, message) in (0..).zip(messages.into_iter().chain(more)) {

@@ -3,7 +3,7 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    Block, Expr, ExprBreak, ExprForLoop, ExprMatch, Ident, Label, Lifetime, Macro, RangeLimits, Result, Stmt,
+    Block, Expr, ExprBreak, ExprForLoop, ExprMatch, Ident, Label, Lifetime, Macro, Pat, RangeLimits, Result, Stmt,
     spanned::Spanned, visit::Visit,
 };
 
@@ -225,10 +225,14 @@ impl Lowering<'_> {
         let (subject, value, end) = (self.temporary("subject"), self.value(&choice.expr)?, self.temporary("label"));
         let mut arms = Vec::new();
         for (number, arm) in choice.arms.iter().enumerate() {
+            let (pattern, guard) = match &arm.pat {
+                Pat::Guard(guarded) => (&*guarded.pat, Some(&guarded.guard)),
+                pattern => (pattern, None),
+            };
             arms.push(self.scoped(|lowering| {
-                let test = lowering.test(&arm.pat, &subject.to_token_stream())?;
-                let bindings = lowering.bind(&arm.pat, subject.to_token_stream())?;
-                let guard = arm.guard.as_ref().map(|(_, guard)| lowering.value(guard)).transpose()?;
+                let test = lowering.test(pattern, &subject.to_token_stream())?;
+                let bindings = lowering.bind(pattern, subject.to_token_stream())?;
+                let guard = guard.map(|guard| lowering.value(guard)).transpose()?;
                 let mut taken = lowering.value(&arm.body)?;
                 if number + 1 == choice.arms.len() {
                     return Ok(quote!({ #bindings #taken }));
