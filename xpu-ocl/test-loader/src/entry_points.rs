@@ -1,5 +1,5 @@
 //! The calls that xpu makes after discovery. One that fails is not forwarded, except a release: a leak is then always
-//! the caller's. Those that a model changes more deeply are in `models.rs`.
+//! the caller's. Those that a model changes more deeply are in `models.rs` and `warps.rs`.
 
 use std::{
     collections::BTreeMap,
@@ -129,7 +129,6 @@ returning_object! {
     clHostMemAllocINTEL(context: Ptr, properties: Ptr, len: usize, align: u32) => new(Pointer, len);
     clSharedMemAllocINTEL(context: Ptr, device: Ptr, properties: Ptr, len: usize, align: u32) => new(Pointer, len);
     clDeviceMemAllocINTEL(context: Ptr, device: Ptr, properties: Ptr, len: usize, align: u32) => new(Pointer, len);
-    clCreateProgramWithSource(context: Ptr, count: u32, texts: Ptr, lengths: Ptr) => new(Program, 0);
     clCreateProgramWithIL(context: Ptr, words: Ptr, len: usize) => new(Program, 0);
     clCreateProgramWithBinary(context: Ptr, count: u32, devices: Ptr, lengths: Ptr, binaries: Ptr, statuses: Ptr)
         => new(Program, 0);
@@ -151,7 +150,6 @@ returning_status! {
     clRetainDevice(device: Ptr);
     clReleaseDevice(device: Ptr);
     clCreateSubDevices(device: Ptr, properties: Ptr, room: u32, out: Ptr, count: Ptr);
-    clBuildProgram(program: Ptr, count: u32, devices: Ptr, options: Ptr, notify: Ptr, data: Ptr);
     clSetProgramSpecializationConstant(program: Ptr, id: u32, len: usize, value: Ptr);
     clSetKernelArg(kernel: Ptr, index: u32, len: usize, value: Ptr) => models::set_argument(kernel, index, value, false);
     clSetKernelArgSVMPointer(kernel: Ptr, index: u32, address: Ptr) => models::set_argument(kernel, index, address, true);

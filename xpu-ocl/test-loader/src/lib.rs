@@ -10,6 +10,7 @@ mod faults;
 mod models;
 mod objects;
 mod platforms;
+mod warps;
 
 use std::{ffi::c_void, sync::LazyLock};
 

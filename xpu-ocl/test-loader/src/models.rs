@@ -11,6 +11,8 @@
 //!
 //! `apple` also stands for any driver whose kernels allow smaller groups than its device does, as the specification lets
 //! them. Here they allow 128 items, and a launch with more is refused.
+//!
+//! `nvidia` is in `warps.rs`.
 
 use std::{
     collections::BTreeMap,
@@ -39,11 +41,13 @@ const SMALL_GROUP: usize = 128;
 pub(crate) enum Model {
     Amd,
     Apple,
+    Nvidia,
 }
 
 pub(crate) static MODEL: LazyLock<Option<Model>> = LazyLock::new(|| match &*env::var("XPU_CL_MODEL").ok()? {
     "amd" => Some(Model::Amd),
     "apple" => Some(Model::Apple),
+    "nvidia" => Some(Model::Nvidia),
     other => panic!("XPU_CL_MODEL cannot be `{other}`"),
 });
 

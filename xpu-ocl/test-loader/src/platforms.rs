@@ -13,6 +13,9 @@ const CL_DEVICE_NOT_FOUND: i32 = -1;
 const CL_INVALID_VALUE: i32 = -30;
 const CL_PLATFORM_NAME: u32 = 0x0902;
 const CL_DEVICE_VENDOR_ID: u32 = 0x1001;
+const CL_DEVICE_EXTENSIONS: u32 = 0x1030;
+const CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV: u32 = 0x4000;
+const CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV: u32 = 0x4001;
 
 /// They are listed before the real ones. The handle of each, and of its device, is its place here, counted from 1.
 static MADE_UP: LazyLock<Vec<String>> = LazyLock::new(|| words("XPU_CL_PLATFORMS"));
@@ -30,18 +33,24 @@ fn made_up(handle: Ptr) -> Option<&'static str> {
 
 /// # Safety
 /// `out` is null or has `room` bytes, and `size` is null or writable.
-unsafe fn answer(text: &str, room: usize, out: Ptr, size: *mut usize) -> i32 {
-    let text = format!("{text}\0");
+unsafe fn answer_bytes(bytes: &[u8], room: usize, out: Ptr, size: *mut usize) -> i32 {
     // SAFETY: the caller's promise.
     unsafe {
         if let Some(size) = size.as_mut() {
-            *size = text.len();
+            *size = bytes.len();
         }
         if !out.is_null() {
-            out.copy_from(text.as_ptr().cast(), text.len().min(room));
+            out.copy_from(bytes.as_ptr().cast(), bytes.len().min(room));
         }
     }
     0
+}
+
+/// # Safety
+/// As for [`answer_bytes`].
+unsafe fn answer(text: &str, room: usize, out: Ptr, size: *mut usize) -> i32 {
+    // SAFETY: the caller's promise.
+    unsafe { answer_bytes(format!("{text}\0").as_bytes(), room, out, size) }
 }
 
 #[unsafe(no_mangle)]
@@ -107,7 +116,24 @@ unsafe extern "system" fn clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: 
                 out.cast::<u32>().write_unaligned(0x1002);
                 0
             }
+            None if *MODEL == Some(Model::Nvidia) => describe_as_nvidia(id, name, room, out, size),
             None => forward!(clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32),
         }
     })
+}
+
+/// The real device, with compute capability 9.0.
+///
+/// # Safety
+/// As for `clGetDeviceInfo`.
+unsafe fn describe_as_nvidia(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32 {
+    // SAFETY: the caller's promise.
+    unsafe {
+        match name {
+            CL_DEVICE_EXTENSIONS => answer("cl_nv_device_attribute_query cl_khr_fp64", room, out, size),
+            CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV => answer_bytes(&9u32.to_ne_bytes(), room, out, size),
+            CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV => answer_bytes(&0u32.to_ne_bytes(), room, out, size),
+            _ => forward!(clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32),
+        }
+    }
 }

@@ -60,9 +60,15 @@ fn is_real_gpu(device: &Device) -> bool {
     device.info().kind() == DeviceKind::Gpu && !setup().starts_with("ze-")
 }
 
+/// Whether `scripts/test-warps` has laid a model of NVIDIA's warps over a CPU driver.
+fn has_modelled_warps() -> bool {
+    std::env::var_os("XPU_CL_MODEL").is_some_and(|model| model == "nvidia")
+}
+
 fn each_trial(test: impl Fn(&mut Trial) -> Result<()>) {
     each_device(|device| {
-        for (rank, strategy) in Strategy::available(device).into_iter().enumerate() {
+        let strategies = if has_modelled_warps() { vec![Strategy::Warps] } else { Strategy::available(device) };
+        for (rank, strategy) in strategies.into_iter().enumerate() {
             println!("strategy {strategy:?}");
             let engine = device.open().unwrap();
             strategy.force(&engine).unwrap();
@@ -78,7 +84,7 @@ impl Trial {
     fn lengths(&self) -> Vec<usize> {
         match self.queue.device() {
             device if is_oclgrind(device) => vec![0, 1, 257, 16_411],
-            device if is_real_gpu(device) => {
+            device if is_real_gpu(device) || has_modelled_warps() => {
                 vec![0, 1, 2, 31, 257, 1024, 2048, 4096, 4097, 8191, 8192, 8193, 24_576, 300_007, 1_200_007]
             }
             _ => vec![0, 1, 2, 31, 257, 1024, 2048, 8191, 8192, 16_385, 150_001],
