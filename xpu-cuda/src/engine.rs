@@ -1,6 +1,7 @@
 //! An open device.
 
 use std::{
+    any::Any,
     ffi::c_void,
     sync::{Arc, Mutex},
 };
@@ -12,8 +13,8 @@ use xpu_core::{
 };
 
 use crate::{
-    clock::Clock, context::Context, info::ALIGNMENT, memory::Memory, program::Program, queue::Queue, stream::Stream,
-    transfer::Readback,
+    clock::Clock, context::Context, info::ALIGNMENT, memory::Memory, peer, program::Program, queue::Queue,
+    stream::Stream, transfer::Readback,
 };
 
 pub(crate) struct Engine {
@@ -65,6 +66,12 @@ unsafe impl EngineImpl for Engine {
 
     fn reserve_addresses(&self, _kind: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
         Ok(Box::new(Memory::reserve_addresses(&self.context, bytes)?))
+    }
+
+    fn connect_to(&self, other: &dyn EngineImpl) -> Result<bool> {
+        (other as &dyn Any)
+            .downcast_ref::<Self>()
+            .map_or(Ok(false), |other| peer::connect(&self.context, &other.context))
     }
 
     fn max_allocation(&self) -> usize {

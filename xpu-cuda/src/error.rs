@@ -13,6 +13,8 @@ impl Status {
     pub(crate) const SUCCESS: Self = Self(0);
     pub(crate) const INVALID_VALUE: Self = Self(1);
     pub(crate) const NOT_READY: Self = Self(600);
+    pub(crate) const PEER_ACCESS_ALREADY_ENABLED: Self = Self(704);
+    pub(crate) const TOO_MANY_PEERS: Self = Self(711);
 
     pub(crate) fn caused(self, error: &Error) -> bool {
         error.driver_code() == Some(self.0.into())

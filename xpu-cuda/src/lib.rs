@@ -49,6 +49,7 @@ mod loader;
 mod memory;
 mod module;
 mod pages;
+mod peer;
 mod program;
 mod ptx;
 mod queue;

@@ -77,7 +77,7 @@ pub(crate) struct Memory {
     owned: Option<usize>,
     /// Set if it is only a range of addresses, for pages.
     pub(crate) addresses: Option<Arc<Addresses>>,
-    context: Arc<Context>,
+    pub(crate) context: Arc<Context>,
 }
 
 impl Memory {

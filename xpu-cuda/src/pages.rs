@@ -1,24 +1,33 @@
 //! Device memory as pages, through CUDA's virtual memory management.
 //!
 //! A page is a physical allocation that is mapped into a reserved range of addresses. Unlike `cuMemFree`, none of these
-//! calls waits for the device. Such memory is accessible from its own device alone, and `cuIpcGetMemHandle` refuses it.
+//! calls waits for the device. Another device can use a page only once it has been [shared](Addresses::share) with it,
+//! and `cuIpcGetMemHandle` refuses such memory.
 
-use std::{ffi::c_uint, sync::Arc};
+use std::{
+    collections::BTreeMap,
+    ffi::c_uint,
+    ops::Range,
+    sync::{Arc, Mutex},
+};
 
 use xpu_core::{
     Error, ErrorKind, Result,
     backend::{PageImpl, Region},
+    sync::lock,
 };
 
 use crate::{
     context::{Context, Current},
     info::Paging,
-    loader::{AccessRights, Address, PhysicalMemory},
+    loader::{AccessRights, Address, Location, Ordinal, PhysicalMemory},
     memory::Memory,
 };
 
 /// Ranges start at a multiple of the largest page that a pool asks for, so that each page is aligned to its own size.
 const RANGE_ALIGNMENT: usize = 32 << 20;
+/// `CU_MEM_ACCESS_FLAGS_PROT_READWRITE`
+const READ_WRITE: c_uint = 3;
 
 /// A reserved range of addresses.
 pub(crate) struct Addresses {
@@ -26,6 +35,14 @@ pub(crate) struct Addresses {
     len: usize,
     paging: Paging,
     context: Arc<Context>,
+    /// By address.
+    mapped: Mutex<BTreeMap<Address, Mapped>>,
+}
+
+struct Mapped {
+    len: usize,
+    /// The other devices that may use the page.
+    peers: Vec<Ordinal>,
 }
 
 impl Addresses {
@@ -35,7 +52,27 @@ impl Addresses {
         let (mut start, alignment) = (0, RANGE_ALIGNMENT.max(paging.page_size));
         // SAFETY: the context is current, the alignment is a power of two, and the flags must be 0.
         unsafe { context.enter()?.cuMemAddressReserve(&mut start, len, alignment, 0, 0) }?;
-        Ok(Self { start, len, paging, context: context.clone() })
+        Ok(Self { start, len, paging, context: context.clone(), mapped: Mutex::default() })
+    }
+
+    /// Lets a peer of this device use the pages that these addresses lie in, until they move or go. Enabling peer access
+    /// between contexts does not cover pages.
+    pub(crate) fn share(&self, addresses: Range<Address>, peer: Ordinal) -> Result<()> {
+        if peer == self.context.device.ordinal {
+            return Ok(());
+        }
+        let Location(location_type, _) = self.paging.properties.location;
+        let (cu, rights) = (self.context.enter()?, AccessRights(Location(location_type, peer), READ_WRITE));
+        let mut mapped = lock(&self.mapped);
+        let pages = mapped.range_mut(..addresses.end).rev();
+        for (&address, page) in pages.take_while(|(address, page)| *address + page.len as Address > addresses.start) {
+            if !page.peers.contains(&peer) {
+                // SAFETY: this is a whole mapping, which the lock keeps from ending, and there is one description.
+                unsafe { cu.cuMemSetAccess(address, page.len, &rights, 1) }?;
+                page.peers.push(peer);
+            }
+        }
+        Ok(())
     }
 }
 
@@ -67,20 +104,20 @@ impl Mapping {
         offset: usize,
         len: usize,
     ) -> Result<Self> {
-        /// `CU_MEM_ACCESS_FLAGS_PROT_READWRITE`
-        const READ_WRITE: c_uint = 3;
         let address = range.start + offset as Address;
         // SAFETY: the caller's promise. The offset into the page and the flags must be 0.
         unsafe { cu.cuMemMap(address, len, 0, physical, 0) }?;
         let mapping = Self { address, len, range: range.clone() };
         // SAFETY: just these addresses are now mapped, and there is one description.
         unsafe { cu.cuMemSetAccess(address, len, &AccessRights(range.paging.properties.location, READ_WRITE), 1) }?;
+        lock(&range.mapped).insert(address, Mapped { len, peers: Vec::new() });
         Ok(mapping)
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
+        lock(&self.range.mapped).remove(&self.address);
         // SAFETY: this is the whole mapping, and no command uses it. A failure has nobody to tell.
         let _ = self.range.context.enter().and_then(|cu| unsafe { cu.cuMemUnmap(self.address, self.len) });
     }

@@ -18,7 +18,8 @@ use crate::{
     event::{Event, TimedCommand, Timing},
     gate::Gate,
     kernel::Kernel,
-    memory::{Position, Residence},
+    memory::{Memory, Position, Residence},
+    peer,
     stream::Stream,
     transfer::{Readback, Transfers},
 };
@@ -73,7 +74,14 @@ unsafe impl QueueImpl for Queue {
     }
 
     unsafe fn copy(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Enqueued {
-        let (target, source) = (Position::of_place(target)?, Position::of_place(source)?);
+        let target = Position::of_place(target)?;
+        if let Place::Region(source) = source
+            && source.memory::<Memory>()?.context.handle != self.stream().context.handle
+        {
+            // SAFETY: the caller's contract is the same.
+            return self.enqueue(|cu| unsafe { peer::copy(cu, &self.transfers, target, source, len) });
+        }
+        let source = Position::of_place(source)?;
         // SAFETY: the caller's contract is the same, and core serialises the calls that do not block.
         self.enqueue(|cu| unsafe { self.transfers.copy(cu, target, source, len) })
     }

@@ -56,7 +56,7 @@ for_writers! {
     }
 
     /// Copies a vector or view of the same length and any kind, on this one's queue. Does not wait, unless the source
-    /// is on another engine and the copy goes through the host.
+    /// is on another engine. Such a copy goes through the host, except between CUDA engines on one card or on peers.
     pub fn copy_from<'s>(&mut self, source: impl Into<UsmSlice<'s, T>>) -> Result<()> {
         let source = source.into();
         check_same_len(self.len(), source.len())?;

@@ -30,6 +30,9 @@ pub(crate) fn copy(queue: &Queue, mut target: SpanMut<'_>, source_queue: &Queue,
     if queue.engine() == source_queue.engine() {
         return queue.copy(target, source);
     }
+    if queue.copy_from_peer(target.reborrow(), source_queue, source)? {
+        return Ok(());
+    }
     let mut relay = vec![0; source.len().min(RELAY_BYTES)];
     for start in (0..source.len()).step_by(RELAY_BYTES) {
         let range = start..source.len().min(start + RELAY_BYTES);

@@ -13,7 +13,7 @@ pub struct Region<'a> {
 }
 
 impl<'a> Region<'a> {
-    /// The backend's own object. Core passes only the engine's own memory, so this fails only if `T` is wrong,
+    /// The backend's own object. Core passes only the backend's own memory, so this fails only if `T` is wrong,
     /// or if this is the first use of a [window](MemoryImpl::window) and the driver refuses that.
     #[inline]
     pub fn memory<T: MemoryImpl>(&self) -> Result<&'a T> {

@@ -80,6 +80,13 @@ pub unsafe trait EngineImpl: Any + Send + Sync {
         lacks("map pages")
     }
 
+    /// Whether its queues can take `other`'s memory as the source of a [copy](QueueImpl::copy), with no stop on the
+    /// host. It may set that up. Only an engine that has no [`HostAccess::Mapped`] memory and no windows may say so.
+    #[doc(hidden)]
+    fn connect_to(&self, _other: &dyn EngineImpl) -> Result<bool> {
+        Ok(false)
+    }
+
     /// The route that the engine was opened with.
     fn memory_route(&self) -> MemoryRoute {
         MemoryRoute::Usm

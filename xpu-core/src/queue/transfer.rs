@@ -48,6 +48,30 @@ impl Queue {
         submission.record(enqueued, || Command::Transfer("copy", source.len()))
     }
 
+    /// Copies from a span of `owner`'s engine with no stop on the host, and waits for both queues and the copy. Gives
+    /// `false`, having done nothing, if the backend cannot do that between these two engines.
+    #[doc(hidden)]
+    pub fn copy_from_peer(&self, target: SpanMut<'_>, owner: &Queue, source: Span<'_>) -> Result<bool> {
+        let (target, lane) = (target.as_span(), self.lane());
+        check_lengths(target.len(), source.len())?;
+        // A forked child must not reach the driver.
+        lane.check()?;
+        let (Some(to), Some(from)) = (target.buffer(), source.buffer()) else { return Ok(false) };
+        if !self.context().driver.connect_to(&*owner.context().driver)? {
+            return Ok(false);
+        }
+        // The source's engine cannot know of a command on this queue. So its writers end first, and the borrow then
+        // keeps new ones away until the copy has ended too.
+        drop(owner.submit(once(Touch::new(from, Access::Read)))?);
+        owner.finish()?;
+        let mut submission = self.submit(once(Touch::new(to, Access::Write)))?;
+        // SAFETY: both spans are in bounds, the target is stamped, and the source stays borrowed until the wait below.
+        let enqueued = unsafe { lane.driver.copy(place(target, to)?, place(source, from)?, source.len()) };
+        let recorded = submission.record(enqueued, || Command::Transfer("copy", source.len()));
+        drop(submission);
+        self.finish_borrowing().and(recorded).map(|()| true)
+    }
+
     /// Copies from the host, and is done with `source` on return. That may wait for the queue's earlier commands.
     ///
     /// # Errors
@@ -104,6 +128,12 @@ impl Queue {
         self.lane().poison_if_lost(unsafe { self.lane().driver.prefetch(span.region_in(buffer)?, span.len()) })
     }
 
+    /// Waits for a copy of borrowed memory. That must not outlive the borrow, so a failed wait gets a second chance.
+    fn finish_borrowing(&self) -> Result<()> {
+        let lane = self.lane();
+        lane.poison_on_error(lane.driver.finish().inspect_err(|_| _ = lane.driver.finish()))
+    }
+
     /// Makes an `access` to `span` from the host's bytes, and returns when it is done with those.
     ///
     /// # Safety
@@ -140,21 +170,19 @@ impl Queue {
             submission.seal_watch()?;
         }
         let ticket = submission.ticket();
-        // The copy must not outlive the borrows, so a failed wait gets a second chance.
-        let finish = || lane.poison_on_error(lane.driver.finish().inspect_err(|_| _ = lane.driver.finish()));
         if lane.driver.is_profiling() || span.has_sibling {
             // SAFETY: the span is in bounds and stamped, and both sides stay borrowed until the wait below.
             let enqueued = unsafe { lane.driver.copy(target, source, len) };
             let recorded = submission.record(enqueued, || Command::Transfer(name, len));
             drop(submission);
-            finish()?;
+            self.finish_borrowing()?;
             recorded?;
         } else {
             // Blocking with the lane locked would stall every poll. The borrows exclude conflicting commands instead.
             drop(submission);
             // SAFETY: the span is in bounds, and both sides stay borrowed until the call returns.
             if let Err(error) = unsafe { lane.driver.copy_and_wait(target, source, len) } {
-                finish()?;
+                self.finish_borrowing()?;
                 return lane.poison_if_lost(Err(error));
             }
             if access == Access::Write {

@@ -73,6 +73,8 @@ functions! {
     cuCtxPopCurrent_v2(context: &mut Handle);
     cuCtxGetDevice(device: &mut Ordinal);
     cuCtxSynchronize();
+    cuDeviceCanAccessPeer(can: &mut c_int, device: Ordinal, peer: Ordinal);
+    cuCtxEnablePeerAccess(peer: Handle, flags: c_uint);
 
     cuMemAlloc_v2(address: &mut Address, bytes: usize);
     cuMemAllocManaged(address: &mut Address, bytes: usize, flags: c_uint);
@@ -84,6 +86,7 @@ functions! {
     cuMemcpyAsync(target: Address, source: Address, bytes: usize, stream: Handle);
     cuMemcpyHtoDAsync_v2(target: Address, source: Address, bytes: usize, stream: Handle);
     cuMemcpyDtoHAsync_v2(target: Address, source: Address, bytes: usize, stream: Handle);
+    cuMemcpyPeerAsync(target: Address, to: Handle, source: Address, from: Handle, bytes: usize, stream: Handle);
     cuMemsetD8Async(target: Address, value: u8, count: usize, stream: Handle);
     cuMemsetD16Async(target: Address, value: u16, count: usize, stream: Handle);
     cuMemsetD32Async(target: Address, value: u32, count: usize, stream: Handle);

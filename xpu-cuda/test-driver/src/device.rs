@@ -1,20 +1,36 @@
-//! One device, and its primary context.
+//! One device or two, and their primary contexts, which share all objects.
 
 use std::{cell::Cell, env, ffi::c_int};
 
 use crate::{
-    faults::{INVALID_VALUE, NO_DEVICE, exports, violation},
+    faults::{INVALID_VALUE, NO_DEVICE, PEER_ACCESS_ALREADY_ENABLED, PEER_ACCESS_UNSUPPORTED, exports, violation},
     state::{Handle, State},
 };
 
+/// The first device's. The second's is the next number.
 pub(crate) const CONTEXT: Handle = 0xc0;
 pub(crate) const MEMORY: usize = 2 << 30;
 pub(crate) const SHARED_MEMORY: u32 = 227 << 10;
 pub(crate) const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 
 thread_local! {
-    /// How often the context is on this thread's stack.
-    static PUSHED: Cell<usize> = const { Cell::new(0) };
+    /// This thread's stack of contexts, two bits for each: its device plus 1, and the current one lowest.
+    static PUSHED: Cell<u64> = const { Cell::new(0) };
+}
+
+fn current_device() -> Option<c_int> {
+    (PUSHED.get() & 3).checked_sub(1).map(|device| device as c_int)
+}
+
+pub(crate) fn device_of(context: Handle) -> c_int {
+    (0..device_count())
+        .find(|&device| CONTEXT + device as Handle == context)
+        .unwrap_or_else(|| violation!("{context} is no context"))
+}
+
+/// `XPU_CUDA_PEERS` adds a second device, and says whether the two can address each other's memory.
+fn device_count() -> c_int {
+    if setting("XPU_CUDA_PEERS").is_some() { 2 } else { 1 }
 }
 
 pub(crate) fn require_context(state: &State, call: &str) {
@@ -59,7 +75,7 @@ exports! {
         Ok(())
     }
     query fn cuDeviceGetCount(count: &mut c_int) {
-        *count = 1;
+        *count = device_count();
         Ok(())
     }
     query fn cuDeviceGet(device: &mut c_int, index: c_int) {
@@ -71,8 +87,8 @@ exports! {
         name.copy_from(text.as_ptr(), text.len().min(room as usize));
         Ok(())
     }
-    query fn cuDeviceGetUuid_v2(uuid: &mut [u8; 16], _device: c_int) {
-        *uuid = *b"stand-in for GPU";
+    query fn cuDeviceGetUuid_v2(uuid: &mut [u8; 16], device: c_int) {
+        *uuid = *[b"stand-in for GPU", b"second stand-in "][device as usize];
         Ok(())
     }
     query fn cuDeviceTotalMem_v2(bytes: &mut usize, _device: c_int) {
@@ -83,8 +99,8 @@ exports! {
         *value = attribute(number).ok_or(INVALID_VALUE)?;
         Ok(())
     }
-    query fn cuDevicePrimaryCtxRetain(context: &mut Handle, _device: c_int) {
-        (*context, state.retained) = (CONTEXT, state.retained + 1);
+    query fn cuDevicePrimaryCtxRetain(context: &mut Handle, device: c_int) {
+        (*context, state.retained) = (CONTEXT + device as Handle, state.retained + 1);
         Ok(())
     }
     plain fn cuDevicePrimaryCtxRelease_v2(_device: c_int) {
@@ -95,23 +111,32 @@ exports! {
         Ok(())
     }
     plain fn cuCtxPushCurrent_v2(context: Handle) {
-        if context != CONTEXT || state.retained == 0 {
+        if state.retained == 0 {
             violation!("{context} is no live context");
         }
-        PUSHED.set(PUSHED.get() + 1);
+        PUSHED.set(PUSHED.get() << 2 | (device_of(context) as u64 + 1));
         Ok(())
     }
     plain fn cuCtxPopCurrent_v2(context: &mut Handle) {
-        *context = CONTEXT;
-        PUSHED.set(PUSHED.get().checked_sub(1).unwrap_or_else(|| violation!("no context is current")));
+        *context = CONTEXT + current_device().unwrap_or_else(|| violation!("no context is current")) as Handle;
+        PUSHED.set(PUSHED.get() >> 2);
         Ok(())
     }
     plain fn cuCtxGetCurrent(context: &mut Handle) {
-        *context = if PUSHED.get() > 0 { CONTEXT } else { 0 };
+        *context = current_device().map_or(0, |device| CONTEXT + device as Handle);
         Ok(())
     }
     call fn cuCtxGetDevice(device: &mut c_int) {
-        *device = 0;
+        *device = current_device().ok_or(INVALID_VALUE)?;
         Ok(())
+    }
+    query fn cuDeviceCanAccessPeer(can: &mut c_int, device: c_int, peer: c_int) {
+        *can = (device != peer && setting("XPU_CUDA_PEERS") == Some(1)).into();
+        Ok(())
+    }
+    call fn cuCtxEnablePeerAccess(peer: Handle, _flags: u32) {
+        let reader = current_device().filter(|&device| device != device_of(peer) && setting("XPU_CUDA_PEERS") == Some(1));
+        let was_enabled = &mut state.reads_peer[reader.ok_or(PEER_ACCESS_UNSUPPORTED)? as usize];
+        if std::mem::replace(was_enabled, true) { Err(PEER_ACCESS_ALREADY_ENABLED) } else { Ok(()) }
     }
 }

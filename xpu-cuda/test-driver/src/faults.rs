@@ -10,10 +10,12 @@ pub(crate) type Outcome = Result<(), Status>;
 pub(crate) const INVALID_VALUE: Status = 1;
 pub(crate) const OUT_OF_MEMORY: Status = 2;
 pub(crate) const NO_DEVICE: Status = 100;
+pub(crate) const PEER_ACCESS_UNSUPPORTED: Status = 217;
 pub(crate) const INVALID_PTX: Status = 218;
 pub(crate) const NOT_FOUND: Status = 500;
 pub(crate) const NOT_READY: Status = 600;
 const ILLEGAL_ADDRESS: Status = 700;
+pub(crate) const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
 
 unsafe extern "C" {
     safe fn _exit(status: c_int) -> !;

@@ -7,7 +7,7 @@ use std::{
 };
 
 use crate::{
-    device::{CONTEXT, MEMORY},
+    device::{CONTEXT, MEMORY, device_of},
     faults::{INVALID_VALUE, OUT_OF_MEMORY, Outcome, exports, violation},
     state::{Handle, Locked, State},
     stream::{Command, wait_for_device, wait_for_stream},
@@ -155,6 +155,14 @@ exports! {
     }
     call fn cuMemcpyDtoHAsync_v2(target: usize, source: usize, len: usize, stream: Handle) {
         state.bytes(source, len);
+        copy(state, target, source, len, stream)
+    }
+    call fn cuMemcpyPeerAsync(target: usize, to: Handle, source: usize, from: Handle, len: usize, stream: Handle) {
+        let (reader, is_paged) = (device_of(to), state.pages.range_at(source).is_some());
+        let can_read = if is_paged { state.pages.can_be_used_by(reader, source, len) } else { state.reads_peer[reader as usize] };
+        if reader != device_of(from) && !can_read {
+            violation!("device {reader} has no access to {source:#x}, so the copy would go through the host");
+        }
         copy(state, target, source, len, stream)
     }
     call fn cuMemsetD8Async(target: usize, value: u8, count: usize, stream: Handle) {

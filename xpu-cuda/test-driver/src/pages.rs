@@ -1,7 +1,7 @@
 //! Virtual memory management, on the host's own. A command that touches an address with no accessible page crashes.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     ffi::{c_int, c_void},
     ptr::{null_mut, with_exposed_provenance_mut},
 };
@@ -22,6 +22,8 @@ pub(crate) struct Pages {
     /// A handle is the address of a mapping that only this library uses.
     pub(crate) physical: BTreeMap<Handle, usize>,
     mappings: BTreeMap<usize, usize>,
+    /// Each mapping's address, with a device that may use it.
+    rights: BTreeSet<(usize, c_int)>,
 }
 
 impl Pages {
@@ -32,6 +34,11 @@ impl Pages {
             .next_back()
             .map(|(&start, &len)| (start, len))
             .filter(|(start, len)| address < start + len)
+    }
+
+    pub(crate) fn can_be_used_by(&self, device: c_int, address: usize, len: usize) -> bool {
+        let mut touched = self.mappings.range(..address + len).filter(|(start, len)| *start + *len > address);
+        touched.all(|(&start, _)| self.rights.contains(&(start, device)))
     }
 
     fn has_mapping_in(&self, address: usize, len: usize) -> bool {
@@ -102,8 +109,10 @@ exports! {
         pages.mappings.insert(address, len);
         Ok(())
     }
-    call fn cuMemSetAccess(address: usize, len: usize, _rights: *const c_void, _count: usize) {
+    call fn cuMemSetAccess(address: usize, len: usize, rights: &[c_int; 3], _count: usize) {
+        let [_location_type, device, _flags] = *rights;
         state.pages.mappings.get(&address).filter(|&&mapped| mapped == len).ok_or(INVALID_VALUE)?;
+        state.pages.rights.insert((address, device));
         libc::mprotect(pointer(address), len, PROT_READ | PROT_WRITE);
         Ok(())
     }
@@ -111,6 +120,7 @@ exports! {
         if state.pages.mappings.remove(&address) != Some(len) {
             violation!("{len} bytes at {address:#x} are no whole mapping");
         }
+        state.pages.rights.retain(|(mapping, _)| *mapping != address);
         libc::mmap(pointer(address), len, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);
         Ok(())
     }

@@ -20,8 +20,10 @@ pub(crate) type Locked = MutexGuard<'static, State>;
 #[derive(Default)]
 pub(crate) struct State {
     pub(crate) faults: Faults,
-    /// References to the primary context.
+    /// References to the primary contexts.
     pub(crate) retained: usize,
+    /// Whether each device's context has enabled access to the other's.
+    pub(crate) reads_peer: [bool; 2],
     /// By address.
     pub(crate) allocations: BTreeMap<usize, Allocation>,
     pub(crate) pages: Pages,

@@ -9,5 +9,6 @@ mod forms;
 mod graphs;
 mod launches;
 mod opencl_c;
+mod peers;
 mod setup;
 mod waits;

@@ -32,12 +32,26 @@ fn copies_cross_kinds_queues_and_engines() {
         to(source, queue, OnDevice).and(to(source, queue, Shared)).and(to(source, queue, Pinned))
     }
     each_queue(|queue| {
-        let others = [queue.engine().create_queue()?, xpu::host::device().open()?.create_queue()?];
-        for (here, there) in [(queue, queue), (queue, &others[0]), (queue, &others[1]), (&others[1], queue)] {
+        let (sibling, host) = (&queue.engine().create_queue()?, &xpu::host::device().open()?.create_queue()?);
+        let second_engine = &queue.device().open()?.create_queue()?;
+        for (here, there) in [(queue, queue), (queue, sibling), (queue, host), (host, queue), (queue, second_engine)] {
             from(&mut UsmVec::new_in(here, OnDevice)?, there)?;
             from(&mut UsmVec::new_in(here, Shared)?, there)?;
             from(&mut UsmVec::new_in(here, Pinned)?, there)?;
         }
+        Ok(())
+    });
+}
+
+#[test]
+fn only_cuda_engines_copy_from_each_other_without_a_download() {
+    each_default_queue(|queue| {
+        let source = UsmVec::from_slice_in(queue, &[5u32; 1001], OnDevice)?;
+        let mut target = UsmVec::from_slice_in(&queue.device().open()?.create_queue()?, &[0; 1001], OnDevice)?;
+        let before = queue.counters().copies();
+        target.copy_from(&source)?;
+        assert_eq!(queue.counters().copies() == before, queue.device().backend() == xpu::BackendId::CUDA);
+        assert_eq!(target.to_vec()?, [5; 1001]);
         Ok(())
     });
 }
