@@ -75,15 +75,35 @@ pub(crate) fn each_device(test: impl Fn(&Device)) {
     }
 }
 
-/// With `XPU_TEST_BATCHES` set, the whole test is inside a batch, which its own waits and markers cut into parts.
+/// With `XPU_TEST_BATCHES=whole` the test is inside one batch, which its own waits and markers cut into parts. A number
+/// there is the seed of [`in_random_batches`].
 #[track_caller]
 fn run(engine: &Engine, test: impl Fn(&Queue) -> xpu::Result<()>) {
     let queue = &engine.create_queue().unwrap();
-    match std::env::var_os("XPU_TEST_BATCHES") {
+    match std::env::var("XPU_TEST_BATCHES").as_deref() {
         // A test may fail its queue on purpose, which the end of the batch would report.
-        Some(_) => _ = queue.batch(|| test(queue).inspect_err(|error| panic!("{error:?}"))),
-        None => test(queue).unwrap(),
+        Ok("whole") => _ = queue.batch(|| test(queue).inspect_err(|error| panic!("{error:?}"))),
+        Ok(seed) => in_random_batches(queue, seed.parse().expect("`whole` or a seed"), || test(queue).unwrap()),
+        Err(_) => test(queue).unwrap(),
     }
+}
+
+/// Runs `test` while another thread opens and closes batches on its queue, each lasting from 1 µs to 8 ms. A batch holds
+/// back the commands of all threads, so its ends fall anywhere, even between the commands of one call.
+fn in_random_batches(queue: &Queue, seed: u64, test: impl FnOnce()) {
+    let (running, ended) = mpsc::channel::<()>();
+    thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut pause = |longest| ended.recv_timeout(Duration::from_micros(1 << random.u32(..=longest)));
+            while pause(8) == Err(mpsc::RecvTimeoutError::Timeout) {
+                _ = queue.batch(|| Ok(pause(13)));
+            }
+        });
+        // The other thread stops when this is dropped, which a panic does too.
+        let _running = running;
+        test();
+    });
 }
 
 /// Runs on a fresh engine for each memory route of each device.
