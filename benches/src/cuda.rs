@@ -14,10 +14,10 @@ pub fn build(source: &str, options: &[&str], output: &Path) {
 }
 
 /// Builds a source as a library, and opens that for good.
-pub fn load(source: &str) -> &'static Library {
+pub fn load(source: &str, options: &[&str]) -> &'static Library {
     let folder = tempfile::tempdir().unwrap();
     let library = folder.path().join("libpeer.so");
-    build(source, &["-shared", "-Xcompiler", "-fPIC"], &library);
+    build(source, &[&["-shared", "-Xcompiler", "-fPIC"], options].concat(), &library);
     // SAFETY: the source is a benchmark's own, and loading it runs only the CUDA runtime's start-up code.
     Box::leak(Box::new(unsafe { Library::new(library) }.unwrap()))
 }

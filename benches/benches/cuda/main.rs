@@ -1,7 +1,9 @@
-//! The CUDA backend beside CUDA C++, as a table. It needs `nvcc`.
+//! The CUDA backend beside CUDA C++, as a table. It needs `nvcc` and cuBLAS.
 //!
 //! The two sides often differ by less than a machine drifts in a second. So both run in this process and take turns of
 //! a few milliseconds, which criterion cannot do, and each figure is the median of those turns.
+
+mod gemm;
 
 use std::{
     io::{BufRead, BufReader},
@@ -167,7 +169,7 @@ fn main() -> Result<()> {
         return Ok(());
     }
     let folder = tempfile::tempdir().unwrap();
-    let (program, peer) = (folder.path().join("peer"), benches::cuda::load(include_str!("peer.cu")));
+    let (program, peer) = (folder.path().join("peer"), benches::cuda::load(include_str!("peer.cu"), &[]));
     benches::cuda::build(include_str!("peer.cu"), &[], &program);
     // SAFETY: the library has functions of these types.
     unsafe {
@@ -178,6 +180,7 @@ fn main() -> Result<()> {
     println!("\n| Operation | xpu | CUDA C++ | xpu's speed |\n|---|---|---|---|");
     launches(queue, peer)?;
     transfers(queue, peer)?;
+    gemm::products(queue)?;
     let programs = [std::env::current_exe().unwrap(), program];
     let starts: Vec<_> = (0..7).map(|_| programs.each_ref().map(|program| seconds_to_first_result(program))).collect();
     print_row("From a new process to its first result, with a warm cache", &starts);

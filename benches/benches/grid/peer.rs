@@ -33,7 +33,7 @@ pub(crate) struct Peer(&'static Library);
 
 impl Peer {
     pub(crate) fn start(most_len: usize) -> Self {
-        let peer = Self(benches::cuda::load(include_str!("peer.cu")));
+        let peer = Self(benches::cuda::load(include_str!("peer.cu"), &[]));
         // SAFETY: this is the function's type.
         unsafe { peer.function::<extern "C" fn(usize)>("start")(most_len) };
         peer
