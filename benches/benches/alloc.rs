@@ -6,34 +6,18 @@ use std::{
     ops::Range,
     sync::{Barrier, Mutex},
     thread,
-    time::{Duration, Instant},
 };
 
-use benches::{raw::Driver, time_batch};
+use benches::{
+    churn::{Churn, Subject},
+    raw::Driver,
+    time_batch,
+};
 use criterion::{BenchmarkGroup, Criterion, measurement::WallTime};
 use xpu::{
     MemoryKind, Queue,
-    alloc::{Allocator, Block, Pool, PoolOptions},
+    alloc::{Allocator, Pool, PoolOptions},
 };
-
-/// One thread's way to an allocator.
-trait Subject: Send {
-    type Block: Send;
-    fn allocate(&self, bytes: usize) -> Self::Block;
-    fn free(&self, block: Self::Block);
-}
-
-impl Subject for (&Pool, Queue) {
-    type Block = Block;
-
-    #[inline]
-    fn allocate(&self, bytes: usize) -> Block {
-        self.0.allocate(&self.1, bytes).unwrap()
-    }
-
-    #[inline]
-    fn free(&self, _: Block) {}
-}
 
 /// It counts in units of 256 bytes, over one arena of 1 TiB that no memory backs, and keeps no statistics.
 struct Peer(Mutex<offset_allocator::Allocator>);
@@ -58,41 +42,6 @@ fn peer() -> Peer {
 
 fn pool(queue: &Queue) -> Pool {
     Pool::new(queue.engine(), MemoryKind::Device, &PoolOptions::new()).unwrap()
-}
-
-/// Live blocks of log-uniform sizes, of which a random one is replaced at each step.
-struct Churn<S: Subject> {
-    subject: S,
-    live: Vec<Option<S::Block>>,
-    sizes: Vec<u32>,
-    random: fastrand::Rng,
-}
-
-const SIZES: usize = 4096;
-
-impl<S: Subject> Churn<S> {
-    fn new(subject: S, blocks: usize, bits: Range<f64>, seed: u64) -> Self {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let sizes: Vec<_> =
-            (0..SIZES).map(|_| (bits.start + random.f64() * (bits.end - bits.start)).exp2() as u32).collect();
-        let live = (0..blocks).map(|index| Some(subject.allocate(sizes[index % SIZES] as usize))).collect();
-        let mut churn = Self { subject, live, sizes, random };
-        churn.run(1_000_000);
-        churn
-    }
-
-    fn run(&mut self, steps: u64) -> Duration {
-        let start = Instant::now();
-        for _ in 0..steps {
-            let bits = self.random.u64(..);
-            let index = (((bits >> 32) * self.live.len() as u64) >> 32) as usize;
-            if let Some(block) = self.live[index].take() {
-                self.subject.free(block);
-            }
-            self.live[index] = Some(self.subject.allocate(self.sizes[bits as usize % SIZES] as usize));
-        }
-        start.elapsed()
-    }
 }
 
 /// Each thread takes every step, so the figure is the time of a pair as one thread sees it.

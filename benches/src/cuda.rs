@@ -21,12 +21,3 @@ pub fn load(source: &str, options: &[&str]) -> &'static Library {
     // SAFETY: the source is a benchmark's own, and loading it runs only the CUDA runtime's start-up code.
     Box::leak(Box::new(unsafe { Library::new(library) }.unwrap()))
 }
-
-/// From the seconds that xpu and its peer took in each turn, the median of each, and that of the peer's over xpu's.
-pub fn medians(seconds: &[[f64; 2]]) -> [f64; 3] {
-    let median = |of: fn(&[f64; 2]) -> f64| {
-        let mut values: Vec<f64> = seconds.iter().map(of).collect();
-        *values.select_nth_unstable_by(seconds.len() / 2, f64::total_cmp).1
-    };
-    [median(|pair| pair[0]), median(|pair| pair[1]), median(|pair| pair[1] / pair[0])]
-}

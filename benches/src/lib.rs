@@ -1,7 +1,9 @@
 //! What the benchmarks share. The device comes from `XPU_DEVICE`.
 
+pub mod churn;
 pub mod cuda;
 pub mod raw;
+pub mod turns;
 
 use std::{
     sync::Once,

@@ -5,10 +5,9 @@ mod blas;
 
 use std::ffi::c_int;
 
+use benches::turns::compare;
 use blas::{Blas, Sizes};
 use xpu::{Result, prelude::*};
-
-use crate::compare;
 
 pub(crate) fn products(queue: &Queue) -> Result<()> {
     // The peer comes first, so that the example's loader finds the cuBLAS that the peer has linked.

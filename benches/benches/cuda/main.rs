@@ -1,7 +1,4 @@
-//! The CUDA backend beside CUDA C++, as a table. It needs `nvcc` and cuBLAS.
-//!
-//! The two sides often differ by less than a machine drifts in a second. So both run in this process and take turns of
-//! a few milliseconds, which criterion cannot do, and each figure is the median of those turns.
+//! The CUDA backend beside CUDA C++, as a table. Both run in this process and take turns. It needs `nvcc` and cuBLAS.
 
 mod gemm;
 
@@ -12,6 +9,7 @@ use std::{
     time::Instant,
 };
 
+use benches::turns::{compare, print_row};
 use libloading::Library;
 use xpu::{BackendId, Result, prelude::*};
 
@@ -22,33 +20,6 @@ const SOURCE: &str = "kernel void add(global uint* sum, global const uint* a, gl
 /// The calls in one turn.
 const COUNT: u32 = 1000;
 const LARGE: usize = 1 << 30;
-
-/// Prints a row. Each side makes `calls` calls in a turn.
-fn compare(
-    name: &str,
-    (turns, calls): (usize, u32),
-    mut ours: impl FnMut() -> Result<()>,
-    mut theirs: impl FnMut(),
-) -> Result<()> {
-    let mut times = Vec::new();
-    // The first three turns warm up pools and graphs.
-    for _ in 0..3 + turns {
-        let start = Instant::now();
-        ours()?;
-        let middle = Instant::now();
-        theirs();
-        times.push([middle - start, middle.elapsed()].map(|time| time.as_secs_f64() / f64::from(calls)));
-    }
-    print_row(name, &times[3..]);
-    Ok(())
-}
-
-fn print_row(name: &str, seconds: &[[f64; 2]]) {
-    let shown =
-        |time: f64| if time < 1e-3 { format!("{:.2} µs", time * 1e6) } else { format!("{:.1} ms", time * 1e3) };
-    let [ours, theirs, speed] = benches::cuda::medians(seconds);
-    println!("| {name} | {} | {} | {speed:.2}× |", shown(ours), shown(theirs));
-}
 
 /// Element 0 of `sum` becomes `n`, since the inputs are zeros.
 fn add(

@@ -8,7 +8,7 @@ mod peer;
 
 use std::{any::type_name, fmt::Debug, time::Instant};
 
-use benches::cuda::medians;
+use benches::turns::medians;
 use fastrand::Rng;
 use peer::{Buffer, Peer};
 use xpu::{Number, Numeric, Pod, Result, bytemuck, op, prelude::*};
