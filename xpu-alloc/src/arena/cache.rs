@@ -84,6 +84,12 @@ impl Cache {
         }
     }
 
+    /// Whether the stacks hold over half of what they may, as they do while a program replaces many small blocks.
+    #[inline]
+    pub(super) fn is_half_full(&self, heap: &Heap) -> bool {
+        self.bytes > heap.reserved() / SHARE / 2
+    }
+
     /// Frees every cached range in the heap, where it merges with its free neighbours.
     pub(super) fn flush(&mut self, heap: &mut Heap) {
         if let Some(latest) = self.latest.take() {

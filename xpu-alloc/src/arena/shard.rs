@@ -153,8 +153,10 @@ impl State {
         if self.policy.reuse != Reuse::Split {
             return None;
         }
+        // Sparing a range that ends at a hole means merging the cache, which is too slow when that holds much.
+        let is_spared = |id| self.heap.borders_hole(id) && !self.cache.is_half_full(&self.heap);
         let id = match self.heap.find(len)? {
-            id if len <= TIGHT_FIT_FROM && !self.heap.borders_hole(id) && self.may_split(id, len) => id,
+            id if len <= TIGHT_FIT_FROM && !is_spared(id) && self.may_split(id, len) => id,
             _ => self.best_fit(len)?,
         };
         self.heap.take(id, len)
