@@ -4,8 +4,6 @@ use xpu_core::{Buffer, Hole, MemoryKind, Queue, Result};
 
 use crate::setup::*;
 
-const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host];
-
 fn queue_on(device: usize) -> Result<Queue> {
     xpu_cuda::backend().devices()[device].open()?.create_queue()
 }

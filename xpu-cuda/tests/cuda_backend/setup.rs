@@ -19,6 +19,8 @@ pub(crate) use crate::harness::*;
 
 pub(crate) type Handle = *mut c_void;
 
+pub(crate) const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host];
+
 pub(crate) fn is_stub() -> bool {
     setup() == "cuda-stub"
 }

@@ -6,8 +6,6 @@ use xpu_core::{Buffer, MemoryKind, QueueOptions, Result, Source};
 
 use crate::setup::*;
 
-const KINDS: [MemoryKind; 3] = [MemoryKind::Device, MemoryKind::Shared, MemoryKind::Host];
-
 fn random_bytes(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
     fastrand::Rng::with_seed(len as u64).fill(&mut bytes);
