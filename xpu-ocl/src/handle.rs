@@ -65,6 +65,11 @@ impl<T: Object> Handle<T> {
         unsafe { T::retain(object.as_ptr()).map(|()| Self::own(object)) }
     }
 
+    pub(crate) fn try_clone(&self) -> Result<Self> {
+        // SAFETY: our own reference keeps the object live.
+        unsafe { Self::retain(self.0) }
+    }
+
     #[inline]
     pub(crate) fn get(&self) -> *mut c_void {
         self.0.as_ptr()

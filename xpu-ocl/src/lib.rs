@@ -38,6 +38,7 @@ mod overlap;
 mod program;
 mod queue;
 mod quirks;
+mod spares;
 mod usm;
 mod uuid_map;
 mod watched;

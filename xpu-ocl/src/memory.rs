@@ -2,9 +2,10 @@
 
 use std::{
     ffi::c_void,
+    ops::Range,
     ptr::{NonNull, null, null_mut},
     sync::{
-        Arc, OnceLock,
+        Arc, OnceLock, Weak,
         atomic::{AtomicPtr, AtomicU64, Ordering},
     },
 };
@@ -20,6 +21,7 @@ use crate::{
     error::created,
     handle::{ClMem, Handle},
     loader::{call, create, run},
+    spares::Spares,
 };
 
 pub(crate) struct Memory {
@@ -31,6 +33,10 @@ pub(crate) struct Memory {
     pub(crate) adopted_parent: Option<Handle<ClMem>>,
     len: usize,
     mapping: AtomicPtr<c_void>,
+    /// Those of a device buffer that xpu has allocated on NVIDIA's driver.
+    spares: Option<Arc<Spares<Handle<ClMem>>>>,
+    /// Those of a window's parent, which it joins when it is dropped.
+    parents_spares: Weak<Spares<Handle<ClMem>>>,
     context: Arc<Context>,
 }
 
@@ -57,7 +63,18 @@ impl Memory {
     pub(crate) fn new(context: &Arc<Context>, kind: MemoryKind, storage: Storage, len: usize) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        Self { id, kind, storage, adopted_parent: None, len, mapping: AtomicPtr::default(), context: context.clone() }
+        let (mapping, context) = (AtomicPtr::default(), context.clone());
+        Self {
+            id,
+            kind,
+            storage,
+            adopted_parent: None,
+            len,
+            mapping,
+            spares: None,
+            parents_spares: Weak::new(),
+            context,
+        }
     }
 
     pub(crate) fn allocate(context: &Arc<Context>, kind: MemoryKind, len: usize) -> Result<Self> {
@@ -77,7 +94,9 @@ impl Memory {
                 Storage::Buffer { handle, parent: None }
             }
         };
-        Ok(Self::new(context, kind, storage, len))
+        let mut memory = Self::new(context, kind, storage, len);
+        memory.spares = (context.overlaps.is_some() && kind == MemoryKind::Device).then(|| Arc::new(Spares::new()));
+        Ok(memory)
     }
 
     pub(crate) fn is_usm(&self) -> bool {
@@ -109,7 +128,11 @@ impl Memory {
             _ => (self.as_buffer()?, 0),
         };
         let region = cl_buffer_region { origin: base + offset, size: len };
-        self.context.overlaps.iter().for_each(|overlaps| overlaps.make_way(parent, region.origin..region.origin + len));
+        let (bytes, release) = (region.origin..region.origin + len, |bytes, spare| self.release(parent, bytes, spare));
+        if let Some(spare) = self.spares.as_ref().and_then(|spares| spares.take(&bytes, release)) {
+            return Ok((spare, (parent, region.origin)));
+        }
+        self.context.overlaps.iter().for_each(|overlaps| overlaps.make_way(parent, bytes.clone()));
         // SAFETY: the parent is live, `region` outlives the call, and the sub-buffer comes with one reference.
         match unsafe { create!(clCreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, (&raw const region).cast())) }
         {
@@ -124,6 +147,10 @@ impl Memory {
             }
             Err(error) => Err(error),
         }
+    }
+
+    fn release(&self, parent: cl_mem, bytes: Range<usize>, sub_buffer: Handle<ClMem>) {
+        self.context.overlaps.iter().for_each(|overlaps| overlaps.note_release(&sub_buffer, parent, bytes.clone()));
     }
 
     /// # Safety
@@ -224,7 +251,9 @@ unsafe impl MemoryImpl for Memory {
             return Err(Error::unsupported(format!("this {} USM can have no cl_mem; {remedy}", self.kind)));
         }
         let (handle, parent) = self.sub_buffer(offset, len)?;
-        Ok(Box::new(Self::new(&self.context, self.kind, Storage::Buffer { handle, parent: Some(parent) }, len)))
+        let mut window = Self::new(&self.context, self.kind, Storage::Buffer { handle, parent: Some(parent) }, len);
+        window.parents_spares = self.spares.as_ref().map_or_else(Weak::new, Arc::downgrade);
+        Ok(Box::new(window))
     }
 }
 
@@ -233,7 +262,13 @@ impl Drop for Memory {
         if let (Some(overlaps), Storage::Buffer { handle, parent: Some((parent, offset)) }, None) =
             (&self.context.overlaps, &self.storage, &self.adopted_parent)
         {
-            overlaps.note_release(handle, *parent, *offset..offset + self.len);
+            let bytes = *offset..offset + self.len;
+            match self.parents_spares.upgrade().and_then(|spares| Some((spares, handle.try_clone().ok()?))) {
+                Some((spares, spare)) => {
+                    spares.keep(bytes, spare, |bytes, oldest| self.release(*parent, bytes, oldest))
+                }
+                None => overlaps.note_release(handle, *parent, bytes),
+            }
         }
         // If the unmap failed it may yet run, so a pointer is then leaked. The driver counts a buffer's uses itself.
         let is_idle = self.end_mapping().is_ok();

@@ -39,7 +39,7 @@
 //!    memory is freed under those.
 //! 5. The uses of one buffer.
 //! 6. The backlog of one queue, and then one kernel.
-//! 7. A backend's own locks.
+//! 7. A backend's own locks. OpenCL's spare sub-buffers come before its list of released ones.
 //! 8. Locks under which nothing else is locked: the table of lanes, the deferred lists, faults, a lane's wakers, the staging
 //!    chunks, the timeline and the recorder.
 //!
