@@ -10,29 +10,31 @@ typedef union { uint4 raw; T at[WIDTH]; } Vector;
 
 #if SINGLE_PASS
 #define State ulong
-// How many batches a warp watches.
-#ifndef WINDOW
-#define WINDOW 8
-#endif
-#define MISSING 0
-#define PARTIAL 1  // the sum of a tile or a batch
-#define COMPLETE 2 // the sum of a batch and all before it
 
-// A slot has a word for each 32 bits of its value, with the state in the upper half.
+// A slot has a word for each 32 bits of its value. The upper half of the word tells that it has been written.
 #define WORDS (BYTES == 8 ? 2 : 1)
 typedef union { T value; uint halves[2]; } Halves;
 
-INLINE void post(global ulong* slot, uint state, T value) {
+INLINE void post(global ulong* slot, T value) {
     Halves parts = { .halves = { 0, 0 } };
     parts.value = value;
-    UNROLL for (uint i = 0; i < WORDS; i++) post_8(slot + i, upsample(state, parts.halves[i]));
+    UNROLL for (uint i = 0; i < WORDS; i++) post_8(slot + i, upsample(1u, parts.halves[i]));
 }
 
-INLINE uint peek(global const ulong* slot, T* value) {
-    ulong low = peek_8(slot), high = WORDS == 2 ? peek_8(slot + 1) : low;
+// Waits for `count` slots, which are at most 32, and gives their sum.
+INLINE T sum_of_slots(global const ulong* slots, uint count) {
+    ulong low = 0, high = 0;
+    for (bool is_missing = LANE < count; ballot(is_missing);) {
+        if (is_missing) {
+            low = peek_8(slots + LANE * WORDS);
+            high = WORDS == 2 ? peek_8(slots + LANE * WORDS + 1) : low;
+            is_missing = (low & high) >> 32 == 0;
+        }
+    }
     Halves parts = { .halves = { (uint)low, (uint)high } };
-    *value = parts.value;
-    return low >> 32 == high >> 32 ? low >> 32 : MISSING;
+    T sum;
+    scan_team(parts.value, &sum);
+    return sum;
 }
 
 // A group spends most of its life waiting, with no load in flight. So each keeps the memory busy by bringing a later
@@ -43,37 +45,20 @@ INLINE void prefetch_tile(global const T* tile) {
     }
 }
 
-// The sum of all tiles before this one, found by one warp. It waits only for tiles that running groups have taken.
+// The slots form a tree. Level 0 has the sum of each tile, and each further level one for every 32 slots below it. What
+// comes before a tile is then at most 31 slots of each level. So floats are added in a fixed order, and few at a time.
 //
-// Tiles form batches of 32, whose last tile speaks for the batch. Sums within a batch follow a fixed tree, and those
-// of batches are added from left to right, so floats come out the same whichever batch is the latest complete one.
-INLINE T look_back(global ulong* slots, uint tile, T total) {
-    uint batch = tile / 32, place = tile % 32;
-    global ulong* batch_slot = slots + batch * WORDS;
-    global ulong* tile_slots = slots + ((get_num_groups(0) + 31) / 32 + batch * 32) * WORDS;
-    if (LANE == 0) post(tile_slots + place * WORDS, PARTIAL, total);
-
-    T of_tile = LANE == place ? total : (T)0, of_batch = 0;
-    uint tile_state = LANE < place ? MISSING : PARTIAL, batch_state = LANE == batch ? COMPLETE : MISSING;
-    bool watches = LANE < min(batch, (uint)WINDOW);
-    do {
-        if (tile_state == MISSING) tile_state = peek(tile_slots + LANE * WORDS, &of_tile);
-        if (watches && batch_state != COMPLETE) batch_state = peek(batch_slot - (LANE + 1) * WORDS, &of_batch);
-    } while (ballot(tile_state == MISSING));
-    T batch_total, within = of_lane(scan_team(of_tile, &batch_total), place);
-    if (place == 31 && LANE == 0) post(batch_slot, PARTIAL, batch_total);
-
-    uint nearer;
-    for (;;) {
-        uint complete = ballot(batch_state == COMPLETE);
-        nearer = ~complete & (complete - 1);
-        if (complete && !(ballot(batch_state == MISSING) & nearer)) break;
-        if (watches && batch_state != COMPLETE) batch_state = peek(batch_slot - (LANE + 1) * WORDS, &of_batch);
+// Warp `n` looks after level `n`. It posts the slot that ends with this tile, if one does, and gives the sum of that
+// slot's earlier siblings. It waits only for tiles that running groups have taken.
+INLINE T look_back(global ulong* level, ulong tile, T total) {
+    uint warp = ITEM / 32, node = tile >> 5 * warp;
+    global ulong* level_below = level;
+    for (uint n = 0; n < warp; n++) level_below = level, level += (get_num_groups(0) >> 5 * n) * WORDS;
+    if ((tile + 1) % (1ul << 5 * warp) == 0) {
+        if (warp > 0) total = sum_of_slots(level_below + (ulong)node * 32 * WORDS, 32);
+        if (LANE == 0) post(level + (ulong)node * WORDS, total);
     }
-    T before = 0;
-    for (int lane = popcount(nearer); lane >= 0; lane--) before += of_lane(of_batch, lane);
-    if (place == 31 && LANE == 0) post(batch_slot, COMPLETE, before + batch_total);
-    return before + within;
+    return node % 32 ? sum_of_slots(level + (ulong)(node - node % 32) * WORDS, node % 32) : (T)0;
 }
 #else
 #define State T
@@ -86,7 +71,7 @@ KERNEL void scan(global const T* source, ulong source_skip, global T* target, ul
     source = source ? source + source_skip : target;
 #if SINGLE_PASS
     local uint tile;
-    local T carry;
+    local T of_levels[TEAMS];
     if (ITEM == 0) tile = state ? atomic_inc((global uint*)state) : 0;
     SYNC_GROUP();
     // The first tile may start before the views, so that the others start on cache lines of the target.
@@ -129,11 +114,10 @@ KERNEL void scan(global const T* source, ulong source_skip, global T* target, ul
         }
         T total, base = scan_teams(team_total, &total, room);
 #if SINGLE_PASS
-        if (ITEM < 32) {
-            T before = state ? look_back(state + SLOTS_START, tile, total) : (T)0;
-            if (ITEM == 0) carry = before;
-        }
+        T of_level = state ? look_back(state + SLOTS_START, tile, total) : (T)0, carry = 0;
+        if (LANE == 0) of_levels[ITEM / 32] = of_level;
         SYNC_GROUP();
+        UNROLL for (uint level = 0; level < TEAMS; level++) carry += of_levels[level];
         base += carry;
 #else
         SYNC_GROUP();
