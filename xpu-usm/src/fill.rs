@@ -1,12 +1,14 @@
-//! Large fills on a GPU. A kernel of 16-byte stores beats the driver's widest fill, and takes any pattern, which core
+//! Fills on a GPU. A kernel of 16-byte stores beats the driver's widest fill, and takes any pattern, which core
 //! would double with copies that read as much as they write.
 
 use std::sync::OnceLock;
 
-use xpu_core::{Arg, BackendId, DeviceKind, Engine, ErrorKind, Kernel, NdRange, Queue, Result, SpanMut};
+use xpu_core::{Arg, BackendId, Device, DeviceKind, Engine, ErrorKind, Kernel, NdRange, Queue, Result, SpanMut};
 
 /// Below this, the gain does not repay building the kernels.
 const MIN_BYTES: usize = 4 << 20;
+/// CUDA has no fill for patterns wider than a word, and copies are several times slower than a launch from this size on.
+const MIN_CUDA_BYTES: usize = 4 << 10;
 const MAX_PATTERN: usize = 64 << 10;
 const VECTOR: usize = 16;
 /// Cycles of up to this many vectors travel as a kernel argument.
@@ -23,10 +25,7 @@ struct Built(OnceLock<Option<Kernels>>);
 
 #[inline]
 pub(crate) fn fill(queue: &Queue, target: SpanMut<'_>, pattern: &[u8]) -> Result<()> {
-    if target.len() >= MIN_BYTES
-        && pattern.len() <= MAX_PATTERN
-        && queue.device().info().kind() == DeviceKind::Gpu
-        && !driver_is_as_fast(queue, pattern)
+    if is_worth_a_kernel(queue.device(), target.len(), pattern)
         && let Some(kernels) = Kernels::of(queue.engine())?
     {
         return kernels.fill(queue, target, pattern);
@@ -34,11 +33,18 @@ pub(crate) fn fill(queue: &Queue, target: SpanMut<'_>, pattern: &[u8]) -> Result
     queue.fill(target, pattern)
 }
 
-/// CUDA sets words at the memory's full speed, and loading a kernel there waits for the whole device.
-fn driver_is_as_fast(queue: &Queue, pattern: &[u8]) -> bool {
+#[inline]
+fn is_worth_a_kernel(device: &Device, len: usize, pattern: &[u8]) -> bool {
+    if pattern.len() > MAX_PATTERN || len <= 32 * pattern.len() {
+        return false;
+    }
+    // CUDA sets words at the memory's full speed, and loading a kernel there waits for the whole device.
     let repeats_one_word =
         || pattern.len().is_power_of_two() && pattern.chunks(4).all(|word| pattern.starts_with(word));
-    queue.device().backend() == BackendId::CUDA && repeats_one_word()
+    match device.backend() {
+        BackendId::CUDA => len >= MIN_CUDA_BYTES && !repeats_one_word(),
+        _ => len >= MIN_BYTES && device.info().kind() == DeviceKind::Gpu,
+    }
 }
 
 /// One work-item for each vector, which measured faster than two, four or eight vectors for each.
