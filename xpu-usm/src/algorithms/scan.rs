@@ -16,8 +16,8 @@ use crate::{UsmSlice, UsmSliceMut, UsmVec, view::for_writers};
 const SLOTS_START: usize = 16;
 /// The bytes in a cache line.
 const LINE: usize = 128;
-/// The tiles in a batch of the look-back.
-const BATCH: usize = 32;
+/// The children of a slot in the tree through which tiles look back.
+const FAN_OUT: usize = 32;
 
 for_writers! {
     /// Replaces each element with the sum of itself and all before it. Does not wait.
@@ -123,7 +123,7 @@ fn scan<T: Number>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, 
     let ((source, source_skip), (target, target_skip)) = (reading(source_or_null), writing(target));
     let args = (source, source_skip, target, target_skip, division.len, division.span, scan as u32, state);
     // SAFETY: a work-item writes only the elements that it has read, and both views have `len`. Unless there is only one
-    // group, there is a carry for each, or a zeroed slot for each tile and batch.
+    // group, there is a carry for each, or a zeroed slot for each node of the tree.
     unsafe { program.launch(queue, "scan", division.groups, args) }
 }
 
@@ -135,7 +135,7 @@ fn lay_out_tiles<T: Number>(target: UsmSlice<'_, T>, tile: usize) -> (Division, 
     let is_fixed = T::CLASS == Class::Float || len <= tile;
     let lead = if is_fixed { 0 } else { reading(target).1 as usize % (LINE / size_of::<T>()) };
     let groups = (lead + len).div_ceil(tile);
-    let words = SLOTS_START + (groups + groups.div_ceil(BATCH)) * size_of::<T>().div_ceil(4);
+    let words = SLOTS_START + (groups + groups.div_ceil(FAN_OUT - 1)) * size_of::<T>().div_ceil(4);
     (Division { len: len as u64, span: lead as u64, groups }, if groups > 1 { words } else { 0 })
 }
 
