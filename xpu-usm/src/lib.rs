@@ -21,6 +21,7 @@ mod element;
 mod fill;
 mod items;
 mod kind;
+mod results;
 mod rows;
 mod staging;
 mod transfer;

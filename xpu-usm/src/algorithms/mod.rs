@@ -12,7 +12,6 @@ mod plan;
 mod program;
 mod rectangle;
 mod reduce;
-mod results;
 mod scan;
 mod sort;
 mod strategy;

@@ -8,14 +8,11 @@ use super::{
     host::{BLOCK, map_blocks, take},
     plan::{Division, Plan},
     program::{Program, Recipe, reading, reading_words, run_on_host, words_in, writing_words},
-    results::Results,
 };
-use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, view::for_writers};
+use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, results::Results, view::for_writers};
 
 /// The flags in a word of marks.
 const WORD: usize = 32;
-/// Up to this many groups add up each other's counts, which is quicker than the launch of a scan.
-const FEW_GROUPS: usize = 128;
 
 for_writers! {
     /// Copies the source's elements whose flags are not 0 to the front, in their order, and gives their number. The
@@ -95,10 +92,16 @@ fn partition<T: Pod + Send + Sync>(
     }
 }
 
+/// Up to this many groups add up each other's counts, which is quicker than the launch of a scan. Lanes share that work.
+fn few_groups(plan: &Plan) -> usize {
+    (16 * plan.lanes).max(128)
+}
+
 fn partitioning<T: Pod>(recipe: Recipe) -> Recipe {
+    let few = few_groups(recipe.plan);
     // A tile of single words goes through local memory, of which it takes at most 16 KiB.
     let group = if words_in::<T>() == 1 { recipe.plan.group.min(512 / size_of::<T>()) } else { recipe.plan.group };
-    recipe.file(include_str!("cl/partition.cl")).moving::<T>().group(group).define("FEW_GROUPS", FEW_GROUPS)
+    recipe.file(include_str!("cl/partition.cl")).moving::<T>().group(group).define("FEW_GROUPS", few)
 }
 
 /// There is a flag for each source, and a target as well if the rest are kept. Does not wait.
@@ -115,17 +118,22 @@ fn partition_on_device<T: Pod>(
         true => Division::new(source.len(), program.group * WORD),
         false => program.plan.divide(queue.device(), source.len(), WORD),
     };
-    let mut marks = UsmVec::<u32>::unfilled(queue, groups * span as usize / WORD)?;
-    // The exclusive scan turns the stale count after the last into the total.
-    let mut counts = UsmVec::<u64>::unfilled(queue, groups + 1)?;
-    let (flags, flags_skip) = reading(flags);
-    // SAFETY: each group reads its span of the flags, and writes that span's marks and its own count.
-    unsafe { program.launch(queue, "mark", groups, (flags, flags_skip, len, span, &mut marks, &mut counts)) }?;
-    if groups > FEW_GROUPS {
+    let (mut marks, mut counts) = (UsmVec::<u32>::new(queue)?, UsmVec::<u64>::new(queue)?);
+    // A lone tile marks its own elements.
+    if groups > 1 || !program.plan.is_tiled() {
+        marks = UsmVec::unfilled(queue, groups * span as usize / WORD)?;
+        // The exclusive scan turns the stale count after the last into the total.
+        counts = UsmVec::unfilled(queue, groups + 1)?;
+        let (flags, skip) = reading(flags);
+        // SAFETY: each group reads its span of the flags, and writes that span's marks and its own count.
+        unsafe { program.launch(queue, "mark", groups, (flags, skip, len, span, &mut marks, &mut counts)) }?;
+    }
+    if groups > few_groups(program.plan) {
         counts.exclusive_scan()?;
     }
+    let (flags, flags_skip) = reading(flags);
     let ((from, from_skip), (to, to_skip)) = (reading_words(source), writing_words(target));
-    let args = (from, from_skip, to, to_skip, len, span, &marks, &counts, room, rest as u32, chosen);
+    let args = (from, from_skip, to, to_skip, flags, flags_skip, len, span, &marks, &counts, room, rest as u32, chosen);
     // SAFETY: the counts are those of these marks, so each chosen element has a place of its own below their total, and
     // none is written unless that fits. The rest have theirs from there to `len`, and are kept only if that fits too.
     unsafe { program.launch(queue, "place", groups, args) }

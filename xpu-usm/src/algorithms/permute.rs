@@ -3,7 +3,7 @@
 use std::{marker::PhantomData, sync::Arc};
 
 use bytemuck::Pod;
-use xpu_core::{Error, NdRange, Queue, Result, SpanMut};
+use xpu_core::{NdRange, Queue, Result, SpanMut};
 
 use super::{
     ElementIndex, check_lengths,
@@ -11,9 +11,12 @@ use super::{
     number::Class,
     plan::{Division, Plan},
     program::{Program, Recipe, reading, reading_words, run_on_host, words_in, writing_words},
-    results::Results,
 };
-use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, view::for_writers};
+use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, results::Results, view::for_writers};
+
+/// What a bad index leaves in a word that is otherwise not written. Clearing that word first would take a command. If it
+/// happens to hold this already, the host only checks the indices in vain.
+const FAULT: u32 = 0xbad1_d0e5;
 
 for_writers! {
     /// Sets element `i` to `source[indices[i]]`. There must be an index for each element.
@@ -70,7 +73,7 @@ fn permute<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
         if SCATTER { ("scatter", sources, targets) } else { ("gather", targets, sources) };
     check_lengths(operation, (indices.len(), "indices"), moved)?;
 
-    let mut fault = Results::zeroed(queue, 1)?;
+    let mut fault = Results::unfilled(queue, 1)?;
     match Plan::of(queue) {
         None => {
             run_on_host(queue, operation, permute_on_host::<T, I, SCATTER>, (source, target, indices, fault.view_mut()))
@@ -79,22 +82,26 @@ fn permute<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
             Permutation::<T, I, SCATTER>::new(queue, plan)?.launch(target, source, indices, Some(fault.view_mut()))
         }
     }?;
-    if fault.read()? == [0] { Ok(()) } else { Err(out_of_range(operation, indices, bound)?) }
+    if fault.read()? != [FAULT] {
+        return Ok(());
+    }
+    // The next call is likely to get the same word.
+    fault.view_mut().fill(0)?;
+    check_indices(operation, indices, bound)
 }
 
-/// The error that names the first bad index. Only the host looks for that, so the kernels need no atomics.
+/// Gives the error that names the first bad index. Only the host looks for that, so the kernels need no atomics.
 #[cold]
-fn out_of_range<I: ElementIndex>(operation: &str, indices: UsmSlice<'_, I>, bound: usize) -> Result<Error> {
+fn check_indices<I: ElementIndex>(operation: &str, indices: UsmSlice<'_, I>, bound: usize) -> Result<()> {
     const PIECE: usize = 4 << 20;
-    let mut culprit = "an index".to_owned();
     for start in (0..indices.len()).step_by(PIECE) {
         let piece = indices.slice(start..indices.len().min(start + PIECE))?.to_vec()?;
         if let Some((place, index)) = (start..).zip(piece).find(|&(_, index)| position(index) >= bound) {
-            culprit = format!("index {index} at position {place}");
-            break;
+            let culprit = format!("index {index} at position {place}");
+            return Err(invalid(format!("cannot {operation}: {culprit} is out of range for a length of {bound}")));
         }
     }
-    Ok(invalid(format!("cannot {operation}: {culprit} is out of range for a length of {bound}")))
+    Ok(())
 }
 
 fn position<I: ElementIndex>(index: I) -> usize {
@@ -108,12 +115,13 @@ impl<T: Pod, I: ElementIndex, const SCATTER: bool> Permutation<T, I, SCATTER> {
     pub(super) fn new(queue: &Queue, plan: &'static Plan) -> Result<Self> {
         let recipe = |recipe: Recipe| {
             let recipe = recipe.file(include_str!("cl/permute.cl")).moving::<T>().define("SCATTER", SCATTER.into());
+            let recipe = recipe.define("FAULT", FAULT as usize);
             recipe.define("INDEX_BYTES", size_of::<I>()).define("INDEX_SIGNED", (I::CLASS == Class::Signed).into())
         };
         Ok(Self(Program::get(queue, plan, recipe)?, PhantomData))
     }
 
-    /// Sets `fault`, if there is one, to 1 if an index is out of range. Does not wait.
+    /// Sets `fault`, if there is one, to [`FAULT`] if an index is out of range. Does not wait.
     pub(super) fn launch(
         &self,
         target: UsmSliceMut<'_, T>,
@@ -152,7 +160,7 @@ fn permute_on_host<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
 ) {
     let bound = if SCATTER { target.len() } else { source.len() };
     let faults = map_blocks(indices.chunks(BLOCK), |indices| indices.iter().any(|&index| position(index) >= bound));
-    fault[0] = faults.contains(&true).into();
+    fault[0] = if faults.contains(&true) { FAULT } else { 0 };
     if SCATTER {
         // Each thread reads all indices and writes its own part, so the last of equal indices wins.
         let part = if indices.len() > 2 * BLOCK { part_len(bound) } else { bound.max(1) };
@@ -167,5 +175,25 @@ fn permute_on_host<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
                 *slot = source.get(position(index)).copied().unwrap_or(*slot);
             }
         });
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stale_word_that_looks_like_a_fault_is_no_error() {
+        for queue in crate::test_queues() {
+            let (source, mut target) =
+                (UsmVec::from_slice(&queue, &[1u32, 0]).unwrap(), UsmVec::zeroed(&queue, 2).unwrap());
+            // The pool hands out the block that was freed last.
+            let next_word = || Results::<u32>::unfilled(&queue, 1).unwrap();
+            next_word().view_mut().fill(FAULT).unwrap();
+            assert_eq!(next_word().read().unwrap(), [FAULT]);
+            target.gather_from(&source, &source).unwrap();
+            assert_eq!(next_word().read().unwrap(), [0]);
+            assert_eq!(target.to_vec().unwrap(), [0, 1]);
+        }
     }
 }

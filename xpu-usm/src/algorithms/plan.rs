@@ -77,11 +77,11 @@ impl Plan {
         self.group > 1
     }
 
-    /// Divides `len` elements that need no merging afterwards. A GPU's work-items get up to 16 elements each, and fewer
+    /// Divides `len` elements that need no merging afterwards. A GPU's work-items get up to 8 elements each, and fewer
     /// where that would leave compute units idle.
     pub(super) fn spread(&self, device: &Device, len: usize) -> Division {
         let span = self.divide(device, len, GROUP).span as usize;
-        Division::new(len, if self.is_tiled() { span.min(16 * GROUP) } else { span })
+        Division::new(len, if self.is_tiled() { span.min(8 * GROUP) } else { span })
     }
 
     /// Divides `len` elements among enough groups to balance the device's load, in whole tiles or long runs.

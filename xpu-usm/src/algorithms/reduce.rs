@@ -8,9 +8,8 @@ use super::{
     host::{BLOCK, map_blocks},
     plan::{Division, GROUP, Plan},
     program::{Program, Recipe, reading, run_on_host},
-    results::Results,
 };
-use crate::{UsmSlice, UsmSliceMut, UsmVec, view::for_readers};
+use crate::{UsmSlice, UsmSliceMut, UsmVec, results::Results, view::for_readers};
 
 /// The 16-byte loads that a work-item has in flight.
 const ROWS: usize = 4;

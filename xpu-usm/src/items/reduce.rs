@@ -3,15 +3,15 @@
 use std::marker::PhantomData;
 
 use xpu_core::Result;
-use xpu_kernel::{__private::host::cast, BinaryOp, Data, Numeric, UnaryOp, op};
+use xpu_kernel::{__private::host::cast, BinaryOp, Data, Numeric, UnaryOp, Value, op};
 
 use super::{
     Chain, Dense, Items,
     launch::Inputs,
     stages::Elements,
-    totals::{Monoid, Stretches},
+    totals::{Monoid, Stretches, fold},
 };
-use crate::UsmVec;
+use crate::{UsmVec, results::Results};
 
 /// The ends of a chain that do not wait, and leave their result on the device: a vector of one element, which a kernel
 /// can take as a table. [`Items::on_device`] makes it.
@@ -33,24 +33,40 @@ impl<C: Chain> std::fmt::Debug for DeviceItems<'_, C> {
     }
 }
 
-impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
-    /// One total for each part.
-    fn parts<C: Chain<Item = T>>(self, chain: C, inputs: &Inputs<'_>) -> Result<UsmVec<T>> {
-        // A GPU takes as long for a second launch as one group for this many elements. Larger parts would leave it idle.
-        const LEAST: usize = 16 << 10;
-        let groups = 8 * inputs.queue.device().info().compute_units().unwrap_or(1).max(1) as usize;
-        let span =
-            if inputs.is_gpu() { (inputs.len / groups).clamp(LEAST, 4 * LEAST).next_power_of_two() } else { 4096 };
-        self.totals(chain, inputs, Stretches::Even(span))
-    }
+/// The parts that a launch reduces to one total each. A GPU gives each to a group, and takes at least `least` items for it.
+fn parts(inputs: &Inputs<'_>, least: usize) -> Stretches<'static> {
+    let groups = 4 * inputs.queue.device().info().compute_units().unwrap_or(1).max(1) as usize;
+    Stretches::Even(if inputs.is_gpu() {
+        (inputs.len / groups).clamp(least, 64 << 10).next_power_of_two()
+    } else {
+        4096
+    })
+}
 
+impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
+    /// Does not wait.
     fn total<C: Chain<Item = T>>(self, Items { chain, inputs }: Items<'_, C>) -> Result<UsmVec<T>> {
-        let mut totals = self.parts(chain, &inputs)?;
+        // A GPU takes as long for a second launch as one group for this many elements.
+        const LEAST: usize = 16 << 10;
+        let mut totals = self.totals(chain, &inputs, parts(&inputs, LEAST))?;
         while totals.len() > 1 {
-            let next = self.parts(Elements(PhantomData), &totals.items().inputs)?;
-            totals = next;
+            let inputs = totals.items().inputs;
+            totals = self.totals(Elements(PhantomData), &inputs, parts(&inputs, LEAST))?;
         }
         Ok(totals)
+    }
+}
+
+/// Only the operators of this file commute. None of them can fault, so the host may apply them too.
+impl<T: Data, O: BinaryOp<T>> Monoid<T, O, true> {
+    /// Waits for the parts' totals, and combines those on the host, which saves a launch.
+    fn wait_for_total<C: Chain<Item = T>>(self, Items { chain, inputs }: Items<'_, C>) -> Result<T> {
+        let parts = parts(&inputs, 4 << 10);
+        let mut totals = Results::unfilled(inputs.queue, parts.count(inputs.len))?;
+        self.write_totals(chain, &inputs, parts, totals.view_mut())?;
+        let (totals, Self(identity, operator)) = (totals.read()?, self);
+        let combine = |a, b| operator.call(operator.captures(), a, b);
+        Ok(fold::<_, true>(Elements(PhantomData), &totals[..], (0, totals.len()), identity, &combine))
     }
 }
 
@@ -63,7 +79,7 @@ impl<C: Chain> DeviceItems<'_, C> {
         Monoid::<_, _, false>(identity, operator).total(self.0)
     }
 
-    /// As [`Items::sum`].
+    /// As [`Items::sum`], but floats are added in another order.
     pub fn sum(self) -> Result<UsmVec<C::Item>>
     where
         C::Item: Numeric,
@@ -76,7 +92,7 @@ impl<C: Chain> DeviceItems<'_, C> {
     where
         C::Item: Numeric,
     {
-        extreme::<_, _, false>(self.0)
+        extreme::<_, false>().total(self.0)
     }
 
     /// As [`Items::max`]. With no items it is -∞, or the least integer.
@@ -84,22 +100,22 @@ impl<C: Chain> DeviceItems<'_, C> {
     where
         C::Item: Numeric,
     {
-        extreme::<_, _, true>(self.0)
+        extreme::<_, true>().total(self.0)
     }
 
     /// As [`Items::count`].
     pub fn count(self) -> Result<UsmVec<usize>> {
-        count(self.0)
+        adding().total(self.0.map(one()))
     }
 
     /// As [`Items::any`]: 1 or 0.
     pub fn any(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<UsmVec<u32>> {
-        extreme::<_, _, true>(self.0.map(operator).map(as_number()))
+        extreme::<_, true>().total(self.0.map(operator).map(as_number()))
     }
 
     /// As [`Items::all`]: 1 or 0.
     pub fn all(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<UsmVec<u32>> {
-        Monoid::<_, _, true>(1, both()).total(self.0.map(operator).map(as_number()))
+        both().total(self.0.map(operator).map(as_number()))
     }
 }
 
@@ -116,43 +132,44 @@ impl<C: Dense<Item: Numeric>> DeviceItems<'_, C> {
 }
 
 fn arg_extreme<T: Numeric, C: Dense<Item = T>, const IS_MAX: bool>(items: Items<'_, C>) -> Result<UsmVec<usize>> {
-    let found = extreme::<_, _, IS_MAX>(items.clone())?;
+    let found = extreme::<_, IS_MAX>().total(items.clone())?;
     let repeated = Items::range(items.inputs.queue, 0..items.inputs.len).map(op!(|_: usize| 0usize)).gather(&found);
     let position =
         op!(|((i, item), found): ((usize, T), T)| if item == found || item != item { i } else { usize::MAX });
-    extreme::<_, _, false>(items.enumerate().zip(repeated).map(position))
+    extreme::<_, false>().total(items.enumerate().zip(repeated).map(position))
 }
 
 fn as_number() -> impl UnaryOp<bool, Output = u32> {
     op!(|holds: bool| holds as u32)
 }
 
-fn both() -> impl BinaryOp<u32> {
-    op!(|a: u32, b: u32| a & b)
+fn one<T: Value>() -> impl UnaryOp<T, Output = usize> {
+    op!(|_: T| 1usize)
 }
 
-fn count<T: xpu_kernel::Value, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<usize>> {
-    sum(items.map(op!(|_: T| 1usize)))
+fn widened<T: Numeric>() -> impl UnaryOp<T, Output = T::Wide> {
+    op!(|item: T| item as T::Wide)
+}
+
+fn both() -> Monoid<u32, impl BinaryOp<u32>, true> {
+    Monoid(1, op!(|a: u32, b: u32| a & b))
+}
+
+fn adding<T: Numeric>() -> Monoid<T, impl BinaryOp<T>, true> {
+    Monoid(T::ZERO, op!(|a: T, b: T| a + b))
+}
+
+fn extreme<T: Numeric, const IS_MAX: bool>() -> Monoid<T, impl BinaryOp<T>, true> {
+    let operator = op!(|a: T, b: T| if (if IS_MAX { b > a } else { b < a }) || b != b { b } else { a });
+    Monoid(cast(if IS_MAX { f64::NEG_INFINITY } else { f64::INFINITY }), operator)
 }
 
 fn sum<T: Numeric, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<T>> {
-    fn plain<T: Numeric, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<T>> {
-        Monoid::<_, _, true>(T::ZERO, op!(|a: T, b: T| a + b)).total(items)
-    }
-    let total = plain(items.map(op!(|item: T| item as T::Wide)))?;
+    let total = adding().total(items.map(widened()))?;
     match size_of::<T>() == size_of::<T::Wide>() {
         true => total.cast().map_err(Into::into),
         false => total.items().map(op!(|total: T::Wide| total as T)).collect(),
     }
-}
-
-fn identity_of<T: Numeric, const IS_MAX: bool>() -> T {
-    cast(if IS_MAX { f64::NEG_INFINITY } else { f64::INFINITY })
-}
-
-fn extreme<T: Numeric, C: Chain<Item = T>, const IS_MAX: bool>(items: Items<'_, C>) -> Result<UsmVec<T>> {
-    let operator = op!(|a: T, b: T| if (if IS_MAX { b > a } else { b < a }) || b != b { b } else { a });
-    Monoid::<_, _, true>(identity_of::<T, IS_MAX>(), operator).total(items)
 }
 
 impl<'a, C: Chain> Items<'a, C> {
@@ -179,7 +196,7 @@ impl<'a, C: Chain> Items<'a, C> {
     where
         C::Item: Numeric,
     {
-        self.on_device().sum()?.get(0)
+        adding().wait_for_total(self.map(widened())).map(cast)
     }
 
     /// The least item, if there is one. Any NaN makes it a NaN, and 0.0 and -0.0 count as equal. Waits for it.
@@ -202,25 +219,25 @@ impl<'a, C: Chain> Items<'a, C> {
     where
         C::Item: Numeric,
     {
-        let found = extreme::<_, _, IS_MAX>(self.clone())?.get(0)?;
+        let monoid @ Monoid(identity, _) = extreme::<_, IS_MAX>();
+        let found = monoid.wait_for_total(self.clone())?;
         // The identity may be an item, or stand for none.
-        let is_none =
-            found == identity_of::<_, IS_MAX>() && (self.inputs.len == 0 || (!C::IS_DENSE && self.count()? == 0));
+        let is_none = found == identity && (self.inputs.len == 0 || (!C::IS_DENSE && self.count()? == 0));
         Ok((!is_none).then_some(found))
     }
 
     /// The number of items. Waits for it.
     pub fn count(self) -> Result<usize> {
-        self.on_device().count()?.get(0)
+        adding().wait_for_total(self.map(one()))
     }
 
     /// Whether the operator is true for any item. It is applied to them all. Waits for the answer.
     pub fn any(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<bool> {
-        Ok(self.on_device().any(operator)?.get(0)? != 0)
+        Ok(extreme::<_, true>().wait_for_total(self.map(operator).map(as_number()))? != 0)
     }
 
     /// Whether the operator is true for every item. It is applied to them all. Waits for the answer.
     pub fn all(self, operator: impl UnaryOp<C::Item, Output = bool>) -> Result<bool> {
-        Ok(self.on_device().all(operator)?.get(0)? != 0)
+        Ok(both().wait_for_total(self.map(operator).map(as_number()))? != 0)
     }
 }

@@ -15,7 +15,7 @@ use super::{
     launch::Inputs,
     stages::{Arguments, Elements},
 };
-use crate::{UsmSlice, UsmVec};
+use crate::{UsmSlice, UsmSliceMut, UsmVec};
 
 /// One thread combines this many items before it adds them to its total, so that a float sum loses little.
 const BLOCK: usize = 64;
@@ -39,6 +39,17 @@ pub(super) enum Stretches<'a> {
     Tails(usize, UsmSlice<'a, usize>),
 }
 
+impl Stretches<'_> {
+    /// How many there are in `len` elements.
+    pub(super) fn count(self, len: usize) -> usize {
+        match self {
+            Self::Even(span) => len.div_ceil(span).max(1),
+            Self::Between(offsets) => offsets.len().saturating_sub(1),
+            Self::Tails(_, starts) => starts.len(),
+        }
+    }
+}
+
 impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
     /// Does not wait.
     pub(super) fn totals<C: Chain<Item = T>>(
@@ -47,17 +58,28 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
         inputs: &Inputs<'_>,
         stretches: Stretches<'_>,
     ) -> Result<UsmVec<T>> {
-        let (count, span, offsets) = match stretches {
-            Stretches::Even(span) => (inputs.len.div_ceil(span).max(1), span, Span::default()),
-            Stretches::Between(offsets) => (offsets.len().saturating_sub(1), 0, offsets.span),
-            Stretches::Tails(span, starts) => (starts.len(), span, starts.span),
+        let mut totals = UsmVec::unfilled(inputs.queue, stretches.count(inputs.len))?;
+        self.write_totals(chain, inputs, stretches, totals.view_mut()).map(|()| totals)
+    }
+
+    /// `totals` has an element for each stretch. Does not wait.
+    pub(super) fn write_totals<C: Chain<Item = T>>(
+        self,
+        chain: C,
+        inputs: &Inputs<'_>,
+        stretches: Stretches<'_>,
+        totals: UsmSliceMut<'_, T>,
+    ) -> Result<()> {
+        let (span, offsets) = match stretches {
+            Stretches::Even(span) => (span, Span::default()),
+            Stretches::Between(offsets) => (0, offsets.span),
+            Stretches::Tails(span, starts) => (span, starts.span),
         };
-        let mut totals = UsmVec::unfilled(inputs.queue, count)?;
-        let launch = match inputs.is_gpu() && inputs.len / count.max(1) >= MIN_GROUP_LEN {
+        let launch = match inputs.is_gpu() && inputs.len / totals.len().max(1) >= MIN_GROUP_LEN {
             true => totals_of::<C, O, COMMUTES, true>,
             false => totals_of::<C, O, COMMUTES, false>,
         };
-        launch(chain, self, inputs, (span, offsets), &mut totals).map(|()| totals)
+        launch(chain, self, inputs, (span, offsets), totals)
     }
 }
 
@@ -66,7 +88,7 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
     Monoid(identity, operator): Monoid<C::Item, O, COMMUTES>,
     inputs: &Inputs<'_>,
     (span, offsets): (usize, Span<'_>),
-    mut totals: &mut UsmVec<C::Item>,
+    mut totals: UsmSliceMut<'_, C::Item>,
 ) -> Result<()> {
     let twin = || {
         let (handles, (identity, (len, (span, captures)))) =
@@ -131,7 +153,7 @@ fn keyed<const FLAG: bool>(host: impl Fn(Arguments<'_>) + Form) -> impl Fn(Argum
 }
 
 /// Combines halves, down to a size at which several totals at once, if the order allows them, make vectors.
-fn fold<C: Chain, const COMMUTES: bool>(
+pub(super) fn fold<C: Chain, const COMMUTES: bool>(
     chain: C,
     reader: C::Reader<'_>,
     (start, len): (usize, usize),

@@ -15,11 +15,19 @@ INLINE ulong count_before(global const ulong* counts, ulong* all) {
         *all = counts[groups];
         return counts[own];
     }
+#if GROUP == 1
     ulong before = 0, sum = 0;
-    for (uint group = 0; group < groups; group++) {
-        if (group == own) before = sum;
+#else
+    uint before = 0, sum = 0;
+#endif
+    for (uint group = LANE; group < groups; group += LANES) {
+        before += group < own ? counts[group] : 0;
         sum += counts[group];
     }
+#if LANES > 1
+    scan_team(before, &before);
+    scan_team(sum, &sum);
+#endif
     *all = sum;
     return before;
 }
@@ -54,9 +62,9 @@ KERNEL void mark(global const uchar* flags, ulong skip, ulong len, ulong span, g
     counts[get_group_id(0)] = count;
 }
 
-KERNEL void place(global const Word* source, ulong source_skip, global Word* target, ulong target_skip, ulong len,
-                  ulong span, global const uint* marks, global const ulong* counts, ulong room, uint keep_rest,
-                  global ulong* result) {
+KERNEL void place(global const Word* source, ulong source_skip, global Word* target, ulong target_skip,
+                  global const uchar* flags, ulong flags_skip, ulong len, ulong span, global const uint* marks,
+                  global const ulong* counts, ulong room, uint keep_rest, global ulong* result) {
     source += source_skip;
     target += target_skip;
     ulong chosen, front = count_before(counts, &chosen), back = chosen + FIRST - front;
@@ -88,23 +96,26 @@ INLINE uint turn_of(local const uint2* words, uint r, uint total) {
     return own.x & bit ? before : total + r * GROUP + ITEM - before;
 }
 
-KERNEL void place(global const Word* source, ulong source_skip, global Word* target, ulong target_skip, ulong len,
-                  ulong span, global const uint* marks, global const ulong* counts, ulong room, uint keep_rest,
-                  global ulong* result) {
+KERNEL void place(global const Word* source, ulong source_skip, global Word* target, ulong target_skip,
+                  global const uchar* flags, ulong flags_skip, ulong len, ulong span, global const uint* marks,
+                  global const ulong* counts, ulong room, uint keep_rest, global ulong* result) {
     local uint scan_room[SCAN_ROOM];
     local uint2 words[GROUP];
     ulong first = (ulong)get_group_id(0) * TILE;
-    uint count = min(len - first, (ulong)TILE), word = marks[first / 32 + ITEM], total;
+    uint count = min(len - first, (ulong)TILE), total;
     source += source_skip + (first + ITEM) * ELEMENT_WORDS;
 #if ELEMENT_WORDS == 1
     local Word stage[TILE];
     Word items[32];
     UNROLL for (uint r = 0; r < 32; r++) items[r] = r * GROUP + ITEM < count ? source[r * GROUP] : 0;
 #endif
-    ulong chosen, start = count_before(counts, &chosen);
-    if (first + ITEM == 0) *result = chosen;
+    // A lone tile has neither marks nor counts.
+    uint word = marks ? marks[first / 32 + ITEM] : pack(flags + flags_skip, ITEM * 32, len);
+    ulong chosen = 0, start = counts ? count_before(counts, &chosen) : 0;
     words[ITEM] = (uint2)(word, scan_group(popcount(word), &total, scan_room));
     SYNC_GROUP();
+    if (!counts) chosen = total;
+    if (first + ITEM == 0) *result = chosen;
 
     // The two sides of the partitioned tile lie `gap` apart in the target.
     global Word* front = target + target_skip + start * ELEMENT_WORDS;

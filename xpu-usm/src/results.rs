@@ -7,29 +7,20 @@ use crate::{Pinned, UsmSliceMut, UsmVec};
 
 /// Where pinned memory is a plain pointer, the kernel writes there, and no copy follows it. A pinned OpenCL buffer would
 /// have to be mapped, which costs more than that copy. Kernels use no atomics on these, since a bus may have none.
-pub(super) enum Results<T> {
+pub(crate) enum Results<T> {
     Pinned(UsmVec<T, Pinned>),
     OnDevice(UsmVec<T>),
 }
 
 impl<T: Pod> Results<T> {
-    pub(super) fn unfilled(queue: &Queue, len: usize) -> Result<Self> {
+    pub(crate) fn unfilled(queue: &Queue, len: usize) -> Result<Self> {
         match queue.engine().memory_route() {
             MemoryRoute::Usm => UsmVec::unfilled_in(queue, len, Pinned).map(Self::Pinned),
             _ => UsmVec::unfilled(queue, len).map(Self::OnDevice),
         }
     }
 
-    pub(super) fn zeroed(queue: &Queue, len: usize) -> Result<Self> {
-        let mut results = Self::unfilled(queue, len)?;
-        match &mut results {
-            Self::Pinned(values) => values.as_mut_slice()?.fill(T::zeroed()),
-            Self::OnDevice(values) => values.fill_bytes(0)?,
-        }
-        Ok(results)
-    }
-
-    pub(super) fn view_mut(&mut self) -> UsmSliceMut<'_, T> {
+    pub(crate) fn view_mut(&mut self) -> UsmSliceMut<'_, T> {
         match self {
             Self::Pinned(values) => values.view_mut(),
             Self::OnDevice(values) => values.view_mut(),
@@ -37,9 +28,10 @@ impl<T: Pod> Results<T> {
     }
 
     /// Waits for the kernel.
-    pub(super) fn read(self) -> Result<Vec<T>> {
+    pub(crate) fn read(&mut self) -> Result<Vec<T>> {
         match self {
-            Self::Pinned(mut values) => values.as_slice().map(<[T]>::to_vec),
+            // The kernel is the queue's last command, and a wait for the queue needs no event.
+            Self::Pinned(values) => values.queue().finish().and_then(|()| values.as_slice().map(<[T]>::to_vec)),
             Self::OnDevice(values) => values.to_vec(),
         }
     }
