@@ -1,4 +1,4 @@
-//! Counting items by their value, and finding the greatest few by counting their leading digits.
+//! Counting items by their value.
 
 use xpu_core::Result;
 use xpu_kernel::{
@@ -7,11 +7,11 @@ use xpu_kernel::{
         host::Elements as _,
         twin::{self, constant, parameter},
     },
-    Integer, Numeric, kernel, op,
+    Integer, kernel, op,
 };
 
 use super::{Chain, Items, launch::Inputs, stages::Arguments};
-use crate::{Number, UsmSlice, UsmVec, view::for_readers};
+use crate::UsmVec;
 
 /// The most bins that are counted in local memory.
 const MAX_TALLIED: usize = 4096;
@@ -98,71 +98,4 @@ fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
     let mut rows = tallies.rows_mut(bins)?;
     inputs.launch(("tally_items", parts), (inputs.len, (span, ())), [Binding::row_mut(&mut rows)], twin, host)?;
     Ok(tallies)
-}
-
-for_readers! {
-    /// The positions of the `k` greatest elements in the order of [`Number`], or of all if there are fewer, and those
-    /// elements. The greatest comes first, and equal ones keep their order.
-    ///
-    /// Only a few candidates are sorted. Finding them waits for the device, up to once for each byte of an element and
-    /// once more.
-    ///
-    /// ```
-    /// # let queue = xpu_core::host::device().open()?.create_queue()?;
-    /// let (positions, scores) = xpu_usm::UsmVec::from_slice(&queue, &[0.5f32, 9.0, -1.0, 2.0])?.top_k(2)?;
-    /// assert_eq!((positions.to_vec()?, scores.to_vec()?), (vec![1, 3], vec![9.0, 2.0]));
-    /// # Ok::<(), xpu_core::Error>(())
-    /// ```
-    pub fn top_k(&self, k: usize) -> Result<(UsmVec<usize>, UsmVec<T>)>
-    where
-        T: Number + Numeric,
-    {
-        let bits = self.view().cast::<T::Bits>()?;
-        let positions = least_keys(bits, descending_flips::<T>(), k)?;
-        let elements = positions.items().gather(bits).collect()?;
-        Ok((positions, elements.cast()?))
-    }
-}
-
-/// The bits to flip in a number, so that as an unsigned integer a greater one comes first: with its top bit clear, and
-/// with it set.
-fn descending_flips<T: Number + Numeric>() -> [T::Bits; 2] {
-    let sign = !(<T::Bits as Numeric>::MAX / (T::Bits::ONE + T::Bits::ONE));
-    [T::Bits::ZERO, sign].map(|bits| {
-        let key = !T::to_ordered(bytemuck::cast(bits));
-        xpu_kernel::__private::host::cast::<T::Bits, u64>(key) ^ bits
-    })
-}
-
-/// The positions of the `k` least keys. Their leading digits are found a byte at a time, until few enough share them.
-fn least_keys<U: Integer>(bits: UsmSlice<'_, U>, [if_clear, if_set]: [U; 2], k: usize) -> Result<UsmVec<usize>> {
-    /// So many keys take no longer to sort than to count once more.
-    const FEW: usize = 16 << 10;
-    let key = op!(|bits: U| (bits ^ if bits >> (U::BITS - 1) == U::ZERO { if_clear } else { if_set }) as u64);
-    // The candidates are the keys up to `last`. Of those, `sure` are below `first`.
-    let (mut first, mut last, mut sure, mut candidates) = (0u64, u64::MAX >> (64 - U::BITS), 0, bits.len());
-    for shift in (0..U::BITS).step_by(8).rev() {
-        if candidates <= FEW.max(k.saturating_mul(2)) {
-            break;
-        }
-        let undecided = bits.items().map(key).filter(op!(|key: u64| key >= first && key <= last));
-        let counts = undecided.map(op!(|key: u64| (key >> shift) as u8)).histogram(256)?.to_vec()?;
-        for (digit, count) in (0u64..).zip(counts) {
-            if sure + count >= k {
-                (first, candidates) = (first + (digit << shift), sure + count);
-                last = first + ((1 << shift) - 1);
-                break;
-            }
-            sure += count;
-        }
-    }
-    let chosen = bits.items().map(key).enumerate().filter(op!(|(_, key): (usize, u64)| key <= last));
-    let mut positions = chosen.map(op!(|(position, _): (usize, u64)| position)).collect()?;
-    let keys = positions.items().gather(bits).map(key);
-    match U::BITS {
-        64 => keys.collect()?.sort_pairs(&mut positions)?,
-        _ => keys.map(op!(|key: u64| key as u32)).collect()?.sort_pairs(&mut positions)?,
-    }
-    positions.truncate(k);
-    Ok(positions)
 }

@@ -14,6 +14,7 @@ mod scan;
 mod search;
 mod segments;
 mod stages;
+mod top;
 mod totals;
 
 use std::{fmt, marker::PhantomData, ops::Range};
