@@ -7,8 +7,8 @@
 //! - An operand never changes once it is set, and has the type that its statement needs.
 //! - Each [`Step::Index`] is known to be in range, or follows a [`Statement::CheckIndex`] of the same operands.
 //! - Memory is written only in the item's own element or row, or atomically, unless it is [`Role::Scattered`].
-//! - A closure writes only to its own variables and its own element of its target, or atomically, and reads no
-//!   other element of that target. Closures do not nest.
+//! - A closure writes only to its own variables and its own element of its target, or atomically or scattered,
+//!   and reads no other element of that target. Closures do not nest.
 
 mod operations;
 mod types;
@@ -213,6 +213,32 @@ pub(crate) struct Reduction {
     pub(crate) result: VarId,
 }
 
+/// The lanes in a group of a [`Sweep`]: 8 warps.
+pub(crate) const SWEEP_LANES: usize = 256;
+
+/// A scan of all of a launch's items in one pass, which follows the kernel's body. Each group takes one tile of them.
+#[derive(Debug)]
+pub(crate) struct Sweep {
+    /// The items that a lane holds.
+    pub(crate) rows: usize,
+    pub(crate) len: VarId,
+    pub(crate) identity: VarId,
+    /// The parameter through which groups pass on their totals.
+    pub(crate) slots: VarId,
+    /// The index of a lane's first item.
+    pub(crate) first: VarId,
+    /// What loads an item, the operator, and what stores a result. [`crate::twin::Sweep`] has their inputs and outputs.
+    pub(crate) parts: [Part; 3],
+}
+
+/// A block that is used like a function.
+#[derive(Debug, Default)]
+pub(crate) struct Part {
+    pub(crate) inputs: Vec<VarId>,
+    pub(crate) body: Block,
+    pub(crate) outputs: Vec<VarId>,
+}
+
 /// A place in the user's code that can fault.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Site {
@@ -241,6 +267,7 @@ pub(crate) struct Kernel {
     pub(crate) vars: Vec<Var>,
     pub(crate) sites: Vec<Site>,
     pub(crate) body: Block,
+    pub(crate) sweep: Option<Sweep>,
 }
 
 impl Kernel {

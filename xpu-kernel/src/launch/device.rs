@@ -9,7 +9,7 @@ use xpu_core::{ComputeCapability, Device, DeviceKind, Engine, ErrorKind, Extensi
 
 use super::{Binding, unsupported};
 use crate::{
-    ir::{self, Statement},
+    ir::{self, SWEEP_LANES, Statement},
     print::{Style, kernel_name, print},
 };
 
@@ -17,6 +17,8 @@ const WARP: usize = 32;
 /// The most work-items in one launch. Some drivers count them in 32 bits, so a longer range is split.
 const MAX_WORK_ITEMS: usize = 1 << 30;
 const EXACT_DIVISION: &str = "-cl-fp32-correctly-rounded-divide-sqrt";
+/// Left to itself the compiler takes twice as many, and only two groups of a sweep then fit a multiprocessor.
+const SWEEP_REGISTERS: &str = "-cl-nv-maxrregcount=48";
 
 #[derive(Default)]
 struct Settings {
@@ -30,10 +32,10 @@ impl Style {
     pub fn available(device: &Device) -> Vec<Self> {
         let info = device.info();
         match info.kind() {
-            DeviceKind::Cpu => vec![Self::Serial, Self::Groups],
             _ if info.compute_capability() >= Some(ComputeCapability::new(7, 0)) => {
                 vec![Self::Warps, Self::Groups, Self::Serial]
             }
+            DeviceKind::Cpu => vec![Self::Serial, Self::Groups],
             _ => vec![Self::Groups, Self::Serial],
         }
     }
@@ -59,6 +61,8 @@ pub(super) enum Geometry {
     Items { local: usize, vector_len: usize, plenty: usize },
     /// It takes `busy` lanes to keep the device busy.
     Groups { max_lanes: usize, packs_warps: bool, busy: usize },
+    /// The groups of a sweep.
+    Tiles,
 }
 
 /// How one call's items are divided.
@@ -79,12 +83,19 @@ pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, G
         return Err(unsupported(format!("{} has no 64-bit atomics; use 32 bits", device.id())));
     }
 
+    if recorded.sweep.is_some() && style != Style::Warps {
+        return Err(unsupported(format!("{} has no warps for a sweep", device.id())));
+    }
+
     let printed = print(recorded, style);
     // PoCL would warn on standard error that wide vectors change its ABI.
     let mut source = Source::from(&printed.text).option("-w");
     if info.name().contains("Oclgrind") {
         // It cannot interpret all that its optimiser makes, such as rotations and saturating sums.
         source = source.option("-cl-opt-disable");
+    }
+    if recorded.sweep.is_some() {
+        source = source.option(SWEEP_REGISTERS);
     }
     // No query that all backends have tells whether a device offers exact division, but a build does.
     let exact =
@@ -110,6 +121,7 @@ pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, G
     let busy = info.compute_units().unwrap_or(1) as usize * 1024;
     let has_loops = ir::count(&recorded.body, Statement::is_loop) > 0;
     let geometry = match style {
+        _ if recorded.sweep.is_some() => Geometry::Tiles,
         Style::Warps if recorded.has_group && most < WARP => {
             return Err(unsupported(format!("{} cannot run a whole warp of it", device.id())));
         }
@@ -154,6 +166,7 @@ impl Geometry {
                 let local = if packs_warps && lanes == WARP { max_lanes.min(4 * WARP) } else { lanes };
                 Division { local, items_per_group: local / lanes, share: lanes }
             }
+            Self::Tiles => Division { local: SWEEP_LANES, items_per_group: 1, share: SWEEP_LANES },
         }
     }
 }

@@ -81,7 +81,7 @@ impl Printer<'_> {
     }
 
     /// Defines the function that gives the `a` of lane `b` of the warp.
-    fn shuffle(&mut self, ty: &Type) -> String {
+    pub(super) fn shuffle(&mut self, ty: &Type) -> String {
         let (name, words) = (self.type_name(ty), ty.size().div_ceil(4));
         let shuffle = r#"__asm__ volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(both.words[w]) : "r"(b));"#;
         let body = format!(

@@ -14,6 +14,7 @@ mod items;
 mod names;
 mod statements;
 mod streams;
+mod sweep;
 mod values;
 
 use std::fmt::Write;
@@ -124,7 +125,10 @@ pub(crate) fn print(kernel: &Kernel, style: Style) -> Printed {
         is_shared: false,
     };
     let packs_warps = style == Style::Warps && kernel.bytes_in(|storage| *storage == Storage::Local) == 0;
-    let vector_len = if kernel.has_group && style != Style::Serial {
+    let vector_len = if let Some(sweep) = &kernel.sweep {
+        printer.sweep_kernel(sweep);
+        1
+    } else if kernel.has_group && style != Style::Serial {
         printer.group_kernel(packs_warps);
         1
     } else {

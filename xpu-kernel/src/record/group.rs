@@ -139,7 +139,7 @@ impl Recorder {
         if let Kind::Closure(closure) = &self.scope().kind { Ok(closure) } else { Err(misuse("a block was left open")) }
     }
 
-    fn pop_closure(&mut self) -> Result<(Closure, Block)> {
+    pub(super) fn pop_closure(&mut self) -> Result<(Closure, Block)> {
         let Scope { kind: Kind::Closure(closure), body, .. } = self.pop()? else {
             return Err(misuse("a block was left open"));
         };

@@ -11,6 +11,7 @@ mod atomics;
 mod flow;
 mod group;
 mod places;
+mod sweep;
 
 use std::{
     cell::RefCell,
@@ -153,7 +154,7 @@ impl Recorder {
         self.kernel.body = std::mem::take(&mut self.open[0].body);
         let kernel = self.kernel;
         let scatters = kernel.parameters.iter().any(|parameter| parameter.role == Role::Scattered);
-        require(!(scatters && kernel.has_group), "a group scatters")?;
+        require(!(scatters && kernel.has_group && kernel.sweep.is_none()), "a group scatters")?;
         for (what, bytes, most) in [
             ("arrays and structs, with their copies,", kernel.private_bytes(), MAX_PRIVATE_BYTES),
             ("group's arrays", kernel.bytes_in(|storage| *storage == Storage::Local), MAX_LOCAL_BYTES),

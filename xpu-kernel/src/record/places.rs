@@ -2,7 +2,7 @@
 
 use xpu_core::Result;
 
-use super::{Entry, Id, MAX_PRIVATE_BYTES, Recorder, Slice, flow::Kind, misuse, require};
+use super::{Entry, Id, MAX_PRIVATE_BYTES, Recorder, Scope, Slice, flow::Kind, misuse, require};
 use crate::ir::{
     Expression, Kernel, Parameter, Place, Role, Rounds, Scalar, Site, Statement, Step, Storage, Type, VarId,
 };
@@ -190,7 +190,8 @@ impl Recorder {
             matches!(storage, Storage::Mutable | Storage::Memory(Role::ItemMut | Role::RowMut | Role::Scattered));
         require(is_own, "a write goes to something other than a variable, or the item's own element or row")?;
         let is_private = |first_var| *storage == Storage::Mutable && root >= first_var;
-        require(self.closure().is_none_or(|scope| is_private(scope.first_var)), "a closure writes to what it captured")
+        let is_allowed = |scope: &Scope| is_private(scope.first_var) || *storage == Storage::Memory(Role::Scattered);
+        require(self.closure().is_none_or(is_allowed), "a closure writes to what it captured")
     }
 
     pub(crate) fn field(&mut self, id: Id, name: &str) -> Result<Id> {

@@ -9,12 +9,14 @@ mod flow;
 mod group;
 mod numbers;
 pub mod parameter;
+mod sweep;
 
 use std::{marker::PhantomData, ops::Deref};
 
 pub use flow::*;
 pub use group::*;
 pub use numbers::*;
+pub use sweep::*;
 
 pub use crate::host::numbers::{float::twin::*, integer::twin::*, numeric::twin::*};
 use crate::{

@@ -38,7 +38,7 @@ pub fn atomics<T: Word>(name: &'static str) -> Ref<[Atomic<T>]> {
 }
 
 /// # Safety
-/// The kernel does not read it, and no two items store to the same element. It has no group.
+/// The kernel does not read it, and no two items store to the same element. It has no group, unless it is a sweep.
 pub unsafe fn scattered<T: Data>(name: &'static str) -> Ref<[T]> {
     Ref(Val::new(add(name, Role::Scattered, T::kernel_type())))
 }

@@ -13,15 +13,20 @@ use crate::{
     objects::{self, Kind},
 };
 
-const STATEMENT: &str = "__asm__ volatile(";
+const STATEMENT: &str = "__asm__(";
 const GROUP_SIZE: &str = "__attribute__((reqd_work_group_size(GROUP, 1, 1)))";
+/// How a kernel that was written in Rust begins.
+const GENERATED_KERNEL: &str = "kernel void xpu_";
 const HEADER: &str = "
 #define LANES_1
 #define LANES_32 __attribute__((intel_reqd_sub_group_size(32)))
 #define VOTES(vote) sub_group_reduce_add((vote) ? 1u << get_sub_group_local_id() : 0u)
 ";
 /// A statement's meaning, by the first of these words that its PTX has. `%n` is its operand, as in the PTX.
-const MEANINGS: [(&str, &str); 10] = [
+const MEANINGS: [(&str, &str); 13] = [
+    ("not.b32", "%0 = ~%0"),
+    ("vote.sync.any.pred", "%0 = sub_group_any(%1 != 0)"),
+    ("bar.red.or.pred", "%0 = work_group_any(%1 != 0)"),
     ("shfl.sync.idx.b32", "%0 = intel_sub_group_shuffle(%0, %1 % 32)"),
     ("@!p mad.lo.s32", "%0 = VOTES(%1); if (!%1) %0 = %0 * %2 + %2"),
     ("vote.sync.ballot.b32", "%0 = VOTES(%1)"),
@@ -60,7 +65,11 @@ fn meaning(statement: &str) -> String {
 }
 
 fn without_ptx(source: &str) -> String {
-    let (mut translated, mut rest) = (HEADER.to_owned(), source);
+    let mut source = source.replace("__asm__ volatile(", STATEMENT);
+    if source.contains(STATEMENT) {
+        source = source.replace(GENERATED_KERNEL, &format!("LANES_32 {GENERATED_KERNEL}"));
+    }
+    let (mut translated, mut rest) = (HEADER.to_owned(), &*source);
     while let Some((before, opened)) = rest.split_once(STATEMENT) {
         let (statement, after) = up_to_closing(opened);
         translated += &(before.to_owned() + &meaning(statement));
@@ -110,7 +119,9 @@ unsafe extern "system" fn clBuildProgram(
     let portable = (*MODEL == Some(Model::Nvidia) && !options.is_null()).then(|| {
         // SAFETY: the caller's options end in a NUL.
         let given = unsafe { CStr::from_ptr(options) }.to_string_lossy();
-        given.split(' ').filter(|option| !option.starts_with("-cl-nv-")).collect::<Vec<_>>().join(" ") + "\0"
+        let kept = Vec::from_iter(given.split(' ').filter(|option| !option.starts_with("-cl-nv-")));
+        // A whole group's vote is in OpenCL C 2.0.
+        kept.join(" ") + " -cl-std=CL2.0\0"
     });
     let options = portable.as_ref().map_or(options, |text| text.as_ptr().cast());
     // SAFETY: the arguments are the caller's, or options of ours that outlive the call.

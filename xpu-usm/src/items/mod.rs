@@ -14,6 +14,7 @@ mod scan;
 mod search;
 mod segments;
 mod stages;
+mod sweep;
 mod top;
 mod totals;
 

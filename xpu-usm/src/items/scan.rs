@@ -2,6 +2,7 @@
 //!
 //! Items are cut into short runs. The runs' totals are scanned, by the same method, and each run is then scanned by one
 //! work-item, after the total of all runs before it. A scan in segments starts afresh at each of its [`heads`].
+//! Where a [`sweep`] is possible, a scan with no segments takes that instead.
 
 use xpu_core::Result;
 use xpu_kernel::{
@@ -16,6 +17,7 @@ use super::{
     Dense, Items, heads,
     launch::Inputs,
     stages::{Arguments, Chain, Elements},
+    sweep,
     totals::{Monoid, Stretches},
 };
 use crate::{UsmSliceMut, UsmVec};
@@ -72,6 +74,9 @@ pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS
     heads: UsmVec<u64>,
 ) -> Result<UsmVec<C::Item>> {
     inputs.check()?;
+    if !IN_SEGMENTS && sweep::is_possible::<C::Item>(inputs) {
+        return sweep::scan(chain, inputs, monoid, kind);
+    }
     let (len, run) = (inputs.len, run_len(inputs));
     let carries = if len <= run {
         UsmVec::new(inputs.queue)?

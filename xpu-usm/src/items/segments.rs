@@ -8,6 +8,7 @@ use xpu_kernel::{BinaryOp, Data, Numeric, op};
 use super::{
     Chain, Dense, Items, heads,
     scan::{Scan, scan},
+    sweep,
     totals::{Monoid, Stretches},
 };
 use crate::{UsmSlice, UsmVec, element::invalid};
@@ -109,6 +110,8 @@ impl<'a, C: Chain<Item: Data>> Items<'a, C> {
     /// For each run of equal keys, that key, and the items beside it combined as by [`reduce`](Self::reduce). Waits for
     /// the number of runs. To group keys that are not next to each other, sort first.
     ///
+    /// Both results may have room for as many elements as there are keys, until [`UsmVec::shrink_to_fit`] gives that back.
+    ///
     /// ```
     /// # use xpu_usm::UsmVec;
     /// # let queue = xpu_core::host::device().open()?.create_queue()?;
@@ -136,11 +139,14 @@ impl<'a, C: Chain<Item: Data>> Items<'a, C> {
                 keys.len()
             )));
         }
+        let monoid = Monoid::<_, _, false>(identity, operator);
+        if sweep::is_possible::<C::Item>(&self.inputs) {
+            return sweep::reduce_by_key(self.chain, &self.inputs, keys, monoid);
+        }
         let mut offsets = run_starts(keys)?;
         let distinct = offsets.items().gather(keys).collect()?;
         offsets.push(len)?;
-        let stretches = Stretches::Between(offsets.view());
-        Ok((distinct, Monoid::<_, _, false>(identity, operator).totals(self.chain, &self.inputs, stretches)?))
+        Ok((distinct, monoid.totals(self.chain, &self.inputs, Stretches::Between(offsets.view()))?))
     }
 }
 

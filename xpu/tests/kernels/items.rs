@@ -1,6 +1,6 @@
 //! Chains of operators.
 
-use xpu::{ErrorKind, Items, Strategy, bf16, f16, op, prelude::*};
+use xpu::{__private::Style, ErrorKind, Items, Strategy, bf16, f16, op, prelude::*};
 
 use crate::{each_style, support::*, vector};
 
@@ -128,6 +128,52 @@ fn scans_start_afresh_at_each_row_and_offset() {
 }
 
 #[test]
+fn runs_of_equal_keys_are_reduced_in_order_across_any_number_of_tiles() {
+    const SAME: [u32; 3] = [1, 0, 0];
+    each_style(|queue| {
+        // A pass by warps adds up its tiles in a tree, which has three levels at this length.
+        let longest = (Style::of(queue.engine()) == Style::Warps).then_some(3_000_017);
+        for len in lengths(queue).into_iter().chain(longest) {
+            let ((plain, x), mut random) = (numbers(queue, len), fastrand::Rng::with_seed(5));
+            let maps = x.slice(3..)?.items().map(op!(|x: u32| [x | 1, x >> 7, 1]));
+            let then = op!(|f: [u32; 3], g: [u32; 3]| compose(f, g));
+            for run in [1, 4, 3000, usize::MAX] {
+                let (mut keys, mut distinct, mut totals) = (vec![9u16], vec![], vec![]);
+                for (i, &x) in plain.iter().enumerate() {
+                    if i == 0 || random.usize(..run) == 0 {
+                        distinct.push(distinct.len() as u16);
+                        totals.push(SAME);
+                    }
+                    keys.push(distinct[distinct.len() - 1]);
+                    totals[distinct.len() - 1] = compose(totals[distinct.len() - 1], [x | 1, x >> 7, 1]);
+                }
+                let found = maps.clone().reduce_by_key(vector(queue, keys).slice(1..)?, SAME, then)?;
+                assert!(found.0.to_vec()? == distinct && found.1.to_vec()? == totals, "{len}, runs of {run}");
+            }
+        }
+        Ok(())
+    });
+}
+
+#[test]
+fn a_fault_in_one_tile_of_a_scan_does_not_hold_up_the_others() {
+    each_style(|queue| {
+        let len = lengths(queue).into_iter().max().unwrap_or_default();
+        let (add, keys) = (op!(|a: usize, b: usize| a + b), UsmVec::<u8>::zeroed(queue, len)?);
+        let quotients = || Items::range(queue, 0..len).map(op!(|i: usize| len / (i ^ 70)));
+        refused(quotients().inclusive_scan(0, add)?.to_vec(), ErrorKind::Fault, &["division by zero"]);
+        let totals = quotients().reduce_by_key(&keys, 0, add).and_then(|(_, totals)| totals.to_vec());
+        refused(totals, ErrorKind::Fault, &["division by zero"]);
+        let add_small = op!(|a: usize, b: usize| {
+            assert!(a + b < 1000, "too much");
+            a + b
+        });
+        refused(Items::range(queue, 0..len).inclusive_scan(0, add_small)?.to_vec(), ErrorKind::Fault, &["too much"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn extremes_spread_a_nan_and_know_when_there_is_nothing() {
     each_default_queue(|queue| {
         let x = vector(queue, [1.0, -f32::NAN, f32::NEG_INFINITY, 2.5]);
@@ -164,39 +210,40 @@ fn halves_add_up_in_f32() {
 }
 
 #[track_caller]
-fn check_tenths(sums: &[f32], total: f32) {
-    let error = |found: f32, count: usize| (f64::from(found) / (f64::from(0.1f32) * count as f64) - 1.0).abs();
+fn check_sums_of(term: f32, sums: &[f32], total: f32) {
+    let error = |found: f32, count: usize| (f64::from(found) / (f64::from(term) * count as f64) - 1.0).abs();
     let worst = sums[..sums.len() - 1].iter().zip(1..).map(|(&sum, count)| error(sum, count)).fold(0.0, f64::max);
     assert!(worst.max(error(total, sums.len() - 1)) < 1e-5, "scan {worst:e}, sum {:e}", error(total, sums.len() - 1));
     assert!(sums.is_sorted_by(|before, after| *after >= before * (1.0 - 1e-6)));
 }
 
-fn tenths_add_up(len: usize) {
+fn equal_terms_add_up(term: f32, len: usize) {
     each_device(|device| {
         for strategy in Strategy::available(device).into_iter().filter(|_| !is_oclgrind(device)) {
             println!("{strategy:?}");
             let queue = &device.open().unwrap().create_queue().unwrap();
             strategy.force(queue.engine()).unwrap();
-            let mut tenths = UsmVec::filled(queue, len + 1, 0.1f32).unwrap();
-            tenths.set(len, 0.0).unwrap();
-            let sums = tenths.items().inclusive_scan(0.0, op!(|a: f32, b: f32| a + b)).unwrap();
-            check_tenths(&sums.to_vec().unwrap(), tenths.items().sum().unwrap());
-            let total = tenths.sum().unwrap();
-            tenths.inclusive_scan().unwrap();
-            check_tenths(&tenths.to_vec().unwrap(), total);
+            let mut terms = UsmVec::filled(queue, len + 1, term).unwrap();
+            terms.set(len, 0.0).unwrap();
+            let sums = terms.items().inclusive_scan(0.0, op!(|a: f32, b: f32| a + b)).unwrap();
+            check_sums_of(term, &sums.to_vec().unwrap(), terms.items().sum().unwrap());
+            let total = terms.sum().unwrap();
+            terms.inclusive_scan().unwrap();
+            check_sums_of(term, &terms.to_vec().unwrap(), total);
         }
     });
 }
 
 #[test]
 fn float_sums_neither_drift_nor_fall() {
-    tenths_add_up(1 << 19);
+    equal_terms_add_up(0.1, 1 << 19);
 }
 
 #[test]
 #[ignore = "it takes 3 GiB, and a release build"]
 fn float_sums_of_a_gibibyte_neither_drift_nor_fall() {
-    tenths_add_up(1 << 28);
+    // Added one after another, a thousand of these are already off by 1.4e-5.
+    equal_terms_add_up(0.01, 1 << 28);
 }
 
 #[test]
@@ -280,19 +327,21 @@ fn top_k_is_the_start_of_a_stable_descending_sort() {
     fn check<T: xpu::Number + xpu::Numeric>(queue: &Queue, plain: Vec<T>, order: fn(&T, &T) -> std::cmp::Ordering) {
         let mut sorted = Vec::from_iter(0..plain.len());
         sorted.sort_by(|&a, &b| order(&plain[b], &plain[a]));
-        for k in [0, 40, plain.len() / 3, usize::MAX] {
+        for k in [0, 1, 40, plain.len() / 17, plain.len() / 3, usize::MAX] {
             let (positions, elements) = vector(queue, plain.clone()).top_k(k).unwrap();
             let expected = &sorted[..k.min(plain.len())];
             assert!(positions.to_vec().unwrap() == expected, "{k}");
             assert!(elements.to_vec().unwrap().into_iter().eq(expected.iter().map(|&i| plain[i])));
         }
     }
-    each_default_queue(|queue| {
-        let random = numbers(queue, if is_oclgrind(queue.device()) { 99 } else { 40_000 }).0.into_iter();
+    each_style(|queue| {
+        let random = numbers(queue, if is_oclgrind(queue.device()) { 99 } else { 40_003 }).0.into_iter();
         check(queue, random.clone().map(|x| x as i32 as f32 / 2e9 - 0.5).collect(), f32::total_cmp);
         if !is_oclgrind(queue.device()) {
             check(queue, random.clone().map(|x| i64::from(x % 3) - 2).collect(), i64::cmp);
-            check(queue, random.map(|x| x as u8).collect(), u8::cmp);
+            check(queue, random.clone().map(|x| x as u8).collect(), u8::cmp);
+            // The greatest is in the short last row, and the others are as low as that row's padding.
+            check(queue, random.map(|_| 0).chain([1]).collect(), u8::cmp);
         }
         Ok(())
     });
@@ -330,6 +379,7 @@ fn results_that_stay_on_the_device_do_not_wait() {
         let x = vector(queue, [3u32, 9, 4]);
         let run = || {
             let (total, greatest) = (x.items().on_device().sum()?, x.items().on_device().max()?);
+            x.top_k(2)?;
             Ok((total, greatest, x.items().filter(op!(|x: u32| x < 5)).on_device().collect()?.1))
         };
         run()?;

@@ -1,0 +1,115 @@
+//! Scans and reductions by key in one pass over their input, on NVIDIA's GPUs. Other devices take several.
+
+use xpu_core::Result;
+use xpu_kernel::{
+    __private::{
+        Binding, Captures, Style,
+        host::fail,
+        twin::{self, Handle, If, Sweep, Swept, Val, constant, parameter},
+    },
+    BinaryOp, Data, Numeric,
+};
+
+use super::{Dense, launch::Inputs, scan::Scan, stages::Arguments, totals::Monoid};
+use crate::{UsmSlice, UsmVec, results::Results};
+
+/// The host never runs these kernels, but their host forms' types tell them apart.
+const NO_HOST_FORM: &str = "a sweep needs a GPU";
+
+/// Whether the calls below can be made for these inputs, if the chain's items are `T`s.
+pub(super) fn is_possible<T: Data>(inputs: &Inputs<'_>) -> bool {
+    inputs.len > 0 && Sweep::<T, u8>::FITS && Style::of(inputs.queue.engine()) == Style::Warps
+}
+
+fn item_at<C: Dense>(chain: C, handles: C::Handles, index: Val<usize>) -> Val<C::Item> {
+    let found = std::cell::Cell::new(None);
+    chain.visit(handles, index, &|item| found.set(Some(item)));
+    found.get().unwrap_or_else(twin::never)
+}
+
+fn only_if(condition: Val<bool>, then: impl FnOnce() -> Val<()>) -> Val<()> {
+    let branch = If::<()>::open(condition);
+    branch.close(then())
+}
+
+/// Does not wait.
+pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
+    chain: C,
+    inputs: &Inputs<'_>,
+    Monoid(identity, operator): Monoid<C::Item, O, false>,
+    kind: Scan,
+) -> Result<UsmVec<C::Item>> {
+    let twin = || {
+        let (handles, (identity, (len, (shift, captures)))) =
+            (C::declare(), <(C::Item, (usize, (usize, O::Captures)))>::declare());
+        // SAFETY: each item stores at its own index, or each at the next one, and then only the first stores at 0.
+        let target = unsafe { parameter::scattered::<C::Item>("target") };
+        let load = |index| (item_at(chain, handles, index), constant(false), constant(0u8));
+        // An exclusive scan is an inclusive one, shifted by one place.
+        let store = |Swept { place: index, total, .. }| {
+            let place = twin::add(index, shift);
+            only_if(twin::lt(place, target.len()), || twin::assign(target.at(place), total));
+            only_if(twin::lt(index, shift), || twin::assign(target.at(index), identity));
+        };
+        // SAFETY: there are items, only parameters come before, and the launch below has the sweep's tiles and slots.
+        unsafe { Sweep::record((len, identity), load, |a, b| operator.record(captures, a, b), store) }
+    };
+    let (queue, tiles) = (inputs.queue, Sweep::<C::Item, u8>::tiles(inputs.len));
+    let mut target = UsmVec::unfilled(queue, inputs.len)?;
+    let mut slots = UsmVec::<u64>::zeroed(queue, Sweep::<C::Item, u8>::slots(tiles))?;
+    let values = (identity, (inputs.len, (usize::from(kind == Scan::Exclusive), operator.captures())));
+    let mut views = (target.view_mut(), slots.view_mut());
+    let memory = [Binding::scattered(&mut views.0), Binding::scattered(&mut views.1)];
+    inputs.launch(("sweep_items", tiles), values, memory, twin, |_: Arguments<'_>| fail(NO_HOST_FORM))?;
+    Ok(target)
+}
+
+/// There is a key for each item. The results have room for as many, since their number is known only afterwards.
+pub(super) fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
+    chain: C,
+    inputs: &Inputs<'_>,
+    keys: UsmSlice<'_, K>,
+    Monoid(identity, operator): Monoid<C::Item, O, false>,
+) -> Result<(UsmVec<K>, UsmVec<C::Item>)> {
+    let twin = || {
+        let (handles, (identity, captures)) = (C::declare(), <(C::Item, O::Captures)>::declare());
+        let (keys, zero, one) = (parameter::table::<K>("keys"), constant(0), constant(1));
+        // SAFETY: each run stores its own total and the next run's key, or the count if there is no next run. Only the
+        // first run stores the first key.
+        let (distinct, totals, count) = unsafe {
+            (parameter::scattered("distinct"), parameter::scattered("totals"), parameter::scattered::<usize>("count"))
+        };
+        let last = twin::sub(keys.len(), one).bind("last");
+        let load = |index| {
+            let (key, next_key) = (keys.at(index).value(), keys.at(twin::min(twin::add(index, one), last)).value());
+            (item_at(chain, handles, index), twin::ne(key, next_key), next_key)
+        };
+        let store = |Swept { place, is_last, total, kept: next_key }| {
+            only_if(twin::eq(place, zero), || twin::assign(distinct.at(zero), keys.at(zero)));
+            twin::assign(totals.at(place), total);
+            let (next, branch) = (twin::add(place, one), If::<()>::open(is_last));
+            branch.otherwise(twin::assign(count.at(zero), next));
+            branch.close(twin::assign(distinct.at(next), next_key));
+        };
+        // SAFETY: there are items, nothing above can fault, and the launch below has the sweep's tiles and slots.
+        unsafe { Sweep::record((keys.len(), identity), load, |a, b| operator.record(captures, a, b), store) }
+    };
+    let (queue, tiles) = (inputs.queue, Sweep::<C::Item, K>::tiles(keys.len()));
+    let (mut distinct, mut totals) = (UsmVec::unfilled(queue, keys.len())?, UsmVec::unfilled(queue, keys.len())?);
+    let mut count = Results::<usize>::unfilled(queue, 1)?;
+    let mut slots = UsmVec::<u64>::zeroed(queue, Sweep::<C::Item, K>::slots(tiles))?;
+    let mut views = (distinct.view_mut(), totals.view_mut(), count.view_mut(), slots.view_mut());
+    let memory = [
+        Binding::table::<K>(&keys),
+        Binding::scattered::<K>(&mut views.0),
+        Binding::scattered::<C::Item>(&mut views.1),
+        Binding::scattered(&mut views.2),
+        Binding::scattered(&mut views.3),
+    ];
+    let values = (identity, operator.captures());
+    inputs.launch(("reduce_by_key", tiles), values, memory, twin, |_: Arguments<'_>| fail(NO_HOST_FORM))?;
+    let runs = count.read()?[0];
+    distinct.truncate(runs);
+    totals.truncate(runs);
+    Ok((distinct, totals))
+}
