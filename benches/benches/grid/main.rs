@@ -2,7 +2,7 @@
 //! through either backend. It prints a line of tab-separated values for each cell, which `scripts/gpu-report` draws.
 //!
 //! Each time is that of one call and the wait for it. Both sides run in this process and take turns, which criterion
-//! cannot do, and their results must agree. The arguments, if any, are the powers of two to try.
+//! cannot do, and their results must agree. The arguments, if any, are the powers of two and the algorithms to try.
 
 mod peer;
 
@@ -11,6 +11,7 @@ use std::{any::type_name, fmt::Debug, time::Instant};
 use benches::turns::medians;
 use fastrand::Rng;
 use peer::{Buffer, Peer};
+use rayon::prelude::*;
 use xpu::{Number, Numeric, Pod, Result, bytemuck, op, prelude::*};
 
 const POWERS: [u32; 7] = [10, 13, 16, 19, 22, 25, 28];
@@ -60,38 +61,41 @@ struct Inputs<T> {
     keys: UsmVec<u32>,
 }
 
+/// The same elements for the same seed, made on all cores.
+fn generate<E: Pod + Send>(len: usize, seed: u64, element: impl Fn(&mut Rng) -> E + Sync) -> Vec<E> {
+    let mut elements = vec![E::zeroed(); len];
+    elements.par_chunks_mut(1 << 16).enumerate().for_each(|(number, chunk)| {
+        let mut rng = Rng::with_seed(seed << 32 | number as u64).fork();
+        chunk.fill_with(|| element(&mut rng));
+    });
+    elements
+}
+
 impl<T: Element> Inputs<T> {
     fn new(queue: &Queue, peer: &Peer, len: usize, has_few: bool) -> Result<Self> {
-        fn share<E: Pod>(
-            queue: &Queue,
-            peer: &Peer,
-            buffer: Buffer,
-            elements: impl Iterator<Item = E>,
-        ) -> Result<UsmVec<E>> {
-            let elements = Vec::from_iter(elements);
+        fn share<E: Pod>(queue: &Queue, peer: &Peer, buffer: Buffer, elements: Vec<E>) -> Result<UsmVec<E>> {
             peer.upload(buffer, &elements);
             UsmVec::from_slice(queue, &elements)
         }
-        let rng = &mut Rng::with_seed(len as u64);
-        let few = Vec::from_iter((0..FEW).map(|_| T::random(rng)));
+        let few = generate(FEW, 0, T::random);
         let value = |rng: &mut Rng| if has_few { few[rng.usize(..FEW)] } else { T::random(rng) };
-        let mut key = 0;
-        let mut next_key = |rng: &mut Rng, i: usize| {
-            key = if has_few { (i * FEW / len) as u32 } else { key + u32::from(rng.u8(..4) == 0) };
-            key
-        };
+        let (mut keys, mut key) = (generate(len, 1, |rng| u32::from(rng.u8(..4) == 0)), 0);
+        for (i, is_new) in keys.iter_mut().enumerate() {
+            key += if has_few { u32::from(i & (len / FEW - 1) == 0) } else { *is_new };
+            *is_new = key;
+        }
         let bound = if has_few { FEW } else { len } as u32;
         Ok(Self {
-            x: share(queue, peer, Buffer::X, (0..len).map(|_| value(rng)))?,
-            other: share(queue, peer, Buffer::Other, (0..len).map(|_| value(rng)))?,
-            flags: share(queue, peer, Buffer::Flags, (0..len).map(|_| rng.u8(..2)))?,
-            indices: share(queue, peer, Buffer::Indices, (0..len).map(|_| rng.u32(..bound)))?,
-            keys: share(queue, peer, Buffer::Keys, (0..len).map(|i| next_key(rng, i)))?,
+            x: share(queue, peer, Buffer::X, generate(len, 2, value))?,
+            other: share(queue, peer, Buffer::Other, generate(len, 3, value))?,
+            flags: share(queue, peer, Buffer::Flags, generate(len, 4, |rng| rng.u8(..2)))?,
+            indices: share(queue, peer, Buffer::Indices, generate(len, 5, |rng| rng.u32(..bound)))?,
+            keys: share(queue, peer, Buffer::Keys, keys)?,
         })
     }
 }
 
-/// What a call leaves. It starts as the inputs, so that a sort can work in place.
+/// What a call leaves. A sort works in place, so for that it starts as the inputs.
 struct Outputs<T> {
     number: usize,
     value: T,
@@ -106,6 +110,9 @@ enum Writes {
     Target,
     Both,
 }
+
+/// These wait for their kernel themselves, since they give the host a number or an error.
+const WAITING: [&str; 6] = ["sum", "arg-max", "select", "gather", "dot", "reduce by key"];
 
 type Call<T> = fn(&Inputs<T>, &mut Outputs<T>) -> Result<()>;
 
@@ -152,24 +159,40 @@ fn agrees<T: Element>(ours: &UsmVec<T>, peer: &Peer, theirs: Buffer) -> bool {
     })
 }
 
+fn is_wanted(algorithm: &str) -> bool {
+    let is_named = |name| std::env::args().any(|argument| argument == name);
+    is_named(algorithm) || !algorithms::<u32>().into_iter().any(|(name, ..)| is_named(name))
+}
+
 fn column<T: Element>(queue: &Queue, peer: &Peer, power: u32, has_few: bool) -> Result<()> {
     let (len, element, keys) = (1 << power, type_name::<T>(), if has_few { "few" } else { "random" });
     let inputs = Inputs::<T>::new(queue, peer, len, has_few)?;
-    for (name, writes, call) in algorithms::<T>() {
+    for (name, writes, call) in algorithms::<T>().into_iter().filter(|(name, ..)| is_wanted(name)) {
         let (theirs, mut seconds) = (peer.choose(name, element, len), Vec::new());
-        // The first two turns build kernels, and warm the pool.
-        for turn in 0..2 + ((1 << 26) / len).clamp(5, 101) {
-            let (target, second) = (inputs.x.try_clone()?, inputs.indices.try_clone()?);
+        let ours = || -> Result<_> {
+            let (target, second) = match name.starts_with("sort") {
+                true => (inputs.x.try_clone()?, inputs.indices.try_clone()?),
+                false => (UsmVec::unfilled(queue, len)?, UsmVec::new(queue)?),
+            };
             let mut out = Outputs { number: 0, value: T::ZERO, target, second };
             queue.finish()?;
             let start = Instant::now();
             call(&inputs, &mut out)?;
-            if writes != Writes::Neither {
+            if !WAITING.contains(&name) {
                 queue.finish()?;
             }
-            let middle = Instant::now();
+            Ok((start.elapsed(), out))
+        };
+        // The first two turns build kernels, and warm the pool.
+        for turn in 0..2 + ((1 << 26) / len).clamp(5, 101) {
+            // Each side's first call is not timed. It pays for what the other side left in the caches, and through OpenCL
+            // for the card's change of context, which takes over 100 µs.
+            ours()?;
+            let (our_time, out) = ours()?;
+            theirs();
+            let start = Instant::now();
             let answer = theirs();
-            seconds.push([middle - start, middle.elapsed()].map(|time| time.as_secs_f64()));
+            seconds.push([our_time, start.elapsed()].map(|time| time.as_secs_f64()));
             if turn == 1 {
                 let value = bytemuck::pod_read_unaligned(&answer.value.to_ne_bytes()[..size_of::<T>()]);
                 let is_same = (out.number == answer.number && out.value.agrees(value))
