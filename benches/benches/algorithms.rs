@@ -1,5 +1,5 @@
-//! The algorithms on random u32: 2^28 on a discrete GPU, where `peers/cub.cu` is the peer, and 2^24 elsewhere, beside
-//! plain Rust. Each time is that of one call and the wait for it.
+//! The algorithms on random u32: 2^28 on a discrete GPU, and 2^24 elsewhere, beside plain Rust. Each time is that of one
+//! call and the wait for it. The `grid` benchmark has CUB.
 
 use std::{
     hint::black_box,

@@ -1,4 +1,4 @@
-//! Fills of a large vector beside `clEnqueueFillBuffer`. `peers/cub.cu` times `thrust::fill`.
+//! Fills of a large vector beside `clEnqueueFillBuffer`. The `grid` benchmark has `thrust::fill`.
 
 use std::fmt::Debug;
 
