@@ -220,7 +220,7 @@ fn check_sums_of(term: f32, sums: &[f32], total: f32) {
 fn equal_terms_add_up(term: f32, len: usize) {
     each_device(|device| {
         for strategy in Strategy::available(device).into_iter().filter(|_| !is_oclgrind(device)) {
-            println!("{strategy:?}");
+            println!("{len} times {term}, {strategy:?}");
             let queue = &device.open().unwrap().create_queue().unwrap();
             strategy.force(queue.engine()).unwrap();
             let mut terms = UsmVec::filled(queue, len + 1, term).unwrap();
@@ -244,6 +244,9 @@ fn float_sums_neither_drift_nor_fall() {
 fn float_sums_of_a_gibibyte_neither_drift_nor_fall() {
     // Added one after another, a thousand of these are already off by 1.4e-5.
     equal_terms_add_up(0.01, 1 << 28);
+    for (term, len) in [0.1, 0.01, 0.7, 1.1, 0.3].into_iter().flat_map(|term| [(term, 1 << 22), (term, 30_000_001)]) {
+        equal_terms_add_up(term, len);
+    }
 }
 
 #[test]

@@ -50,6 +50,15 @@
 #define FIRST (get_group_id(0) * span)
 #define END min(FIRST + span, len)
 
+// Adds a term to a sum of many. `lost` starts as 0, and keeps what a float sum has had no room for, as in Kahan's method.
+INLINE T add_compensated(T sum, T term, T* lost) {
+#if KIND == FLOAT
+    term += *lost;
+    *lost = isfinite(sum + term) ? term - (sum + term - sum) : (T)0;
+#endif
+    return sum + term;
+}
+
 #ifdef KEY_BYTES
 #define Key BITS(KEY_BYTES)
 #define SIGN ((Key)1 << (8 * KEY_BYTES - 1))

@@ -9,6 +9,7 @@ typedef T Record;
 #define NOTHING 0
 #define RECORD(x, index) (x)
 #define MERGE(a, b) ((a) + (b))
+#define MERGE_TILE(record, part) add_compensated(record, part, &lost)
 #define RESULT(record) (record)
 #elif !INDEXED
 typedef T Record;
@@ -22,6 +23,9 @@ typedef ulong2 Record;
 #define RECORD(x, index) ((ulong2)((T)(to_ordered(x) ^ invert), index))
 INLINE Record MERGE(Record a, Record b) { return b.x < a.x || (b.x == a.x && b.y < a.y) ? b : a; }
 #define RESULT(record) (record)
+#endif
+#ifndef MERGE_TILE
+#define MERGE_TILE MERGE
 #endif
 
 #if GROUP == 1
@@ -73,6 +77,7 @@ KERNEL void reduce(global const T* source, ulong skip, ulong len, ulong span, ul
     ulong first = SINGLE_PASS ? (ulong)get_group_id(0) * TILE : FIRST, end = SINGLE_PASS ? len : END;
     ulong stride = SINGLE_PASS ? (ulong)get_num_groups(0) * TILE : TILE;
     Record record = NOTHING;
+    T lost = 0;
     // Both loops merge in the same order, so a float sum does not depend on the view's alignment.
     for (; IS_ALIGNED(source) && first + TILE <= end; first += stride) {
         Vector rows[ROWS];
@@ -84,7 +89,7 @@ KERNEL void reduce(global const T* source, ulong skip, ulong len, ulong span, ul
                 part = MERGE(part, RECORD(rows[r].at[k], first + (r * GROUP + ITEM) * WIDTH + k));
             }
         }
-        record = MERGE(record, part);
+        record = MERGE_TILE(record, part);
     }
     for (; first < end; first += stride) {
         uint count = min(end - first, (ulong)TILE);
@@ -94,7 +99,7 @@ KERNEL void reduce(global const T* source, ulong skip, ulong len, ulong span, ul
                 if (row + k < count) part = MERGE(part, RECORD(source[first + row + k], first + row + k));
             }
         }
-        record = MERGE(record, part);
+        record = MERGE_TILE(record, part);
     }
 
     room[ITEM] = record;

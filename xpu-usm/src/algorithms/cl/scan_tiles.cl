@@ -82,7 +82,7 @@ KERNEL void scan(global const T* source, ulong source_skip, global T* target, ul
     {
 #else
     const uint lead = 0;
-    T carry = state ? state[get_group_id(0)] : (T)0;
+    T carry = state ? state[get_group_id(0)] : (T)0, lost = 0;
     for (ulong first = FIRST; first < END; first += TILE) {
 #endif
         // A team has ROWS rows that follow each other, and a lane has one vector of each.
@@ -122,7 +122,7 @@ KERNEL void scan(global const T* source, ulong source_skip, global T* target, ul
 #else
         SYNC_GROUP();
         base += carry;
-        carry += total;
+        carry = add_compensated(carry, total, &lost);
 #endif
 
         global T* to = target + first + own;
