@@ -21,7 +21,7 @@ class Cell:
 
 
 def parse(output: str) -> list[Cell]:
-    rows = csv.reader(output.splitlines(), delimiter="\t")
+    rows = csv.reader((line for line in output.splitlines() if not line.startswith("device:")), delimiter="\t")
     return [Cell(name, element, keys, int(power), float(speed)) for name, element, keys, power, _, _, speed in rows]
 
 
