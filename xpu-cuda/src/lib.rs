@@ -24,7 +24,8 @@
 // The files, from the bottom up:
 // - `loader` and `error` call the driver, and `info` says what a device is.
 // - `context` is what every object shares and keeps alive. Each driver call is made through the guard that makes it
-//   current. `release` frees what CUDA can free only by waiting for the whole device.
+//   current. `release` frees what CUDA can free only by waiting for the whole device, and `exclusion` keeps such
+//   waits apart from gates.
 // - `compilers` and `ptx` turn source into PTX, which `module` loads.
 // - `memory`, `pages`, `event`, `gate`, `program`, `kernel` and `queue` implement core's traits. A queue sends its
 //   copies and fills through `transfer`, and its launches through `batch` and `graph`.
@@ -39,6 +40,7 @@ mod device;
 mod engine;
 mod error;
 mod event;
+mod exclusion;
 mod foreign;
 mod gate;
 mod graph;

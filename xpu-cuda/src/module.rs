@@ -14,6 +14,7 @@ use xpu_core::Result;
 use crate::{
     context::Context,
     error::Status,
+    exclusion::{Exclusion, Side},
     loader::{self, Handle},
     ptx::{Entry, Slot},
     release::Unused,
@@ -40,6 +41,7 @@ impl Module {
         let mut terminated = vec![0u64; image.len() / 8 + 1];
         let (mut handle, mut log, mut keys) = (Handle::NULL, vec![0u8; LOG_BYTES], LOG_OPTIONS);
         let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
+        let _no_gates = Exclusion::wait_for(context.handle, Side::DeviceWait);
         // SAFETY: the copy has room for the image, and each option has its value. The caller vouches for the image.
         let loaded = unsafe {
             terminated.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(image.as_ptr(), image.len());

@@ -16,6 +16,7 @@ use xpu_core::{Result, sync::lock};
 
 use crate::{
     context::{Context, Current},
+    exclusion::{Exclusion, Side},
     loader::{Address, Handle, NON_BLOCKING},
 };
 
@@ -95,11 +96,14 @@ impl Context {
         }
     }
 
-    /// Releases what was put off, unless one of our streams is busy.
+    /// Releases what was put off, unless one of our streams is busy, or another engine has a gate shut.
     #[inline]
     pub(crate) fn release_if_idle(&self) {
-        if self.releases.occupied.load(Ordering::Relaxed) && self.enter().is_ok_and(|cu| self.is_idle(&cu)) {
-            self.release_all();
+        if self.releases.occupied.load(Ordering::Relaxed)
+            && self.enter().is_ok_and(|cu| self.is_idle(&cu))
+            && let Some(no_gates) = Exclusion::try_for(self.handle, Side::DeviceWait)
+        {
+            self.release_put_off(no_gates);
         }
     }
 
@@ -110,6 +114,11 @@ impl Context {
 
     /// Releases what was put off, and waits for the device if there is any. Tells whether there was.
     pub(crate) fn release_all(&self) -> bool {
+        self.releases.occupied.load(Ordering::Relaxed)
+            && self.release_put_off(Exclusion::wait_for(self.handle, Side::DeviceWait))
+    }
+
+    fn release_put_off(&self, _no_gates: Exclusion) -> bool {
         let Ok(cu) = self.enter() else { return false };
         let mut put_off = lock(&self.releases.put_off);
         let all = std::mem::take(&mut *put_off);

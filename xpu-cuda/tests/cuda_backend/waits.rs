@@ -1,6 +1,6 @@
 //! Calls that CUDA itself would make wait for a busy stream, and that xpu promises do not.
 
-use std::time::Duration;
+use std::{sync::mpsc, thread, time::Duration};
 
 use xpu_core::{Buffer, MemoryKind, QueueOptions, Result, Source};
 
@@ -36,6 +36,34 @@ fn a_drop_waits_for_no_other_queue_and_is_made_good_once_the_device_is_idle() {
         })?;
         assert_eq!([meanwhile, allocated()?], [[false, true, true], [false; 3]]);
         Ok(())
+    });
+}
+
+#[test]
+fn a_build_waits_for_a_gate_in_the_driver_without_blocking_the_thread_that_will_open_it() {
+    on_any(|queue| {
+        let other = queue.device().open()?.create_queue()?;
+        let (mut word, pinned) = (buffer_of(&other, &[1u32])?, Buffer::new(&other, MemoryKind::Host, 4)?);
+        other.finish()?;
+        let gate = queue.hold()?;
+        queue.with_native((), drop)?;
+        thread::scope(|scope| {
+            let (done, waiting) = mpsc::channel::<()>();
+            let opener = scope.spawn(move || {
+                let was_stuck = waiting.recv_timeout(Duration::from_secs(5)) == Err(mpsc::RecvTimeoutError::Timeout);
+                gate.open().map(|()| was_stuck)
+            });
+            let builder = scope.spawn(|| other.engine().build(Source::new().ptx(crate::launches::PTX).uncached()));
+            thread::sleep(Duration::from_millis(200));
+            // Freeing this would wait for the gate too, though the other engine's streams are idle.
+            drop(pinned);
+            other.fill(word.span_mut(), &[2, 0, 0, 0])?;
+            assert_eq!(contents::<u32>(&other, &word)?, [2]);
+            assert!(!builder.is_finished());
+            drop(done);
+            assert!(!opener.join().unwrap()?, "a call waited for the gate");
+            builder.join().unwrap().map(drop)
+        })
     });
 }
 
