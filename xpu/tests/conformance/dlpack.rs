@@ -175,6 +175,9 @@ fn an_export_has_the_headers_layout_and_keeps_its_memory_until_any_thread_delete
 
 #[test]
 fn device_memory_goes_round_in_both_formats_with_work_in_flight() {
+    if ran_alone_for_cuda() {
+        return;
+    }
     each_queue(|queue| {
         let (other, backend) = (queue.engine().create_queue()?, queue.device().backend());
         for format in [Format::Versioned, Format::Legacy] {

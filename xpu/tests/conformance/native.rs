@@ -105,6 +105,9 @@ fn a_call_on_the_queue_inside_with_native_is_an_error_and_the_queue_works_on() {
 
 #[test]
 fn the_gemm_example_matches_plain_rust_with_default_settings() {
+    if ran_alone_for_cuda() {
+        return;
+    }
     each_default_queue(|queue| {
         let is_required = ["pocl", "intel-cpu"].contains(&&*setup());
         // CLBlast's builds take too long on the other set-ups, and under valgrind.

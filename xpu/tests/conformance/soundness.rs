@@ -191,9 +191,7 @@ fn native_work_is_waited_for_even_after_a_marker_and_a_panic() {
 
 #[test]
 fn native_work_behind_a_shut_gate_waits_neither_for_it_nor_for_that_of_a_queue_it_follows() {
-    // These gates go to the driver. On CUDA they then hold up the builds of all other tests in the process.
-    if !is_child() {
-        run_child(&mut child());
+    if ran_alone_for_cuda() {
         return;
     }
     each_threaded_queue(|queue| {

@@ -151,6 +151,13 @@ pub(crate) fn on_threads(count: u32, work: impl Fn(u32) -> xpu::Result<()> + Syn
     })
 }
 
+/// For a test that puts native work behind a gate. On a CUDA card that holds up the builds of all other tests in the process,
+/// so there this runs the test in a process of its own, and tells that it has.
+pub(crate) fn ran_alone_for_cuda() -> bool {
+    let has_card = setup().is_empty() && devices().iter().any(|device| device.backend() == BackendId::CUDA);
+    (has_card && !is_child()).then(|| run_child(&mut child())).is_some()
+}
+
 /// Holds a queue from another thread, until this is dropped or the time is up.
 pub(crate) struct Stall(Option<(mpsc::Sender<()>, thread::JoinHandle<()>)>);
 
