@@ -1,8 +1,8 @@
 //! Prints a [`Sweep`] for NVIDIA's GPUs, by filling in `sweep.cl`.
 //!
 //! In that file `$NAME` stands for a type, a constant or a variable of the record. A line that starts with `@` stands for
-//! code that depends on the sweep's parts, and its other words are C expressions. A fault leaves only that one use of the part, so every
-//! lane reaches every barrier, and every group posts what later groups wait for.
+//! code that depends on the sweep's parts, and its other words are C expressions. A fault leaves only that one use of
+//! the part, so every lane reaches every barrier, and every group posts what later groups wait for.
 
 use super::{Printer, emit};
 use crate::ir::{Kernel, Part, Role, Scalar, Storage, Sweep, Type};

@@ -57,7 +57,7 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
     }
 }
 
-/// Only the operators of this file commute. None of them can fault, so the host may apply them too.
+/// Only xpu's own operators are marked as commuting. None of them can fault, so the host may apply them too.
 impl<T: Data, O: BinaryOp<T>> Monoid<T, O, true> {
     /// Waits for the parts' totals, and combines those on the host, which saves a launch.
     fn wait_for_total<C: Chain<Item = T>>(self, Items { chain, inputs }: Items<'_, C>) -> Result<T> {

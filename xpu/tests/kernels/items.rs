@@ -96,9 +96,11 @@ fn compose(f: [u32; 3], g: [u32; 3]) -> [u32; 3] {
     [g[0] * f[0], g[0] * f[1] + g[1], f[2] + g[2]]
 }
 
+/// The identity of [`compose`].
+const SAME: [u32; 3] = [1, 0, 0];
+
 #[test]
 fn scans_start_afresh_at_each_row_and_offset() {
-    const SAME: [u32; 3] = [1, 0, 0];
     each_style(|queue| {
         for len in lengths(queue).into_iter().filter(|&len| len < 100_000) {
             let ((plain, x), mut random) = (numbers(queue, len), fastrand::Rng::with_seed(3));
@@ -129,7 +131,6 @@ fn scans_start_afresh_at_each_row_and_offset() {
 
 #[test]
 fn runs_of_equal_keys_are_reduced_in_order_across_any_number_of_tiles() {
-    const SAME: [u32; 3] = [1, 0, 0];
     each_style(|queue| {
         // A pass by warps adds up its tiles in a tree, which has three levels at this length.
         let longest = (Style::of(queue.engine()) == Style::Warps).then_some(3_000_017);
