@@ -1,36 +1,18 @@
-//! Chains of operators. On the host they run beside rayon, and on a device beside the built-in algorithm for the same
-//! work, whose figures beside CUB `scripts/gpu-report` gives.
+//! Chains of operators beside the built-in algorithm for the same work. Benchmarks `grid` and `host` have other peers.
 
 use benches::time_batch;
 use criterion::Criterion;
-use rayon::prelude::*;
-use xpu::{BackendId, Result, op, prelude::*};
+use xpu::{Result, op, prelude::*};
 
 fn time<T>(criterion: &mut Criterion, queue: &Queue, id: String, mut work: impl FnMut() -> Result<T>) {
     criterion
         .bench_function(&id, |bencher| time_batch(bencher, queue, |_| drop(std::hint::black_box(work().unwrap()))));
 }
 
-/// A scan in two passes over blocks, since rayon has none.
-fn scan_with_rayon(numbers: &mut [u32]) {
-    let block = numbers.len().div_ceil(rayon::current_num_threads()).max(1 << 16);
-    let mut carries = Vec::from_iter([0]);
-    let sums: Vec<u32> =
-        numbers.par_chunks(block).map(|block| block.iter().fold(0, |a, b| b.wrapping_add(a))).collect();
-    sums.iter().for_each(|sum| carries.push(sum.wrapping_add(carries[carries.len() - 1])));
-    numbers.par_chunks_mut(block).zip(carries).for_each(|(block, carry)| {
-        block.iter_mut().fold(carry, |sum, number| {
-            *number = number.wrapping_add(sum);
-            *number
-        });
-    });
-}
-
 fn main() -> Result<()> {
     let (mut criterion, queue) = (benches::criterion(), &benches::queue());
-    let is_host = queue.device().backend() == BackendId::HOST;
     let (add, is_odd) = (op!(|a: u32, b: u32| a + b), op!(|x: u32| x % 2 == 1));
-    for len in if is_host { [1 << 10, 1 << 17, 1 << 24] } else { [1 << 10, 1 << 19, benches::large_bytes(queue) / 4] } {
+    for len in [1 << 10, 1 << 19, benches::large_bytes(queue) / 4] {
         let hash =
             op!(|i: usize| ((i as u64 * 0x9e37_79b9_7f4a_7c15).rotate_left(29) * 0xbf58_476d_1ce4_e5b9 >> 32) as u32);
         let x = xpu::Items::range(queue, 0..len).map(hash).collect()?;
@@ -48,25 +30,6 @@ fn main() -> Result<()> {
         time(criterion, queue, id("scan/built_in"), || y.inclusive_scan());
         time(criterion, queue, id("filter/chain"), || x.items().filter(is_odd).collect());
         time(criterion, queue, id("filter/built_in"), || y.select_from(&x, &flags));
-        time(criterion, queue, id("sort/built_in"), || y.copy_from(&x).and(y.sort()));
-        if !is_host {
-            continue;
-        }
-        let (x, mut y) = (x.to_vec()?, y.to_vec()?);
-        time(criterion, queue, id("sum/rayon"), || Ok(x.par_iter().copied().reduce(|| 0, u32::wrapping_add)));
-        time(criterion, queue, id("sum/std"), || Ok(x.iter().copied().fold(0, u32::wrapping_add)));
-        time(criterion, queue, id("scan/rayon"), || {
-            scan_with_rayon(&mut y);
-            Ok(())
-        });
-        time(criterion, queue, id("filter/rayon"), || {
-            Ok(x.par_iter().copied().filter(|x| x % 2 == 1).collect::<Vec<_>>())
-        });
-        time(criterion, queue, id("sort/rayon"), || {
-            y.copy_from_slice(&x);
-            y.par_sort_unstable();
-            Ok(())
-        });
     }
     Ok(())
 }

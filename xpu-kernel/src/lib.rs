@@ -58,7 +58,7 @@ pub mod __private {
     pub use xpu_kernel_macros::{FacadeData, facade_function, facade_kernel, facade_op};
 
     pub use crate::{
-        host::pool::{map_blocks, thread_count},
+        host::pool::{map_parts, thread_count},
         ir::{Scalar, Type},
         launch::{Binding, Definition, launch_forms},
         operator::{Captured, Captures, Form, Op, Operator},

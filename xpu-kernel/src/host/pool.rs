@@ -16,19 +16,19 @@ pub(super) fn pool() -> Option<&'static ThreadPool> {
     if xpu_core::is_forked_child() { None } else { POOL.as_ref() }
 }
 
-/// Gives `work`'s result for each block, in their order. More than two blocks are shared among the pool's threads.
-pub fn map_blocks<Block: Send, Outcome: Send>(
-    blocks: impl IntoIterator<Item = Block>,
-    work: impl Fn(Block) -> Outcome + Send + Sync,
+/// Gives `work`'s result for each part, in their order. Several parts are shared among the pool's threads.
+pub fn map_parts<Part: Send, Outcome: Send>(
+    parts: impl IntoIterator<Item = Part>,
+    work: impl Fn(Part) -> Outcome + Send + Sync,
 ) -> Vec<Outcome> {
-    let blocks = Vec::from_iter(blocks);
-    match (blocks.len() > 2).then(pool).flatten() {
-        Some(pool) => pool.install(|| blocks.into_par_iter().map(work).collect()),
-        None => blocks.into_iter().map(work).collect(),
+    let parts = Vec::from_iter(parts);
+    match (parts.len() > 1).then(pool).flatten() {
+        Some(pool) => pool.install(|| parts.into_par_iter().map(work).collect()),
+        None => parts.into_iter().map(work).collect(),
     }
 }
 
-/// How many of [`map_blocks`]' blocks can run at once.
+/// How many of [`map_parts`]' parts can run at once.
 pub fn thread_count() -> usize {
     pool().map_or(1, ThreadPool::current_num_threads)
 }

@@ -7,7 +7,7 @@ use xpu_core::{NdRange, Queue, Result, SpanMut};
 
 use super::{
     ElementIndex, check_lengths,
-    host::{BLOCK, map_blocks, part_len},
+    host::{BLOCK, map_blocks, map_parts, part_len},
     number::Class,
     plan::{Division, Plan},
     program::{Program, Recipe, reading, reading_words, run_on_host, words_in, writing_words},
@@ -164,7 +164,7 @@ fn permute_on_host<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
     if SCATTER {
         // Each thread reads all indices and writes its own part, so the last of equal indices wins.
         let part = if indices.len() > 2 * BLOCK { part_len(bound) } else { bound.max(1) };
-        map_blocks(target.chunks_mut(part).enumerate(), |(number, target)| {
+        map_parts(target.chunks_mut(part).enumerate(), |(number, target)| {
             for (&index, &value) in indices.iter().zip(source) {
                 target.get_mut(position(index).wrapping_sub(number * part)).into_iter().for_each(|slot| *slot = value);
             }

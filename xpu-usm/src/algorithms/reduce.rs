@@ -6,6 +6,7 @@ use xpu_core::{NdRange, Result};
 use super::{
     Number,
     host::{BLOCK, map_blocks},
+    number::Class,
     plan::{Division, GROUP, Plan},
     program::{Program, Recipe, reading, run_on_host},
 };
@@ -156,9 +157,12 @@ fn sum<T: Number>(source: UsmSlice<'_, T>) -> Result<T> {
     Ok(pairwise_sum(&unsafe { records::<T, T>(&program, source, 0) }?))
 }
 
-/// Adds into many totals at once, which the compiler turns into vectors. Each takes few enough floats to stay exact.
+/// The compiler makes vectors of a loop over integers. Floats need many totals for that, each of few enough to stay exact.
 fn sum_of_block<T: Number>(block: &[T]) -> T {
     const WAYS: usize = 32;
+    if T::CLASS != Class::Float {
+        return block.iter().copied().fold(T::zeroed(), T::plus);
+    }
     if block.len() > 64 * WAYS {
         let (left, right) = block.split_at(block.len() / 2);
         return T::plus(sum_of_block(left), sum_of_block(right));

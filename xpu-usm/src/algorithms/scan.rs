@@ -4,7 +4,7 @@ use xpu_core::{Arg, NdRange, Result, Span};
 
 use super::{
     Number, check_lengths,
-    host::{map_blocks, part_len},
+    host::{self, map_blocks, map_parts, part_len},
     number::Class,
     plan::{Carries, Division, GROUP, Plan},
     program::{Program, Recipe, reading, run_on_host, writing},
@@ -143,6 +143,7 @@ fn lay_out_tiles<T: Number>(target: UsmSlice<'_, T>, tile: usize) -> (Division, 
 const RUN: usize = 64;
 /// The runs' sums are carried through a block, and the blocks' sums through the vector.
 const BLOCK: usize = 64 * RUN;
+const _: () = assert!(host::BLOCK.is_multiple_of(BLOCK));
 
 /// A sum with what it has had no room for, as in Kahan's method.
 #[derive(Clone, Copy)]
@@ -159,16 +160,21 @@ impl<T: Number> Carry<T> {
     }
 }
 
-/// Scans a block in place after `carry`, and gives its own sum.
-fn scan_block<T: Number>(block: &mut [T], carry: Carry<T>, is_exclusive: bool) -> T {
-    block.chunks_mut(RUN).fold(T::zeroed(), |earlier, run| {
-        let (mut before, start) = (T::zeroed(), T::plus(carry.sum, T::plus(carry.lost, earlier)));
-        for element in run {
-            let after = T::plus(before, *element);
-            *element = T::plus(start, if is_exclusive { before } else { after });
-            before = after;
+/// Scans a block after `carry`, and gives its own sum. Without a source, the scan is in place.
+fn scan_block<T: Number>(source: Option<&[T]>, target: &mut [T], carry: Carry<T>, is_exclusive: bool) -> T {
+    let mut sources = source.unwrap_or_default().chunks(RUN);
+    target.chunks_mut(RUN).fold(T::zeroed(), |earlier, run| {
+        let (mut sum, start) = (T::zeroed(), T::plus(carry.sum, T::plus(carry.lost, earlier)));
+        let mut add = |number| {
+            let before = sum;
+            sum = T::plus(before, number);
+            T::plus(start, if is_exclusive { before } else { sum })
+        };
+        match sources.next() {
+            Some(numbers) => run.iter_mut().zip(numbers).for_each(|(element, &number)| *element = add(number)),
+            None => run.iter_mut().for_each(|element| *element = add(*element)),
         }
-        T::plus(earlier, before)
+        T::plus(earlier, sum)
     })
 }
 
@@ -183,17 +189,15 @@ fn scan_on_host<T: Number>(_: &NdRange, source: &[T], target: &mut [T], exclusiv
     // The last part's sums are no part's carry.
     let before_last = target.len().saturating_sub(1) / part * part;
     let counted = if source.is_empty() { &target[..before_last] } else { &source[..before_last] };
+    let sums = map_blocks(counted.chunks(host::BLOCK), |blocks| Vec::from_iter(blocks.chunks(BLOCK).map(sum_of_block)));
     let mut carries = vec![Carry { sum: T::zeroed(), lost: T::zeroed() }];
-    for sums in map_blocks(counted.chunks(part), |part| Vec::from_iter(part.chunks(BLOCK).map(sum_of_block))) {
-        carries.push(sums.into_iter().fold(carries[carries.len() - 1], Carry::plus));
+    for sums in sums.concat().chunks(part / BLOCK) {
+        carries.push(sums.iter().copied().fold(carries[carries.len() - 1], Carry::plus));
     }
-    map_blocks(target.chunks_mut(part).zip(carries).enumerate(), |(number, (target, mut carry))| {
+    map_parts(target.chunks_mut(part).zip(carries).enumerate(), |(number, (target, mut carry))| {
         let mut sources = source.get(number * part..).unwrap_or_default().chunks(BLOCK);
         for block in target.chunks_mut(BLOCK) {
-            if let Some(source) = sources.next() {
-                block.copy_from_slice(source);
-            }
-            carry = carry.plus(scan_block(block, carry, exclusive != 0));
+            carry = carry.plus(scan_block(sources.next(), block, carry, exclusive != 0));
         }
     });
 }

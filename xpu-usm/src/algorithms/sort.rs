@@ -5,7 +5,7 @@ use xpu_core::{NdRange, Result, SpanMut};
 
 use super::{
     Number, check_lengths,
-    host::{map_blocks, part_len, take},
+    host::{map_parts, part_len, take},
     permute::Permutation,
     plan::{Carries, Division, GROUP, MIN_RUN, Plan},
     program::{Program, Recipe, reading, run_on_host, words_in, writing},
@@ -215,7 +215,7 @@ fn sort_on_host<K: Number, V: Pod + Send + Sync>(
     let (mut from, mut to) = ((keys, values), (spare_keys, spare_values));
     for pass in 0..size_of::<K>() {
         let digit = |key: K| usize::from((K::to_ordered(key) >> (8 * pass)) as u8);
-        let counts = map_blocks(from.0.chunks(part), |keys| {
+        let counts = map_parts(from.0.chunks(part), |keys| {
             let mut counts = [0; DIGITS];
             keys.iter().for_each(|&key| counts[digit(key)] += 1);
             counts
@@ -223,7 +223,7 @@ fn sort_on_host<K: Number, V: Pod + Send + Sync>(
         let (key_places, value_places) = (places(to.0, &counts), places(to.1, &counts));
         let values = from.1.chunks(part).chain(std::iter::repeat(&[][..]));
         let parts = from.0.chunks(part).zip(values).zip(key_places.into_iter().zip(value_places));
-        map_blocks(parts, |((keys, values), (mut key_places, mut value_places))| {
+        map_parts(parts, |((keys, values), (mut key_places, mut value_places))| {
             for &key in keys {
                 key_places[digit(key)].next().into_iter().for_each(|place| *place = key);
             }
