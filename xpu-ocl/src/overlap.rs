@@ -41,11 +41,13 @@ pub(crate) struct Activity {
     pub(crate) handle: Handle<ClQueue>,
     enqueued: AtomicU64,
     blocking_calls: AtomicUsize,
+    /// Whether one thread has ever used the queue during another's blocking call.
+    is_contended: AtomicBool,
 }
 
 impl Activity {
     pub(crate) fn new(handle: Handle<ClQueue>) -> Arc<Self> {
-        Arc::new(Self { handle, enqueued: 0.into(), blocking_calls: 0.into() })
+        Arc::new(Self { handle, enqueued: 0.into(), blocking_calls: 0.into(), is_contended: false.into() })
     }
 }
 
@@ -78,7 +80,9 @@ impl Overlaps {
         queue.enqueued.fetch_add(1, SeqCst);
         let was_blocked = queue.blocking_calls.load(SeqCst) > 0;
         let outcome = call();
-        if is_deferred || was_blocked || queue.blocking_calls.load(SeqCst) > 0 {
+        if was_blocked || queue.blocking_calls.load(SeqCst) > 0 {
+            self.note_contention(queue);
+        } else if is_deferred {
             self.note_deferring(queue);
         }
         outcome
@@ -88,7 +92,7 @@ impl Overlaps {
     pub(crate) fn block(&self, queue: &Arc<Activity>, call: impl FnOnce() -> Result<()>) -> Result<()> {
         let enqueued = queue.enqueued.fetch_add(1, SeqCst) + 1;
         if queue.blocking_calls.fetch_add(1, SeqCst) > 0 {
-            self.note_deferring(queue);
+            self.note_contention(queue);
         }
         let outcome = call();
         queue.blocking_calls.fetch_sub(1, SeqCst);
@@ -101,6 +105,12 @@ impl Overlaps {
     /// Whatever waits for a deferred marker is deferred too.
     pub(crate) fn is_deferring(&self) -> bool {
         self.is_deferring.load(SeqCst)
+    }
+
+    #[cold]
+    fn note_contention(&self, queue: &Arc<Activity>) {
+        queue.is_contended.store(true, SeqCst);
+        self.note_deferring(queue);
     }
 
     #[cold]
@@ -121,8 +131,14 @@ impl Overlaps {
         }
     }
 
-    /// Waits for a queue by a marker, during which the driver defers nothing, unlike during `clFinish`.
-    pub(crate) fn finish(&self, queue: &Arc<Activity>) -> Result<()> {
+    /// Waits for a queue with `cl_finish`, which is the quickest way. That is a blocking call, so a queue on which
+    /// threads have met is waited for by a marker instead.
+    pub(crate) fn finish(&self, queue: &Arc<Activity>, cl_finish: impl FnOnce() -> Result<()>) -> Result<()> {
+        if queue.is_contended.load(SeqCst) { self.wait_for_marker(queue) } else { self.block(queue, cl_finish) }
+    }
+
+    /// Waits for a queue in a way that makes the driver defer nothing.
+    fn wait_for_marker(&self, queue: &Arc<Activity>) -> Result<()> {
         let enqueued = queue.enqueued.load(SeqCst) + 1;
         self.enqueue(queue, false, || Event::at_end_of(&queue.handle))?.wait()?;
         if self.is_deferring() {
@@ -141,7 +157,7 @@ impl Overlaps {
         if self.is_deferring() && self.shut_gates.load(SeqCst) == 0 {
             let deferring = lock(&self.deferring).clone();
             // A queue that has failed reports that at its own next wait.
-            deferring.iter().for_each(|queue| _ = self.finish(queue));
+            deferring.iter().for_each(|queue| _ = self.wait_for_marker(queue));
         }
     }
 
@@ -172,7 +188,7 @@ impl Overlaps {
         self.catch_up();
         for departure in departures.iter().filter(|departure| !departure.wait(BRIEFLY)) {
             let queues = lock(&self.queues).clone();
-            queues.iter().filter_map(Weak::upgrade).for_each(|queue| _ = self.finish(&queue));
+            queues.iter().filter_map(Weak::upgrade).for_each(|queue| _ = self.wait_for_marker(&queue));
             if !departure.wait(PATIENCE) {
                 departure.note_destruction();
             }
@@ -196,5 +212,30 @@ impl Overlaps {
         let is_pinned =
             || lock(&self.pinned).range(..=address).next_back().is_some_and(|(start, len)| address < start + len);
         !(is_upload && len <= IMMEDIATE_UPLOAD_BYTES || is_pinned())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ptr::NonNull;
+
+    use super::*;
+
+    #[test]
+    fn only_a_command_during_a_blocking_call_makes_a_queue_contended() {
+        // SAFETY: the handle reaches no driver, since the calls below are closures, and it is never released.
+        let queue = std::mem::ManuallyDrop::new(Activity::new(unsafe { Handle::own(NonNull::dangling()) }));
+        let overlaps = Overlaps::default();
+        let state = || (overlaps.is_deferring(), queue.is_contended.load(SeqCst));
+
+        overlaps.enqueue(&queue, true, || ());
+        assert_eq!(state(), (true, false));
+        overlaps.finish(&queue, || Ok(())).unwrap();
+        assert_eq!(state(), (false, false));
+
+        overlaps.finish(&queue, || overlaps.enqueue(&queue, false, || Ok(()))).unwrap();
+        assert_eq!(state(), (true, true));
+        overlaps.block(&queue, || Ok(())).unwrap();
+        assert_eq!(state(), (false, true));
     }
 }

@@ -274,11 +274,12 @@ unsafe impl QueueImpl for Queue {
     }
 
     fn finish(&self) -> Result<()> {
-        if let Some(overlaps) = &self.context.overlaps {
-            return overlaps.finish(&self.activity);
-        }
         // SAFETY: the queue is live.
-        unsafe { run!(clFinish(self.activity.handle.get())) }
+        let finish = || unsafe { run!(clFinish(self.activity.handle.get())) };
+        match &self.context.overlaps {
+            Some(overlaps) => overlaps.finish(&self.activity, finish),
+            None => finish(),
+        }
     }
 
     fn native(&self) -> *mut c_void {
