@@ -106,6 +106,8 @@ impl Printer<'_> {
         }
         let text = self.shortcut(id).unwrap_or_else(|| self.expression(expression, &var.ty));
         let is_fixed = var.storage == Storage::Fixed;
+        // A struct always gets a variable. If the first field of one struct is copied straight to that of another, and is
+        // itself a struct, NVIDIA's compiler loses the target's other fields.
         let can_fold = is_fixed && var.ty.scalar().is_some() && !matches!(expression, Expression::Zero);
         if can_fold && var.uses == 1 && var.name.is_empty() && text.code.len() <= MAX_FOLDED {
             return self.pending.push((id, text));

@@ -11,6 +11,7 @@ local $KEPT* kept = all_kept[warp];
 local ushort* ends = all_ends[warp];
 
 // A stretch of items is summed up by the number of segments that end in it, and the total since the last of those.
+// Stretches are only assigned whole: if `$T` is a struct, NVIDIA's compiler loses `a.ends` at `a.total = b.total`.
 typedef struct { $T total; ulong ends; } Stretch;
 typedef union { Stretch stretch; uint words[sizeof(Stretch) / 4]; } Words;
 const uint WORDS = sizeof(Stretch) / 4;
@@ -121,8 +122,8 @@ for (uint is_reading = !ends_node; is_reading < 1 + (node > 0); is_reading++) {
         if (lane % (2 * gap) == 0 && later.ends == 0) {
             @combine found.stretch.total later.total
         }
-        found.stretch.total = later.total;
-        found.stretch.ends += later.ends;
+        later.ends += found.stretch.ends;
+        found.stretch = later;
     }
     if (lane == 0 && is_reading) stretches[7 - warp] = found.stretch;
     if (lane == 0 && !is_reading) {
@@ -144,8 +145,8 @@ for (uint n = 8 - levels; n < 8 + warp && results > 0; n++) {
     if (later.ends == 0) {
         @combine before.total later.total
     }
-    before.total = later.total;
-    before.ends += later.ends;
+    later.ends += before.ends;
+    before = later;
 }
 $T carry = $SHUFFLE(total, lane - 1);
 if (lane == 0) carry = nothing.total;

@@ -146,3 +146,28 @@ fn an_index_that_wraps_back_into_range_at_the_loops_end_is_a_fault() {
         Ok(())
     });
 }
+
+#[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable, xpu::Data)]
+#[repr(C)]
+struct Tallied {
+    latest: [u32; 2],
+    count: u64,
+}
+
+#[xpu::kernel]
+fn tally(#[item] out: &mut Tallied, #[item] earlier: Tallied, #[item] later: Tallied) {
+    let (mut both, next) = (earlier, later);
+    both.latest = next.latest;
+    both.count += next.count;
+    *out = both;
+}
+
+#[test]
+fn a_copy_of_a_structs_first_field_keeps_the_others() {
+    each_style(|queue| {
+        let [mut out, earlier, later] = [0, 1, 2].map(|n| vector(queue, [Tallied { latest: [n, 7], count: n.into() }]));
+        tally::launch(queue, &mut out, &earlier, &later)?;
+        assert_eq!(out.to_vec()?, [Tallied { latest: [2, 7], count: 3 }]);
+        Ok(())
+    });
+}
