@@ -5,6 +5,8 @@ use criterion::Criterion;
 use xpu::{Result, op, prelude::*};
 
 fn time<T>(criterion: &mut Criterion, queue: &Queue, id: String, mut work: impl FnMut() -> Result<T>) {
+    // The first call builds the kernels.
+    work().unwrap();
     criterion
         .bench_function(&id, |bencher| time_batch(bencher, queue, |_| drop(std::hint::black_box(work().unwrap()))));
 }

@@ -13,6 +13,7 @@ use super::{
     Chain, Dense, DeviceItems, Items,
     launch::Inputs,
     stages::{Arguments, Elements},
+    sweep,
 };
 use crate::{UsmSliceMut, UsmVec, element::check_same_len, view::for_writers};
 
@@ -26,6 +27,11 @@ impl<C: Chain<Item: Data>> Items<'_, C> {
         if C::IS_DENSE {
             let mut target = UsmVec::unfilled(inputs.queue, inputs.len)?;
             return write(*chain, inputs, target.view_mut()).map(|()| target);
+        }
+        if sweep::is_possible::<C::Item>(inputs) {
+            // Counting takes a pass of its own, but spares room for all elements, of which few may pass.
+            let mut target = UsmVec::unfilled(inputs.queue, self.clone().count()?)?;
+            return sweep::filter(*chain, inputs, &mut target).map(|_| target);
         }
         let (marks, starts) = mark(*chain, inputs)?;
         let mut target = UsmVec::unfilled(inputs.queue, starts.get(marks.len())?)?;
@@ -47,7 +53,11 @@ impl<C: Chain<Item: Data>> DeviceItems<'_, C> {
     /// A vector with room for all elements, that starts with the items, and a vector of their number. The rest is stale.
     pub fn collect(self) -> Result<(UsmVec<C::Item>, UsmVec<usize>)> {
         let Items { chain, inputs } = &self.0;
-        let ((marks, starts), mut target) = (mark(*chain, inputs)?, UsmVec::unfilled(inputs.queue, inputs.len)?);
+        let mut target = UsmVec::unfilled(inputs.queue, inputs.len)?;
+        if sweep::is_possible::<C::Item>(inputs) {
+            return sweep::filter(*chain, inputs, &mut target).map(|count| (target, count));
+        }
+        let (marks, starts) = mark(*chain, inputs)?;
         place(*chain, inputs, (&marks, &starts), &mut target)?;
         Ok((target, UsmVec::from_view(inputs.queue, starts.slice(marks.len()..)?)?))
     }

@@ -1,5 +1,6 @@
-//! Scans and reductions by key in one pass over their input, on NVIDIA's GPUs. Other devices take several.
+//! Scans, filters and reductions by key in one pass over their input, on NVIDIA's GPUs. Other devices take several.
 
+use bytemuck::Zeroable;
 use xpu_core::Result;
 use xpu_kernel::{
     __private::{
@@ -10,7 +11,7 @@ use xpu_kernel::{
     BinaryOp, Data, Numeric,
 };
 
-use super::{Dense, launch::Inputs, scan::Scan, stages::Arguments, totals::Monoid};
+use super::{Chain, Dense, launch::Inputs, scan::Scan, stages::Arguments, totals::Monoid};
 use crate::{UsmSlice, UsmVec, results::Results};
 
 /// The host never runs these kernels, but their host forms' types tell them apart.
@@ -62,6 +63,47 @@ pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
     let memory = [Binding::scattered(&mut views.0), Binding::scattered(&mut views.1)];
     inputs.launch(("sweep_items", tiles), values, memory, twin, |_: Arguments<'_>| fail(NO_HOST_FORM))?;
     Ok(target)
+}
+
+/// Stores the items that pass the chain's filters at the start of `target`, and gives their number. Does not wait.
+pub(super) fn filter<C: Chain<Item: Data>>(
+    chain: C,
+    inputs: &Inputs<'_>,
+    target: &mut UsmVec<C::Item>,
+) -> Result<UsmVec<usize>> {
+    let twin = || {
+        let (handles, (blank, (len, ()))) = (C::declare(), <(C::Item, (usize, ()))>::declare());
+        // SAFETY: each segment stores at its own place, and only the last one stores the count.
+        let (target, count) =
+            unsafe { (parameter::scattered::<C::Item>("target"), parameter::scattered::<usize>("count")) };
+        // Each item that passes ends a segment, whose total is that item. The last element ends one in any case.
+        let load = |index| {
+            let (found, passes) = (blank.bind_mut("found"), constant(false).bind_mut("passes"));
+            chain.visit(handles, index, &|item| {
+                twin::assign(found, item);
+                twin::assign(passes, constant(true));
+            });
+            (found.value(), passes.value(), twin::cast::<u8, _>(passes.value()))
+        };
+        let store = |Swept { place, is_last, total: item, kept: passes }| {
+            only_if(twin::ne(passes, constant(0u8)), || twin::assign(target.at(place), item));
+            only_if(is_last, || twin::assign(count.at(constant(0)), twin::add(place, twin::cast(passes))));
+        };
+        // SAFETY: there are items, only parameters come before, and the launch below has the sweep's tiles and slots.
+        unsafe { Sweep::record((len, blank), load, |_, later| later, store) }
+    };
+    let (queue, tiles) = (inputs.queue, Sweep::<C::Item, u8>::tiles(inputs.len));
+    let mut count = UsmVec::<usize>::unfilled(queue, 1)?;
+    let mut slots = UsmVec::<u64>::zeroed(queue, Sweep::<C::Item, u8>::slots(tiles))?;
+    let mut views = (target.view_mut(), count.view_mut(), slots.view_mut());
+    let memory = [
+        Binding::scattered::<C::Item>(&mut views.0),
+        Binding::scattered(&mut views.1),
+        Binding::scattered(&mut views.2),
+    ];
+    let values = (<C::Item as Zeroable>::zeroed(), (inputs.len, ()));
+    inputs.launch(("filter_items", tiles), values, memory, twin, |_: Arguments<'_>| fail(NO_HOST_FORM))?;
+    Ok(count)
 }
 
 /// There is a key for each item. The results have room for as many, since their number is known only afterwards.

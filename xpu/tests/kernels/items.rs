@@ -67,6 +67,23 @@ fn matrix_of(x: u32) -> Matrix {
 }
 
 #[test]
+fn a_filter_keeps_bad_items_from_the_stages_after_it() {
+    each_style(|queue| {
+        let table = vector(queue, 0..100u32);
+        for len in lengths(queue) {
+            let (plain, x) = numbers(queue, len);
+            let indices = x.slice(3..)?.items().map(op!(|x: u32| x % 300)).filter(op!(|index: u32| index < 100));
+            let kept = indices.gather(&table).map(op!(|x: u32| matrix_of(x))).collect()?;
+            let expected = plain.iter().map(|x| x % 300).filter(|&index| index < 100).map(matrix_of);
+            assert!(kept.to_vec()?.into_iter().eq(expected), "{len}");
+        }
+        let divided = table.items().filter(op!(|x: u32| x < 50)).map(op!(|x: u32| 1 / x));
+        refused(divided.on_device().collect()?.1.get(0), ErrorKind::Fault, &["division by zero"]);
+        Ok(())
+    });
+}
+
+#[test]
 fn reductions_and_scans_keep_the_order_of_their_items() {
     each_style(|queue| {
         for len in lengths(queue).into_iter().filter(|&len| len < 100_000) {
@@ -127,6 +144,30 @@ fn scans_start_afresh_at_each_row_and_offset() {
         }
         Ok(())
     });
+}
+
+/// Scans, reduces by key and filters items of `N` words.
+fn check_items_of<const N: usize>(queue: &Queue) -> xpu::Result<()> {
+    let len = if is_oclgrind(queue.device()) { 333 } else { 20_011 };
+    let plain = Vec::from_iter((0..len).map(|i| std::array::from_fn::<u32, N, _>(|word| i % 3 * (i + word as u32))));
+    let (x, keys) = (vector(queue, plain.clone()), vector(queue, (0..len).map(|i| i / 5)));
+    let latest = op!(|a: [u32; N], b: [u32; N]| if b[0] == 0 { a } else { b });
+    let latest_of = |items: &[[u32; N]]| items.iter().copied().rfind(|item| item[0] != 0).unwrap_or([0; N]);
+
+    let scanned = x.items().inclusive_scan([0; N], latest)?.to_vec()?;
+    assert!(scanned.into_iter().eq((1..=plain.len()).map(|end| latest_of(&plain[..end]))), "{N}");
+    let totals = x.items().reduce_by_key(&keys, [0; N], latest)?.1.to_vec()?;
+    assert!(totals.into_iter().eq(plain.chunks(5).map(latest_of)), "{N}");
+    let kept = x.items().filter(op!(|item: [u32; N]| item[0] != 0)).collect()?.to_vec()?;
+    assert!(kept.into_iter().eq(plain.iter().copied().filter(|item| item[0] != 0)), "{N}");
+    Ok(())
+}
+
+/// Compilers treat a struct by its size, and a pass by warps takes items of up to 16 words.
+#[test]
+fn items_may_be_arrays_of_any_size() {
+    let checks = [check_items_of::<2>, check_items_of::<4>, check_items_of::<16>, check_items_of::<17>];
+    each_default_queue(|queue| checks.iter().try_for_each(|check| check(queue)));
 }
 
 #[test]
