@@ -1,0 +1,108 @@
+#!/usr/bin/env python3
+"""The two models of the `decode` example in PyTorch. Prints the tokens a second of greedy decoding as one CUDA graph, without
+and with torch.compile. Each token is read back, as the example's are."""
+
+import time
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+VOCABULARY = 32_000
+CONTEXT = 128
+
+
+class Shape(NamedTuple):
+    dim: int
+    layers: int
+    heads: int
+    kv_heads: int
+    hidden: int
+    dtype: torch.dtype
+
+
+MODELS = {"small": Shape(288, 6, 6, 6, 768, torch.float32), "big": Shape(2048, 22, 32, 4, 5632, torch.float16)}
+
+
+class Layer(nn.Module):
+    """Attention and a SwiGLU network. Matrices with the same input are stacked, which saves PyTorch launches."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.heads, self.kv_heads, head_size = shape.heads, shape.kv_heads, shape.dim // shape.heads
+        self.norms = nn.ModuleList(nn.RMSNorm(shape.dim, eps=1e-5) for _ in range(2))
+        self.project = nn.Linear(shape.dim, (shape.heads + 2 * shape.kv_heads) * head_size, bias=False)
+        self.merge = nn.Linear(shape.dim, shape.dim, bias=False)
+        self.widen = nn.Linear(shape.dim, 2 * shape.hidden, bias=False)
+        self.narrow = nn.Linear(shape.hidden, shape.dim, bias=False)
+        for cache in ("keys", "values"):
+            self.register_buffer(cache, torch.zeros(1, shape.kv_heads, CONTEXT, head_size))
+
+    def forward(self, x: Tensor, position: Tensor, turn: Tensor, visible: Tensor) -> Tensor:
+        heads = self.project(self.norms[0](x)).view(1, self.heads + 2 * self.kv_heads, 1, -1)
+        unturned, value = heads[:, : -self.kv_heads], heads[:, -self.kv_heads :]
+        turned = unturned * turn[0] + unturned.roll(unturned.shape[-1] // 2, -1) * turn[1]
+        self.keys[:, :, position], self.values[:, :, position] = turned[:, self.heads :], value
+        attended = functional.scaled_dot_product_attention(turned[:, : self.heads], self.keys, self.values, visible, enable_gqa=True)
+        x = x + self.merge(attended.flatten(1))
+        both = self.widen(self.norms[1](x)).view(2, -1)
+        return x + self.narrow(functional.silu(both[:1]) * both[1:])
+
+
+class Decoder(nn.Module):
+    """Each call decodes one token. All state stays on the device, so that a graph can repeat the call."""
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        self.embedding = nn.Embedding(VOCABULARY, shape.dim)
+        self.layers = nn.ModuleList(Layer(shape) for _ in range(shape.layers))
+        self.output = nn.Sequential(nn.RMSNorm(shape.dim, eps=1e-5), nn.Linear(shape.dim, VOCABULARY, bias=False))
+        pairs = shape.dim // shape.heads // 2
+        angles = torch.arange(CONTEXT).outer(10_000.0 ** (-torch.arange(pairs) / pairs))
+        self.register_buffer("turns", torch.stack([angles.cos().repeat(1, 2), torch.hstack([-angles.sin(), angles.sin()])]))
+        self.register_buffer("causal", torch.ones(CONTEXT, CONTEXT, dtype=torch.bool).tril())
+        self.register_buffer("token", torch.tensor([1]))
+        self.register_buffer("position", torch.tensor([0]))
+
+    def forward(self) -> None:
+        x, turn, visible = self.embedding(self.token), self.turns[:, self.position], self.causal[self.position][None, None]
+        for layer in self.layers:
+            x = layer(x, self.position, turn, visible)
+        self.token.copy_(self.output(x).argmax(dim=1))
+        self.position += 1
+
+
+def tokens_a_second(decoder: Decoder, step: Callable[[], None]) -> float:
+    # The first calls compile kernels and allocate workspaces, which a capture does not allow.
+    decoder.position.zero_()
+    for _ in range(3):
+        step()
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        step()
+    rates = []
+    for _ in range(3):
+        decoder.position.zero_()
+        start = time.perf_counter()
+        for _ in range(CONTEXT):
+            graph.replay()
+            decoder.token.item()
+        rates.append(CONTEXT / (time.perf_counter() - start))
+        assert decoder.position.item() == CONTEXT
+    return max(rates)
+
+
+def main() -> None:
+    torch.manual_seed(1)
+    torch.set_grad_enabled(False)
+    print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}")
+    for name, shape in MODELS.items():
+        with torch.device("cuda"):
+            decoder = Decoder(shape).to(shape.dtype)
+        plain, compiled = (tokens_a_second(decoder, step) for step in (decoder, torch.compile(decoder, dynamic=False)))
+        print(f"{name}: {plain:.0f} tokens/s as a graph, {compiled:.0f} compiled too", flush=True)
+
+
+if __name__ == "__main__":
+    main()
