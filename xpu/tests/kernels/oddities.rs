@@ -156,7 +156,9 @@ struct Tallied {
 
 #[xpu::kernel]
 fn tally(#[item] out: &mut Tallied, #[item] earlier: Tallied, #[item] later: Tallied) {
-    let (mut both, next) = (earlier, later);
+    let mut both = earlier;
+    let mut next = later;
+    next.count *= 2;
     both.latest = next.latest;
     both.count += next.count;
     *out = both;
@@ -167,7 +169,7 @@ fn a_copy_of_a_structs_first_field_keeps_the_others() {
     each_style(|queue| {
         let [mut out, earlier, later] = [0, 1, 2].map(|n| vector(queue, [Tallied { latest: [n, 7], count: n.into() }]));
         tally::launch(queue, &mut out, &earlier, &later)?;
-        assert_eq!(out.to_vec()?, [Tallied { latest: [2, 7], count: 3 }]);
+        assert_eq!(out.to_vec()?, [Tallied { latest: [2, 7], count: 5 }]);
         Ok(())
     });
 }
