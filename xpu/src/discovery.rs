@@ -1,6 +1,6 @@
 //! The backends of this build, and the default device among them.
 
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 
 use xpu_core::{
     Backend, BackendId, Device, DeviceKind, Engine, EngineFactory, Error, ErrorKind, Queue, Result, Selector,
@@ -85,7 +85,7 @@ pub fn default_device() -> Result<Device> {
 /// The process's one engine on the [default device](default_device), with its pools and programs. It stays open.
 pub fn default_engine() -> Result<Engine> {
     static DEFAULT: Mutex<Option<Engine>> = Mutex::new(None);
-    let mut default = DEFAULT.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut default = xpu_core::sync::lock(&DEFAULT);
     match &*default {
         Some(engine) => Ok(engine.clone()),
         None => Ok(default.insert(default_device()?.open()?).clone()),

@@ -1,8 +1,11 @@
 //! Chains of operators, which do nothing until their last call and then run fused.
 //!
-//! A chain's type is its code: see [`stages`]. Its value has the arguments. Each way to end a chain is a kernel of
-//! `xpu-kernel` that is written out in both forms, round the chain's own, so it is checked like any other, and is built
-//! once for each engine and type of chain.
+//! A chain's type holds its [`stages`] and their operators, and its value holds only their arguments: the vectors that it
+//! reads, and what the operators have captured. So a kernel is built once for each engine and type of chain.
+//!
+//! Each call that ends a chain is a kernel of `xpu-kernel`. Such a kernel has two forms, which `#[kernel]` would write: a
+//! host form in plain Rust, and a twin that records what a device is to do. Here both are written by hand, because they must
+//! call the chain's own two forms for each element. They are recorded and checked like any other kernel.
 
 mod collect;
 mod heads;

@@ -8,11 +8,11 @@ mod stream;
 use std::{
     collections::VecDeque,
     panic,
-    sync::{LazyLock, Mutex, MutexGuard, PoisonError},
+    sync::{LazyLock, Mutex},
     thread,
 };
 
-use xpu_core::{Buffer, ErrorKind, MemoryKind, Queue, Result, Span, SpanMut};
+use xpu_core::{Buffer, ErrorKind, MemoryKind, Queue, Result, Span, SpanMut, sync::lock};
 
 const MIB: usize = 1 << 20;
 const CHUNK_BYTES: usize = 4 * MIB;
@@ -64,10 +64,6 @@ impl Chunks {
         self.count += usize::from(has_room);
         has_room
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Pairs that one transfer has taken from its engine.

@@ -1,4 +1,8 @@
-//! The vector itself.
+//! The vector itself: a block from an allocator, a length, and the queue that its commands go to.
+//!
+//! The block keeps the record of its uses, so no code here orders commands, and a block that is given up goes back to its
+//! allocator even while the device still uses it. All that reads or writes elements is a method of a view, which the vector
+//! passes on. What is left here is to make a vector, change its size, cast it, and lend its elements to the host.
 
 mod cast;
 mod create;
