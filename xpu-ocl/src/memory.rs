@@ -185,9 +185,11 @@ fn allocate_pointer(context: &Context, kind: MemoryKind, len: usize) -> Result<N
     let (handle, device, alignment) = (context.handle.get(), context.device.id(), context.pointer_alignment());
     let Some(usm) = &context.usm else {
         let grain = if context.route == MemoryRoute::FineSvm { CL_MEM_SVM_FINE_GRAIN_BUFFER } else { 0 };
-        // SAFETY: the device has this grain of SVM, and the alignment is at most the largest type's size.
-        let address = unsafe { call!(clSVMAlloc(handle, CL_MEM_READ_WRITE | grain, len, alignment)) }?;
-        return created("clSVMAlloc", CL_SUCCESS, address);
+        return context.device.quirks.allocate_svm(|| {
+            // SAFETY: the device has this grain of SVM, and the alignment is at most the largest type's size.
+            let address = unsafe { call!(clSVMAlloc(handle, CL_MEM_READ_WRITE | grain, len, alignment)) }?;
+            created("clSVMAlloc", CL_SUCCESS, address)
+        });
     };
     let mut status = CL_SUCCESS;
     let out = &raw mut status;

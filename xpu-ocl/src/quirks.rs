@@ -1,8 +1,10 @@
 //! Where a driver departs from the specification, or from the others, in a way that xpu must work around.
 
+use std::{thread, time::Duration};
+
 use cl3::ext::*;
 use opencl3::platform::Platform;
-use xpu_core::VendorId;
+use xpu_core::{Result, VendorId};
 
 use crate::info::Query;
 
@@ -20,18 +22,58 @@ pub(crate) struct Quirks {
     pub(crate) has_32_bit_ranges: bool,
     /// NVIDIA crashes on sub-buffers that overlap; see [`overlap`](crate::overlap).
     pub(crate) crashes_on_overlap: bool,
+    /// While several threads work, NVIDIA's `clSVMAlloc` now and then fails although there is room, and does so again
+    /// if it is asked at once.
+    pub(crate) refuses_svm_at_times: bool,
 }
 
 impl Quirks {
     pub(crate) fn of(device: Query<'_>) -> Self {
         let platform = device.platform().ok().and_then(|id| Platform::new(id).name().ok()).unwrap_or_default();
         let is_amd = device.value(CL_DEVICE_VENDOR_ID).map(VendorId::new) == Some(VendorId::AMD);
+        let is_nvidia = platform == "NVIDIA CUDA";
         Self {
             compiles_at_launch: platform == "Portable Computing Language",
             shares_argument_kinds: is_amd,
             needs_events: is_amd || platform == "Apple",
             has_32_bit_ranges: is_amd,
-            crashes_on_overlap: platform == "NVIDIA CUDA",
+            crashes_on_overlap: is_nvidia,
+            refuses_svm_at_times: is_nvidia,
         }
+    }
+
+    /// Calls `allocate`, and on a driver that may refuse in error, does so again after ever longer pauses. Those add up to
+    /// a second.
+    pub(crate) fn allocate_svm<T>(self, mut allocate: impl FnMut() -> Result<T>) -> Result<T> {
+        let retries = if self.refuses_svm_at_times { 10 } else { 0 };
+        for pause in (0..retries).map(|retry| Duration::from_millis(1 << retry)) {
+            match allocate() {
+                Err(error) => log::debug!("{error}, so trying again in {pause:?}"),
+                allocated => return allocated,
+            }
+            thread::sleep(pause);
+        }
+        allocate()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use xpu_core::{Error, ErrorKind};
+
+    use super::*;
+
+    #[test]
+    fn only_a_driver_that_refuses_svm_in_error_is_asked_again() {
+        let outcome = |refuses_svm_at_times, refusals: u32| {
+            let mut calls = 0;
+            let allocated = Quirks { refuses_svm_at_times, ..Quirks::default() }.allocate_svm(|| {
+                calls += 1;
+                if calls > refusals { Ok(()) } else { Err(Error::new(ErrorKind::OutOfMemory, "no room")) }
+            });
+            (allocated.is_ok(), calls)
+        };
+        assert_eq!([outcome(false, 0), outcome(false, 1)], [(true, 1), (false, 1)]);
+        assert_eq!([outcome(true, 0), outcome(true, 4), outcome(true, u32::MAX)], [(true, 1), (true, 5), (false, 11)]);
     }
 }
