@@ -17,9 +17,10 @@ pub(super) fn map_blocks<Block: Send, Outcome: Send>(
     if blocks.len() > 2 { map_parts(blocks, work) } else { blocks.into_iter().map(work).collect() }
 }
 
-/// One part of `len` elements for each thread, for work whose result does not depend on the parts. Gives their length.
-pub(super) fn part_len(len: usize) -> usize {
-    if len <= 2 * BLOCK { len.max(1) } else { len.div_ceil(xpu_kernel::__private::thread_count()).max(BLOCK) }
+/// One part of `len` elements for each thread, for work whose result does not depend on the parts. Gives their length,
+/// which is at least `least` if there are several.
+pub(super) fn part_len(len: usize, least: usize) -> usize {
+    if len <= 2 * least { len.max(1) } else { len.div_ceil(xpu_kernel::__private::thread_count()).max(least) }
 }
 
 /// Takes the first `len` elements off a slice, or all that it has.

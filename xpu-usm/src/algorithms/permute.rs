@@ -163,7 +163,7 @@ fn permute_on_host<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
     fault[0] = if faults.contains(&true) { FAULT } else { 0 };
     if SCATTER {
         // Each thread reads all indices and writes its own part, so the last of equal indices wins.
-        let part = if indices.len() > 2 * BLOCK { part_len(bound) } else { bound.max(1) };
+        let part = if indices.len() > 2 * BLOCK { part_len(bound, BLOCK) } else { bound.max(1) };
         map_parts(target.chunks_mut(part).enumerate(), |(number, target)| {
             for (&index, &value) in indices.iter().zip(source) {
                 target.get_mut(position(index).wrapping_sub(number * part)).into_iter().for_each(|slot| *slot = value);

@@ -185,7 +185,7 @@ fn sum_of_block<T: Number>(block: &[T]) -> T {
 
 /// The carries are the same sums, in the same order, however the blocks are shared among threads.
 fn scan_on_host<T: Number>(_: &NdRange, source: &[T], target: &mut [T], exclusive: u32) {
-    let part = part_len(target.len()).next_multiple_of(BLOCK);
+    let part = part_len(target.len(), host::BLOCK).next_multiple_of(BLOCK);
     // The last part's sums are no part's carry.
     let before_last = target.len().saturating_sub(1) / part * part;
     let counted = if source.is_empty() { &target[..before_last] } else { &source[..before_last] };

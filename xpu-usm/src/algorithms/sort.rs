@@ -5,7 +5,7 @@ use xpu_core::{NdRange, Result, SpanMut};
 
 use super::{
     Number, check_lengths,
-    host::{map_parts, part_len, take},
+    host::{BLOCK, map_parts, part_len, take},
     permute::Permutation,
     plan::{Carries, Division, GROUP, MIN_RUN, Plan},
     program::{Program, Recipe, reading, run_on_host, words_in, writing},
@@ -211,7 +211,8 @@ fn sort_on_host<K: Number, V: Pod + Send + Sync>(
     spare_keys: &mut [K],
     spare_values: &mut [V],
 ) {
-    let part = part_len(keys.len());
+    // A key costs several times as much as an element of a sum, so shorter parts are worth a thread.
+    let part = part_len(keys.len(), BLOCK / 4);
     let (mut from, mut to) = ((keys, values), (spare_keys, spare_values));
     for pass in 0..size_of::<K>() {
         let digit = |key: K| usize::from((K::to_ordered(key) >> (8 * pass)) as u8);
