@@ -22,8 +22,8 @@ pub(crate) struct Quirks {
     pub(crate) has_32_bit_ranges: bool,
     /// NVIDIA crashes on sub-buffers that overlap; see [`overlap`](crate::overlap).
     pub(crate) crashes_on_overlap: bool,
-    /// While several threads work, NVIDIA's `clSVMAlloc` now and then fails although there is room, and does so again
-    /// if it is asked at once.
+    /// While other threads allocate and free SVM, NVIDIA's `clSVMAlloc` often fails although there is room, and may do so
+    /// several times in a row.
     pub(crate) refuses_svm_at_times: bool,
 }
 
