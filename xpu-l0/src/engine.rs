@@ -80,7 +80,7 @@ unsafe impl EngineImpl for Engine {
         }
     }
 
-    fn translate_with_log(&self, source: &str, options: &str) -> Result<Option<(Vec<u8>, String)>> {
+    fn translate(&self, source: &str, options: &str) -> Result<Option<(Vec<u8>, String)>> {
         self.compiler.compile(&self.context, source, options).map(Some)
     }
 

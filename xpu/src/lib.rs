@@ -109,5 +109,6 @@ mod manual {
         kernels: "docs/kernels.md",
         memory: "docs/memory.md",
         rust_kernels: "docs/rust-kernels.md",
+        released: "xpu/tests/released.md",
     }
 }

@@ -26,8 +26,6 @@
 //! - An error has the right [kind](crate::ErrorKind): the pool recovers from `OutOfMemory`, and `DeviceLost` fails the
 //!   queue. Nothing panics.
 //! - It does not call back into core's queues or buffers, since core may hold their locks while it calls.
-//!
-//! Methods that later releases add will have defaults.
 
 mod command;
 mod traits;

@@ -69,7 +69,6 @@ pub unsafe trait EngineImpl: Any + Send + Sync {
     }
 
     /// Whether pools use pages even if the user has not asked for them.
-    #[doc(hidden)]
     fn prefers_pages(&self) -> bool {
         true
     }
@@ -82,7 +81,6 @@ pub unsafe trait EngineImpl: Any + Send + Sync {
 
     /// Whether its queues can take `other`'s memory as the source of a [copy](QueueImpl::copy), with no stop on the
     /// host. It may set that up. Only an engine that has no [`HostAccess::Mapped`] memory and no windows may say so.
-    #[doc(hidden)]
     fn connect_to(&self, _other: &dyn EngineImpl) -> Result<bool> {
         Ok(false)
     }
@@ -97,14 +95,10 @@ pub unsafe trait EngineImpl: Any + Send + Sync {
         lacks("build programs")
     }
 
-    /// Compiles OpenCL C to SPIR-V, for a driver that does not take the text itself. Core then builds the result.
-    fn translate(&self, _source: &str, _options: &str) -> Result<Option<Vec<u8>>> {
+    /// Compiles OpenCL C to SPIR-V, for a driver that does not take the text itself, and gives that with the compiler's
+    /// warnings. Core then builds the module.
+    fn translate(&self, _source: &str, _options: &str) -> Result<Option<(Vec<u8>, String)>> {
         Ok(None)
-    }
-
-    /// Like [`translate`](Self::translate), with the compiler's warnings. This is the one that core calls.
-    fn translate_with_log(&self, source: &str, options: &str) -> Result<Option<(Vec<u8>, String)>> {
-        Ok(self.translate(source, options)?.map(|module| (module, String::new())))
     }
 
     /// Tells apart the compilers and drivers that [`DeviceInfo`] does not. It is part of each cache key.
@@ -344,7 +338,6 @@ pub trait ProgramImpl: Any + Send + Sync {
     }
 
     /// Whether the disk cache should keep its [`binary`](Self::binary). Not where making one costs more than it saves.
-    #[doc(hidden)]
     fn is_worth_caching(&self) -> bool {
         true
     }
@@ -364,7 +357,6 @@ pub trait KernelImpl: Any + Send {
     fn limits(&self) -> KernelLimits;
 
     /// Whether a launch may add one [`RawArg::Local`] after the parameters, as CUDA's `extern __shared__` needs.
-    #[doc(hidden)]
     fn takes_trailing_local(&self) -> bool {
         false
     }

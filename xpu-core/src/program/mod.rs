@@ -168,7 +168,7 @@ impl Program {
     }
 
     fn compile(context: &Arc<Context>, text: &str, options: &str) -> Result<Self> {
-        let Some((module, log)) = context.driver.translate_with_log(text, options)? else {
+        let Some((module, log)) = context.driver.translate(text, options)? else {
             // SAFETY: the code is not a native binary.
             return unsafe { Self::build(context, Code::OpenClC(text), options, Signatures::new()) };
         };
