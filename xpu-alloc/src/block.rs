@@ -118,7 +118,7 @@ impl Block {
     /// Blocks until every command that uses its memory has ended.
     ///
     /// # Errors
-    /// A queue that was using it has failed, or a kernel has [faulted](xpu_core::ErrorKind::Fault).
+    /// A queue that was using it has failed, or it is [spoiled](Span::check).
     pub fn wait(&self) -> Result<()> {
         self.buffer().wait()
     }
@@ -142,8 +142,9 @@ impl Drop for Block {
     #[inline]
     fn drop(&mut self) {
         if let Some(placement) = &self.placement
-            && let Some(buffer) = self.buffer.take()
+            && let Some(mut buffer) = self.buffer.take()
         {
+            buffer.iter_mut().for_each(Buffer::forget_fault);
             placement.give_back(buffer, self.len);
         }
     }

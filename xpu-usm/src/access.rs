@@ -30,6 +30,11 @@ for_readers! {
         self.slice(index..=index)?.copy_to_slice(&mut element).map(|()| element[0])
     }
 
+    /// Fails if a kernel's fault has spoiled the vector, as its first read would. Waits only if that is possible.
+    pub fn check(&self) -> Result<()> {
+        self.view().span.check()
+    }
+
     /// The address or `cl_mem` of the first element, valid until the vector is dropped or changes its capacity.
     /// Use it inside [`Queue::with_native`](xpu_core::Queue::with_native), so that the use is ordered.
     pub fn native(&self) -> Result<NativeMemory> {

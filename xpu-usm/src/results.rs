@@ -31,7 +31,9 @@ impl<T: Pod> Results<T> {
     pub(crate) fn read(&mut self) -> Result<Vec<T>> {
         match self {
             // The kernel is the queue's last command, and a wait for the queue needs no event.
-            Self::Pinned(values) => values.queue().finish().and_then(|()| values.as_slice().map(<[T]>::to_vec)),
+            Self::Pinned(values) => {
+                values.queue().wait_until_idle().and_then(|()| values.as_slice().map(<[T]>::to_vec))
+            }
             Self::OnDevice(values) => values.to_vec(),
         }
     }

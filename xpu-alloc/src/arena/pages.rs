@@ -145,6 +145,8 @@ impl Arena {
         if block.buffer().whole_pages().is_empty() {
             return Ok(false);
         }
+        // Parts of the block stay in the pool, and must not take its fault to their next owner.
+        block.span().check()?;
         let _growing = lock(&shard.growing);
         match self.with_pages_released(bytes - block.len(), || self.move_block(queue, shard, block, bytes)) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(false),

@@ -16,6 +16,8 @@ pub(super) const INLINE_ARGS: usize = 32;
 pub struct Arg<'a> {
     pub(super) value: Value<'a>,
     pub(super) rust_type: RustType,
+    /// The kernel is known not to read this memory.
+    is_only_written: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -27,23 +29,35 @@ pub(super) enum Value<'a> {
 }
 
 impl<'a> Arg<'a> {
+    #[inline]
+    fn new(value: Value<'a>, rust_type: RustType) -> Self {
+        Self { value, rust_type, is_only_written: false }
+    }
+
     /// Elements of type `T` that the kernel only reads. An empty span is a null pointer.
     #[inline]
     pub fn read<T: Pod>(span: Span<'a>) -> Self {
-        Self { value: Value::Memory(span, Access::Read), rust_type: RustType::of::<T>() }
+        Arg::new(Value::Memory(span, Access::Read), RustType::of::<T>())
     }
 
     /// Elements of type `T` that the kernel may write. An empty span is a null pointer.
     #[inline]
     pub fn write<T: Pod>(span: SpanMut<'a>) -> Self {
-        Self { value: Value::Memory(span.into(), Access::Write), rust_type: RustType::of::<T>() }
+        Arg::new(Value::Memory(span.into(), Access::Write), RustType::of::<T>())
     }
 
     /// For `xpu-kernel`: a value of any type.
     #[doc(hidden)]
     #[inline]
     pub fn bytes(value: &'a [u8]) -> Self {
-        Self { value: Value::Scalar(value), rust_type: RustType::BYTES }
+        Arg::new(Value::Scalar(value), RustType::BYTES)
+    }
+
+    /// For `xpu-kernel`: says that the kernel never reads this argument.
+    #[doc(hidden)]
+    #[inline]
+    pub fn set_only_written(&mut self) {
+        self.is_only_written = matches!(self.value, Value::Memory(_, Access::Write));
     }
 
     /// Points a memory argument at the start of its buffer, which every driver accepts, and gives the number of bytes
@@ -68,7 +82,7 @@ impl<'a> Arg<'a> {
     pub fn as_input(&self) -> Self {
         let value =
             if let Value::Memory(span, _) = self.value { Value::Memory(span, Access::Read) } else { self.value };
-        Self { value, rust_type: self.rust_type }
+        Self::new(value, self.rust_type)
     }
 
     fn untyped(self) -> Self {
@@ -78,7 +92,8 @@ impl<'a> Arg<'a> {
     #[inline]
     pub(crate) fn touch(&self) -> Option<Touch<'a>> {
         let Value::Memory(span, access) = self.value else { return None };
-        Some(Touch::new(span.buffer()?, access))
+        let buffer = span.buffer()?;
+        Some(if self.is_only_written { Touch::overwriting(buffer, span) } else { Touch::new(buffer, access) })
     }
 
     #[inline]
@@ -110,14 +125,14 @@ pub trait KernelArg {
 impl<T: Pod> KernelArg for T {
     #[inline]
     fn as_arg(&mut self) -> Arg<'_> {
-        Arg { value: Value::Scalar(bytemuck::bytes_of(self)), rust_type: RustType::of::<T>() }
+        Arg::new(Value::Scalar(bytemuck::bytes_of(self)), RustType::of::<T>())
     }
 }
 
 impl KernelArg for Arg<'_> {
     #[inline]
     fn as_arg(&mut self) -> Arg<'_> {
-        Arg { value: self.value, rust_type: self.rust_type }
+        Arg { ..*self }
     }
 }
 
@@ -171,7 +186,7 @@ impl<T: Pod> Local<T> {
 impl<T: Pod> KernelArg for Local<T> {
     #[inline]
     fn as_arg(&mut self) -> Arg<'_> {
-        Arg { value: Value::Local(self.len.saturating_mul(size_of::<T>())), rust_type: RustType::of::<T>() }
+        Arg::new(Value::Local(self.len.saturating_mul(size_of::<T>())), RustType::of::<T>())
     }
 }
 
@@ -182,7 +197,7 @@ pub struct Null;
 impl KernelArg for Null {
     #[inline]
     fn as_arg(&mut self) -> Arg<'_> {
-        Arg { value: Value::Null, rust_type: RustType::BYTES }
+        Arg::new(Value::Null, RustType::BYTES)
     }
 }
 

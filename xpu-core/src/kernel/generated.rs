@@ -3,14 +3,15 @@
 use smallvec::SmallVec;
 
 use super::{Arg, Kernel, arg::INLINE_ARGS};
-use crate::{Error, ErrorKind, NdRange, Queue, Result, backend::RawArg, order::Command};
+use crate::{BackendId, Error, ErrorKind, NdRange, Queue, Result, backend::RawArg, order::Command};
 
 impl Kernel {
     /// For `xpu-kernel`: a launch that checks only the number of arguments, and their engine.
     ///
     /// With `can_fault`, the kernel has three more parameters: `global uint* latches, global uint* mailboxes, uint slot`.
-    /// An item that faults swaps its code from `register_faults` into `latches[slot]`, if that is 0. The one that
-    /// succeeds also writes it to `mailboxes[slot]`, unless that pointer is null.
+    /// An item that faults adds `latches[0]` to `slot`, and swaps its code from `register_faults` into `latches[slot]`, if
+    /// that is 0. The one that succeeds also writes it to `mailboxes[slot]`, unless that pointer is null. A host kernel gets
+    /// just its own latch and mailbox.
     ///
     /// # Safety
     /// As for [`launch_untyped`](Self::launch_untyped). Each argument has the kind and the size of its parameter.
@@ -33,11 +34,9 @@ impl Kernel {
             return queue.lane().check();
         }
 
-        let mut submission = queue.submit(args.iter().filter_map(Arg::touch)).map_err(named)?;
-        if can_fault {
-            submission.watch(&*queue.context().driver, &queue.context().order).map_err(named)?;
-        }
-        let watch = submission.watch_arguments().filter(|_| can_fault);
+        let mut submission = queue.submit_watched(args.iter().filter_map(Arg::touch), can_fault).map_err(named)?;
+        let watch =
+            can_fault.then(|| submission.latch_arguments(queue.device().backend() == BackendId::HOST)).flatten();
         let slot = watch.map_or(0, |(_, slot)| slot).to_ne_bytes();
         let mut raw = SmallVec::<[_; INLINE_ARGS]>::new();
         for arg in args {

@@ -12,7 +12,7 @@ use crate::{
     Budget, EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
     backend::{HostAccess, MemoryImpl, Region},
     context::Context,
-    order::{Access, Uses},
+    order::{Access, Uses, Verdict},
     sync::{Mutex, MutexGuard, exclusive, lock},
 };
 
@@ -189,7 +189,11 @@ impl Buffer {
             return Err(next);
         }
         self.window.take();
-        exclusive(&mut self.uses).absorb(std::mem::take(exclusive(&mut next.uses)));
+        let (uses, mut next_uses) = (exclusive(&mut self.uses), std::mem::take(exclusive(&mut next.uses)));
+        if next_uses.verdict.is_some() {
+            uses.verdict = Verdict::join(uses.verdict.take(), next_uses.verdict.take());
+        }
+        uses.absorb(next_uses);
         self.len += next.len;
         Ok(())
     }
@@ -206,9 +210,15 @@ impl Buffer {
     /// Blocks until every command that uses it has ended.
     ///
     /// # Errors
-    /// A kernel that this wait covers has [faulted](ErrorKind::Fault), or a queue that uses it [fails](Queue#errors).
+    /// It is [spoiled](Span::check), or a queue that uses it [fails](Queue#errors).
     pub fn wait(&self) -> Result<()> {
-        self.wait_for(Access::Write)
+        self.wait_and_report(Access::Write)
+    }
+
+    /// Forgets that a faulted kernel may have written it. An allocator does this before the memory gets a new owner.
+    #[inline]
+    pub fn forget_fault(&mut self) {
+        exclusive(&mut self.uses).verdict = None;
     }
 
     /// Waits for every command that uses it, and lends its bytes to the host. While they are borrowed, no new command
@@ -246,10 +256,27 @@ impl Buffer {
         Ok(address)
     }
 
-    pub(crate) fn wait_for(&self, access: Access) -> Result<()> {
+    /// Blocks until the host may make an `access`, and gives the verdict that the buffer had before.
+    pub(crate) fn wait_for(&self, access: Access) -> Result<Option<Arc<Verdict>>> {
         let uses = self.uses().clone();
-        self.context().order.lanes.wait(&uses, access)?;
-        self.context().order.take_fault(uses.conflicts(access))
+        self.context().order.lanes.wait(&uses, access).map(|()| uses.verdict)
+    }
+
+    pub(super) fn wait_and_report(&self, access: Access) -> Result<()> {
+        // SAFETY: a wait for either access covers the last write, and so the verdict's command.
+        unsafe { self.report(self.wait_for(access)?) }
+    }
+
+    /// Gives the fault of a verdict that it had, and forgets that verdict.
+    ///
+    /// # Safety
+    /// The host has waited for the writes that the buffer had at that time.
+    #[inline]
+    pub(crate) unsafe fn report(&self, verdict: Option<Arc<Verdict>>) -> Result<()> {
+        let Some(verdict) = verdict else { return Ok(()) };
+        self.uses().verdict.take_if(|own| Arc::ptr_eq(own, &verdict));
+        // SAFETY: its command ends no later than those writes, and a lane is sealed before each wait.
+        unsafe { verdict.settle() }.map_or(Ok(()), |fault| Err(fault.report()))
     }
 
     #[inline]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Buffer, EngineId, Error, MemoryKind, NativeMemory, Result, backend::Region};
+use crate::{Buffer, EngineId, Error, MemoryKind, NativeMemory, Result, backend::Region, order::Access};
 
 /// Bytes of a [`Buffer`] that commands may read. The default is empty and has no buffer.
 #[derive(Clone, Copy, Debug, Default)]
@@ -12,6 +12,8 @@ pub struct Span<'a> {
     len: usize,
     /// Another thread may be writing other bytes of the buffer.
     pub(crate) has_sibling: bool,
+    /// It has all the bytes that the buffer's owner uses. Those may be fewer than the buffer has.
+    pub(crate) is_whole: bool,
 }
 
 /// Bytes of a [`Buffer`] that commands may write. The default is empty and has no buffer.
@@ -21,7 +23,7 @@ pub struct SpanMut<'a>(Span<'a>);
 impl<'a> Span<'a> {
     #[inline]
     pub(super) fn of(buffer: &'a Buffer) -> Self {
-        Self { buffer: Some(buffer), offset: 0, len: buffer.len(), has_sibling: false }
+        Self { buffer: Some(buffer), offset: 0, len: buffer.len(), has_sibling: false, is_whole: true }
     }
 
     /// Its size in bytes.
@@ -45,7 +47,8 @@ impl<'a> Span<'a> {
         if range.start > range.end || range.end > self.len {
             return Err(Error::invalid(format!("bytes {range:?} are out of range for a span of {}", self.len)));
         }
-        Ok(Self { offset: self.offset + range.start, len: range.len(), ..self })
+        let is_whole = self.is_whole && range.len() == self.len;
+        Ok(Self { offset: self.offset + range.start, len: range.len(), is_whole, ..self })
     }
 
     /// Its first `len` bytes, or all of them if it has fewer.
@@ -70,6 +73,17 @@ impl<'a> Span<'a> {
     /// The engine of its buffer, if it has one.
     pub fn engine_id(&self) -> Option<EngineId> {
         self.buffer.map(Buffer::engine_id)
+    }
+
+    /// Makes sure that no kernel's fault has spoiled its buffer. This waits for the buffer's writes, unless they are known
+    /// to be sound. Each read by the host makes the same check.
+    ///
+    /// # Errors
+    /// A kernel that has [faulted](crate::ErrorKind::Fault) may have written the buffer, or something that the buffer was
+    /// computed from. A buffer reports that once. It is also an error if a queue that writes it fails.
+    pub fn check(&self) -> Result<()> {
+        let suspect = self.buffer().filter(|buffer| buffer.uses().verdict.is_some());
+        suspect.map_or(Ok(()), |buffer| buffer.wait_and_report(Access::Read))
     }
 
     /// Its first byte for the native API, valid while the buffer is neither dropped, split nor joined.

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     NdRange, QueueCounters, Result,
-    backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
+    backend::{BatchCounts, Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
     sync::lock,
 };
 
@@ -236,7 +236,11 @@ impl Dispatcher {
     }
 
     pub(crate) fn read_counters(&self) -> QueueCounters {
-        self.counters.read(self.driver().batch_counts())
+        self.counters.read(self.batch_counts())
+    }
+
+    pub(crate) fn batch_counts(&self) -> BatchCounts {
+        self.driver().batch_counts()
     }
 
     pub(crate) fn flush(&self) -> Result<()> {

@@ -6,15 +6,15 @@ use std::{
 };
 
 use super::{
-    Access, Ticket, Uses, WorkOrder,
+    Access, Sources, Ticket, Uses, Verdict,
     dispatcher::Dispatcher,
-    faults::{LatchCommand, Watches},
+    faults::{LatchCommand, Sender, Uncovered, Watches},
     loans::Loans,
     wakers::Wakers,
 };
 use crate::{
     Error, ErrorKind, Result,
-    backend::{EngineImpl, Enqueued, EventImpl, QueueImpl, RawArg},
+    backend::{BatchCounts, EngineImpl, Enqueued, EventImpl, QueueImpl, RawArg},
     fork::{Process, is_forked_child},
     memory::Window,
     sync::{
@@ -47,6 +47,7 @@ pub(crate) struct Lane {
     pub(crate) process: Process,
     track: Option<Track>,
     state: Mutex<State>,
+    uncovered: std::sync::Mutex<Uncovered>,
     pub(crate) driver: Dispatcher,
 }
 
@@ -65,13 +66,6 @@ struct State {
     open_batches: usize,
     batch_start: Option<Arc<dyn EventImpl>>,
     watches: Watches,
-}
-
-impl State {
-    /// Keeps the event, if any, of a command that xpu made for itself, until the present number completes.
-    fn keep_internal_event(&mut self, event: Option<Arc<dyn EventImpl>>) {
-        self.kept.extend(event.map(|event| (self.submitted, Kept::Object(Box::new(event)))));
-    }
 }
 
 #[derive(Clone)]
@@ -114,6 +108,7 @@ impl Lane {
             process: Process::current(),
             track,
             state,
+            uncovered: Default::default(),
             driver: Dispatcher::new(driver),
         }
     }
@@ -158,7 +153,7 @@ impl Lane {
         self.check_usable()?;
         self.driver.wait_for_room();
         let mut state = lock(&self.state);
-        if state.kept.len() >= state.poll_at {
+        if state.kept.len() >= state.poll_at || state.watches.needs_poll(false) {
             self.place_marker(&mut state)?;
             state.poll_at = state.kept.len() + POLL_STEP;
         }
@@ -167,10 +162,25 @@ impl Lane {
     }
 
     pub(crate) fn begin_batch(&self) {
+        // This only makes the batch faster, so a refusal can pass. A lost device poisons the lane.
+        let _ = self.prepare_watches_for_batch();
         self.driver.begin_batch();
         if self.track.is_some() {
             lock(&self.state).open_batches += 1;
         }
+    }
+
+    /// On a backend that replays batches, keeps the latches from making this one differ from the last.
+    fn prepare_watches_for_batch(&self) -> Result<()> {
+        if self.driver.batch_counts() == BatchCounts::default() {
+            return Ok(());
+        }
+        let mut submission = self.submit()?;
+        let state = &mut *submission.state;
+        if state.watches.needs_poll(true) {
+            self.place_marker(state)?;
+        }
+        self.with_watches(state, Watches::begin_batch)
     }
 
     /// A failure poisons the lane.
@@ -223,7 +233,7 @@ impl Lane {
     pub(crate) fn finish(&self) -> Result<u64> {
         self.check_usable()?;
         let mut state = lock(&self.state);
-        self.seal_watch(&mut state)?;
+        self.with_watches(&mut state, Watches::seal)?;
         let number = state.submitted;
         drop(state);
         self.poison_on_error(self.driver.finish())?;
@@ -231,39 +241,30 @@ impl Lane {
         Ok(number)
     }
 
-    fn send_latch_command(&self, command: LatchCommand<'_>) -> Enqueued {
-        // SAFETY: each word is one of the lane's own, which only this queue uses, and only the open watch's launches.
-        self.poison_if_lost(unsafe {
-            match command {
-                LatchCommand::Clear(latch) => self.driver.fill(latch, LatchCommand::BYTES, &[0; LatchCommand::BYTES]),
-                LatchCommand::Copy(mailbox, latch) => self.driver.copy(mailbox, latch, LatchCommand::BYTES),
-            }
+    /// Lets `work` send commands on the latches, under the present number.
+    #[inline]
+    fn with_watches<T>(
+        &self,
+        state: &mut State,
+        work: impl FnOnce(&mut Watches, Sender<'_>) -> Result<T>,
+    ) -> Result<T> {
+        let State { watches, kept, submitted, .. } = state;
+        work(watches, &mut |command| {
+            // SAFETY: the words are the lane's own, which only this queue uses, and a fill's are aligned to its pattern.
+            let event = self.poison_if_lost(unsafe {
+                match command {
+                    LatchCommand::Fill(latches, len, word) => self.driver.fill(latches, len, &word.to_ne_bytes()),
+                    LatchCommand::Copy(mailboxes, latches, len) => self.driver.copy(mailboxes, latches, len),
+                }
+            })?;
+            kept.extend(event.map(|event| (*submitted, Kept::Object(Box::new(event)))));
+            Ok(())
         })
     }
 
-    /// Ends the open watch, if there is one, under a number of its own. Each wait must come after that.
-    #[inline]
-    fn seal_watch(&self, state: &mut State) -> Result<()> {
-        if state.watches.is_open() {
-            state.submitted += 1;
-            let event = state.watches.seal(state.submitted, |command| self.send_latch_command(command))?;
-            state.keep_internal_event(event);
-        }
-        Ok(())
-    }
-
-    /// After another queue's wait has covered `number`: reads the mailboxes up to there, and gives what this lane follows.
-    pub(super) fn catch_up(&self, number: u64, followed: impl FnMut(Ticket)) {
-        if self.loans.check().is_err() {
-            return;
-        }
-        let mut state = lock(&self.state);
-        if self.completed() < number && self.check().is_ok() {
-            // A failure poisons this lane, whose own calls report it.
-            let _ = self.poll_markers(&mut state);
-        }
-        let tickets = state.follows.iter().enumerate().filter(|(_, number)| **number > 0);
-        tickets.map(|(lane, number)| Ticket::new(lane, *number)).for_each(followed);
+    /// For a wait that the user asked for, and that has reached `number`: the first fault up to there that is news.
+    pub(crate) fn report_fault(&self, number: u64) -> Result<()> {
+        lock(&self.uncovered).report(number)
     }
 
     /// Finishes a lane that gets no more commands, and gives its last number.
@@ -315,7 +316,7 @@ impl Lane {
 
     fn place_marker(&self, state: &mut State) -> Result<Marker> {
         self.poll_markers(state)?;
-        self.seal_watch(state)?;
+        self.with_watches(state, Watches::seal)?;
         let event = self.poison_if_lost(self.driver.marker())?;
         state.submitted += 1;
         let marker = Marker { number: state.submitted, event };
@@ -334,7 +335,7 @@ impl Lane {
 
     fn release_up_to(&self, state: &mut State, number: u64) {
         // A thread that sees the new count may look for faults at once.
-        state.watches.read_mailboxes(number);
+        state.watches.settle(number, |number, fault| lock(&self.uncovered).add(number, fault));
         self.completed.fetch_max(number, Ordering::Release);
         let markers = state.markers.partition_point(|marker| marker.number <= number);
         state.markers.drain(..markers);
@@ -400,33 +401,30 @@ impl Submission<'_> {
         self.state.kept.push_back((number, Kept::Object(object)));
     }
 
-    /// Keeps a window until the driver has this submission's commands, but no longer: the window that replaces it will
-    /// overlap it, which NVIDIA's driver does not bear.
+    /// Keeps a window until the driver has this submission's commands, which then keeps it by itself.
     pub(crate) fn keep_until_sent(&mut self, window: Option<Arc<Window>>) {
         self.windows.extend(window);
     }
 
-    /// Makes sure that a [watch](super::faults) is open, before a launch that can fault.
-    #[inline]
-    pub(crate) fn watch(&mut self, engine: &dyn EngineImpl, order: &WorkOrder) -> Result<()> {
-        if !self.state.watches.is_open() {
-            let (first, send) = (self.ticket(), |command: LatchCommand<'_>| self.lane.send_latch_command(command));
-            let event = self.state.watches.open(first, engine, order, send)?;
-            self.state.keep_internal_event(event);
+    /// The [verdict](super::faults) of this command, whose buffers have these. `engine` is given if it can fault itself.
+    pub(crate) fn verdict(&mut self, mut sources: Sources, engine: Option<&dyn EngineImpl>) -> Result<Arc<Verdict>> {
+        let (lane, number) = (self.lane.index, self.state.submitted);
+        if engine.is_none() && sources.len() == 1 && sources[0].is_pending_on(lane) {
+            return Ok(sources.swap_remove(0));
         }
-        Ok(())
+        self.lane.with_watches(&mut self.state, |watches, send| watches.add((lane, number), sources, engine, send))
     }
 
     /// The last arguments of a launch that can fault.
     #[inline]
-    pub(crate) fn watch_arguments(&self) -> Option<([RawArg<'_>; 2], u32)> {
-        self.state.watches.arguments()
+    pub(crate) fn latch_arguments(&self, is_host: bool) -> Option<([RawArg<'_>; 2], u32)> {
+        self.state.watches.arguments(is_host)
     }
 
-    /// Comes first in a submission that the host will wait for with no marker. Its ticket may change.
+    /// Comes first in a submission that the host will wait for with no marker.
     #[inline]
-    pub(crate) fn seal_watch(&mut self) -> Result<()> {
-        self.lane.seal_watch(&mut self.state)
+    pub(crate) fn seal_latches(&mut self) -> Result<()> {
+        self.lane.with_watches(&mut self.state, Watches::seal)
     }
 
     /// Takes a driver's answer to a command.

@@ -17,7 +17,7 @@
 //! | Poisoned | Said of a lane whose wait has failed. It never completes another ticket. |
 //!
 //! Commands reach the driver through the [`dispatcher`], which puts them in a [`backlog`] on the host while a gate is
-//! shut. [`faults`] turns a kernel's fault into the error of a later wait, and [`wakers`] serves `.await`.
+//! shut. [`faults`] takes a kernel's fault to the readers of its results, and [`wakers`] serves `.await`.
 //!
 //! # Invariants
 //!
@@ -39,9 +39,9 @@
 //!    memory is freed under those.
 //! 5. The uses of one buffer.
 //! 6. The backlog of one queue, and then one kernel.
-//! 7. A backend's own locks. OpenCL's spare sub-buffers come before its list of released ones.
-//! 8. Locks under which nothing else is locked: the table of lanes, the deferred lists, faults, a lane's wakers, the staging
-//!    chunks, the timeline and the recorder.
+//! 7. A backend's own locks.
+//! 8. Locks under which nothing else is locked: the table of lanes, the deferred lists, a verdict, a lane's faults and
+//!    wakers, the staging chunks, the timeline and the recorder.
 //!
 //! Users' code (wakers, and what a host kernel owns) runs under none of lines 3 to 8.
 
@@ -61,6 +61,7 @@ use deferred::Deferred;
 pub(crate) use deferred::Retired;
 pub(crate) use dispatcher::KernelState;
 pub use faults::register_faults;
+pub(crate) use faults::{Sources, Verdict};
 pub(crate) use lane::{Command, Lane, Submission, Timed, some_lane_has_failed};
 pub(crate) use uses::{Access, Ticket, Uses};
 pub(crate) use wakers::Waiter;
@@ -75,7 +76,6 @@ pub(crate) struct WorkOrder {
     /// the calls that the pool makes while it grows (making and dropping a buffer) leave them alone.
     kernels: Deferred,
     pub(crate) lanes: table::Lanes,
-    faults: std::sync::Arc<faults::PendingFaults>,
 }
 
 impl WorkOrder {

@@ -54,11 +54,6 @@ impl Lanes {
         }
     }
 
-    /// The lane of this index, unless its queue has gone.
-    pub(super) fn get(&self, index: usize) -> Option<Arc<Lane>> {
-        if let Some(Slot::Taken(lane)) = lock(&self.0).get(index) { Some(lane.clone()) } else { None }
-    }
-
     fn pending(&self, ticket: Ticket) -> Option<Arc<Lane>> {
         self.look_at_pending(ticket, Arc::clone)
     }

@@ -1,5 +1,9 @@
 //! The record of who last used a buffer.
 
+use std::sync::Arc;
+
+use super::Verdict;
+
 /// A submission's queue and number, in one word. Numbers start at 1, so the zero ticket is always complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Ticket(u64);
@@ -48,6 +52,8 @@ pub(crate) struct Uses {
     first: Use,
     #[expect(clippy::box_collection, reason = "pools move buffers about, so the common case is kept small")]
     others: Option<Box<Vec<Use>>>,
+    /// Set while the bytes may come from a launch that [faulted](super::faults). No method here changes it.
+    pub(crate) verdict: Option<Arc<Verdict>>,
 }
 
 impl Uses {
@@ -79,7 +85,7 @@ impl Uses {
     #[inline]
     pub(crate) fn stamp(&mut self, ticket: Ticket, access: Access) {
         match access {
-            Access::Write => *self = Self { first: Use { last: ticket, written: ticket.number() }, others: None },
+            Access::Write => (self.first, self.others) = (Use { last: ticket, written: ticket.number() }, None),
             Access::Read => self.add(Use { last: ticket, written: 0 }),
         }
     }

@@ -12,7 +12,7 @@ use crate::{
     Error, Queue, Result,
     backend::EventImpl,
     context::Context,
-    order::{Lane, Ticket, Timed, Waiter},
+    order::{Lane, Timed, Waiter},
 };
 
 /// When a command ran, on the device's own clock.
@@ -91,7 +91,7 @@ impl Event {
     /// Blocks until the commands before it have ended.
     ///
     /// # Errors
-    /// A kernel that this wait covers has [faulted](crate::ErrorKind::Fault), or its queue [fails](Queue#errors).
+    /// As for [`Queue::finish`], of the commands before it.
     pub fn wait(&self) -> Result<()> {
         self.lane.wait(self.number)?;
         self.context.order.collect();
@@ -107,7 +107,7 @@ impl Event {
     }
 
     fn take_fault(&self) -> Result<()> {
-        self.context.order.take_fault([Ticket::new(self.lane.index, self.number)])
+        self.lane.report_fault(self.number)
     }
 
     /// Waits, and tells when the last launch, copy or fill before it ran.

@@ -16,7 +16,7 @@ use super::Touch;
 use crate::{
     Error, NativeMemory, Queue, Result, Span, SpanMut,
     backend::{Place, Region},
-    order::{Access, Command, Submission},
+    order::{Command, Submission},
 };
 
 /// The widest pattern that OpenCL takes.
@@ -63,7 +63,7 @@ impl Queue {
         if would_lose_offset && !driver_refuses_period && head + tail > 0 {
             return parts.into_iter().try_for_each(|part| self.fill_span(target.slice(part)?, period));
         }
-        let mut submission = self.submit(once(Touch::new(buffer, Access::Write)))?;
+        let mut submission = self.submit(once(Touch::overwriting(buffer, target)))?;
         if driver_refuses_period || would_lose_offset {
             return self.fill_by_copies(submission, region, target, period);
         }

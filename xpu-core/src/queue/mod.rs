@@ -27,10 +27,10 @@ pub use event::{DeviceTimes, Event};
 pub use gate::Gate;
 
 use crate::{
-    Buffer, Device, Engine, Error, ErrorKind, KernelArgs, QueueCounters, Result,
+    Buffer, Device, Engine, Error, ErrorKind, KernelArgs, QueueCounters, Result, Span,
     backend::QueueImpl,
     context::Context,
-    order::{Access, Lane, Retired, Submission, Ticket, Uses},
+    order::{Access, Lane, Retired, Sources, Submission, Uses},
     timeline,
 };
 
@@ -109,12 +109,20 @@ pub(crate) struct Touch<'a> {
     access: Access,
     /// The command can go through the host's mapping, so that need not end.
     through_mapping: bool,
+    /// The command reads none of it, and may write all of it.
+    replaces: bool,
 }
 
 impl<'a> Touch<'a> {
     #[inline]
     pub(crate) fn new(buffer: &'a Buffer, access: Access) -> Self {
-        Self { buffer, access, through_mapping: false }
+        Self { buffer, access, through_mapping: false, replaces: false }
+    }
+
+    /// For a command that writes `span`, which is of this buffer, and does not read it.
+    #[inline]
+    pub(crate) fn overwriting(buffer: &'a Buffer, span: Span<'_>) -> Self {
+        Self { replaces: span.is_whole, ..Self::new(buffer, Access::Write) }
     }
 }
 
@@ -195,11 +203,22 @@ impl Queue {
     /// Blocks until everything enqueued so far has ended.
     ///
     /// # Errors
-    /// A kernel that this wait covers has [faulted](ErrorKind::Fault), or the [queue fails](Queue#errors).
+    /// One of those commands has [faulted](ErrorKind::Fault), or has used the results of one that has, and no call has
+    /// returned that fault yet. The buffers that it spoiled still report it too. Or the [queue fails](Queue#errors).
     pub fn finish(&self) -> Result<()> {
-        let reached = Ticket::new(self.index(), self.lane().finish()?);
-        self.context().order.collect();
-        self.context().order.take_fault([reached])
+        self.lane().report_fault(self.finish_lane()?)
+    }
+
+    /// Like [`finish`](Self::finish), but reports no fault, for code that shares its queue with others.
+    ///
+    /// # Errors
+    /// The [queue fails](Queue#errors).
+    pub fn wait_until_idle(&self) -> Result<()> {
+        self.finish_lane().map(drop)
+    }
+
+    fn finish_lane(&self) -> Result<u64> {
+        self.lane().finish().inspect(|_| _ = self.context().order.collect())
     }
 
     /// How many commands, waits and batches it has had.
@@ -251,11 +270,21 @@ impl Queue {
     /// Opens a submission that follows every conflicting use of the buffers, and stamps them with its ticket.
     #[inline]
     pub(crate) fn submit<'a>(&self, touches: impl Iterator<Item = Touch<'a>> + Clone) -> Result<Submission<'_>> {
+        self.submit_watched(touches, false)
+    }
+
+    /// Also gives the command a latch if it `can_fault`. The buffers that it writes inherit the faults of all that it uses.
+    #[inline]
+    pub(crate) fn submit_watched<'a>(
+        &self,
+        touches: impl Iterator<Item = Touch<'a>> + Clone,
+        can_fault: bool,
+    ) -> Result<Submission<'_>> {
         let (context, lane) = (self.context(), self.lane());
         touches.clone().try_for_each(|touch| context.check_owns("memory", touch.buffer.context()))?;
         'retry: loop {
-            let mut submission = lane.submit()?;
-            for Touch { buffer, access, through_mapping } in touches.clone() {
+            let (mut submission, mut sources) = (lane.submit()?, Sources::new());
+            for Touch { buffer, access, through_mapping, replaces } in touches.clone() {
                 let mut uses = buffer.uses();
                 let unmap = !through_mapping && buffer.mapping().is_some();
                 let access = if unmap { Access::Write } else { access };
@@ -266,6 +295,13 @@ impl Queue {
                     continue 'retry;
                 }
                 uses.stamp(submission.ticket(), access);
+                // A scratch buffer is never read, so it must lose a fault that the program knows of when it is written anew.
+                uses.verdict.take_if(|verdict| verdict.is_sound() || (replaces && verdict.is_reported()));
+                if let Some(verdict) = &uses.verdict
+                    && !sources.iter().any(|source| Arc::ptr_eq(source, verdict))
+                {
+                    sources.push(verdict.clone());
+                }
                 if lane.driver.is_held() {
                     submission.keep_until_sent(buffer.window()?);
                 }
@@ -276,6 +312,11 @@ impl Queue {
                     buffer.forget_mapping();
                 }
             }
+            let mut written = touches.filter(|touch| touch.access == Access::Write).peekable();
+            if can_fault || (!sources.is_empty() && written.peek().is_some()) {
+                let verdict = submission.verdict(sources, can_fault.then_some(&*context.driver))?;
+                written.for_each(|touch| touch.buffer.uses().verdict = Some(verdict.clone()));
+            }
             return Ok(submission);
         }
     }
@@ -284,7 +325,7 @@ impl Queue {
 impl Drop for Shared {
     fn drop(&mut self) {
         let order = &self.engine.context().order;
-        order.close(&self.lane);
+        order.lanes.close(&self.lane);
         order.collect();
     }
 }

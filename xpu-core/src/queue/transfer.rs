@@ -39,8 +39,8 @@ impl Queue {
         let pinned =
             |buffer: &Buffer, other: &Buffer| buffer.kind() == MemoryKind::Host && other.kind() != buffer.kind();
         let touches = [
-            Touch { buffer: to, access: Access::Write, through_mapping: pinned(to, from) },
-            Touch { buffer: from, access: Access::Read, through_mapping: pinned(from, to) },
+            Touch { through_mapping: pinned(to, from), ..Touch::overwriting(to, target) },
+            Touch { through_mapping: pinned(from, to), ..Touch::new(from, Access::Read) },
         ];
         let mut submission = self.submit(touches.into_iter())?;
         // SAFETY: both spans are in bounds and stamped, and a mutable span overlaps no other.
@@ -63,8 +63,9 @@ impl Queue {
         // The source's engine cannot know of a command on this queue. So its writers end first, and the borrow then
         // keeps new ones away until the copy has ended too.
         drop(owner.submit(once(Touch::new(from, Access::Read)))?);
-        owner.finish()?;
-        let mut submission = self.submit(once(Touch::new(to, Access::Write)))?;
+        owner.wait_until_idle()?;
+        source.check()?;
+        let mut submission = self.submit(once(Touch::overwriting(to, target)))?;
         // SAFETY: both spans are in bounds, the target is stamped, and the source stays borrowed until the wait below.
         let enqueued = unsafe { lane.driver.copy(place(target, to)?, place(source, from)?, source.len()) };
         let recorded = submission.record(enqueued, || Command::Transfer("copy", source.len()));
@@ -85,8 +86,7 @@ impl Queue {
     /// Copies to the host. Waits for the queue's earlier commands, and for the copy.
     ///
     /// # Errors
-    /// The sizes differ, a kernel that this wait covers has [faulted](crate::ErrorKind::Fault), or the [queue
-    /// fails](Queue#errors).
+    /// The sizes differ, the source is [spoiled](Span::check), or the [queue fails](Queue#errors).
     pub fn read(&self, target: &mut [u8], source: Span<'_>) -> Result<()> {
         check_lengths(target.len(), source.len())?;
         // SAFETY: `target` has as many bytes as the span, and is borrowed mutably for the call.
@@ -101,7 +101,7 @@ impl Queue {
         let (target, len) = (target.as_span(), size_of_val(&*source));
         check_lengths(target.len(), len)?;
         let Some(buffer) = target.buffer() else { return self.lane().check() };
-        let mut submission = self.submit(once(Touch::new(buffer, Access::Write)))?;
+        let mut submission = self.submit(once(Touch::overwriting(buffer, target)))?;
         let from = Place::Host(source.as_ptr().cast_mut().cast());
         // SAFETY: the span is in bounds and stamped, and the vector is retired under the same ticket.
         let enqueued = unsafe { self.lane().driver.copy(place(target, buffer)?, from, len) };
@@ -142,11 +142,17 @@ impl Queue {
     unsafe fn transfer(&self, span: Span<'_>, access: Access, host: *mut u8) -> Result<()> {
         let (lane, len) = (self.lane(), span.len());
         let Some(buffer) = span.buffer() else { return lane.check() };
+        let touch = if access == Access::Write { Touch::overwriting(buffer, span) } else { Touch::new(buffer, access) };
         if buffer.mapping().is_some() {
             self.context().check_owns("memory", buffer.context())?;
             lane.check()?;
-            buffer.wait_for(access)?;
-            let _stays_mapped = buffer.uses();
+            let verdict = buffer.wait_for(access)?;
+            if access == Access::Read {
+                // SAFETY: the buffer had this verdict before the wait for its writes.
+                unsafe { buffer.report(verdict) }?;
+            }
+            let mut uses = buffer.uses();
+            uses.verdict.take_if(|verdict| touch.replaces && verdict.is_reported());
             if let Some(base) = buffer.mapping() {
                 let mapped = base.as_ptr().wrapping_add(span.offset());
                 let (target, source) = if access == Access::Write { (mapped, host) } else { (host, mapped) };
@@ -159,7 +165,9 @@ impl Queue {
 
         let _download =
             (access == Access::Read && buffer.kind() == MemoryKind::Shared).then(|| buffer.begin_download());
-        let mut submission = self.submit(once(Touch::new(buffer, access)))?;
+        // Another thread may launch on a sibling meanwhile, so the verdict is taken before the ticket that covers it.
+        let verdict = if access == Access::Read { buffer.uses().verdict.clone() } else { None };
+        let mut submission = self.submit(once(touch))?;
         let (device, host) = (Place::Region(span.region_in(buffer)?), Place::Host(host));
         let (target, source, name) = match access {
             Access::Write => (device, host, "upload"),
@@ -167,7 +175,7 @@ impl Queue {
         };
         // Only an upload that the driver may finish later leaves the queue's earlier commands unawaited.
         if access == Access::Read || lane.driver.is_profiling() || span.has_sibling {
-            submission.seal_watch()?;
+            submission.seal_latches()?;
         }
         let ticket = submission.ticket();
         if lane.driver.is_profiling() || span.has_sibling {
@@ -193,6 +201,7 @@ impl Queue {
         }
         lane.reach(ticket.number());
         self.context().order.collect();
-        if access == Access::Read { self.context().order.take_fault([ticket]) } else { Ok(()) }
+        // SAFETY: the download, which has ended, followed the writes that the buffer had when the verdict was taken.
+        unsafe { buffer.report(verdict) }
     }
 }

@@ -280,6 +280,16 @@ impl Kernel {
         &self.vars[id.0]
     }
 
+    /// Whether its body uses a value that it loads from this variable.
+    pub(crate) fn reads(&self, root: VarId) -> bool {
+        let is_read = |statement: &Statement| match statement {
+            Statement::Let(value, Expression::Load(place)) => place.root == root && self.var(*value).uses > 0,
+            Statement::Atomic { place, .. } => place.root == root,
+            _ => false,
+        };
+        count(&self.body, is_read) > 0
+    }
+
     /// The bytes of all variables whose storage passes the test.
     pub(crate) fn bytes_in(&self, test: impl Fn(&Storage) -> bool) -> usize {
         self.vars.iter().filter(|var| test(&var.storage)).fold(0, |sum, var| sum.saturating_add(var.ty.size()))

@@ -124,7 +124,7 @@ pub(super) fn check(parameters: &[Parameter], bindings: &[Binding<'_>], given: O
         return mismatch(format!("expected {} arguments, got {}", parameters.len(), bindings.len()));
     }
     let mut count = given.map(|count| (count, "the launch", "items"));
-    for (&Parameter { name, role, size, alignment }, binding) in parameters.iter().zip(bindings) {
+    for (&Parameter { name, role, size, alignment, .. }, binding) in parameters.iter().zip(bindings) {
         if (role, size) != (binding.role, binding.size) {
             return mismatch(format!("`{name}` was recorded with another role, or a type of another size"));
         }

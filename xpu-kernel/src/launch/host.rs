@@ -73,11 +73,9 @@ pub(super) fn build(engine: &Engine, recorded: &ir::Kernel, run: Run) -> Result<
         let Some(site) = runner.run_all(&mut parts, count) else { return };
         // On the host, core passes just this launch's latch and mailbox.
         let [Untyped::Write(latch), Untyped::Write(mailbox), _] = report else { panic!("{}", describe(name, site)) };
-        if latch.iter().all(|byte| *byte == 0) {
-            let code = xpu_core::register_faults(vec![describe(name, site)]).to_ne_bytes();
-            latch.copy_from_slice(&code);
-            mailbox.copy_from_slice(&code);
-        }
+        let code = xpu_core::register_faults(vec![describe(name, site)]).to_ne_bytes();
+        latch.copy_from_slice(&code);
+        mailbox.copy_from_slice(&code);
     };
     engine.build(Source::new().host_kernel(name, UntypedFunction(parameters, function)))?.kernel(name)
 }

@@ -41,6 +41,7 @@ struct Parameter {
     role: Role,
     size: usize,
     alignment: usize,
+    is_only_written: bool,
 }
 
 struct Built {
@@ -120,8 +121,14 @@ impl Forms<'_> {
     fn build(&self, engine: &Engine) -> Result<Built> {
         let recorded = record(self.name, self.twin)?;
         let parameter = |ir::Parameter { role, var, .. }: &ir::Parameter| {
-            let var = recorded.var(*var);
-            Parameter { name: var.name, role: *role, size: var.ty.size(), alignment: var.ty.alignment() }
+            let (is_only_written, var) = (role.is_written() && !recorded.reads(*var), recorded.var(*var));
+            Parameter {
+                name: var.name,
+                role: *role,
+                size: var.ty.size(),
+                alignment: var.ty.alignment(),
+                is_only_written,
+            }
         };
         let parameters = recorded.parameters.iter().map(parameter).collect();
         let messages: Vec<_> = recorded.sites.iter().map(|site| describe(self.name, *site)).collect();
@@ -138,7 +145,12 @@ impl Forms<'_> {
         let count = binding::check(&built.parameters, bindings, count).map_err(|error| named(self.name, error))?;
         let mut words = SmallVec::<[u64; 64]>::new();
         words.extend_from_slice(&[0; Shape::LEN]);
-        bindings.iter().for_each(|binding| binding.add_extents(&mut words));
+        for (binding, parameter) in bindings.iter_mut().zip(&built.parameters) {
+            binding.add_extents(&mut words);
+            if parameter.is_only_written {
+                binding.arg.set_only_written();
+            }
+        }
         let division = built.geometry.as_ref().map(|geometry| geometry.divide(count, bindings));
         let mut first = 0;
         loop {

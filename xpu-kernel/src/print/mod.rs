@@ -200,10 +200,10 @@ impl Printer<'_> {
         }
         self.code += &body;
         if !kernel.sites.is_empty() {
-            self.line("uint code = (uint)shape.code + fault - 1;");
-            self.line(
-                "if (fault && atomic_cmpxchg(latches + slot, 0, code) == 0 && mailboxes) mailboxes[slot] = code;",
-            );
+            self.line("if (fault) {");
+            self.line("    uint code = (uint)shape.code + fault - 1, own = latches[0] + slot;");
+            self.line("    if (atomic_cmpxchg(latches + own, 0, code) == 0 && mailboxes) mailboxes[own] = code;");
+            self.line("}");
         }
 
         let mut text = "#pragma OPENCL FP_CONTRACT OFF\n".to_owned();

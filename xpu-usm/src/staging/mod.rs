@@ -157,6 +157,8 @@ pub(crate) fn upload(queue: &Queue, target: SpanMut<'_>, source: &[u8], plan: Pl
 }
 
 pub(crate) fn download(queue: &Queue, target: &mut [u8], source: Span<'_>, plan: Plan) -> Result<()> {
+    // The source must report its fault itself, before the chunks can inherit it.
+    source.check()?;
     let mut loan = Loan::take(queue, plan.threads)?;
     if loan.pairs.is_empty() {
         return queue.read(target, source);

@@ -1,4 +1,4 @@
-//! A fault ends its item, and is the error of the next wait that covers it.
+//! A fault ends its item, and is the error of a later wait. `spoiled.rs` has the vectors that report it.
 
 use xpu::{ErrorKind, Group, QueueOptions, prelude::*};
 
@@ -6,20 +6,20 @@ use crate::{each_style, many, support::*, vector};
 
 const LOOK_UP_LINE: u32 = line!() + 4;
 #[xpu::kernel]
-fn look_up(#[item] out: &mut u32, #[item] at: u32, table: &[u32]) {
+pub(crate) fn look_up(#[item] out: &mut u32, #[item] at: u32, table: &[u32]) {
     *out = 1;
     *out += table[at as usize];
 }
 
 /// Launches a kernel whose second item faults.
-fn fault_on<K: xpu::Kind>(queue: &Queue, kind: K) -> xpu::Result<UsmVec<u32, K>> {
+pub(crate) fn fault_on<K: xpu::Kind>(queue: &Queue, kind: K) -> xpu::Result<UsmVec<u32, K>> {
     let mut out = UsmVec::filled_in(queue, 3, 0, kind)?;
     look_up::launch(queue, &mut out, &vector(queue, [0, 2, 1]), &vector(queue, [10, 20]))?;
     Ok(out)
 }
 
 #[track_caller]
-fn faulted<T>(outcome: xpu::Result<T>) {
+pub(crate) fn faulted<T>(outcome: xpu::Result<T>) {
     let place = format!("faults.rs:{LOOK_UP_LINE}:");
     refused(outcome, ErrorKind::Fault, &["kernel `look_up`", &place, "index out of range"]);
 }
@@ -30,13 +30,18 @@ fn every_wait_reports_a_fault_once_and_the_queue_works_on() {
         let profiling = queue.engine().create_queue_with(&QueueOptions::new().profiling(true))?;
         for queue in [queue, &profiling] {
             type Wait = fn(&Queue, &mut UsmVec<u32, Shared>) -> xpu::Result<()>;
-            let waits: [Wait; 7] = [
-                |queue, _| queue.finish(),
-                |queue, _| queue.event()?.wait(),
+            let queues_waits: [Wait; 2] = [|queue, _| queue.finish(), |queue, _| queue.event()?.wait()];
+            for wait in queues_waits {
+                let mut out = fault_on(queue, Shared)?;
+                faulted(wait(queue, &mut out));
+                wait(queue, &mut out)?;
+                faulted(out.to_vec());
+            }
+            let waits: [Wait; 5] = [
+                |_, out| out.check(),
                 |_, out| out.wait(),
                 |_, out| out.to_vec().map(drop),
                 |_, out| out.as_slice().map(drop),
-                |_, out| out.sum().map(drop),
                 |_, out| out.split_at_mut(1)?.0.get(0).map(drop),
             ];
             for wait in waits {
@@ -44,6 +49,7 @@ fn every_wait_reports_a_fault_once_and_the_queue_works_on() {
                 faulted(wait(queue, &mut out));
                 wait(queue, &mut out)?;
                 assert_eq!(out.to_vec()?, [11, 1, 21]);
+                queue.finish()?;
             }
             faulted(fault_on(queue, Pinned)?.to_vec());
             faulted(fault_on(queue, OnDevice)?.get(0));
@@ -114,10 +120,10 @@ fn other_items_finish_and_the_faulting_one_keeps_its_earlier_stores() {
             UsmVec::zeroed(queue, len)?,
         );
         look_up::launch(queue, &mut out, &at, &vector(queue, [10, 20]))?;
-        faulted(queue.finish());
+        faulted(out.wait());
         assert!(out.to_vec()?.into_iter().eq((0..len).map(|i| if i % 401 == 7 { 1 } else { [11, 21][i % 2] })));
         look_up::launch(queue, &mut out, &at, &UsmVec::new(queue)?)?;
-        faulted(queue.finish());
+        faulted(out.wait());
         assert!(out.to_vec()?.into_iter().all(|value| value == 1));
         Ok(())
     });
@@ -223,7 +229,7 @@ fn checks_that_are_made_before_a_loop_miss_nothing() {
     let run = |queue: &Queue, cases: &[[usize; 4]]| {
         let mut out = UsmVec::zeroed(queue, cases.len())?;
         stride::launch(queue, &mut out, &vector(queue, cases.to_vec()), vector(queue, 1..20).slice(5..15)?)?;
-        refused(queue.finish(), ErrorKind::Fault, &["stride"]);
+        refused(out.wait(), ErrorKind::Fault, &["stride"]);
         out.to_vec()
     };
     let host = xpu::host::device().open().unwrap().create_queue().unwrap();
@@ -238,7 +244,7 @@ fn checks_that_are_made_before_a_loop_miss_nothing() {
         let (len, far) = (many(queue).next_multiple_of(2048), 1025);
         let mut out = UsmVec::zeroed(queue, len)?;
         blur::launch(queue, &mut out, &vector(queue, 0..len as u32), far as u32)?;
-        refused(queue.finish(), ErrorKind::Fault, &["blur"]);
+        refused(out.wait(), ErrorKind::Fault, &["blur"]);
         let expected =
             (0..len).map(|i| if i + far < len { i.saturating_sub(2) + 3 * (i + 1) + 5 * (i + far) } else { 0 });
         assert!(out.to_vec()?.into_iter().eq(expected.map(|sum| sum as u32)));
@@ -272,7 +278,7 @@ fn lanes_that_fault_still_reach_their_barriers() {
                 &vector(queue, [1, 1]),
                 stage,
             )?;
-            refused(queue.finish(), ErrorKind::Fault, &["normalise"]);
+            refused(out.wait(), ErrorKind::Fault, &["normalise"]);
             let found = out.to_vec()?;
             let ends = Vec::from_iter(found.chunks(width).map(|row| (row[0] == 77, row[width - 1] as usize)));
             assert_eq!(ends, [(true, width), (true, width), (false, 0), (true, width), (true, width)], "stage {stage}");
