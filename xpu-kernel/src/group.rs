@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use crate::{
     Numeric,
     atomic::Word,
-    host::{self, Elements},
+    host::{self, Elements, Lanes, Outcome, or_panic},
     value::Value,
 };
 
@@ -31,25 +31,6 @@ use crate::{
 #[derive(Debug, Default)]
 pub struct Group(PhantomData<()>);
 
-/// Folds into several totals at once, which the compiler turns into vectors, and which loses less of a float sum.
-#[inline(always)]
-fn fold<T: Numeric>(
-    len: usize,
-    identity: f64,
-    value: impl Fn(usize) -> T,
-    operator: impl Fn(T::Wide, T::Wide) -> T::Wide,
-) -> T {
-    const WAYS: usize = 16;
-    let mut totals = [host::cast::<T::Wide, f64>(identity); WAYS];
-    for round in 0..len / WAYS {
-        for (way, total) in totals.iter_mut().enumerate() {
-            *total = operator(*total, host::cast(value(round * WAYS + way)));
-        }
-    }
-    let rest = (len / WAYS * WAYS..len).map(|i| host::cast(value(i)));
-    host::cast(rest.fold(totals[1..].iter().copied().fold(totals[0], &operator), &operator))
-}
-
 impl Group {
     /// A group with which ordinary Rust, such as a unit test, can call a kernel's function.
     pub fn new() -> Self {
@@ -62,19 +43,19 @@ impl Group {
     /// the launch and where its views start, so a float sum repeats bit for bit only while those stay the same.
     #[inline]
     pub fn sum<T: Numeric>(&mut self, len: usize, value: impl Fn(usize) -> T) -> T {
-        fold(len, 0.0, value, host::add)
+        or_panic(self.xpu_sum(len, |i| Ok(value(i))))
     }
 
     /// The least `value(i)` for `i` in `0..len`, leaving out NaNs. With none, it is ∞ or the greatest integer.
     #[inline]
     pub fn min<T: Numeric>(&mut self, len: usize, value: impl Fn(usize) -> T) -> T {
-        fold(len, f64::INFINITY, value, host::min)
+        or_panic(self.xpu_min(len, |i| Ok(value(i))))
     }
 
     /// The greatest `value(i)` for `i` in `0..len`, leaving out NaNs. With none, it is -∞ or the least integer.
     #[inline]
     pub fn max<T: Numeric>(&mut self, len: usize, value: impl Fn(usize) -> T) -> T {
-        fold(len, f64::NEG_INFINITY, value, host::max)
+        or_panic(self.xpu_max(len, |i| Ok(value(i))))
     }
 
     /// Combines `value(i)` for `i` in `0..len`, in that order.
@@ -135,14 +116,21 @@ impl Group {
 
 /// The array of a [`Group::tally`], while it is being added up.
 #[derive(Debug)]
-pub struct Bins<T, const N: usize>([T; N]);
+pub struct Bins<T, const N: usize>(pub(crate) [T; N]);
 
 impl<T: Word, const N: usize> Bins<T, N> {
     /// Adds a value to a bin. Integers wrap, and a bin from `N` on is a fault.
     #[inline(always)]
     #[track_caller]
     pub fn add(&mut self, bin: usize, value: T) {
-        let total = self.0.xpu_at_mut(bin);
-        *total = host::add(*total, value);
+        or_panic(self.xpu_add(bin, value));
+    }
+
+    /// The same in a host form.
+    #[doc(hidden)]
+    #[inline(always)]
+    #[track_caller]
+    pub fn xpu_add(&mut self, bin: usize, value: T) -> Outcome<()> {
+        self.0.xpu_at_mut(bin).map(|total| *total = host::add(*total, value))
     }
 }

@@ -5,7 +5,7 @@
 use std::fmt;
 
 use crate::{
-    host::Chunk,
+    host::{Chunk, Outcome},
     twin::{Ref, Val, parameter},
     value::{ByValue, Value},
 };
@@ -47,9 +47,9 @@ impl<T: ByValue, Rest: Captures> Captures for (T, Rest) {
 
 /// What `op!` makes: its captures, its host form and its twin. Its type decides its code.
 #[derive(Clone, Copy)]
-pub struct Op<C, Host, Twin>(C, Host, Twin);
+pub struct Op<C, Host, Twin, const IS_SUM: bool>(C, Host, Twin);
 
-impl<C, Host, Twin> fmt::Debug for Op<C, Host, Twin> {
+impl<C, Host, Twin, const IS_SUM: bool> fmt::Debug for Op<C, Host, Twin, IS_SUM> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("op!(..)")
     }
@@ -66,7 +66,7 @@ pub trait Operator: Form {
     fn captures(&self) -> Self::Captures;
 }
 
-impl<C: Captures, Host: Form, Twin: Form> Operator for Op<C, Host, Twin> {
+impl<C: Captures, Host: Form, Twin: Form, const IS_SUM: bool> Operator for Op<C, Host, Twin, IS_SUM> {
     type Captures = C;
 
     fn captures(&self) -> C {
@@ -88,7 +88,7 @@ pub trait UnaryOp<T>: Operator {
     type Output: Value;
 
     #[doc(hidden)]
-    fn call(self, captures: Self::Captures, x: T) -> Self::Output;
+    fn call(self, captures: Self::Captures, x: T) -> Outcome<Self::Output>;
     #[doc(hidden)]
     fn record(self, captures: Captured<Self>, x: Val<T>) -> Val<Self::Output>;
 }
@@ -100,8 +100,12 @@ pub trait UnaryOp<T>: Operator {
     note = "a plain closure cannot run on a device, so wrap it in `op!`"
 )]
 pub trait BinaryOp<T>: Operator {
+    /// Whether it is just `a + b`.
     #[doc(hidden)]
-    fn call(self, captures: Self::Captures, a: T, b: T) -> T;
+    const IS_SUM: bool;
+
+    #[doc(hidden)]
+    fn call(self, captures: Self::Captures, a: T, b: T) -> Outcome<T>;
     #[doc(hidden)]
     fn record(self, captures: Captured<Self>, a: Val<T>, b: Val<T>) -> Val<T>;
 }
@@ -114,21 +118,21 @@ pub trait BinaryOp<T>: Operator {
 )]
 pub trait InPlaceOp<T>: Operator {
     #[doc(hidden)]
-    fn call(self, captures: Self::Captures, x: &mut T);
+    fn call(self, captures: Self::Captures, x: &mut T) -> Outcome<()>;
     #[doc(hidden)]
     fn record(self, captures: Captured<Self>, x: Ref<T>);
 }
 
 #[diagnostic::do_not_recommend]
-impl<C: Captures, T, U: Value, Host, Twin> UnaryOp<T> for Op<C, Host, Twin>
+impl<C: Captures, T, U: Value, Host, Twin, const IS_SUM: bool> UnaryOp<T> for Op<C, Host, Twin, IS_SUM>
 where
-    Host: Form + Fn(C, T) -> U,
+    Host: Form + Fn(C, T) -> Outcome<U>,
     Twin: Form + Fn(C::Handles, Val<T>) -> Val<U>,
 {
     type Output = U;
 
     #[inline(always)]
-    fn call(self, captures: C, x: T) -> U {
+    fn call(self, captures: C, x: T) -> Outcome<U> {
         self.1(captures, x)
     }
 
@@ -138,13 +142,15 @@ where
 }
 
 #[diagnostic::do_not_recommend]
-impl<C: Captures, T, Host, Twin> BinaryOp<T> for Op<C, Host, Twin>
+impl<C: Captures, T, Host, Twin, const IS_SUM: bool> BinaryOp<T> for Op<C, Host, Twin, IS_SUM>
 where
-    Host: Form + Fn(C, T, T) -> T,
+    Host: Form + Fn(C, T, T) -> Outcome<T>,
     Twin: Form + Fn(C::Handles, Val<T>, Val<T>) -> Val<T>,
 {
+    const IS_SUM: bool = IS_SUM;
+
     #[inline(always)]
-    fn call(self, captures: C, a: T, b: T) -> T {
+    fn call(self, captures: C, a: T, b: T) -> Outcome<T> {
         self.1(captures, a, b)
     }
 
@@ -154,14 +160,14 @@ where
 }
 
 #[diagnostic::do_not_recommend]
-impl<C: Captures, T, Host, Twin> InPlaceOp<T> for Op<C, Host, Twin>
+impl<C: Captures, T, Host, Twin, const IS_SUM: bool> InPlaceOp<T> for Op<C, Host, Twin, IS_SUM>
 where
-    Host: Form + Fn(C, &mut T),
+    Host: Form + Fn(C, &mut T) -> Outcome<()>,
     Twin: Form + Fn(C::Handles, Ref<T>) -> Val<()>,
 {
     #[inline(always)]
-    fn call(self, captures: C, x: &mut T) {
-        self.1(captures, x);
+    fn call(self, captures: C, x: &mut T) -> Outcome<()> {
+        self.1(captures, x)
     }
 
     fn record(self, captures: C::Handles, x: Ref<T>) {
@@ -170,10 +176,10 @@ where
 }
 
 /// These tell rustc the types of both closures' parameters.
-impl<C: Captures, Host, Twin> Op<C, Host, Twin> {
+impl<C: Captures, Host, Twin, const IS_SUM: bool> Op<C, Host, Twin, IS_SUM> {
     pub fn unary<T, U>(captures: C, host: Host, twin: Twin) -> Self
     where
-        Host: Fn(C, T) -> U,
+        Host: Fn(C, T) -> Outcome<U>,
         Twin: Fn(C::Handles, Val<T>) -> Val<U>,
     {
         Self(captures, host, twin)
@@ -181,7 +187,7 @@ impl<C: Captures, Host, Twin> Op<C, Host, Twin> {
 
     pub fn binary<T>(captures: C, host: Host, twin: Twin) -> Self
     where
-        Host: Fn(C, T, T) -> T,
+        Host: Fn(C, T, T) -> Outcome<T>,
         Twin: Fn(C::Handles, Val<T>, Val<T>) -> Val<T>,
     {
         Self(captures, host, twin)
@@ -189,7 +195,7 @@ impl<C: Captures, Host, Twin> Op<C, Host, Twin> {
 
     pub fn in_place<T>(captures: C, host: Host, twin: Twin) -> Self
     where
-        Host: Fn(C, &mut T),
+        Host: Fn(C, &mut T) -> Outcome<()>,
         Twin: Fn(C::Handles, Ref<T>) -> Val<()>,
     {
         Self(captures, host, twin)

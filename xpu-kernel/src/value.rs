@@ -13,6 +13,10 @@ use crate::ir::{Scalar, Type};
     note = "a struct of your own needs `#[repr(C)]` and `#[derive(Clone, Copy, Pod, Zeroable, Data)]`"
 )]
 pub trait Value: Copy + Send + Sync + 'static {
+    /// Whether it is a 16-bit float.
+    #[doc(hidden)]
+    const IS_HALF: bool = false;
+
     #[doc(hidden)]
     fn kernel_type() -> Type;
 
@@ -85,6 +89,8 @@ macro_rules! primitives {
         }
 
         impl Value for $type {
+            const IS_HALF: bool = matches!(Self::SCALAR, Scalar::F16 | Scalar::Bf16);
+
             fn kernel_type() -> Type {
                 Type::Scalar(Self::SCALAR)
             }

@@ -63,7 +63,7 @@ use std::{fmt, sync::OnceLock};
 pub(crate) use heap::BoxedBuffer;
 pub(crate) use policy::Reuse;
 pub(crate) use shard::Placement;
-use xpu_core::{Budget, Device, Engine, EngineId, Error, ErrorKind, Hole, MemoryKind, Queue, Result};
+use xpu_core::{BackendId, Budget, Device, Engine, EngineId, Error, ErrorKind, Hole, MemoryKind, Queue, Result};
 
 use self::{
     heap::Range,
@@ -133,6 +133,7 @@ impl Arena {
                 limit,
                 capacity: limit.into_iter().chain(memory).fold(Policy::UNKNOWN_CAPACITY, usize::min),
                 page_size: pages.map(|(page_size, _)| page_size),
+                is_on_host: engine.device().backend() == BackendId::HOST,
             },
             recorder: Recorder::new(kind)?,
             first_row: [const { OnceLock::new() }; ROW],

@@ -55,6 +55,9 @@ const MAX_WASTED_PAGES: usize = 64;
 /// shard needs so far: at least [`MIN_ADDRESSES`], and at most twice the capacity.
 const ADDRESS_FACTOR: usize = 64;
 const MIN_ADDRESSES: usize = 1 << 30;
+/// Batch systems count a process's addresses as its memory, so a pool of the host's that has no limit takes far fewer.
+const HOST_ADDRESS_FACTOR: usize = 3;
+const MIN_HOST_ADDRESSES: usize = 64 << 20;
 
 /// What becomes of freed memory.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -78,6 +81,7 @@ pub(super) struct Policy {
     pub(super) capacity: usize,
     /// The smallest page, if the allocator uses pages.
     pub(super) page_size: Option<usize>,
+    pub(super) is_on_host: bool,
 }
 
 impl Policy {
@@ -172,7 +176,11 @@ impl Policy {
 
     /// The size of a new range of addresses for a block of `len` bytes, in a shard of `reserved` bytes.
     pub(super) fn address_range_len(&self, len: usize, reserved: usize) -> usize {
-        let wanted = (reserved + len).saturating_mul(ADDRESS_FACTOR).max(MIN_ADDRESSES);
+        let (factor, least) = match self.is_on_host && self.limit.is_none() {
+            true => (HOST_ADDRESS_FACTOR, MIN_HOST_ADDRESSES),
+            false => (ADDRESS_FACTOR, MIN_ADDRESSES),
+        };
+        let wanted = (reserved + len).saturating_mul(factor).max(least);
         wanted.min(self.capacity.saturating_mul(2)).max(len)
     }
 

@@ -64,6 +64,12 @@ unsafe impl EngineImpl for HostEngine {
         Some(super::pages::PAGE_SIZE)
     }
 
+    /// Pages need spare addresses, which a limit such as `ulimit -v` counts as memory.
+    #[cfg(unix)]
+    fn prefers_pages(&self) -> bool {
+        !super::pages::are_addresses_limited()
+    }
+
     #[cfg(unix)]
     fn reserve_addresses(&self, _: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
         Ok(Box::new(HostMemory::reserve_addresses(bytes)?))

@@ -11,6 +11,12 @@ use crate::{
 /// As on a GPU, so that a pool behaves here as it will there.
 pub(super) const PAGE_SIZE: usize = 2 << 20;
 
+pub(super) fn are_addresses_limited() -> bool {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the call writes just this struct.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) != 0 || limit.rlim_cur != libc::RLIM_INFINITY }
+}
+
 fn refusal(call: &'static str) -> Error {
     let cause = io::Error::last_os_error();
     let error = Error::new(ErrorKind::OutOfMemory, format!("the system has no room: {call}: {cause}"));

@@ -1,13 +1,13 @@
-//! What `#[function]` and `#[kernel]` share: a function becomes its host form, and a type of its name holds its twin.
+//! What `#[function]` and `#[kernel]` share: a type of the function's name holds its host form and its twin.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{
-    Attribute, Error, FnArg, ItemFn, PatType, Result, ReturnType, Signature, Token, parse::ParseStream, parse::Parser,
-    parse_quote, visit::Visit,
+    Attribute, Error, FnArg, GenericParam, ItemFn, Pat, PatType, Result, ReturnType, Signature, Token,
+    parse::ParseStream, parse::Parser, parse_quote, visit::Visit,
 };
 
-use crate::{host, twin};
+use crate::{host, twin, vocabulary::temporary};
 
 /// Makes the rest of the type's functions, and takes the attributes that it reads off the parameters.
 pub(crate) type Extension = fn(&TokenStream, &mut ItemFn) -> Result<TokenStream>;
@@ -62,17 +62,29 @@ pub(crate) fn strip_roles(function: &mut ItemFn) {
     }
 }
 
-fn check(function: &ItemFn) -> Result<()> {
-    /// Finds a `cfg`, which the twin would not follow.
-    struct Conditional<'a>(Option<&'a Attribute>);
-    impl<'a> Visit<'a> for Conditional<'a> {
-        fn visit_attribute(&mut self, attribute: &'a Attribute) {
-            self.0 = self.0.or(attribute.path().is_ident("cfg").then_some(attribute));
-        }
+/// Finds an attribute that decides whether code exists, which the twin would not follow.
+#[derive(Default)]
+pub(crate) struct Conditional<'a>(Option<&'a Attribute>);
+
+impl<'a> Visit<'a> for Conditional<'a> {
+    fn visit_attribute(&mut self, attribute: &'a Attribute) {
+        let is_conditional = ["cfg", "cfg_attr"].iter().any(|name| attribute.path().is_ident(name));
+        self.0 = self.0.or(is_conditional.then_some(attribute));
     }
-    let (signature, mut conditional) = (&function.sig, Conditional(None));
+}
+
+impl Conditional<'_> {
+    pub(crate) fn refuse(self) -> Result<()> {
+        let message = "`cfg` does not work in here; put it on the function, or test a constant";
+        self.0.map_or(Ok(()), |attribute| Err(Error::new_spanned(attribute, message)))
+    }
+}
+
+fn check(function: &ItemFn) -> Result<()> {
+    let (signature, mut conditional) = (&function.sig, Conditional::default());
     conditional.visit_signature(signature);
     conditional.visit_block(&function.block);
+    conditional.refuse()?;
     let refusals = [
         (
             signature.constness.to_token_stream(),
@@ -81,7 +93,6 @@ fn check(function: &ItemFn) -> Result<()> {
         (signature.asyncness.to_token_stream(), "this cannot be `async`"),
         (signature.safety.to_token_stream(), "this cannot be `unsafe`; write OpenCL C for what the subset lacks"),
         (signature.receiver().to_token_stream(), "this cannot be a method; write a free function that takes the value"),
-        (conditional.0.to_token_stream(), "`cfg` does not work in here; put it on the function, or test a constant"),
     ];
     let refusal = refusals.into_iter().find(|(tokens, _)| !tokens.is_empty());
     refusal.map_or(Ok(()), |(tokens, message)| Err(Error::new_spanned(tokens, message)))
@@ -94,31 +105,39 @@ fn both_forms(root: &TokenStream, function: &mut ItemFn, more: Option<Extension>
         return Err(Error::new_spanned(role, "only a `#[kernel]` has such parameters; pass this one as it is"));
     }
     let twin::Twin { pattern, types, body, callees } = twin::lower(root, function)?;
-    let ItemFn { vis, sig: Signature { ident: name, generics, output, .. }, .. } = function.clone();
+    let ItemFn { vis, attrs, sig: Signature { ident: name, generics, inputs, output, .. }, .. } = function.clone();
     let result = if let ReturnType::Type(_, ty) = output { ty.into_token_stream() } else { quote!(()) };
     let bounds = &generics.where_clause;
 
-    host::rewrite(&mut function.block);
-    function.block.stmts.insert(
-        0,
-        parse_quote! {
-            #[allow(unused_imports)]
-            use #root::__private::host::{self as __xpu, Elements as _, Receiver as _};
-        },
-    );
-    if !function.attrs.iter().any(|attribute| attribute.path().is_ident("inline")) {
-        function.attrs.push(parse_quote!(#[inline]));
+    let host = host::lower(root, &function.block);
+    let is_named = |attribute: &Attribute, names: &[&str]| names.iter().any(|name| attribute.path().is_ident(name));
+    let lints = ["allow", "expect", "warn", "deny", "forbid", "inline", "cold"];
+    let mut host_attributes: Vec<_> = attrs.into_iter().filter(|attribute| is_named(attribute, &lints)).collect();
+    if !host_attributes.iter().any(|attribute| is_named(attribute, &["inline"])) {
+        host_attributes.push(parse_quote!(#[inline]));
     }
+    function.attrs.retain(|attribute| !is_named(attribute, &["expect", "inline"]));
+    call_host_form(root, function);
     let description = format!("Launches the kernel [`{name}()`].");
     let documentation = if is_kernel { quote!(#[doc = #description]) } else { quote!(#[doc(hidden)]) };
     Ok(quote! {
-        #[allow(unused_parens, unused_braces, clippy::double_parens, clippy::borrow_deref_ref)]
-        #[allow(clippy::explicit_auto_deref, clippy::too_many_arguments, clippy::match_like_matches_macro)]
+        // Kernels call its host form, so rustc may see no use of the function itself.
+        #[inline]
+        #[allow(dead_code, clippy::too_many_arguments)]
         #function
 
         #documentation
         #[allow(non_camel_case_types, dead_code, missing_debug_implementations, missing_copy_implementations)]
         #vis enum #name {}
+
+        impl #name {
+            #[doc(hidden)]
+            #[allow(unused_parens, unused_braces, unreachable_code, dead_code, unstable_name_collisions)]
+            #[allow(clippy::double_parens, clippy::borrow_deref_ref, clippy::explicit_auto_deref, clippy::unit_arg)]
+            #[allow(clippy::too_many_arguments, clippy::match_like_matches_macro, clippy::needless_question_mark)]
+            #(#host_attributes)*
+            #vis fn host #generics(#inputs) -> #root::__private::host::Outcome<#result> #bounds #host
+        }
 
         #[allow(unused, non_snake_case, clippy::all, clippy::pedantic)]
         impl #name {
@@ -140,4 +159,28 @@ fn both_forms(root: &TokenStream, function: &mut ItemFn, more: Option<Extension>
 
         const _: () = #name::MUST_NOT_RECURSE;
     })
+}
+
+/// The function's types and constants, as a turbofish.
+pub(crate) fn generic_arguments(signature: &Signature) -> TokenStream {
+    let names = signature.generics.params.iter().filter_map(|parameter| match parameter {
+        GenericParam::Type(ty) => Some(&ty.ident),
+        GenericParam::Const(constant) => Some(&constant.ident),
+        GenericParam::Lifetime(_) => None,
+    });
+    quote!(::<#(#names),*>)
+}
+
+/// Makes the function one that ordinary Rust calls, and that panics at a fault of its host form.
+fn call_host_form(root: &TokenStream, function: &mut ItemFn) {
+    let mut arguments = Vec::new();
+    for (number, input) in function.sig.inputs.iter_mut().enumerate() {
+        let FnArg::Typed(typed) = input else { continue };
+        let name =
+            if let Pat::Ident(named) = &*typed.pat { named.ident.clone() } else { temporary("argument", number) };
+        (typed.pat, typed.attrs) = (parse_quote!(#name), Vec::new());
+        arguments.push(name);
+    }
+    let (name, types) = (&function.sig.ident, generic_arguments(&function.sig));
+    function.block = parse_quote!({ #root::__private::host::or_panic(#name::host #types(#(#arguments),*)) });
 }

@@ -3,12 +3,12 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::{
-    Error, GenericArgument, GenericParam, Ident, ItemFn, Pat, PatType, PathArguments, PathSegment, Result, ReturnType,
-    Type, ext::IdentExt,
+    Error, GenericArgument, Ident, ItemFn, Pat, PatType, PathArguments, PathSegment, Result, ReturnType, Type,
+    ext::IdentExt,
 };
 
 use crate::{
-    function::{is_role, parameters, strip_roles},
+    function::{generic_arguments, is_role, parameters, strip_roles},
     vocabulary::{peel_type, temporary},
 };
 
@@ -157,12 +157,7 @@ pub(crate) fn launcher(root: &TokenStream, function: &mut ItemFn) -> Result<Toke
     };
     strip_roles(function);
 
-    let types = generics.params.iter().filter_map(|parameter| match parameter {
-        GenericParam::Type(ty) => Some(&ty.ident),
-        GenericParam::Const(constant) => Some(&constant.ident),
-        GenericParam::Lifetime(_) => None,
-    });
-    let (types, label) = (quote!(::<#(#types),*>), name.unraw().to_string());
+    let (types, label) = (generic_arguments(&signature), name.unraw().to_string());
     let [chunk, first, len, item] = ["chunk", "first", "len", "item"].map(|name| temporary(name, 0));
     let [queue, device] = ["queue", "device"].map(|name| Ident::new(name, Span::mixed_site()));
     let Parts { inputs, bindings, handles, shares, arguments } = parts;
@@ -177,7 +172,7 @@ pub(crate) fn launcher(root: &TokenStream, function: &mut ItemFn) -> Result<Toke
                 |mut #chunk| {
                     let (#first, #len) = #chunk.items();
                     #(#shares)*
-                    #chunk.each(#len, |#item| #name #types(#(#arguments),*));
+                    #chunk.each(#len, |#item| Self::host #types(#(#arguments),*));
                 },
             )
         }
@@ -186,7 +181,7 @@ pub(crate) fn launcher(root: &TokenStream, function: &mut ItemFn) -> Result<Toke
         ///
         /// # Errors
         /// If the arguments' counts differ, if one belongs to another engine, or if the device cannot build the kernel.
-        /// A fault is the error of the next wait that covers this launch.
+        /// A fault is the error of the first read of each vector that it may have spoiled.
         #vis fn launch #generics(#queue: &#private::Queue, #(#inputs),*) -> #private::Result<()> #bounds {
             Self::definition #types().launch(#queue, #count, &mut [#(#bindings),*])
         }

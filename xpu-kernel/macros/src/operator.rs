@@ -2,9 +2,16 @@
 
 use proc_macro2::{Span, TokenStream};
 use quote::quote;
-use syn::{Error, ExprClosure, Ident, Pat, Result, Token, Type, parse::ParseStream, parse::Parser, parse_quote};
+use syn::{
+    BinOp, Error, Expr, ExprClosure, Ident, Pat, Result, Stmt, Token, Type, parse::ParseStream, parse::Parser,
+    parse_quote, visit::Visit,
+};
 
-use crate::{host, twin, vocabulary::peel_type};
+use crate::{
+    function::Conditional,
+    host, twin,
+    vocabulary::{peel, peel_type},
+};
 
 pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenStream> {
     let parse = |input: ParseStream<'_>| {
@@ -16,7 +23,9 @@ pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenS
         let closure = input.parse::<ExprClosure>().map_err(advice)?;
         input.parse::<Option<Token![,]>>().map(|_| closure)
     };
-    let closure = parse.parse2(input)?;
+    let (closure, mut conditional) = (parse.parse2(input)?, Conditional::default());
+    conditional.visit_expr_closure(&closure);
+    conditional.refuse()?;
     let types = closure.inputs.iter().map(|input| match input {
         Pat::Type(typed) => Ok(peel_type(&typed.ty)),
         _ => Err(Error::new_spanned(input, "an operator's parameter needs its type, as in `|x: f32|`")),
@@ -34,17 +43,15 @@ pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenS
     let captures = captures.iter().rev().fold(quote!(()), |rest, name| quote!((#name, #rest)));
 
     let ExprClosure { inputs, output, body, .. } = &closure;
-    let (kind, mut body) = (Ident::new(kind, Span::call_site()), parse_quote!({ #body }));
-    host::rewrite(&mut body);
+    let (kind, body) = (Ident::new(kind, Span::call_site()), host::lower(&root, &parse_quote!({ #body })));
+    let (result, is_sum) = (host::result_type(output), is_sum(&closure));
     let twin::OperatorTwin { names, body: twin } = twin;
     Ok(quote! {{
-        #[allow(unused_parens, unused_braces, unused_imports, unused_variables, clippy::all)]
-        let operator = #root::__private::Op::#kind(
+        #[allow(unused_parens, unused_braces, unused_imports, unused_variables, unreachable_code, clippy::all)]
+        #[allow(unstable_name_collisions)]
+        let operator = #root::__private::Op::<_, _, _, #is_sum>::#kind(
             #captures,
-            |#captures, #inputs| #output {
-                use #root::__private::host::{self as __xpu, Elements as _, Receiver as _};
-                #body
-            },
+            |#captures, #inputs| -> #root::__private::host::Outcome<#result> #body,
             |#captures, #(#names),*| {
                 use #root::__private::twin as __xpu;
                 #twin
@@ -52,4 +59,34 @@ pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenS
         );
         operator
     }})
+}
+
+/// Whether the closure just adds its two parameters.
+fn is_sum(closure: &ExprClosure) -> bool {
+    fn sum(body: &Expr) -> Option<[&Ident; 2]> {
+        let name = |operand| if let Expr::Path(path) = peel(operand) { path.path.get_ident() } else { None };
+        match peel(body) {
+            Expr::Block(block) => {
+                if let [Stmt::Expr(tail, None)] = &block.block.stmts[..] {
+                    sum(tail)
+                } else {
+                    None
+                }
+            }
+            Expr::Binary(sum) if matches!(sum.op, BinOp::Add(_)) => Some([name(&sum.left)?, name(&sum.right)?]),
+            _ => None,
+        }
+    }
+    let parameters = closure.inputs.iter().filter_map(|input| match input {
+        Pat::Type(typed) => {
+            if let Pat::Ident(named) = &*typed.pat {
+                Some(&named.ident)
+            } else {
+                None
+            }
+        }
+        _ => None,
+    });
+    let parameters = Vec::from_iter(parameters);
+    sum(&closure.body).is_some_and(|[a, b]| parameters == [a, b] || parameters == [b, a])
 }

@@ -17,10 +17,40 @@ const NUMBERS: &str = "abs abs_diff acos acosh asin asinh atan atan2 atanh cbrt 
     trailing_zeros trunc unsigned_abs wrapping_shl wrapping_shr";
 /// With `wrapping_` before it, each of these means just what it means in a kernel anyway.
 const WRAPPING: &str = "abs add div div_euclid mul neg pow rem rem_euclid sub";
+/// The runtime's functions that can fault, whose host forms give an `Outcome`.
+const FALLIBLE: &str = "clamp div div_ceil div_euclid ilog10 ilog2 isqrt next_multiple_of rem rem_euclid";
 const PRIMITIVES: &str = "u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f16 bf16 f32 f64";
 
 fn is_in(list: &str, name: &str) -> bool {
     list.split(' ').any(|word| word == name)
+}
+
+/// The `?` that follows the host form's call of this method or operator, if it can fault.
+pub(crate) fn question_mark(name: &str) -> Option<TokenStream> {
+    is_in(FALLIBLE, name.strip_prefix("wrapping_").unwrap_or(name)).then(|| quote!(?))
+}
+
+/// The runtime's class of the types that have this method of numbers or slices in every program.
+pub(crate) fn providers(name: &Ident) -> Option<Ident> {
+    let class = match &*name.to_string() {
+        "from" | "into" => return None,
+        "len" | "is_empty" => "Slices",
+        "min" | "max" | "clamp" => "Ordered",
+        "to_f32" | "to_f64" | "from_f32" | "from_f64" => "Halves",
+        "abs" | "is_positive" | "is_negative" | "unsigned_abs" | "wrapping_abs" => "Signed",
+        "signum" => "Signs",
+        "div_ceil" => "Unsigned",
+        name if name.starts_with("wrapping_") => "Integers",
+        name if is_in(
+            "copysign from_bits is_finite is_infinite is_nan is_sign_negative is_sign_positive to_bits",
+            name,
+        ) =>
+        {
+            "Floats"
+        }
+        name => is_in(NUMBERS, name).then_some("Numbers")?,
+    };
+    Some(Ident::new(class, name.span()))
 }
 
 /// A function of the form's runtime, which the body has imported as `__xpu`. A fault in it is reported at `span`.
@@ -171,8 +201,8 @@ pub(crate) fn method(call: &ExprMethodCall) -> Result<Method> {
 }
 
 pub(crate) enum Callee {
-    /// This function of the runtime.
-    Number(TokenStream),
+    /// This function of the runtime, and the type that the call names.
+    Number(TokenStream, TokenStream),
     /// Something like `size_of::<T>()`, which is evaluated while recording.
     Constant,
     TupleStruct,
@@ -185,6 +215,12 @@ pub(crate) fn callee(path: &ExprPath, arguments: usize) -> Result<Callee> {
     let (name, leading) = (&last.ident, &path.path.leading_colon);
     if arguments == 0 && is_in("size_of align_of default zeroed", &name.to_string()) {
         return Ok(Callee::Constant);
+    }
+    if path.qself.is_some() && segments.last().is_some_and(|named| !is_in("Ord From Into", &named.ident.to_string())) {
+        return Err(Error::new_spanned(
+            path,
+            "a kernel cannot call a trait's function: write a free `#[xpu::function]`",
+        ));
     }
     let owner = match (&path.qself, segments.last()) {
         (Some(owner), _) => Some(owner.ty.to_token_stream()),
@@ -202,7 +238,9 @@ pub(crate) fn callee(path: &ExprPath, arguments: usize) -> Result<Callee> {
         }
         _ => "a kernel can call associated functions only of numbers: write a free `#[xpu::function]`".to_owned(),
     };
-    number_function(name, owner).map(Callee::Number).ok_or_else(|| Error::new_spanned(path, message))
+    number_function(name, owner.clone())
+        .map(|function| Callee::Number(function, owner))
+        .ok_or_else(|| Error::new_spanned(path, message))
 }
 
 /// An `assert!`, a `panic!` or one of their kin.
@@ -223,6 +261,12 @@ pub(crate) enum Invocation {
 
 pub(crate) fn invocation(call: &Macro) -> Result<Invocation> {
     let (name, span) = (call.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default(), call.span());
+    if call.path.segments.len() > 1 && !is_in("core std", &call.path.segments[0].ident.to_string()) {
+        return Err(Error::new_spanned(
+            &call.path,
+            "a kernel can use only Rust's own macros: write a `#[xpu::function]`",
+        ));
+    }
     if name == "matches" {
         return call.parse_body_with(|input: ParseStream<'_>| {
             let (value, _, pattern) = (input.parse::<Expr>()?, input.parse::<Token![,]>()?, Pat::parse_multi(input)?);

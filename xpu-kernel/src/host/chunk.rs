@@ -10,7 +10,7 @@ use std::{
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
-use super::{fault, pool::pool};
+use super::{Outcome, fault, pool::pool};
 use crate::{Atomic, atomic::Word, ir::Site, value::ByValue};
 
 /// One argument's share. Widths and strides are in bytes, and an item is a row of one element.
@@ -79,7 +79,8 @@ pub struct Chunk<'a> {
     parts: Parts<'a>,
     first: usize,
     len: usize,
-    ended: &'a Cell<usize>,
+    /// The fault of the first item that has had one.
+    fault: &'a Cell<Option<Site>>,
 }
 
 /// An empty argument is not aligned for anything.
@@ -127,10 +128,11 @@ impl<T: Pod> Scattered<'_, T> {
     /// No other item of the launch stores to this element.
     #[inline(always)]
     #[track_caller]
-    pub unsafe fn store(&self, index: usize, value: T) {
-        fault::require(index < self.0.len() / size_of::<T>(), Site::INDEX);
+    pub unsafe fn store(&self, index: usize, value: T) -> Outcome<()> {
+        fault::require(index < self.0.len() / size_of::<T>(), Site::INDEX)?;
         // SAFETY: the element lies within bytes that may be changed through a shared borrow, and is the caller's alone.
         unsafe { self.0.as_ptr().cast::<T>().cast_mut().add(index).write_unaligned(value) };
+        Ok(())
     }
 }
 
@@ -196,21 +198,17 @@ impl<'a> Chunk<'a> {
         unsafe { std::slice::from_raw_parts(start, bytes.len() / size) }
     }
 
-    /// Calls `item` for `0..len`. If one faults, the launch learns which.
+    /// Calls `item` for `0..len`, and keeps the first fault.
     #[inline(always)]
-    pub fn each(&self, len: usize, mut item: impl FnMut(usize)) {
-        /// Keeps the count in a register until the loop ends or unwinds.
-        struct Progress<'a>(usize, &'a Cell<usize>);
-        impl Drop for Progress<'_> {
-            #[inline(always)]
-            fn drop(&mut self) {
-                self.1.set(self.0);
-            }
+    pub fn each(&self, len: usize, mut item: impl FnMut(usize) -> Outcome<()>) {
+        #[cold]
+        fn keep(first: &Cell<Option<Site>>, site: Site) {
+            first.set(first.get().or(Some(site)));
         }
-        let mut progress = Progress(0, self.ended);
-        while progress.0 < len {
-            item(progress.0);
-            progress.0 += 1;
+        for i in 0..len {
+            if let Err(fault) = item(i) {
+                keep(self.fault, fault.0);
+            }
         }
     }
 }
@@ -269,14 +267,10 @@ impl Runner {
     }
 
     fn in_order(&self, parts: &mut [Part<'_>], first: usize, len: usize) -> Option<Site> {
-        let (mut done, mut earliest) = (0, None);
-        while done < len {
-            let ended = Cell::new(0);
-            let chunk = Chunk { parts: split(parts, done).1, first: first + done, len: len - done, ended: &ended };
-            let Some(site) = fault::catch(|| (self.run)(chunk)) else { break };
-            earliest.get_or_insert(site);
-            done = done.saturating_add(ended.get() + 1);
+        let fault = Cell::new(None);
+        if len > 0 {
+            fault::in_launch(|| (self.run)(Chunk { parts: split(parts, 0).1, first, len, fault: &fault }));
         }
-        earliest
+        fault.get()
     }
 }

@@ -1,15 +1,12 @@
 //! Every operator and method of numbers, with its meaning in Rust. `ir/operations.rs` has the same in OpenCL C.
 //!
 //! Each row gives a function for the host form and one for the twin, with the same signature. Both forms of a kernel
-//! call these, so rustc infers the same types in both, and no trait of the user's can stand in for a method.
+//! call these, so rustc infers the same types in both. The parent module checks a divisor and the like first.
 
 use half::{bf16, f16};
 
-use super::{
-    convert::{Convert, Through, Unsigned},
-    fault::require,
-};
-use crate::{Float, Integer, Numeric, ir::Needs};
+use super::convert::{Convert, Through, Unsigned};
+use crate::{Float, Integer, Numeric};
 
 /// Implements `Methods` for some types, where `T` is each of them in turn.
 macro_rules! implement {
@@ -35,17 +32,17 @@ macro_rules! table {
             use super::*;
 
             pub trait Methods<T: Convert> {
-                $(#[track_caller] fn $name($($arg: $ty),*) -> $result;)*
+                $(fn $name($($arg: $ty),*) -> $result;)*
             }
 
             table!(@$module $($name($($arg: $ty),*) -> $result = [$($int)?] [$($float)?];)*);
 
+            #[allow(unreachable_pub, reason = "the parent module exports those that cannot fault")]
             pub(crate) mod host {
                 use super::*;
                 $(
                     #[doc(hidden)]
                     #[inline(always)]
-                    #[track_caller]
                     pub fn $name<T: $bound $(+ $extra)?>($($arg: $ty),*) -> $result {
                         <T as Methods<T>>::$name($($arg),*)
                     }
@@ -78,23 +75,7 @@ macro_rules! table {
 }
 
 #[inline(always)]
-#[track_caller]
-fn divisor<T: Numeric>(b: T) -> T {
-    require(b != T::ZERO, Needs::Divisor.fault());
-    b
-}
-
-#[inline(always)]
-#[track_caller]
-fn positive<T: Numeric>(a: T) -> T {
-    require(a > T::ZERO, Needs::Positive.fault());
-    a
-}
-
-#[inline(always)]
-#[track_caller]
 fn clamped<T: Numeric>(a: T, least: T, most: T) -> T {
-    require(least <= most, Needs::Bounds.fault());
     if a < least {
         least
     } else if a > most {
@@ -119,11 +100,11 @@ table! { numeric: Numeric;
     add(a: T, b: T) -> T, int a.wrapping_add(b), float a + b;
     sub(a: T, b: T) -> T, int a.wrapping_sub(b), float a - b;
     mul(a: T, b: T) -> T, int a.wrapping_mul(b), float a * b;
-    div(a: T, b: T) -> T, int a.wrapping_div(divisor(b)), float a / b;
-    rem(a: T, b: T) -> T, int a.wrapping_rem(divisor(b)), float a % b;
+    div(a: T, b: T) -> T, int a.wrapping_div(b), float a / b;
+    rem(a: T, b: T) -> T, int a.wrapping_rem(b), float a % b;
     neg(a: T) -> T, int a.wrapping_neg(), float -a;
-    div_euclid(a: T, b: T) -> T, int a.wrapping_div_euclid(divisor(b)), float a.div_euclid(b);
-    rem_euclid(a: T, b: T) -> T, int a.wrapping_rem_euclid(divisor(b)), float a.rem_euclid(b);
+    div_euclid(a: T, b: T) -> T, int a.wrapping_div_euclid(b), float a.div_euclid(b);
+    rem_euclid(a: T, b: T) -> T, int a.wrapping_rem_euclid(b), float a.rem_euclid(b);
     abs(a: T) -> T, int if a < 0 { a.wrapping_neg() } else { a }, float a.abs();
     signum(a: T) -> T, int T::from(a > 0).wrapping_sub(T::from(a < 0)), float a.signum();
     // Rust lets a float's `min` and `max` give either of 0.0 and -0.0. These give the first.
@@ -141,8 +122,8 @@ table! { integer: Integer;
     saturating_add(a: T, b: T) -> T, int a.saturating_add(b);
     saturating_sub(a: T, b: T) -> T, int a.saturating_sub(b);
     saturating_mul(a: T, b: T) -> T, int a.saturating_mul(b);
-    div_ceil(a: T, b: T) -> T, int a.wrapping_div(divisor(b)) + T::from(a.wrapping_rem(b) != 0 && (a < 0) == (b < 0));
-    next_multiple_of if Unsigned (a: T, b: T) -> T, int a.wrapping_add((b - a % divisor(b)) % b);
+    div_ceil(a: T, b: T) -> T, int a.wrapping_div(b) + T::from(a.wrapping_rem(b) != 0 && (a < 0) == (b < 0));
+    next_multiple_of if Unsigned (a: T, b: T) -> T, int a.wrapping_add((b - a % b) % b);
     is_multiple_of if Unsigned (a: T, b: T) -> bool, int a.checked_rem(b).unwrap_or(a) == 0;
     is_power_of_two if Unsigned (a: T) -> bool, int a.count_ones() == 1;
     next_power_of_two if Unsigned (a: T) -> T, int if a < 2 { 1 } else { 2 << (a - 1).ilog2() };
@@ -156,9 +137,9 @@ table! { integer: Integer;
     leading_ones(a: T) -> u32, int a.leading_ones();
     trailing_zeros(a: T) -> u32, int a.trailing_zeros();
     trailing_ones(a: T) -> u32, int a.trailing_ones();
-    ilog2(a: T) -> u32, int positive(a).ilog2();
-    ilog10(a: T) -> u32, int positive(a).ilog10();
-    isqrt(a: T) -> T, int { require(a >= 0, Needs::NotNegative.fault()); a.isqrt() };
+    ilog2(a: T) -> u32, int a.ilog2();
+    ilog10(a: T) -> u32, int a.ilog10();
+    isqrt(a: T) -> T, int a.isqrt();
     swap_bytes(a: T) -> T, int a.swap_bytes();
     reverse_bits(a: T) -> T, int a.reverse_bits();
 }

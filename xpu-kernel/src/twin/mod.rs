@@ -61,6 +61,11 @@ impl<T: ?Sized> Val<T> {
         self.0
     }
 
+    /// The same handle, for generic code that has found out its type. The recorder refuses a wrong claim.
+    pub fn known_as<U>(self) -> Val<U> {
+        Val::new(self.0)
+    }
+
     /// Reads it, through any references.
     pub fn value(&self) -> Self {
         Self::new(read(self.0))

@@ -6,8 +6,8 @@ use bytemuck::Pod;
 
 /// An integer of up to 64 bits, `f32` or `f64`.
 ///
-/// Integer sums wrap. Floats are ordered as by [`f32::total_cmp`]: negative NaNs, then -∞ to -0.0, then 0.0 to ∞, then
-/// positive NaNs.
+/// Integer sums wrap. Floats are ordered as NumPy orders them: every NaN comes last, whatever its sign, and 0.0 equals
+/// -0.0. The least and the greatest of some numbers is their first NaN, if they have one.
 pub trait Number: Pod + Debug + Send + Sync + Sealed {}
 
 /// A type of the indices that gather and scatter take: an integer of 32 or 64 bits. A negative index is out of range.
@@ -43,10 +43,13 @@ pub trait Sealed: Sized {
     /// What `as` makes of it as a position. A negative integer is then past any end.
     fn to_position(number: Self) -> u64;
 
+    fn is_nan(number: Self) -> bool;
+
     /// The unsigned integer of the same width that sorts as this number does.
     fn to_ordered(number: Self) -> u64;
 
-    fn from_ordered(key: u64) -> Self;
+    /// The number with this key, where each pattern of bits has a key of its own, as in `total_cmp`.
+    fn from_total(key: u64) -> Self;
 }
 
 macro_rules! numbers {
@@ -77,13 +80,20 @@ macro_rules! numbers {
             }
 
             #[inline]
-            fn to_ordered(number: Self) -> u64 {
-                let bits = <$bits>::from_ne_bytes(number.to_ne_bytes());
-                (bits ^ flipped_bits::<Self>(bits.leading_zeros() == 0) as $bits) as u64
+            fn is_nan(number: Self) -> bool {
+                number.partial_cmp(&number).is_none()
             }
 
             #[inline]
-            fn from_ordered(key: u64) -> Self {
+            fn to_ordered(number: Self) -> u64 {
+                // Adding 0.0 turns -0.0 into 0.0.
+                let bits = <$bits>::from_ne_bytes((number + 0 as Self).to_ne_bytes());
+                let key = bits ^ flipped_bits::<Self>(bits.leading_zeros() == 0) as $bits;
+                (if Sealed::is_nan(number) { <$bits>::MAX } else { key }) as u64
+            }
+
+            #[inline]
+            fn from_total(key: u64) -> Self {
                 let key = key as $bits;
                 Self::from_ne_bytes((key ^ flipped_bits::<Self>(key.leading_zeros() > 0) as $bits).to_ne_bytes())
             }

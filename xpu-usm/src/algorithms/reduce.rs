@@ -35,7 +35,7 @@ for_readers! {
         sum(self.view())
     }
 
-    /// The least element in the order of [`Number`], if there is one. Waits for it.
+    /// The least element or the first NaN, unless there are no elements. Waits for it.
     pub fn min(&self) -> Result<Option<T>>
     where
         T: Number,
@@ -43,7 +43,7 @@ for_readers! {
         extreme(self.view(), Extreme::Least)
     }
 
-    /// The greatest element in the order of [`Number`], if there is one. Waits for it.
+    /// The greatest element or the first NaN, unless there are no elements. Waits for it.
     pub fn max(&self) -> Result<Option<T>>
     where
         T: Number,
@@ -51,7 +51,7 @@ for_readers! {
         extreme(self.view(), Extreme::Greatest)
     }
 
-    /// The first index of the least element, and that element. Waits for them.
+    /// The first index of the least element or of a NaN, and that element. Waits for them.
     pub fn arg_min(&self) -> Result<Option<(usize, T)>>
     where
         T: Number,
@@ -59,7 +59,7 @@ for_readers! {
         indexed_extreme(self.view(), Extreme::Least)
     }
 
-    /// The first index of the greatest element, and that element. Waits for them.
+    /// The first index of the greatest element or of a NaN, and that element. Waits for them.
     ///
     /// ```
     /// # let queue = xpu_core::host::device().open()?.create_queue()?;
@@ -189,9 +189,14 @@ fn extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<
         return Ok(indexed_extreme(source, which)?.map(|(_, element)| element));
     };
     let (program, inversion) = (Program::get(source.queue, plan, comparing::<T>)?, which.inversion::<T>());
-    // SAFETY: with a key and no index, a record is a `T`.
+    // SAFETY: with a key and no index, a record has the size of a `T`.
     let records: Vec<T> = unsafe { records(&program, source, inversion) }?;
-    Ok(records.into_iter().min_by_key(|&element| T::to_ordered(element) ^ inversion))
+    let key_in = |record: &T| bytemuck::bytes_of(record).iter().rfold(0, |key, &byte| key << 8 | u64::from(byte));
+    match records.iter().map(key_in).min().map(|key| T::from_total(key ^ inversion)) {
+        // Only a search by index tells which NaN is the first.
+        Some(found) if T::is_nan(found) => Ok(indexed_extreme(source, which)?.map(|(_, element)| element)),
+        found => Ok(found),
+    }
 }
 
 fn indexed_extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<(usize, T)>> {
@@ -205,12 +210,16 @@ fn indexed_extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result
         run_on_host(queue, "least", least_on_host::<T>, (source, inversion, &mut records))?;
         records.to_vec()?
     };
-    Ok(records.into_iter().min().map(|[key, index]| (index as usize, T::from_ordered(key ^ inversion))))
+    let Some([key, index]) = records.into_iter().min() else { return Ok(None) };
+    let (index, found) = (index as usize, T::from_total(key ^ inversion));
+    // A key tells neither a NaN's bits nor a zero's sign.
+    let is_zero = T::CLASS == Class::Float && T::to_ordered(found) == T::to_ordered(T::zeroed());
+    Ok(Some((index, if is_zero || T::is_nan(found) { source.get(index)? } else { found })))
 }
 
 fn least_on_host<T: Number>(_: &NdRange, source: &[T], inversion: u64, record: &mut [[u64; 2]]) {
     let records = map_blocks(source.chunks(BLOCK).enumerate(), |(number, block)| {
-        let keys = block.iter().map(|&element| T::to_ordered(element) ^ inversion);
+        let keys = block.iter().map(|&element| if T::is_nan(element) { 0 } else { T::to_ordered(element) ^ inversion });
         keys.enumerate().min_by_key(|&(_, key)| key).map(|(index, key)| [key, (number * BLOCK + index) as u64])
     });
     if let Some(least) = records.into_iter().flatten().min() {

@@ -50,10 +50,21 @@ impl<C: Chain<Item: Data>> Items<'_, C> {
 }
 
 impl<C: Chain<Item: Data>> DeviceItems<'_, C> {
-    /// A vector with room for all elements, that starts with the items, and a vector of their number. The rest is stale.
+    /// A vector with room for all elements, that starts with the items, and a vector of their number. The rest is zeros.
     pub fn collect(self) -> Result<(UsmVec<C::Item>, UsmVec<usize>)> {
+        let target =
+            if C::IS_DENSE { UsmVec::unfilled } else { UsmVec::zeroed }(self.0.inputs.queue, self.0.inputs.len)?;
+        self.collect_into(target)
+    }
+
+    /// Like [`collect`](Self::collect), but leaves what follows the items [stale](UsmVec::unfilled), which saves a fill.
+    pub fn collect_unfilled(self) -> Result<(UsmVec<C::Item>, UsmVec<usize>)> {
+        let target = UsmVec::unfilled(self.0.inputs.queue, self.0.inputs.len)?;
+        self.collect_into(target)
+    }
+
+    fn collect_into(self, mut target: UsmVec<C::Item>) -> Result<(UsmVec<C::Item>, UsmVec<usize>)> {
         let Items { chain, inputs } = &self.0;
-        let mut target = UsmVec::unfilled(inputs.queue, inputs.len)?;
         if sweep::is_possible::<C::Item>(inputs) {
             return sweep::filter(*chain, inputs, &mut target).map(|count| (target, count));
         }
@@ -100,7 +111,9 @@ fn write<C: Chain<Item: Data>>(chain: C, inputs: &Inputs<'_>, mut target: UsmSli
     let host = move |mut arguments: Arguments<'_>| {
         let (reader, position, (first, len)) = (C::take(&mut arguments), arguments.next(), arguments.chunk.items());
         let (reader, target) = (C::window(reader, first, len), &mut arguments.chunk.item_mut(position)[..len]);
-        arguments.chunk.each(len, |i| chain.get(reader, i).into_iter().for_each(|item| target[i] = item));
+        arguments
+            .chunk
+            .each(len, |i| chain.get(reader, i).map(|item| item.into_iter().for_each(|item| target[i] = item)));
     };
     inputs.launch(("write_items", inputs.len), (), [Binding::item_mut::<C::Item>(&mut target)], twin, host)
 }
@@ -125,12 +138,13 @@ fn mark<C: Chain>(chain: C, inputs: &Inputs<'_>) -> Result<(UsmVec<u32>, UsmVec<
         let marks = arguments.chunk.item_mut::<u32>(position);
         let word = |first, size| {
             let window = C::window(reader, first, size);
-            (0..size).fold(0, |word, bit| word | u32::from(chain.get(window, bit).is_some()) << bit)
+            (0..size).try_fold(0, |word, bit| Ok(word | u32::from(chain.get(window, bit)?.is_some()) << bit))
         };
         // With a constant size, the compiler makes vectors of a whole word.
         arguments.chunk.each(count, |i| {
             let first = (first + i) * WORD;
-            marks[i] = if len - first >= WORD { word(first, WORD) } else { word(first, len - first) };
+            marks[i] = if len - first >= WORD { word(first, WORD) } else { word(first, len - first) }?;
+            Ok(())
         });
     };
     // The exclusive scan turns the count of one more word, which is stale, into the total.
@@ -184,12 +198,13 @@ fn place<C: Chain<Item: Data>>(
         arguments.chunk.each(count, |i| {
             let (mut word, mut slot) = (marks[first + i], starts[first + i]);
             while word != 0 {
-                if let Some(item) = chain.get(reader, (first + i) * WORD + word.trailing_zeros() as usize) {
+                if let Some(item) = chain.get(reader, (first + i) * WORD + word.trailing_zeros() as usize)? {
                     // SAFETY: as above.
-                    unsafe { target.store(slot, item) };
+                    unsafe { target.store(slot, item) }?;
                 }
                 (word, slot) = (word & (word - 1), slot + 1);
             }
+            Ok(())
         });
     };
     let memory =

@@ -3,7 +3,7 @@
 use xpu_core::Result;
 use xpu_kernel::{kernel, op};
 
-use super::{launch::Inputs, scan::run_len, search::bound_of};
+use super::{launch::Inputs, offsets::Offsets, scan::run_len, search::bound_of};
 use crate::{UsmSlice, UsmVec};
 
 fn unfilled(inputs: &Inputs<'_>) -> Result<UsmVec<u64>> {
@@ -27,23 +27,16 @@ fn mark_rows(#[item] heads: &mut u64, #[index] number: usize, run: usize, width:
 }
 
 /// The element at each offset is a head.
-pub(super) fn at_offsets(inputs: &Inputs<'_>, offsets: UsmSlice<'_, usize>) -> Result<UsmVec<u64>> {
-    let (mut heads, segments) = (unfilled(inputs)?, offsets.len().saturating_sub(1));
-    let (starts, ends) = (offsets.slice(..segments)?, offsets.slice(offsets.len() - segments..)?);
-    check_segments::launch(inputs.queue, starts, ends, inputs.len)?;
-    mark_offsets::launch(inputs.queue, &mut heads, run_len(inputs), offsets).map(|()| heads)
+pub(super) fn at_offsets(inputs: &Inputs<'_>, offsets: &Offsets<'_>) -> Result<UsmVec<u64>> {
+    let mut heads = unfilled(inputs)?;
+    mark_offsets::launch(inputs.queue, &mut heads, run_len(inputs), offsets.all, &offsets.are_bad).map(|()| heads)
 }
 
 #[kernel]
-fn check_segments(#[item] start: usize, #[item] end: usize, len: usize) {
-    assert!(start <= end && end <= len, "the offsets of a segment are out of order, or past the end");
-}
-
-#[kernel]
-fn mark_offsets(#[item] heads: &mut u64, #[index] number: usize, run: usize, offsets: &[usize]) {
+fn mark_offsets(#[item] heads: &mut u64, #[index] number: usize, run: usize, offsets: &[usize], are_bad: &[u32]) {
     let first = number * run;
     let (mut word, mut next) = (0, bound_of::<usize, false>(offsets, first));
-    while next < offsets.len() && offsets[next].wrapping_sub(first) < run {
+    while are_bad[0] == 0 && next < offsets.len() && offsets[next].wrapping_sub(first) < run {
         word |= 1 << (offsets[next] - first);
         next += 1;
     }

@@ -11,7 +11,7 @@ use xpu_kernel::{
 };
 
 use super::{Chain, Items, launch::Inputs, stages::Arguments};
-use crate::UsmVec;
+use crate::{UsmVec, element::invalid};
 
 /// The most bins that are counted in local memory.
 const MAX_TALLIED: usize = 4096;
@@ -27,7 +27,13 @@ impl<C: Chain<Item: Integer>> Items<'_, C> {
     /// assert_eq!(ages.items().map(xpu_kernel::op!(|age: u8| age / 10)).histogram(4)?.to_vec()?, [1, 1, 0, 2]);
     /// # Ok::<(), xpu_core::Error>(())
     /// ```
+    ///
+    /// # Errors
+    /// As for [`Items`], and if there are no bins.
     pub fn histogram(self, bins: usize) -> Result<UsmVec<usize>> {
+        if bins == 0 {
+            return Err(invalid("a histogram needs at least 1 bin".into()));
+        }
         histogram(self, bins)
     }
 }
@@ -48,7 +54,7 @@ fn histogram<T: Integer, C: Chain<Item = T>>(items: Items<'_, C>, bins: usize) -
         return Ok(counts);
     }
     let tallies = if bins <= 256 { tallies::<_, 256> } else { tallies::<_, MAX_TALLIED> };
-    let tallies = tallies(numbers.chain, &numbers.inputs, bins.max(1))?;
+    let tallies = tallies(numbers.chain, &numbers.inputs, bins)?;
     add_tallies::launch(queue, &mut counts, &tallies, bins).map(|()| counts)
 }
 
@@ -88,7 +94,12 @@ fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
             let size = span.min(len - first);
             let window = C::window(reader, first, size);
             row.fill(0);
-            (0..size).filter_map(|index| chain.get(window, index)).for_each(|bin| *row.xpu_at_mut(bin) += 1);
+            for index in 0..size {
+                if let Some(bin) = chain.get(window, index)? {
+                    *row.xpu_at_mut(bin)? += 1;
+                }
+            }
+            Ok(())
         });
     };
     // A part is long enough to repay its row, and short enough that no count overflows.

@@ -8,9 +8,11 @@
 //! call the chain's own two forms for each element. They are recorded and checked like any other kernel.
 
 mod collect;
+mod halves;
 mod heads;
 mod histogram;
 mod launch;
+mod offsets;
 mod order;
 mod reduce;
 mod scan;
@@ -51,7 +53,7 @@ use crate::{Kind, UsmSlice, UsmSliceMut, UsmVec, view::for_writers};
 ///
 /// # Errors
 /// The last call fails if zipped lengths differ, or if a vector belongs to another engine. An operator's fault is the
-/// error of the next wait. An operator may run more than once for an element.
+/// error of the first read of the result. An operator may run more than once for an element.
 #[derive(Clone)]
 #[must_use = "a chain does nothing until its last call"]
 pub struct Items<'a, C> {

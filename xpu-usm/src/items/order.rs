@@ -1,7 +1,7 @@
 //! Sorts by keys and in descending order, and what follows a sort.
 
 use xpu_core::Result;
-use xpu_kernel::{Data, Integer, Numeric, UnaryOp, op};
+use xpu_kernel::{Data, Numeric, UnaryOp, kernel};
 
 use super::{Dense, Items, segments::run_starts};
 use crate::{
@@ -37,24 +37,32 @@ for_writers! {
         self.copy_from(&sorted)
     }
 
-    /// Sorts the elements into the reverse of the order of [`Number`]. Does not wait.
+    /// Sorts the elements into the reverse of the order of [`Number`], so NaNs come first. Equal ones keep their order.
+    /// Takes twice as much again from the pool. Does not wait.
     pub fn sort_descending(&mut self) -> Result<()>
     where
         T: Number + Numeric,
     {
-        reverse_order(self.view_mut())?;
-        // The bits are put back even if the sort finds no memory.
-        self.sort().and(reverse_order(self.view_mut()))
+        sort_descending(self.view_mut())
     }
 }
 
-/// Flips bits so that the order of the numbers is reversed: all of an integer's, or a float's sign.
-fn reverse_order<T: Numeric>(elements: UsmSliceMut<'_, T>) -> Result<()> {
-    fn flip<U: Integer>(mut bits: UsmSliceMut<'_, U>, is_float: bool) -> Result<()> {
-        bits.for_each(op!(|bits: &mut U| *bits ^= if is_float { !(U::MAX >> 1) } else { U::MAX }))
-    }
-    let is_float = T::ONE / (T::ONE + T::ONE) > T::ZERO;
-    flip(elements.cast::<T::Bits>()?, is_float)
+fn sort_descending<T: Number + Numeric>(mut elements: UsmSliceMut<'_, T>) -> Result<()> {
+    let (queue, len) = (elements.queue, elements.len());
+    let mut backwards = UsmVec::unfilled(queue, len)?;
+    // The reversal before the sort undoes, for equal elements, the one after it.
+    reverse::launch(queue, &mut backwards, elements.view())?;
+    backwards.sort()?;
+    reverse::launch(queue, &mut elements, &backwards)
+}
+
+#[kernel]
+fn reverse<T: Data>(#[item] element: &mut T, #[index] position: usize, source: &[T]) {
+    *element = source[source.len() - 1 - position];
+}
+
+pub(super) fn is_float<T: Numeric>() -> bool {
+    T::ONE / (T::ONE + T::ONE) > T::ZERO
 }
 
 for_readers! {

@@ -3,10 +3,14 @@
 use std::marker::PhantomData;
 
 use xpu_core::Result;
-use xpu_kernel::{__private::host::cast, BinaryOp, Data, Numeric, UnaryOp, Value, op};
+use xpu_kernel::{
+    __private::host::{cast, or_panic},
+    BinaryOp, Data, Numeric, UnaryOp, Value, op,
+};
 
 use super::{
     Chain, Dense, Items,
+    halves::{self, Widen},
     launch::Inputs,
     stages::Elements,
     totals::{Monoid, Stretches, fold},
@@ -66,7 +70,7 @@ impl<T: Data, O: BinaryOp<T>> Monoid<T, O, true> {
         self.write_totals(chain, &inputs, parts, totals.view_mut())?;
         let (totals, Self(identity, operator)) = (totals.read()?, self);
         let combine = |a, b| operator.call(operator.captures(), a, b);
-        Ok(fold::<_, true>(Elements(PhantomData), &totals[..], (0, totals.len()), identity, &combine))
+        Ok(or_panic(fold::<_, true>(Elements(PhantomData), &totals[..], (0, totals.len()), identity, &combine)))
     }
 }
 
@@ -76,7 +80,7 @@ impl<C: Chain> DeviceItems<'_, C> {
     where
         C::Item: Data,
     {
-        Monoid::<_, _, false>(identity, operator).total(self.0)
+        reduce(self.0, Monoid(identity, operator))
     }
 
     /// As [`Items::sum`], but floats are added in another order.
@@ -131,6 +135,16 @@ impl<C: Dense<Item: Numeric>> DeviceItems<'_, C> {
     }
 }
 
+fn reduce<C: Chain<Item: Data>, O: BinaryOp<C::Item>>(
+    items: Items<'_, C>,
+    monoid: Monoid<C::Item, O, false>,
+) -> Result<UsmVec<C::Item>> {
+    if const { halves::are_added::<C::Item, O>() } {
+        return halves::narrowed(halves::adding(monoid.0).total(items.map(Widen))?);
+    }
+    monoid.total(items)
+}
+
 fn arg_extreme<T: Numeric, C: Dense<Item = T>, const IS_MAX: bool>(items: Items<'_, C>) -> Result<UsmVec<usize>> {
     let found = extreme::<_, IS_MAX>().total(items.clone())?;
     let repeated = Items::range(items.inputs.queue, 0..items.inputs.len).map(op!(|_: usize| 0usize)).gather(&found);
@@ -164,6 +178,10 @@ fn extreme<T: Numeric, const IS_MAX: bool>() -> Monoid<T, impl BinaryOp<T>, true
     Monoid(cast(if IS_MAX { f64::NEG_INFINITY } else { f64::INFINITY }), operator)
 }
 
+fn first_nan<T: Numeric>() -> impl BinaryOp<T> {
+    op!(|a: T, b: T| if a != a { a } else { b })
+}
+
 fn sum<T: Numeric, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<T>> {
     let total = adding().total(items.map(widened()))?;
     match size_of::<T>() == size_of::<T::Wide>() {
@@ -181,6 +199,8 @@ impl<'a, C: Chain> Items<'a, C> {
     /// Combines the items in their order, and waits for the result.
     ///
     /// The operator must be associative, and need not commute. It may be applied to `identity` any number of times.
+    /// Items are combined as a tree, so a float sum loses little. If the operator is just `a + b`, 16-bit floats add up
+    /// in `f32`, as in [`sum`](Self::sum).
     pub fn reduce(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<C::Item>
     where
         C::Item: Data,
@@ -199,7 +219,7 @@ impl<'a, C: Chain> Items<'a, C> {
         adding().wait_for_total(self.map(widened())).map(cast)
     }
 
-    /// The least item, if there is one. Any NaN makes it a NaN, and 0.0 and -0.0 count as equal. Waits for it.
+    /// The least item, if there is one. That is the first NaN if there is any, and 0.0 and -0.0 count as equal. Waits for it.
     pub fn min(self) -> Result<Option<C::Item>>
     where
         C::Item: Numeric,
@@ -207,7 +227,7 @@ impl<'a, C: Chain> Items<'a, C> {
         self.extreme::<false>()
     }
 
-    /// The greatest item, if there is one. Any NaN makes it a NaN, and 0.0 and -0.0 count as equal. Waits for it.
+    /// The greatest item, if there is one. That is the first NaN if there is any, and 0.0 and -0.0 count as equal. Waits for it.
     pub fn max(self) -> Result<Option<C::Item>>
     where
         C::Item: Numeric,
@@ -221,6 +241,10 @@ impl<'a, C: Chain> Items<'a, C> {
     {
         let monoid @ Monoid(identity, _) = extreme::<_, IS_MAX>();
         let found = monoid.wait_for_total(self.clone())?;
+        if found.partial_cmp(&found).is_none() {
+            // The quick reduction takes the items in any order.
+            return self.reduce(identity, first_nan()).map(Some);
+        }
         // The identity may be an item, or stand for none.
         let is_none = found == identity && (self.inputs.len == 0 || (!C::IS_DENSE && self.count()? == 0));
         Ok((!is_none).then_some(found))

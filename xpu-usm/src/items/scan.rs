@@ -155,9 +155,10 @@ fn scan_runs<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS: bool
                     (carry, total) = (identity, identity);
                 }
                 let before = total;
-                total = operator.call(captures, before, chain.get(window, index).unwrap_or(identity));
-                *slot = operator.call(captures, carry, if is_inclusive { total } else { before });
+                total = operator.call(captures, before, chain.get(window, index)?.unwrap_or(identity))?;
+                *slot = operator.call(captures, carry, if is_inclusive { total } else { before })?;
             }
+            Ok(())
         });
     };
     let (run, len) = (run_len(inputs), target.len());

@@ -5,7 +5,10 @@
 use std::marker::PhantomData;
 
 use xpu_kernel::{
-    __private::twin::{Ref, Val},
+    __private::{
+        host::Outcome,
+        twin::{Ref, Val},
+    },
     Data, Integer, Numeric, function,
 };
 
@@ -43,8 +46,8 @@ impl<I: Integer, T: Data> Search<I, T> for Gather {
     type Found = T;
 
     #[inline(always)]
-    fn call(source: &[T], index: I) -> T {
-        element_at(source, index)
+    fn call(source: &[T], index: I) -> Outcome<T> {
+        element_at::host(source, index)
     }
 
     fn record(source: Ref<[T]>, index: Val<I>) -> Val<T> {
@@ -59,8 +62,8 @@ impl<T: Numeric, const IS_UPPER: bool> Search<T, T> for Bound<IS_UPPER> {
     type Found = usize;
 
     #[inline(always)]
-    fn call(sorted: &[T], key: T) -> usize {
-        bound_of::<T, IS_UPPER>(sorted, key)
+    fn call(sorted: &[T], key: T) -> Outcome<usize> {
+        bound_of::host::<T, IS_UPPER>(sorted, key)
     }
 
     fn record(sorted: Ref<[T]>, key: Val<T>) -> Val<usize> {

@@ -6,7 +6,10 @@ use xpu_core::Result;
 use xpu_kernel::{BinaryOp, Data, Numeric, op};
 
 use super::{
-    Chain, Dense, Items, heads,
+    Chain, Dense, Items,
+    halves::{self, Widen},
+    heads,
+    offsets::Offsets,
     scan::{Scan, scan},
     sweep,
     totals::{Monoid, Stretches},
@@ -14,7 +17,7 @@ use super::{
 use crate::{UsmSlice, UsmVec, element::invalid};
 
 /// A chain's elements in rows or segments, each of which is reduced or scanned by itself. [`Items::rows`] and
-/// [`Items::segments`] make it. Its calls do not wait.
+/// [`Items::segments`] make it. Its calls do not wait, unless there is just one offset.
 ///
 /// ```
 /// # let queue = xpu_core::host::device().open()?.create_queue()?;
@@ -49,11 +52,26 @@ impl<C: Chain> fmt::Debug for Segments<'_, C> {
 impl<C: Chain<Item: Data>> Segments<'_, C> {
     /// For each row or segment, its items combined as by [`Items::reduce`].
     pub fn reduce(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>> {
-        let (Items { chain, inputs }, monoid) = (&self.items, Monoid::<_, _, false>(identity, operator));
+        self.reduce_by(Monoid(identity, operator))
+    }
+
+    fn reduce_by<O: BinaryOp<C::Item>>(self, monoid: Monoid<C::Item, O, false>) -> Result<UsmVec<C::Item>> {
+        if const { halves::are_added::<C::Item, O>() } {
+            let wide = Segments { items: self.items.map(Widen), cuts: self.cuts };
+            return halves::narrowed(wide.totals(halves::adding(monoid.0))?);
+        }
+        self.totals(monoid)
+    }
+
+    fn totals(self, monoid: Monoid<C::Item, impl BinaryOp<C::Item>, false>) -> Result<UsmVec<C::Item>> {
+        let Items { chain, inputs } = &self.items;
         match self.checked_cuts()? {
             Cuts::Every(_) if inputs.len == 0 => inputs.check().and(UsmVec::new(inputs.queue)),
             Cuts::Every(width) => monoid.totals(*chain, inputs, Stretches::Even(width)),
-            Cuts::At(offsets) => monoid.totals(*chain, inputs, Stretches::Between(offsets)),
+            Cuts::At(offsets) => {
+                let Offsets { all, are_bad } = Offsets::check(offsets, inputs.len)?;
+                monoid.totals(*chain, inputs, Stretches::Between(all, Some(&are_bad)))
+            }
         }
     }
 
@@ -80,7 +98,7 @@ impl<C: Chain<Item: Data>> Segments<'_, C> {
         let Items { chain, inputs } = &self.items;
         let heads = match self.checked_cuts()? {
             Cuts::Every(width) => heads::of_rows(inputs, width),
-            Cuts::At(offsets) => heads::at_offsets(inputs, offsets),
+            Cuts::At(offsets) => heads::at_offsets(inputs, &Offsets::check(offsets, inputs.len)?),
         };
         scan::<_, _, true>(*chain, inputs, monoid, kind, heads?)
     }
@@ -90,6 +108,7 @@ impl<C: Chain<Item: Data>> Segments<'_, C> {
             (Cuts::Every(width), len) if width == 0 || !len.is_multiple_of(width) => {
                 Err(invalid(format!("cannot divide {len} elements into rows of {width}")))
             }
+            (Cuts::At(offsets), _) => offsets.on(self.items.inputs.queue).map(Cuts::At),
             (cuts, _) => Ok(cuts),
         }
     }
@@ -139,15 +158,34 @@ impl<'a, C: Chain<Item: Data>> Items<'a, C> {
                 keys.len()
             )));
         }
-        let monoid = Monoid::<_, _, false>(identity, operator);
-        if sweep::is_possible::<C::Item>(&self.inputs) {
-            return sweep::reduce_by_key(self.chain, &self.inputs, keys, monoid);
-        }
-        let mut offsets = run_starts(keys)?;
-        let distinct = offsets.items().gather(keys).collect()?;
-        offsets.push(len)?;
-        Ok((distinct, monoid.totals(self.chain, &self.inputs, Stretches::Between(offsets.view()))?))
+        reduce_by_key(self, keys, Monoid(identity, operator))
     }
+}
+
+fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
+    items: Items<'_, C>,
+    keys: UsmSlice<'_, K>,
+    monoid: Monoid<C::Item, O, false>,
+) -> Result<(UsmVec<K>, UsmVec<C::Item>)> {
+    if const { halves::are_added::<C::Item, O>() } {
+        let (distinct, totals) = totals_of_runs(items.map(Widen), keys, halves::adding(monoid.0))?;
+        return Ok((distinct, halves::narrowed(totals)?));
+    }
+    totals_of_runs(items, keys, monoid)
+}
+
+fn totals_of_runs<K: Numeric, C: Dense<Item: Data>>(
+    Items { chain, inputs }: Items<'_, C>,
+    keys: UsmSlice<'_, K>,
+    monoid: Monoid<C::Item, impl BinaryOp<C::Item>, false>,
+) -> Result<(UsmVec<K>, UsmVec<C::Item>)> {
+    if sweep::is_possible::<C::Item>(&inputs) {
+        return sweep::reduce_by_key(chain, &inputs, keys, monoid);
+    }
+    let mut offsets = run_starts(keys)?;
+    let distinct = offsets.items().gather(keys).collect()?;
+    offsets.push(inputs.len)?;
+    Ok((distinct, monoid.totals(chain, &inputs, Stretches::Between(offsets.view(), None))?))
 }
 
 /// The position of each key that differs from the one before it. Waits for their number.

@@ -10,7 +10,7 @@ use std::marker::PhantomData;
 use xpu_kernel::{
     __private::{
         Captured, Captures, Form,
-        host::Chunk,
+        host::{Chunk, Outcome},
         twin::{self, If, Ref, Val, parameter},
     },
     Data, UnaryOp, Value,
@@ -49,7 +49,7 @@ pub trait Chain: Form {
     fn window(reader: Self::Reader<'_>, start: usize, len: usize) -> Self::Reader<'_>;
     /// The item, unless a filter drops it.
     #[doc(hidden)]
-    fn get(self, reader: Self::Reader<'_>, index: usize) -> Option<Self::Item>;
+    fn get(self, reader: Self::Reader<'_>, index: usize) -> Outcome<Option<Self::Item>>;
 
     #[doc(hidden)]
     fn declare() -> Self::Handles;
@@ -92,8 +92,8 @@ impl<T: Data> Chain for Elements<T> {
     }
 
     #[inline(always)]
-    fn get(self, reader: &[T], index: usize) -> Option<T> {
-        Some(reader[index])
+    fn get(self, reader: &[T], index: usize) -> Outcome<Option<T>> {
+        Ok(Some(reader[index]))
     }
 
     fn declare() -> Val<[T]> {
@@ -131,8 +131,8 @@ impl Chain for Numbers {
     }
 
     #[inline(always)]
-    fn get(self, first: usize, index: usize) -> Option<usize> {
-        Some(first + index)
+    fn get(self, first: usize, index: usize) -> Outcome<Option<usize>> {
+        Ok(Some(first + index))
     }
 
     fn declare() -> Val<usize> {
@@ -169,8 +169,8 @@ impl<A: Dense, B: Dense> Chain for Zip<A, B> {
     }
 
     #[inline(always)]
-    fn get(self, (a, b): Self::Reader<'_>, index: usize) -> Option<Self::Item> {
-        self.0.get(a, index).zip(self.1.get(b, index))
+    fn get(self, (a, b): Self::Reader<'_>, index: usize) -> Outcome<Option<Self::Item>> {
+        Ok(self.0.get(a, index)?.zip(self.1.get(b, index)?))
     }
 
     fn declare() -> Self::Handles {
@@ -225,8 +225,8 @@ impl<C: Chain, O: UnaryOp<C::Item>> Chain for Map<C, O> {
     follows!(O::Captures, Arguments::values, Captured<O>, O::Captures::declare());
 
     #[inline(always)]
-    fn get(self, (before, captures): Self::Reader<'_>, index: usize) -> Option<O::Output> {
-        Some(self.1.call(captures, self.0.get(before, index)?))
+    fn get(self, (before, captures): Self::Reader<'_>, index: usize) -> Outcome<Option<O::Output>> {
+        self.0.get(before, index)?.map(|item| self.1.call(captures, item)).transpose()
     }
 
     fn visit(self, (before, captures): Self::Handles, index: Val<usize>, then: &dyn Fn(Val<O::Output>)) {
@@ -243,8 +243,9 @@ impl<C: Chain, O: UnaryOp<C::Item, Output = bool>> Chain for Filter<C, O> {
     follows!(O::Captures, Arguments::values, Captured<O>, O::Captures::declare());
 
     #[inline(always)]
-    fn get(self, (before, captures): Self::Reader<'_>, index: usize) -> Option<C::Item> {
-        self.0.get(before, index).filter(|&item| self.1.call(captures, item))
+    fn get(self, (before, captures): Self::Reader<'_>, index: usize) -> Outcome<Option<C::Item>> {
+        let Some(item) = self.0.get(before, index)? else { return Ok(None) };
+        Ok(self.1.call(captures, item)?.then_some(item))
     }
 
     fn visit(self, (before, captures): Self::Handles, index: Val<usize>, then: &dyn Fn(Val<C::Item>)) {
@@ -260,7 +261,7 @@ impl<C: Chain, O: UnaryOp<C::Item, Output = bool>> Chain for Filter<C, O> {
 pub trait Search<Key, T>: Form {
     type Found: Value;
 
-    fn call(table: &[T], key: Key) -> Self::Found;
+    fn call(table: &[T], key: Key) -> Outcome<Self::Found>;
     fn record(table: Ref<[T]>, key: Val<Key>) -> Val<Self::Found>;
 }
 
@@ -275,8 +276,8 @@ impl<C: Chain, T: Data, S: Search<C::Item, T>> Chain for LookUp<C, T, S> {
     follows!(&'c [T], Elements::take, Ref<[T]>, parameter::table("table"));
 
     #[inline(always)]
-    fn get(self, (before, table): Self::Reader<'_>, index: usize) -> Option<S::Found> {
-        Some(S::call(table, self.0.get(before, index)?))
+    fn get(self, (before, table): Self::Reader<'_>, index: usize) -> Outcome<Option<S::Found>> {
+        self.0.get(before, index)?.map(|key| S::call(table, key)).transpose()
     }
 
     fn visit(self, (before, table): Self::Handles, index: Val<usize>, then: &dyn Fn(Val<S::Found>)) {

@@ -1,11 +1,12 @@
 //! Scans, filters and reductions by key in one pass over their input, on NVIDIA's GPUs. Other devices take several.
+//!
+//! The host never runs these kernels. Their host forms are empty, and only have the types that tell the kernels apart.
 
 use bytemuck::Zeroable;
 use xpu_core::Result;
 use xpu_kernel::{
     __private::{
         Binding, Captures, Style,
-        host::fail,
         twin::{self, Handle, If, Sweep, Swept, Val, constant, parameter},
     },
     BinaryOp, Data, Numeric,
@@ -13,9 +14,6 @@ use xpu_kernel::{
 
 use super::{Chain, Dense, launch::Inputs, scan::Scan, stages::Arguments, totals::Monoid};
 use crate::{UsmSlice, UsmVec, results::Results};
-
-/// The host never runs these kernels, but their host forms' types tell them apart.
-const NO_HOST_FORM: &str = "a sweep needs a GPU";
 
 /// Whether the calls below can be made for these inputs, if the chain's items are `T`s.
 pub(super) fn is_possible<T: Data>(inputs: &Inputs<'_>) -> bool {
@@ -61,7 +59,7 @@ pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
     let values = (identity, (inputs.len, (usize::from(kind == Scan::Exclusive), operator.captures())));
     let mut views = (target.view_mut(), slots.view_mut());
     let memory = [Binding::scattered(&mut views.0), Binding::scattered(&mut views.1)];
-    inputs.launch(("sweep_items", tiles), values, memory, twin, |_: Arguments<'_>| fail(NO_HOST_FORM))?;
+    inputs.launch(("sweep_items", tiles), values, memory, twin, |_: Arguments<'_>| ())?;
     Ok(target)
 }
 
@@ -102,7 +100,7 @@ pub(super) fn filter<C: Chain<Item: Data>>(
         Binding::scattered(&mut views.2),
     ];
     let values = (<C::Item as Zeroable>::zeroed(), (inputs.len, ()));
-    inputs.launch(("filter_items", tiles), values, memory, twin, |_: Arguments<'_>| fail(NO_HOST_FORM))?;
+    inputs.launch(("filter_items", tiles), values, memory, twin, |_: Arguments<'_>| ())?;
     Ok(count)
 }
 
@@ -149,7 +147,7 @@ pub(super) fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Ite
         Binding::scattered(&mut views.3),
     ];
     let values = (identity, operator.captures());
-    inputs.launch(("reduce_by_key", tiles), values, memory, twin, |_: Arguments<'_>| fail(NO_HOST_FORM))?;
+    inputs.launch(("reduce_by_key", tiles), values, memory, twin, |_: Arguments<'_>| ())?;
     let runs = count.read()?[0];
     distinct.truncate(runs);
     totals.truncate(runs);

@@ -8,6 +8,7 @@ use xpu_kernel::{Group, Integer, Numeric, function, kernel, op};
 
 use super::{
     Items,
+    order::is_float,
     totals::{Monoid, Stretches},
 };
 use crate::{Number, UsmSlice, UsmVec, view::for_readers};
@@ -29,44 +30,61 @@ for_readers! {
     where
         T: Number + Numeric,
     {
-        let (positions, elements) = least(self.view().cast::<T::Bits>()?, descending_flips::<T>(), k.min(self.len()))?;
+        let (positions, elements) = least(self.view().cast::<T::Bits>()?, descending::<T>(), k.min(self.len()))?;
         Ok((positions, elements.cast()?))
     }
 }
 
-/// The bits to flip in a number to make its key: with its top bit clear, and with it set.
-type Flips<U> = [U; 2];
+/// How a number's bits become its key.
+///
+/// The first two are the bits to flip if its top bit is clear, and if it is set. For a float, the third has the bits of ∞,
+/// by which NaNs are known. For an integer it is 0.
+type Keying<U> = [U; 3];
 /// Some elements' positions, and those elements.
 type Found<U> = (UsmVec<usize>, UsmVec<U>);
 
 /// Gives a greater number a lesser key.
-fn descending_flips<T: Number + Numeric>() -> Flips<T::Bits> {
-    let sign = !(<T::Bits as Numeric>::MAX / (T::Bits::ONE + T::Bits::ONE));
-    [T::Bits::ZERO, sign].map(|bits| {
-        let key = !T::to_ordered(bytemuck::cast(bits));
-        xpu_kernel::__private::host::cast::<T::Bits, u64>(key) ^ bits
-    })
-}
-
-#[function]
-fn key_of<U: Integer>(bits: U, flips: [U; 2]) -> U {
-    bits ^ if bits >> (U::BITS - 1) == U::ZERO { flips[0] } else { flips[1] }
-}
-
-/// The `k` elements with the least keys, in the order of a stable sort. There are at least so many.
-fn least<U: Integer>(bits: UsmSlice<'_, U>, flips: Flips<U>, k: usize) -> Result<Found<U>> {
-    match bits.len() {
-        _ if k == 0 => Ok((UsmVec::new(bits.queue)?, UsmVec::new(bits.queue)?)),
-        ..=FEW if bits.items().inputs.is_gpu() => by_ranks(bits, flips, k),
-        len if len <= FEW || len / 16 < k => by_sorting(bits, flips, k),
-        _ => by_rows(bits, flips, k),
+fn descending<T: Numeric>() -> Keying<T::Bits> {
+    let (all, none) = (<T::Bits as Numeric>::MAX, T::Bits::ZERO);
+    let magnitude = all / (T::Bits::ONE + T::Bits::ONE);
+    match (is_float::<T>(), T::MIN < T::ZERO) {
+        (true, _) => [magnitude, none, bytemuck::cast(T::ONE / T::ZERO)],
+        (false, true) => [magnitude, magnitude, none],
+        (false, false) => [all, all, none],
     }
 }
 
-fn by_ranks<U: Integer>(bits: UsmSlice<'_, U>, flips: Flips<U>, k: usize) -> Result<Found<U>> {
+#[function]
+fn key_of<U: Integer>(mut bits: U, keying: Keying<U>) -> U {
+    let [if_clear, if_set, infinity] = keying;
+    if infinity != U::ZERO {
+        // All NaNs get the key of the greatest, and -0.0 that of 0.0.
+        let magnitude = bits & U::MAX >> 1;
+        bits = if magnitude > infinity {
+            U::MAX >> 1
+        } else if magnitude == U::ZERO {
+            U::ZERO
+        } else {
+            bits
+        };
+    }
+    bits ^ if bits >> (U::BITS - 1) == U::ZERO { if_clear } else { if_set }
+}
+
+/// The `k` elements with the least keys, in the order of a stable sort. There are at least so many.
+fn least<U: Integer>(bits: UsmSlice<'_, U>, keying: Keying<U>, k: usize) -> Result<Found<U>> {
+    match bits.len() {
+        _ if k == 0 => Ok((UsmVec::new(bits.queue)?, UsmVec::new(bits.queue)?)),
+        ..=FEW if bits.items().inputs.is_gpu() => by_ranks(bits, keying, k),
+        len if len <= FEW || len / 16 < k => by_sorting(bits, keying, k),
+        _ => by_rows(bits, keying, k),
+    }
+}
+
+fn by_ranks<U: Integer>(bits: UsmSlice<'_, U>, keying: Keying<U>, k: usize) -> Result<Found<U>> {
     let (queue, mut ranks) = (bits.queue, UsmVec::unfilled(bits.queue, bits.len())?);
     let (mut positions, mut elements) = (UsmVec::unfilled(queue, k)?, UsmVec::unfilled(queue, k)?);
-    rank::launch(queue, &mut ranks, bits, flips, k as u32)?;
+    rank::launch(queue, &mut ranks, bits, keying, k as u32)?;
     find_rank::launch(queue, &mut positions, &mut elements, &ranks, bits)?;
     Ok((positions, elements))
 }
@@ -78,11 +96,18 @@ fn comes_before<U: Integer>(key: U, position: usize, other_key: U, other_positio
 
 /// Counts the elements that come before this one, or at least `k` of them. For most, the first few elements have so many.
 #[kernel]
-fn rank<U: Integer>(group: &mut Group, #[item] rank: &mut u32, #[index] own: usize, bits: &[U], flips: [U; 2], k: u32) {
-    let key = key_of(bits[own], flips);
-    let mut before = group.sum(bits.len().min(1024), |i| comes_before(key_of(bits[i], flips), i, key, own));
+fn rank<U: Integer>(
+    group: &mut Group,
+    #[item] rank: &mut u32,
+    #[index] own: usize,
+    bits: &[U],
+    keying: Keying<U>,
+    k: u32,
+) {
+    let key = key_of(bits[own], keying);
+    let mut before = group.sum(bits.len().min(1024), |i| comes_before(key_of(bits[i], keying), i, key, own));
     if before < k && bits.len() > 1024 {
-        before = group.sum(bits.len(), |i| comes_before(key_of(bits[i], flips), i, key, own));
+        before = group.sum(bits.len(), |i| comes_before(key_of(bits[i], keying), i, key, own));
     }
     *rank = before;
 }
@@ -101,10 +126,10 @@ fn find_rank<U: Integer>(
     *element = bits[found];
 }
 
-fn by_sorting<U: Integer>(bits: UsmSlice<'_, U>, flips: Flips<U>, k: usize) -> Result<Found<U>> {
+fn by_sorting<U: Integer>(bits: UsmSlice<'_, U>, keying: Keying<U>, k: usize) -> Result<Found<U>> {
     let sorted = match U::BITS {
-        64 => bits.items().map(op!(|bits: U| key_of(bits, flips) as u64)).arg_sort(),
-        _ => bits.items().map(op!(|bits: U| key_of(bits, flips) as u32)).arg_sort(),
+        64 => bits.items().map(op!(|bits: U| key_of(bits, keying) as u64)).arg_sort(),
+        _ => bits.items().map(op!(|bits: U| key_of(bits, keying) as u32)).arg_sort(),
     }?;
     let positions = UsmVec::from_view(bits.queue, sorted.slice(..k)?)?;
     let elements = positions.items().gather(bits).collect()?;
@@ -112,9 +137,9 @@ fn by_sorting<U: Integer>(bits: UsmSlice<'_, U>, flips: Flips<U>, k: usize) -> R
 }
 
 /// There are at least 16 elements for each that is wanted, so there are more than `k` rows, and both searches are shorter.
-fn by_rows<U: Integer>(bits: UsmSlice<'_, U>, flips: Flips<U>, k: usize) -> Result<Found<U>> {
+fn by_rows<U: Integer>(bits: UsmSlice<'_, U>, keying: Keying<U>, k: usize) -> Result<Found<U>> {
     let (queue, width) = (bits.queue, (bits.len() / k).isqrt().next_power_of_two());
-    let (Items { chain, inputs }, as_they_are) = (bits.items().map(op!(|bits: U| key_of(bits, flips))), [U::ZERO; 2]);
+    let (Items { chain, inputs }, as_they_are) = (bits.items().map(op!(|bits: U| key_of(bits, keying))), [U::ZERO; 3]);
     let least_of_two = Monoid::<_, _, true>(U::MAX, op!(|a: U, b: U| a.min(b)));
     let of_each_row = least_of_two.totals(chain, &inputs, Stretches::Even(width))?;
     let (mut rows, _) = least(of_each_row.view(), as_they_are, k)?;
@@ -122,7 +147,7 @@ fn by_rows<U: Integer>(bits: UsmSlice<'_, U>, flips: Flips<U>, k: usize) -> Resu
     rows.sort()?;
 
     let mut candidates = UsmVec::unfilled(queue, k * width)?;
-    gather_rows::launch(queue, &mut candidates, &rows, width.ilog2(), bits, flips)?;
+    gather_rows::launch(queue, &mut candidates, &rows, width.ilog2(), bits, keying)?;
     let (mut positions, mut elements) = least(candidates.view(), as_they_are, k)?;
     trace_back::launch(queue, &mut positions, &mut elements, &rows, width.ilog2(), bits)?;
     Ok((positions, elements))
@@ -142,10 +167,10 @@ fn gather_rows<U: Integer>(
     rows: &[usize],
     shift: u32,
     bits: &[U],
-    flips: [U; 2],
+    keying: Keying<U>,
 ) {
     let position = origin(candidate, rows, shift);
-    *key = if position < bits.len() { key_of(bits[position], flips) } else { U::MAX };
+    *key = if position < bits.len() { key_of(bits[position], keying) } else { U::MAX };
 }
 
 /// Turns the position of a candidate into that of its element.

@@ -4,7 +4,7 @@ use xpu_core::{Result, Span};
 use xpu_kernel::{
     __private::{
         Binding, Captures, Form,
-        host::{Elements as _, fail},
+        host::{Elements as _, Outcome, fail},
         twin::{self, Handle, If, Numbers, Val, constant, parameter},
     },
     BinaryOp, Data,
@@ -33,8 +33,8 @@ pub(super) struct Monoid<T, O, const COMMUTES: bool>(pub(super) T, pub(super) O)
 pub(super) enum Stretches<'a> {
     /// Each has this many elements, but the last, which has the rest. There is always at least one.
     Even(usize),
-    /// Each goes from one of these to the next.
-    Between(UsmSlice<'a, usize>),
+    /// Each goes from one of these to the next. A caller's come with the result of [their check](super::offsets).
+    Between(UsmSlice<'a, usize>, Option<&'a UsmVec<u32>>),
     /// The elements are cut evenly, as by `Even`, and each stretch is the end of its part, from one of these on.
     Tails(usize, UsmSlice<'a, usize>),
 }
@@ -44,7 +44,7 @@ impl Stretches<'_> {
     pub(super) fn count(self, len: usize) -> usize {
         match self {
             Self::Even(span) => len.div_ceil(span).max(1),
-            Self::Between(offsets) => offsets.len().saturating_sub(1),
+            Self::Between(offsets, _) => offsets.len().saturating_sub(1),
             Self::Tails(_, starts) => starts.len(),
         }
     }
@@ -70,16 +70,16 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
         stretches: Stretches<'_>,
         totals: UsmSliceMut<'_, T>,
     ) -> Result<()> {
-        let (span, offsets) = match stretches {
-            Stretches::Even(span) => (span, Span::default()),
-            Stretches::Between(offsets) => (0, offsets.span),
-            Stretches::Tails(span, starts) => (span, starts.span),
+        let cuts = match stretches {
+            Stretches::Even(span) => (span, Span::default(), None),
+            Stretches::Between(offsets, are_bad) => (0, offsets.span, are_bad),
+            Stretches::Tails(span, starts) => (span, starts.span, None),
         };
         let launch = match inputs.is_gpu() && inputs.len / totals.len().max(1) >= MIN_GROUP_LEN {
             true => totals_of::<C, O, COMMUTES, true>,
             false => totals_of::<C, O, COMMUTES, false>,
         };
-        launch(chain, self, inputs, (span, offsets), totals)
+        launch(chain, self, inputs, cuts, totals)
     }
 }
 
@@ -87,21 +87,25 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
     chain: C,
     Monoid(identity, operator): Monoid<C::Item, O, COMMUTES>,
     inputs: &Inputs<'_>,
-    (span, offsets): (usize, Span<'_>),
+    (span, offsets, are_bad): (usize, Span<'_>, Option<&UsmVec<u32>>),
     mut totals: UsmSliceMut<'_, C::Item>,
 ) -> Result<()> {
     let twin = || {
         let (handles, (identity, (len, (span, captures)))) =
             (C::declare(), <(C::Item, (usize, (usize, O::Captures)))>::declare());
-        let (offsets, target) = (parameter::table::<usize>("offsets"), parameter::item_mut::<C::Item>("total"));
+        let (offsets, are_bad) = (parameter::table::<usize>("offsets"), parameter::table::<u32>("are_bad"));
+        let target = parameter::item_mut::<C::Item>("total");
         let (number, combine) = (parameter::index(), |a, b| operator.record(captures, a, b));
         let (start, end) = (twin::mul(number, span).bind_mut("start"), twin::declare("end"));
         let branch = If::<()>::open(twin::ne(span, constant(0)));
         branch.otherwise(twin::assign(end, twin::min(twin::saturating_add(start.value(), span), len)));
         branch.close(twin::assign(end, offsets.at(twin::add(number, constant(1)))));
         If::<()>::open(twin::ne(offsets.len(), constant(0))).close(twin::assign(start, offsets.at(number)));
-        let (start, end, total) = (start.value(), end.value(), identity.bind_mut("total"));
+        let (start, end) = (start.value(), end.value());
+        let branch = If::<()>::open(twin::ne(are_bad.len(), constant(0)));
+        branch.close(twin::check(Some(twin::eq(are_bad.at(constant(0)).value(), constant(0))), OFFSETS));
         twin::check(Some(twin::bitand(twin::le(start, end), twin::le(end, len))), OFFSETS);
+        let total = Tree::new(identity, &combine);
 
         // A lane gets a block of each step.
         let step = constant(if IN_GROUPS { 256 * if COMMUTES { 4 * BLOCK } else { BLOCK / 4 } } else { BLOCK });
@@ -121,30 +125,71 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
             rounds.close_loop(twin::unit());
             part.value()
         };
-        steps.close_loop(twin::assign(total, combine(total.value(), part)));
-        twin::assign(*target, total);
+        steps.close_loop(total.add(part));
+        twin::assign(*target, total.value());
     };
     let host = move |mut arguments: Arguments<'_>| {
         let (reader, (identity, (len, (span, captures)))) =
             (C::take(&mut arguments), arguments.values::<(C::Item, (usize, (usize, O::Captures)))>());
-        let (offsets, position, (first, count)) =
-            (Elements::take(&mut arguments), arguments.next(), arguments.chunk.items());
+        let (offsets, are_bad) = (Elements::take(&mut arguments), Elements::<u32>::take(&mut arguments));
+        let (position, (first, count)) = (arguments.next(), arguments.chunk.items());
         let totals = arguments.chunk.item_mut(position);
         arguments.chunk.each(count, |i| {
             let number = first + i;
-            let start: usize = if offsets.is_empty() { number * span } else { *offsets.xpu_at(number) };
+            let start: usize = if offsets.is_empty() { number * span } else { *offsets.xpu_at(number)? };
             let end =
-                if span == 0 { *offsets.xpu_at(number + 1) } else { (number * span).saturating_add(span).min(len) };
-            if start > end || end > len {
-                fail(OFFSETS);
+                if span == 0 { *offsets.xpu_at(number + 1)? } else { (number * span).saturating_add(span).min(len) };
+            if are_bad.first().is_some_and(|&word| word != 0) || start > end || end > len {
+                return fail(OFFSETS);
             }
             let combine = |a, b| operator.call(captures, a, b);
-            totals[i] = fold::<C, COMMUTES>(chain, reader, (start, end - start), identity, &combine);
+            totals[i] = fold::<C, COMMUTES>(chain, reader, (start, end - start), identity, &combine)?;
+            Ok(())
         });
     };
     let (values, count) = ((identity, (inputs.len, (span, operator.captures()))), totals.len());
-    let memory = [Binding::table::<usize>(&offsets), Binding::item_mut::<C::Item>(&mut totals)];
+    let are_bad = are_bad.map_or_else(Span::default, |word| word.view().span);
+    let memory =
+        [Binding::table::<usize>(&offsets), Binding::table::<u32>(&are_bad), Binding::item_mut::<C::Item>(&mut totals)];
     inputs.launch(("reduce_items", count), values, memory, twin, keyed::<IN_GROUPS>(host))
+}
+
+/// The twin of a total of many parts. Each level combines at most [`BLOCK`] totals of the one below it, so that a small
+/// float is never added to a far larger one.
+struct Tree<'a, T> {
+    levels: [Val<T>; 4],
+    parts: Val<usize>,
+    identity: Val<T>,
+    combine: &'a dyn Fn(Val<T>, Val<T>) -> Val<T>,
+}
+
+impl<'a, T: Data> Tree<'a, T> {
+    fn new(identity: Val<T>, combine: &'a dyn Fn(Val<T>, Val<T>) -> Val<T>) -> Self {
+        let levels = [(); 4].map(|()| identity.bind_mut("total"));
+        Self { levels, parts: constant(0).bind_mut("parts"), identity, combine }
+    }
+
+    fn add(&self, part: Val<T>) -> Val<()> {
+        twin::assign(self.levels[0], (self.combine)(self.levels[0].value(), part));
+        twin::assign(self.parts, twin::add(self.parts.value(), constant(1)));
+        self.carry(1, |level| twin::eq(twin::rem(self.parts.value(), constant(BLOCK.pow(level))), constant(0)))
+    }
+
+    /// From `level` up, and for as long as `is_due` holds, moves the total of the level below into each.
+    fn carry(&self, level: u32, is_due: impl Fn(u32) -> Val<bool>) -> Val<()> {
+        let Some(&[lower, upper]) = self.levels.get(level as usize - 1..=level as usize) else { return twin::unit() };
+        let branch = If::<()>::open(is_due(level));
+        twin::assign(upper, (self.combine)(upper.value(), lower.value()));
+        twin::assign(lower, self.identity);
+        branch.close(self.carry(level + 1, is_due))
+    }
+
+    fn value(&self) -> Val<T> {
+        let (total, branch) = (self.levels[0], If::<()>::open(twin::ge(self.parts.value(), constant(BLOCK))));
+        let all = self.levels[1..].iter().fold(total.value(), |later, earlier| (self.combine)(earlier.value(), later));
+        branch.close(twin::assign(total, all));
+        total.value()
+    }
 }
 
 /// Gives the form a type that differs with the flag, which only its twin reads.
@@ -158,14 +203,14 @@ pub(super) fn fold<C: Chain, const COMMUTES: bool>(
     reader: C::Reader<'_>,
     (start, len): (usize, usize),
     identity: C::Item,
-    combine: &impl Fn(C::Item, C::Item) -> C::Item,
-) -> C::Item {
+    combine: &impl Fn(C::Item, C::Item) -> Outcome<C::Item>,
+) -> Outcome<C::Item> {
     const WAYS: usize = 32;
     if len > BLOCK * if COMMUTES { WAYS } else { 1 } {
         let half = (len / 2).next_multiple_of(WAYS);
         let [left, right] = [(start, half), (start + half, len - half)]
             .map(|part| fold::<C, COMMUTES>(chain, reader, part, identity, combine));
-        return combine(left, right);
+        return combine(left?, right?);
     }
     let (whole, mut total) = (if COMMUTES { len / WAYS * WAYS } else { 0 }, identity);
     if whole > 0 {
@@ -173,11 +218,12 @@ pub(super) fn fold<C: Chain, const COMMUTES: bool>(
         for first in (start..start + whole).step_by(WAYS) {
             let window = C::window(reader, first, WAYS);
             for (way, total) in totals.iter_mut().enumerate() {
-                *total = combine(*total, chain.get(window, way).unwrap_or(identity));
+                *total = combine(*total, chain.get(window, way)?.unwrap_or(identity))?;
             }
         }
-        total = totals.into_iter().fold(identity, combine);
+        total = totals.into_iter().try_fold(identity, combine)?;
     }
     let rest = C::window(reader, start + whole, len - whole);
-    (0..len - whole).filter_map(|index| chain.get(rest, index)).fold(total, combine)
+    (0..len - whole)
+        .try_fold(total, |total, index| chain.get(rest, index)?.map_or(Ok(total), |item| combine(total, item)))
 }

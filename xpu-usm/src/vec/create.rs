@@ -99,8 +99,7 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
     where
         T: Send,
     {
-        let vec = Self::new_in(queue, kind)?.then(|vec| vec.resize_discarding(elements.len()))?;
-        vec.then(|vec| vec.copy_from_vec(elements))
+        Self::unfilled_in(queue, elements.len(), kind)?.then(|vec| vec.copy_from_vec(elements))
     }
 
     /// [`from_iter`](UsmVec::from_iter), in any kind of memory.

@@ -62,9 +62,11 @@ impl<T: Pod, K: Kind> UsmVec<T, K> {
         self.rewrite(self.len.min(len), len, |_| Ok(()))
     }
 
-    /// Sets the length, and leaves every element stale. Nothing is copied.
+    /// Sets the length, and every element to zeros, so nothing is copied. Does not wait.
+    ///
+    /// To save the fill too, [`clear`](Self::clear) it and call [`resize_unfilled`](Self::resize_unfilled).
     pub fn resize_discarding(&mut self, len: usize) -> Result<()> {
-        self.rewrite(0, len, |_| Ok(()))
+        self.resize_and_fill(len, T::zeroed())
     }
 
     /// Sets the length, and every element to `value`. Does not wait.

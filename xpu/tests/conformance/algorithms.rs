@@ -46,7 +46,7 @@ macro_rules! samples {
     )*};
 }
 samples!(false, Self::wrapping_add, Ord::cmp: u8 u16 u32 u64 usize i8 i16 i32 i64);
-samples!(true, std::ops::Add::add, Self::total_cmp: f32 f64);
+samples!(true, std::ops::Add::add, order_of_floats: f32 f64);
 
 /// A queue whose engine has been given a strategy, and a seeded source of inputs.
 struct Trial {
@@ -256,12 +256,13 @@ fn float_sums_and_scans_repeat_bit_for_bit_at_any_offset() {
 }
 
 #[test]
-fn extremes_are_the_first_in_total_order() {
+fn an_extreme_is_the_first_of_its_equals_or_the_first_nan() {
     fn check<T: Sample>(trial: &mut Trial, len: usize) -> Result<()> {
         let elements = trial.any::<T>(len);
         let (values, indexed) = (trial.upload(&elements)?, elements.iter().copied().enumerate());
-        let least = indexed.clone().min_by(|a, b| a.1.order(&b.1));
-        let greatest = indexed.min_by(|a, b| b.1.order(&a.1));
+        let nan = indexed.clone().find(|(_, element)| element.ne(element));
+        let least = nan.or(indexed.clone().min_by(|a, b| a.1.order(&b.1)));
+        let greatest = nan.or(indexed.min_by(|a, b| b.1.order(&a.1)));
         let view = values.view();
         for (found, value, expected) in
             [(view.arg_min()?, view.min()?, least), (view.arg_max()?, view.max()?, greatest)]
@@ -441,7 +442,7 @@ fn keys_sort_as_std_does() {
         let mut elements = trial.any::<T>(len);
         let mut keys = trial.upload(&elements)?;
         keys.view_mut().sort()?;
-        elements.sort_unstable_by(T::order);
+        elements.sort_by(T::order);
         keys.assert_is(&elements);
         Ok(())
     }
@@ -466,15 +467,20 @@ fn pairs_sort_stably() {
 
 #[test]
 fn zeros_infinities_and_nans_have_their_places() {
-    each_default_queue(|queue| {
-        let sorted = [-f32::NAN, f32::NEG_INFINITY, -1e-45, -0.0, 0.0, 1e-45, f32::INFINITY, f32::NAN];
-        let mut keys = UsmVec::from_iter(queue, sorted.into_iter().rev())?;
-        assert_eq!(keys.slice(3..5)?.arg_min()?.map(|least| least.0), Some(1));
-        assert!(keys.max()?.is_some_and(f32::is_nan));
-        keys.sort_pairs(&mut UsmVec::<u32>::zeroed(queue, 8)?)?;
-        assert_eq!(cast_slice::<f32, u32>(&keys.to_vec()?), cast_slice::<f32, u32>(&sorted));
+    fn check<T: Sample + From<f32>>(trial: &mut Trial, len: usize) -> Result<()> {
+        let special = [f32::NAN, -f32::NAN, f32::INFINITY, f32::NEG_INFINITY, 0.0, -0.0, 1e-45, -1e-45];
+        let mut elements = Vec::from_iter((0..len).map(|_| T::from(special[trial.rng.usize(..8)])));
+        let mut keys = trial.upload(&elements)?;
+        keys.view_mut().sort()?;
+        elements.sort_by(T::order);
+        keys.assert_is(&elements);
+
+        let zeros = trial.upload(&[-1.0, -0.0, 0.0, -0.0, 1.0].map(T::from))?;
+        let (least, greatest) = (zeros.view().slice(2..)?.arg_min()?, zeros.view().slice(..4)?.arg_max()?);
+        assert_eq!(format!("{least:?} {greatest:?}"), "Some((0, 0.0)) Some((1, -0.0))");
         Ok(())
-    });
+    }
+    for_types!(check: <f32>; <f64>);
 }
 
 #[test]

@@ -71,3 +71,23 @@ fn the_host_reports_the_fault_of_the_first_item() {
     double::launch(&queue, &mut UsmVec::filled(&queue, 200_000, 1).unwrap(), 99_999).unwrap();
     refused(queue.finish(), ErrorKind::Fault, &["the first"]);
 }
+
+#[test]
+fn a_pool_takes_few_addresses_and_none_to_spare_under_a_limit() {
+    if !is_child() {
+        let (test, mut limited) = (child(), std::process::Command::new("sh"));
+        limited.args(["-c", "ulimit -v 8000000 && exec \"$@\"", "sh"]).arg(test.get_program()).args(test.get_args());
+        for (mut command, factor) in [(test, "4"), (limited, "1.5")] {
+            run_child(command.env("XPU_TEST_CHILD", factor));
+        }
+        return;
+    }
+    let addresses = || {
+        let status = std::fs::read_to_string("/proc/self/statm").unwrap();
+        status.split(' ').next().unwrap().parse::<f64>().unwrap() * 4096.0
+    };
+    let queue = host_queue();
+    vector(&queue, [1]).to_vec().unwrap();
+    let (before, _vector) = (addresses(), UsmVec::<u8>::unfilled(&queue, 200_000_000).unwrap());
+    assert!((addresses() - before) / 2e8 < std::env::var("XPU_TEST_CHILD").unwrap().parse().unwrap());
+}

@@ -1,6 +1,6 @@
 //! Chains of operators.
 
-use xpu::{__private::Style, ErrorKind, Items, Strategy, bf16, f16, op, prelude::*};
+use xpu::{__private::Style, ErrorKind, Items, op, prelude::*};
 
 use crate::{each_style, support::*, vector};
 
@@ -35,7 +35,10 @@ fn chains_map_zip_filter_and_add_up() {
                 let expected = Vec::from_iter(expected.map(|(i, &v)| [i as u8, v as u8, 7]));
                 assert_eq!(kept.clone().count()?, expected.len());
                 assert!(kept.clone().collect()?.to_vec()? == expected, "{len}, {threshold}");
-                let (room, count) = kept.on_device().collect()?;
+                let (room, count) = kept.clone().on_device().collect()?;
+                assert_eq!(count.get(0)?, expected.len());
+                assert!(room.to_vec()? == [expected.clone(), vec![[0; 3]; len - expected.len()]].concat());
+                let (room, count) = kept.on_device().collect_unfilled()?;
                 assert!(room.len() == len && room.slice(..count.get(0)?)?.to_vec()? == expected);
             }
         }
@@ -240,58 +243,6 @@ fn extremes_spread_a_nan_and_know_when_there_is_nothing() {
 }
 
 #[test]
-fn halves_add_up_in_f32() {
-    each_default_queue(|queue| {
-        assert_eq!(UsmVec::filled(queue, 3000, f16::ONE)?.items().sum()?, f16::from_f32(3000.0));
-        assert_eq!(
-            UsmVec::filled(queue, 1024, bf16::ONE)?.items().on_device().sum()?.to_vec()?,
-            [bf16::from_f32(1024.0)]
-        );
-        Ok(())
-    });
-}
-
-#[track_caller]
-fn check_sums_of(term: f32, sums: &[f32], total: f32) {
-    let error = |found: f32, count: usize| (f64::from(found) / (f64::from(term) * count as f64) - 1.0).abs();
-    let worst = sums[..sums.len() - 1].iter().zip(1..).map(|(&sum, count)| error(sum, count)).fold(0.0, f64::max);
-    assert!(worst.max(error(total, sums.len() - 1)) < 1e-5, "scan {worst:e}, sum {:e}", error(total, sums.len() - 1));
-    assert!(sums.is_sorted_by(|before, after| *after >= before * (1.0 - 1e-6)));
-}
-
-fn equal_terms_add_up(term: f32, len: usize) {
-    each_device(|device| {
-        for strategy in Strategy::available(device).into_iter().filter(|_| !is_oclgrind(device)) {
-            println!("{len} times {term}, {strategy:?}");
-            let queue = &device.open().unwrap().create_queue().unwrap();
-            strategy.force(queue.engine()).unwrap();
-            let mut terms = UsmVec::filled(queue, len + 1, term).unwrap();
-            terms.set(len, 0.0).unwrap();
-            let sums = terms.items().inclusive_scan(0.0, op!(|a: f32, b: f32| a + b)).unwrap();
-            check_sums_of(term, &sums.to_vec().unwrap(), terms.items().sum().unwrap());
-            let total = terms.sum().unwrap();
-            terms.inclusive_scan().unwrap();
-            check_sums_of(term, &terms.to_vec().unwrap(), total);
-        }
-    });
-}
-
-#[test]
-fn float_sums_neither_drift_nor_fall() {
-    equal_terms_add_up(0.1, 1 << 19);
-}
-
-#[test]
-#[ignore = "it takes 3 GiB, and a release build"]
-fn float_sums_of_a_gibibyte_neither_drift_nor_fall() {
-    // Added one after another, a thousand of these are already off by 1.4e-5.
-    equal_terms_add_up(0.01, 1 << 28);
-    for (term, len) in [0.1, 0.01, 0.7, 1.1, 0.3].into_iter().flat_map(|term| [(term, 1 << 22), (term, 30_000_001)]) {
-        equal_terms_add_up(term, len);
-    }
-}
-
-#[test]
 fn elements_change_in_place_and_chains_write_to_views() {
     each_queue(|queue| {
         let (mut x, scale, is_added) = (vector(queue, 0..7i16), [3, 100], true);
@@ -359,10 +310,10 @@ fn histograms_count_any_number_of_bins() {
             plain.iter().filter(|&&x| x > 1 << 30).for_each(|&x| expected[x as usize % bins] += 1);
             assert!(numbers.histogram(bins)?.to_vec()? == expected, "{len}, {bins}");
         }
-        for (item, bins) in [(-1i8, 300), (4, 4), (0, 0)] {
-            let _counts = vector(queue, [item]).items().histogram(bins)?;
-            refused(queue.finish(), ErrorKind::Fault, &["has no bin"]);
+        for (item, bins) in [(-1i8, 300), (4, 4)] {
+            refused(vector(queue, [item]).items().histogram(bins)?.to_vec(), ErrorKind::Fault, &["has no bin"]);
         }
+        refused(vector(queue, [0]).items().histogram(0), ErrorKind::InvalidInput, &["at least 1 bin"]);
         Ok(())
     });
 }
@@ -414,6 +365,44 @@ fn bad_chains_are_errors_and_bad_items_are_faults() {
             refused(x.items().segments(&offsets).reduce(0, add)?.to_vec(), ErrorKind::Fault, &["offsets"]);
             refused(x.items().segments(&offsets).inclusive_scan(0, add)?.to_vec(), ErrorKind::Fault, &["offsets"]);
         }
+        let lone = vector(queue, [9]);
+        refused(x.items().segments(&lone).reduce(0, add), ErrorKind::Fault, &["offsets"]);
+        refused(x.items().segments(&lone).inclusive_scan(0, add), ErrorKind::Fault, &["offsets"]);
+        Ok(())
+    });
+}
+
+#[test]
+fn no_segment_is_reduced_if_some_offsets_are_bad() {
+    each_default_queue(|queue| {
+        // Each second segment looks right by itself, and is the whole vector. Together they would take hours.
+        let len = if is_oclgrind(queue.device()) { 500 } else { 2_000_000 };
+        let (x, offsets) = (UsmVec::filled(queue, len, 1u32)?, vector(queue, (0..len).map(|i| i % 2 * len)));
+        let totals = x.items().segments(&offsets).reduce(0, op!(|a: u32, b: u32| a + b))?;
+        refused(totals.get(0), ErrorKind::Fault, &["offsets"]);
+        assert_ne!(totals.get(0)?, len as u32);
+        Ok(())
+    });
+}
+
+#[test]
+fn every_sort_search_and_extreme_has_numpys_rule_for_nans_and_zeros() {
+    each_default_queue(|queue| {
+        let bits = |numbers: &[f32]| Vec::from_iter(numbers.iter().map(|number| number.to_bits()));
+        let plain = [3.0, -f32::NAN, 0.0, f32::NAN, -0.0, f32::NEG_INFINITY, 0.0];
+        let (mut x, ascending, descending) = (vector(queue, plain), [5, 2, 4, 6, 0, 1, 3], [1, 3, 0, 2, 4, 6, 5]);
+        assert_eq!(x.items().arg_sort()?.to_vec()?, ascending);
+        assert_eq!(x.top_k(7)?.0.to_vec()?, descending);
+        let extremes = [x.min()?, x.max()?, x.items().min()?, x.items().max()?].map(Option::unwrap);
+        assert_eq!(bits(&extremes), bits(&[plain[1]; 4]));
+        assert_eq!([x.arg_min()?, x.arg_max()?].map(|found| found.unwrap().0), [1, 1]);
+
+        let mut backwards = x.try_clone()?;
+        x.sort().and(backwards.sort_descending())?;
+        assert_eq!(bits(&x.to_vec()?), bits(&ascending.map(|i| plain[i])));
+        assert_eq!(bits(&backwards.to_vec()?), bits(&descending.map(|i| plain[i])));
+        assert_eq!(x.items().lower_bound(&x).collect()?.to_vec()?, [0, 1, 1, 1, 4, 5, 5]);
+        assert_eq!(x.items().upper_bound(&x).collect()?.to_vec()?, [1, 4, 4, 4, 5, 7, 7]);
         Ok(())
     });
 }

@@ -17,7 +17,9 @@ mod nests;
 mod oddities;
 mod parameters;
 mod soundness;
+mod spoiled;
 mod subset;
+mod sums;
 
 use support::*;
 use xpu::{__private::Style, prelude::*};

@@ -205,3 +205,9 @@ pub(crate) fn refused<T>(outcome: Result<T, Error>, kind: ErrorKind, words: &[&s
     assert_eq!(error.kind(), kind, "{error}");
     words.iter().for_each(|word| assert!(error.to_string().contains(word), "`{word}` is not in: {error}"));
 }
+
+/// NumPy's order: every NaN is last, and 0.0 equals -0.0.
+pub(crate) fn order_of_floats<T: PartialOrd>(a: &T, b: &T) -> std::cmp::Ordering {
+    let is_nan = |x: &T| x.partial_cmp(x).is_none();
+    a.partial_cmp(b).unwrap_or_else(|| is_nan(a).cmp(&is_nan(b)))
+}

@@ -23,7 +23,7 @@ impl Lowering<'_> {
                 let whole = vocabulary::temporary("whole", 0);
                 quote!(match #path(#(#parts),*) { #whole @ #path(..) => #whole })
             }),
-            Callee::Number(function) => {
+            Callee::Number(function, _) => {
                 self.values(&call.args).map(|arguments| quote_spanned!(path.span()=> #function(#(#arguments),*)))
             }
             Callee::Function if path.path.segments.len() == 1 && Some(&path.path.segments[0].ident) == self.name => {

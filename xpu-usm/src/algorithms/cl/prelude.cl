@@ -63,12 +63,18 @@ INLINE T add_compensated(T sum, T term, T* lost) {
 #define Key BITS(KEY_BYTES)
 #define SIGN ((Key)1 << (8 * KEY_BYTES - 1))
 
-// The unsigned integer that sorts as the number with these bits does.
-INLINE Key to_ordered(Key bits) {
+// The bits of the number that sorts last.
+#define GREATEST (KEY_KIND == UNSIGNED ? (Key)~(Key)0 : (Key)~SIGN)
+#define IS_NAN(bits) (KEY_KIND == FLOAT && ((bits) & GREATEST) > (Key)(KEY_BYTES == 4 ? 0x7f800000 : 0x7fful << 52))
+
+// An unsigned integer for each pattern of bits, in the order of the numbers.
+INLINE Key to_total(Key bits) {
     return bits ^ (KEY_KIND == UNSIGNED ? (Key)0 : KEY_KIND == FLOAT && (bits & SIGN) ? ~(Key)0 : SIGN);
 }
 
-INLINE Key from_ordered(Key key) {
-    return key ^ (KEY_KIND == UNSIGNED ? (Key)0 : KEY_KIND == FLOAT && !(key & SIGN) ? ~(Key)0 : SIGN);
+// The same, but all NaNs are equal and last, and -0.0 equals 0.0.
+INLINE Key to_ordered(Key bits) {
+    if (KEY_KIND != FLOAT) return to_total(bits);
+    return IS_NAN(bits) ? ~(Key)0 : bits & SIGN ? -bits : bits | SIGN;
 }
 #endif

@@ -2,7 +2,7 @@
 // and a group has one work-item for each of the 256 digits.
 
 #define TILE (GROUP * ROWS)
-#define DIGIT(key) ((uint)((key) >> shift) & 255)
+#define DIGIT(bits) ((uint)(to_ordered(bits) >> shift) & 255)
 #if VALUE_BYTES
 #define Value BITS(VALUE_BYTES)
 #else

@@ -1,5 +1,5 @@
 // Each group reduces `span` elements to one record. With KEY_BYTES it finds the least key, and with INDEXED also its
-// first place; `invert` makes that the greatest. Otherwise it sums.
+// first place; `invert` makes that the greatest. A NaN has the key 0 either way. Otherwise it sums.
 
 #define WIDTH (16 / BYTES)
 typedef union { uint4 raw; T at[WIDTH]; } Vector;
@@ -10,19 +10,16 @@ typedef T Record;
 #define RECORD(x, index) (x)
 #define MERGE(a, b) ((a) + (b))
 #define MERGE_TILE(record, part) add_compensated(record, part, &lost)
-#define RESULT(record) (record)
 #elif !INDEXED
 typedef T Record;
 #define NOTHING (~(T)0)
-#define RECORD(x, index) ((T)(to_ordered(x) ^ invert))
+#define RECORD(x, index) (IS_NAN(x) ? (T)0 : (T)(to_total(x) ^ invert))
 #define MERGE min
-#define RESULT(record) from_ordered((record) ^ invert)
 #else
 typedef ulong2 Record;
 #define NOTHING ((ulong2)(ULONG_MAX))
-#define RECORD(x, index) ((ulong2)((T)(to_ordered(x) ^ invert), index))
+#define RECORD(x, index) ((ulong2)(IS_NAN(x) ? (T)0 : (T)(to_ordered(x) ^ invert), index))
 INLINE Record MERGE(Record a, Record b) { return b.x < a.x || (b.x == a.x && b.y < a.y) ? b : a; }
-#define RESULT(record) (record)
 #endif
 #ifndef MERGE_TILE
 #define MERGE_TILE MERGE
@@ -54,7 +51,7 @@ KERNEL void reduce(global const T* source, ulong skip, ulong len, ulong span, ul
     for (; i < end; i++) record += source[i];
     record += (quad.x + quad.y) + (quad.z + quad.w);
 #endif
-    records[get_group_id(0)] = RESULT(record);
+    records[get_group_id(0)] = record;
 }
 #else
 #define TILE (GROUP * ROWS * WIDTH)
@@ -111,7 +108,7 @@ KERNEL void reduce(global const T* source, ulong skip, ulong len, ulong span, ul
     SYNC_GROUP();
     if (ITEM == 0) {
         for (uint i = 1; i < 16; i++) record = MERGE(record, room[i]);
-        records[get_group_id(0)] = RESULT(record);
+        records[get_group_id(0)] = record;
     }
 }
 #endif

@@ -22,7 +22,7 @@ KERNEL void sort(global Key* keys, ulong keys_skip, global Value* values, ulong 
     // The rows are padded with the greatest key. That stays past the end, and is not written.
     FOR_USED_ROWS {
         uint i = own + r * CREW;
-        rows[r] = i < len ? to_ordered(keys[keys_skip + i]) : ~(Key)0;
+        rows[r] = i < len ? keys[keys_skip + i] : GREATEST;
         carried[r] = VALUE_BYTES && i < len ? values[values_skip + i] : 0;
     }
     _Pragma("unroll 1") for (uint shift = 0; shift < 8 * KEY_BYTES; shift += 8) {
@@ -48,7 +48,7 @@ KERNEL void sort(global Key* keys, ulong keys_skip, global Value* values, ulong 
     }
     FOR_USED_ROWS {
         uint i = own + r * CREW;
-        if (i < len) keys[keys_skip + i] = from_ordered(rows[r]);
+        if (i < len) keys[keys_skip + i] = rows[r];
         if (VALUE_BYTES && i < len) values[values_skip + i] = carried[r];
     }
 }

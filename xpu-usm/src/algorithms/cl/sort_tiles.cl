@@ -45,7 +45,7 @@ INLINE T look_back(global const T* slots, int tile, uint shift) {
 INLINE void count_key(local uint* counters, Key bits) {
     UNROLL for (uint step = 0; step < KEY_BYTES; step++) {
         uint bank = (LANE + step) % 32, shift = bank % KEY_BYTES * 8;
-        atomic_inc(counters + DIGIT(to_ordered(bits)) * 32 + bank);
+        atomic_inc(counters + DIGIT(bits) * 32 + bank);
     }
 }
 
@@ -76,7 +76,7 @@ KERNEL void count(global const Key* keys, ulong skip, ulong len, ulong span, uin
     counters[ITEM] = 0;
     SYNC_GROUP();
     for (ulong i = FIRST + ITEM, end = END; i < end; i += GROUP) {
-        atomic_inc(counters + DIGIT(to_ordered(keys[skip + i])));
+        atomic_inc(counters + DIGIT(keys[skip + i]));
     }
     SYNC_GROUP();
     table[ITEM * get_num_groups(0) + get_group_id(0)] = counters[ITEM];
@@ -114,10 +114,10 @@ KERNEL void place(global const Key* keys, ulong keys_skip, global Key* new_keys,
         global const Key* from = keys + keys_skip + first + own;
         Key rows[ROWS];
         if (count == TILE) {
-            UNROLL for (uint r = 0; r < ROWS; r++) rows[r] = to_ordered(from[r * CREW]);
+            UNROLL for (uint r = 0; r < ROWS; r++) rows[r] = from[r * CREW];
         } else {
             UNROLL for (uint r = 0; r < ROWS; r++) {
-                rows[r] = own + r * CREW < count ? to_ordered(from[r * CREW]) : ~(Key)0;
+                rows[r] = own + r * CREW < count ? from[r * CREW] : GREATEST;
             }
         }
         UNROLL for (uint r = 0; r < ROWS; r++) atomic_inc(own_counters + DIGIT(rows[r]));
@@ -149,7 +149,7 @@ KERNEL void place(global const Key* keys, ulong keys_skip, global Key* new_keys,
         UNROLL for (uint r = 0; r < ROWS; r++) {
             Key key = stage.keys[r * GROUP + ITEM];
             places[r] = offsets[DIGIT(key)] + r * GROUP + ITEM;
-            if (places[r] < (T)len) new_keys[places[r]] = from_ordered(key);
+            if (places[r] < (T)len) new_keys[places[r]] = key;
         }
 #if VALUE_BYTES
         Value carried[ROWS];
