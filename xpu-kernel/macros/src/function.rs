@@ -4,10 +4,10 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, quote};
 use syn::{
     Attribute, Error, FnArg, GenericParam, ItemFn, Pat, PatType, Result, ReturnType, Signature, Token,
-    parse::ParseStream, parse::Parser, parse_quote, visit::Visit,
+    parse::ParseStream, parse::Parser, parse_quote, visit_mut::VisitMut,
 };
 
-use crate::{host, twin, vocabulary::temporary};
+use crate::{conditional, host, twin, vocabulary::temporary};
 
 /// Makes the rest of the type's functions, and takes the attributes that it reads off the parameters.
 pub(crate) type Extension = fn(&TokenStream, &mut ItemFn) -> Result<TokenStream>;
@@ -37,10 +37,16 @@ pub(crate) fn expand(
     item: TokenStream,
     more: Option<Extension>,
 ) -> TokenStream {
+    let name = if more.is_some() { quote!(kernel) } else { quote!(function) };
+    let again = crate_path(root.clone(), options.clone()).map(|root| quote!(#[#root::#name(crate = #root)]));
+    if let Some(both) = again.ok().and_then(|again| conditional::split(&item, |item| quote!(#again #item))) {
+        return both;
+    }
     let mut function: ItemFn = match syn::parse2(item.clone()) {
         Ok(function) => function,
         Err(error) => return [error.into_compile_error(), item].into_iter().collect(),
     };
+    conditional::Strip.visit_item_fn_mut(&mut function);
     crate_path(root, options).and_then(|root| both_forms(&root, &mut function, more)).unwrap_or_else(|error| {
         // The signature stays, so that callers cause no further errors. The body goes, with rustc's advice about it.
         strip_roles(&mut function);
@@ -62,29 +68,8 @@ pub(crate) fn strip_roles(function: &mut ItemFn) {
     }
 }
 
-/// Finds an attribute that decides whether code exists, which the twin would not follow.
-#[derive(Default)]
-pub(crate) struct Conditional<'a>(Option<&'a Attribute>);
-
-impl<'a> Visit<'a> for Conditional<'a> {
-    fn visit_attribute(&mut self, attribute: &'a Attribute) {
-        let is_conditional = ["cfg", "cfg_attr"].iter().any(|name| attribute.path().is_ident(name));
-        self.0 = self.0.or(is_conditional.then_some(attribute));
-    }
-}
-
-impl Conditional<'_> {
-    pub(crate) fn refuse(self) -> Result<()> {
-        let message = "`cfg` does not work in here; put it on the function, or test a constant";
-        self.0.map_or(Ok(()), |attribute| Err(Error::new_spanned(attribute, message)))
-    }
-}
-
 fn check(function: &ItemFn) -> Result<()> {
-    let (signature, mut conditional) = (&function.sig, Conditional::default());
-    conditional.visit_signature(signature);
-    conditional.visit_block(&function.block);
-    conditional.refuse()?;
+    let signature = &function.sig;
     let refusals = [
         (
             signature.constness.to_token_stream(),

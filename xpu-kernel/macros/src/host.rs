@@ -176,7 +176,8 @@ impl Host {
                     enum __Callee {}
                     impl __Callee { fn host<T>(#(#ignored),*) -> __xpu::Outcome<T> { __xpu::names::any() } }
                 };
-                let function = quote_spanned!(span=> { #[allow(unused_imports)] use #path as __Callee; __Callee::host #types });
+                let function =
+                    quote_spanned!(span=> { #[allow(unused_imports)] use #path as __Callee; __Callee::host #types });
                 Some(quote_spanned!(span=> (({ #unmarked #function })(#(#arguments),*)?)))
             }
             Callee::Constant | Callee::TupleStruct => None,

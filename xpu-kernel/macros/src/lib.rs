@@ -5,6 +5,7 @@
 //!
 //! Each macro has a second name, for the facade, since its expansion must name the crate that the user depends on.
 
+mod conditional;
 mod data;
 mod function;
 mod host;

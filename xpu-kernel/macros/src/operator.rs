@@ -4,12 +4,11 @@ use proc_macro2::{Span, TokenStream};
 use quote::quote;
 use syn::{
     BinOp, Error, Expr, ExprClosure, Ident, Pat, Result, Stmt, Token, Type, parse::ParseStream, parse::Parser,
-    parse_quote, visit::Visit,
+    parse_quote, visit_mut::VisitMut,
 };
 
 use crate::{
-    function::Conditional,
-    host, twin,
+    conditional, host, twin,
     vocabulary::{peel, peel_type},
 };
 
@@ -23,9 +22,12 @@ pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenS
         let closure = input.parse::<ExprClosure>().map_err(advice)?;
         input.parse::<Option<Token![,]>>().map(|_| closure)
     };
-    let (closure, mut conditional) = (parse.parse2(input)?, Conditional::default());
-    conditional.visit_expr_closure(&closure);
-    conditional.refuse()?;
+    let mut closure = parse.parse2(input)?;
+    let again = |closure| quote!(let operator = #root::op!(crate = #root, #closure););
+    if let Some(both) = conditional::split(&quote!(#closure), again) {
+        return Ok(quote!({ #both operator }));
+    }
+    conditional::Strip.visit_expr_closure_mut(&mut closure);
     let types = closure.inputs.iter().map(|input| match input {
         Pat::Type(typed) => Ok(peel_type(&typed.ty)),
         _ => Err(Error::new_spanned(input, "an operator's parameter needs its type, as in `|x: f32|`")),

@@ -7,6 +7,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod conditions;
 mod differential;
 mod faults;
 mod groups;

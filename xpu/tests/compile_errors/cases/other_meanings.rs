@@ -43,12 +43,4 @@ fn outranked(x: f32, row: &[f32]) -> f32 {
     x.abs().sqrt() + row.len() as f32
 }
 
-fn conditional() {
-    let _ = xpu::op!(|x: u32| {
-        #[cfg(windows)]
-        let x = 10;
-        x
-    });
-}
-
 fn main() {}
