@@ -141,7 +141,7 @@ impl Kernel {
     fn set_argument(&mut self, index: u32, arg: &RawArg<'_>) -> Result<()> {
         let address;
         let (size, value): (usize, *const c_void) = match *arg {
-            RawArg::Memory(region, _) => {
+            RawArg::Memory(region, ..) => {
                 address = address_of(region)?;
                 (size_of::<*mut c_void>(), ptr::from_ref(&address).cast())
             }

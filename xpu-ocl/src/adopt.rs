@@ -104,12 +104,7 @@ pub unsafe fn adopt_queue(engine: &Engine, queue: *mut c_void) -> Result<Queue> 
     if properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE != 0 {
         return Err(Error::invalid("the queue runs out of order, and xpu needs an in-order one"));
     }
-    let queue = crate::watched::queue_for(
-        context,
-        handle,
-        crate::queue::Owner::Caller,
-        properties & CL_QUEUE_PROFILING_ENABLE != 0,
-    );
+    let queue = crate::watched::queue_for(context, handle, properties & CL_QUEUE_PROFILING_ENABLE != 0);
     // SAFETY: the queue has just been checked to be of the engine's context and device.
     unsafe { backend::adopt_queue(engine, queue) }
 }

@@ -13,7 +13,6 @@ use crate::{
     handle::{ClContext, ClQueue, Handle},
     loader::create,
     native_device::NativeDevice,
-    overlap::Overlaps,
     usm::Usm,
 };
 
@@ -32,8 +31,6 @@ pub(crate) struct Context {
     pub(crate) api_version: (u32, u32),
     pub(crate) alignment: usize,
     pub(crate) fill_width: usize,
-    /// Present where the driver needs it.
-    pub(crate) overlaps: Option<Overlaps>,
     pub(crate) max_allocation: usize,
     pub(crate) shared_is_concurrent: bool,
 }
@@ -69,7 +66,6 @@ impl Context {
             fill_width: if query.kind() == DeviceKind::Cpu { 128 } else { 16 },
             max_allocation: query.required::<u64>(CL_DEVICE_MAX_MEM_ALLOC_SIZE)?.try_into().unwrap_or(usize::MAX),
             shared_is_concurrent: shared.is_some_and(|support| support.contains(MemorySupport::CONCURRENT)),
-            overlaps: device.quirks.crashes_on_overlap.then(Overlaps::default),
             device: device.clone(),
             handle,
             route,

@@ -8,7 +8,7 @@ use xpu_core::{
     backend::{Code, EngineImpl, Form, MemoryImpl, ProgramImpl, QueueImpl},
 };
 
-use crate::{context::Context, error::lacks, memory::Memory, program::Program, queue::Owner, watched::queue_for};
+use crate::{context::Context, error::lacks, memory::Memory, program::Program, watched::queue_for};
 
 pub(crate) struct Engine(pub(crate) Arc<Context>);
 
@@ -16,7 +16,7 @@ pub(crate) struct Engine(pub(crate) Arc<Context>);
 // specification lets its parts be used at once: as sub-buffers, or as pointers that never migrate as a whole.
 unsafe impl EngineImpl for Engine {
     fn create_queue(&self, profiling: bool) -> Result<Box<dyn QueueImpl>> {
-        Ok(queue_for(&self.0, self.0.new_queue(profiling)?, Owner::Xpu, profiling))
+        Ok(queue_for(&self.0, self.0.new_queue(profiling)?, profiling))
     }
 
     fn allocate(&self, kind: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
@@ -35,7 +35,7 @@ unsafe impl EngineImpl for Engine {
         match self.0.route {
             MemoryRoute::Usm => kind != MemoryKind::Shared || self.0.shared_is_concurrent,
             MemoryRoute::FineSvm => true,
-            _ => kind == MemoryKind::Device,
+            _ => kind == MemoryKind::Device && !self.0.device.quirks.crashes_on_sub_buffers,
         }
     }
 

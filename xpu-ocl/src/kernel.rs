@@ -53,7 +53,7 @@ enum Slot {
 /// What must live from the setting of a kernel's arguments until it has been enqueued.
 pub(crate) struct Binding<'a> {
     /// The sub-buffers of views, each with its argument's index.
-    pub(crate) views: Vec<(usize, Handle<ClMem>)>,
+    views: Vec<(usize, Handle<ClMem>)>,
     _alone: Option<MutexGuard<'a, ()>>,
 }
 
@@ -84,9 +84,9 @@ impl Kernel {
         Ok(Self { variants, name: name.to_owned(), parameter_count, limits, program: program.clone() })
     }
 
-    /// Sets the arguments, and gives the kernel object that has them.
+    /// Sets the arguments, and gives the kernel object that has them. Each of `copies` replaces the argument of its index.
     #[inline]
-    pub(crate) fn bind(&mut self, args: &[RawArg<'_>]) -> Result<(cl_kernel, Binding<'_>)> {
+    pub(crate) fn bind(&mut self, args: &[RawArg<'_>], copies: &[(usize, cl_mem)]) -> Result<(cl_kernel, Binding<'_>)> {
         if self.program.context.route == MemoryRoute::CoarseSvm {
             self.choose_variant(args)?;
         }
@@ -95,7 +95,12 @@ impl Kernel {
         let alone = shares_kinds.then(|| lock(&*self.program.arguments));
         let mut binding = Binding { views: Vec::new(), _alone: alone };
         for (index, ((arg, slot), large)) in args.iter().zip(slots).zip(large_values).enumerate() {
-            let wanted = describe(arg, args)?;
+            if let Some((_, copy)) = copies.iter().find(|(replaced, _)| *replaced == index) {
+                *slot = Slot::Unknown;
+                set_buffer(handle.get(), index as u32, *copy).map_err(|error| argument_error(index, error))?;
+                continue;
+            }
+            let wanted = describe(arg, if copies.is_empty() { args } else { &[] })?;
             if wanted != Slot::Unknown && wanted == *slot && !(shares_kinds && matches!(arg, RawArg::Memory(..))) {
                 continue;
             }
@@ -118,7 +123,7 @@ impl Kernel {
 
     fn choose_variant(&mut self, args: &[RawArg<'_>]) -> Result<()> {
         let is_pointer = |arg: &RawArg<'_>| match arg {
-            RawArg::Memory(region, _) => region.memory::<Memory>().is_ok_and(Memory::is_coarse_svm),
+            RawArg::Memory(region, ..) => region.memory::<Memory>().is_ok_and(Memory::is_coarse_svm),
             _ => false,
         };
         let mix = || args.iter().map(is_pointer);
@@ -139,11 +144,11 @@ impl Kernel {
 #[inline]
 fn describe(arg: &RawArg<'_>, all: &[RawArg<'_>]) -> Result<Slot> {
     Ok(match *arg {
-        RawArg::Memory(region, _) => {
+        RawArg::Memory(region, ..) => {
             let memory = region.memory::<Memory>()?;
             // A launch may not write through a buffer and its sub-buffer, so then neither gets the whole buffer.
             let is_view = |arg: &RawArg<'_>| match arg {
-                RawArg::Memory(other, _) if other.offset() > 0 => {
+                RawArg::Memory(other, ..) if other.offset() > 0 => {
                     other.memory::<Memory>().is_ok_and(|m| m.id == memory.id)
                 }
                 _ => false,
@@ -166,7 +171,7 @@ fn describe(arg: &RawArg<'_>, all: &[RawArg<'_>]) -> Result<Slot> {
 
 fn is_same_view(first: &RawArg<'_>, second: &RawArg<'_>) -> bool {
     let bytes = |arg: &RawArg<'_>| match arg {
-        RawArg::Memory(region, len) => Some((region.memory::<Memory>().ok()?.id, region.offset(), *len)),
+        RawArg::Memory(region, len, _) => Some((region.memory::<Memory>().ok()?.id, region.offset(), *len)),
         _ => None,
     };
     bytes(first) == bytes(second)
@@ -191,7 +196,7 @@ fn set(
     // SAFETY: the kernel is borrowed mutably, each value has the size given, and core has matched it to the parameter.
     unsafe {
         match *arg {
-            RawArg::Memory(region, len) => return set_memory(context, kernel, index, region, len, slot),
+            RawArg::Memory(region, len, _) => return set_memory(context, kernel, index, region, len, slot),
             RawArg::Null => run!(clSetKernelArg(kernel, index, size_of::<cl_mem>(), null()))?,
             RawArg::Value(bytes) => run!(clSetKernelArg(kernel, index, bytes.len(), bytes.as_ptr().cast()))?,
             RawArg::Local(bytes) => run!(clSetKernelArg(kernel, index, bytes, null()))?,

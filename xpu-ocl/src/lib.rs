@@ -14,10 +14,9 @@
 // The files, from the bottom up:
 // - `loader`, `handle`, `error` and `usm` call the driver, and own its reference counts.
 // - `info`, `quirks` and `native_device` say what a device is, and which of its driver's faults need a workaround.
-// - `context` is what every object of an engine shares and keeps alive. `overlap` and `linger` are its workaround for
-//   NVIDIA's sub-buffers.
+// - `context` is what every object of an engine shares and keeps alive.
 // - `memory`, `event`, `gate`, `program`, `kernel` and `queue` implement core's traits. `watched` wraps a queue for the
-//   drivers that need an event on every command.
+//   drivers that need an event on every command, and `view_copies` serves the one that gets no sub-buffers.
 // - `engine`, `device` and `adopt` build those objects.
 
 mod adopt;
@@ -30,17 +29,15 @@ mod gate;
 mod handle;
 mod info;
 mod kernel;
-mod linger;
 mod loader;
 mod memory;
 mod native_device;
-mod overlap;
 mod program;
 mod queue;
 mod quirks;
-mod spares;
 mod usm;
 mod uuid_map;
+mod view_copies;
 mod watched;
 
 use std::sync::OnceLock;

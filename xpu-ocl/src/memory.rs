@@ -2,10 +2,9 @@
 
 use std::{
     ffi::c_void,
-    ops::Range,
     ptr::{NonNull, null, null_mut},
     sync::{
-        Arc, OnceLock, Weak,
+        Arc, OnceLock,
         atomic::{AtomicPtr, AtomicU64, Ordering},
     },
 };
@@ -21,7 +20,6 @@ use crate::{
     error::created,
     handle::{ClMem, Handle},
     loader::{call, create, run},
-    spares::Spares,
 };
 
 pub(crate) struct Memory {
@@ -33,10 +31,6 @@ pub(crate) struct Memory {
     pub(crate) adopted_parent: Option<Handle<ClMem>>,
     len: usize,
     mapping: AtomicPtr<c_void>,
-    /// Those of a device buffer that xpu has allocated on NVIDIA's driver.
-    spares: Option<Arc<Spares<Handle<ClMem>>>>,
-    /// Those of a window's parent, which it joins when it is dropped.
-    parents_spares: Weak<Spares<Handle<ClMem>>>,
     context: Arc<Context>,
 }
 
@@ -64,17 +58,7 @@ impl Memory {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let (mapping, context) = (AtomicPtr::default(), context.clone());
-        Self {
-            id,
-            kind,
-            storage,
-            adopted_parent: None,
-            len,
-            mapping,
-            spares: None,
-            parents_spares: Weak::new(),
-            context,
-        }
+        Self { id, kind, storage, adopted_parent: None, len, mapping, context }
     }
 
     pub(crate) fn allocate(context: &Arc<Context>, kind: MemoryKind, len: usize) -> Result<Self> {
@@ -94,9 +78,7 @@ impl Memory {
                 Storage::Buffer { handle, parent: None }
             }
         };
-        let mut memory = Self::new(context, kind, storage, len);
-        memory.spares = (context.overlaps.is_some() && kind == MemoryKind::Device).then(|| Arc::new(Spares::new()));
-        Ok(memory)
+        Ok(Self::new(context, kind, storage, len))
     }
 
     pub(crate) fn is_usm(&self) -> bool {
@@ -108,31 +90,26 @@ impl Memory {
     }
 
     /// Its buffer, or the buffer that the specification lets stand for an SVM allocation.
-    pub(crate) fn as_buffer(&self) -> Result<cl_mem> {
+    pub(crate) fn as_buffer(&self) -> Result<&Handle<ClMem>> {
         let (address, alias) = match &self.storage {
-            Storage::Buffer { handle, .. } => return Ok(handle.get()),
+            Storage::Buffer { handle, .. } => return Ok(handle),
             Storage::Pointer { address, alias, .. } => (address.as_ptr(), alias),
         };
         if let Some(alias) = alias.get() {
-            return Ok(alias.get());
+            return Ok(alias);
         }
         let (context, flags) = (self.context.handle.get(), CL_MEM_READ_WRITE | CL_MEM_USE_HOST_PTR);
         // SAFETY: the allocation has `len` bytes, and `Drop` releases the alias before it.
         let handle = unsafe { Handle::own(create!(clCreateBuffer(context, flags, self.len, address))?) };
-        Ok(alias.get_or_init(|| handle).get())
+        Ok(alias.get_or_init(|| handle))
     }
 
     pub(crate) fn sub_buffer(&self, offset: usize, len: usize) -> Result<(Handle<ClMem>, (cl_mem, usize))> {
         let (parent, base) = match &self.storage {
             Storage::Buffer { parent: Some(parent), .. } => *parent,
-            _ => (self.as_buffer()?, 0),
+            _ => (self.as_buffer()?.get(), 0),
         };
         let region = cl_buffer_region { origin: base + offset, size: len };
-        let (bytes, release) = (region.origin..region.origin + len, |bytes, spare| self.release(parent, bytes, spare));
-        if let Some(spare) = self.spares.as_ref().and_then(|spares| spares.take(&bytes, release)) {
-            return Ok((spare, (parent, region.origin)));
-        }
-        self.context.overlaps.iter().for_each(|overlaps| overlaps.make_way(parent, bytes.clone()));
         // SAFETY: the parent is live, `region` outlives the call, and the sub-buffer comes with one reference.
         match unsafe { create!(clCreateSubBuffer(parent, 0, CL_BUFFER_CREATE_TYPE_REGION, (&raw const region).cast())) }
         {
@@ -149,10 +126,6 @@ impl Memory {
         }
     }
 
-    fn release(&self, parent: cl_mem, bytes: Range<usize>, sub_buffer: Handle<ClMem>) {
-        self.context.overlaps.iter().for_each(|overlaps| overlaps.note_release(&sub_buffer, parent, bytes.clone()));
-    }
-
     /// # Safety
     /// The host is done with the mapping, and `queue` is of this context.
     pub(crate) unsafe fn unmap(&self, queue: cl_command_queue) -> Result<()> {
@@ -166,7 +139,6 @@ impl Memory {
                 }
             }
         }
-        self.context.overlaps.iter().for_each(|overlaps| overlaps.note_unmapped(mapped.addr()));
         self.mapping.store(null_mut(), Ordering::Release);
         Ok(())
     }
@@ -238,9 +210,6 @@ unsafe impl MemoryImpl for Memory {
                 }
             }
         };
-        if let Some(overlaps) = self.context.overlaps.as_ref().filter(|_| self.kind == MemoryKind::Host) {
-            overlaps.note_mapped(mapped.addr().get(), len);
-        }
         self.mapping.store(mapped.as_ptr(), Ordering::Release);
         Ok(mapped.cast())
     }
@@ -252,26 +221,16 @@ unsafe impl MemoryImpl for Memory {
             let remedy = "use device memory, or set XPU_MEMORY_ROUTE=buffers";
             return Err(Error::unsupported(format!("this {} USM can have no cl_mem; {remedy}", self.kind)));
         }
-        let (handle, parent) = self.sub_buffer(offset, len)?;
-        let mut window = Self::new(&self.context, self.kind, Storage::Buffer { handle, parent: Some(parent) }, len);
-        window.parents_spares = self.spares.as_ref().map_or_else(Weak::new, Arc::downgrade);
-        Ok(Box::new(window))
+        let (handle, parent) = match (offset, len) == (0, self.len) {
+            true => (self.as_buffer()?.try_clone()?, None),
+            false => self.sub_buffer(offset, len).map(|(handle, parent)| (handle, Some(parent)))?,
+        };
+        Ok(Box::new(Self::new(&self.context, self.kind, Storage::Buffer { handle, parent }, len)))
     }
 }
 
 impl Drop for Memory {
     fn drop(&mut self) {
-        if let (Some(overlaps), Storage::Buffer { handle, parent: Some((parent, offset)) }, None) =
-            (&self.context.overlaps, &self.storage, &self.adopted_parent)
-        {
-            let bytes = *offset..offset + self.len;
-            match self.parents_spares.upgrade().and_then(|spares| Some((spares, handle.try_clone().ok()?))) {
-                Some((spares, spare)) => {
-                    spares.keep(bytes, spare, |bytes, oldest| self.release(*parent, bytes, oldest))
-                }
-                None => overlaps.note_release(handle, *parent, bytes),
-            }
-        }
         // If the unmap failed it may yet run, so a pointer is then leaked. The driver counts a buffer's uses itself.
         let is_idle = self.end_mapping().is_ok();
         if let Storage::Pointer { address, is_owned, alias } = &mut self.storage {

@@ -4,13 +4,14 @@ use std::{
     any::Any,
     ffi::c_void,
     ptr::{NonNull, null, null_mut},
-    sync::{Arc, atomic::Ordering},
+    sync::{Arc, Mutex},
 };
 
 use cl3::ext::*;
 use xpu_core::{
     BackendId, Error, MemoryKind, NdRange, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
+    sync::lock,
 };
 
 use crate::{
@@ -22,19 +23,12 @@ use crate::{
     kernel::Kernel,
     loader::{create, run},
     memory::{Memory, Storage},
-    overlap::{Activity, Overlaps},
+    view_copies::{Rooms, views_among},
 };
 
-/// Who made a native queue. A caller may enqueue on their own behind xpu's back.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Owner {
-    Xpu,
-    Caller,
-}
-
 pub(crate) struct Queue {
-    activity: Arc<Activity>,
-    owner: Owner,
+    handle: Handle<ClQueue>,
+    rooms: Mutex<Rooms>,
     profiling: bool,
     context: Arc<Context>,
 }
@@ -64,7 +58,7 @@ impl End {
             return Ok(end);
         };
         match region.memory::<Memory>()? {
-            memory if memory.is_coarse_svm() => Ok(Self::Buffer(memory.as_buffer()?, region.offset())),
+            memory if memory.is_coarse_svm() => Ok(Self::Buffer(memory.as_buffer()?.get(), region.offset())),
             memory if memory.kind == MemoryKind::Device && memory.is_usm() => Err(Error::unsupported(
                 "OpenCL cannot copy between an adopted cl_mem and device USM; use a kernel, or MemoryRoute::Buffers",
             )),
@@ -73,24 +67,9 @@ impl End {
     }
 }
 
-fn is_svm(place: Place<'_>) -> bool {
-    matches!(place, Place::Region(region) if region.memory().is_ok_and(Memory::is_coarse_svm))
-}
-
 impl Queue {
-    pub(crate) fn new(context: Arc<Context>, handle: Handle<ClQueue>, owner: Owner, profiling: bool) -> Self {
-        let activity = Activity::new(handle);
-        context.overlaps.iter().for_each(|overlaps| overlaps.open(&activity));
-        Self { activity, owner, profiling, context }
-    }
-
-    /// Makes a call that enqueues a command, and keeps the context's [`Overlaps`] informed.
-    #[inline]
-    fn tracked<T>(&self, is_deferred: impl FnOnce(&Overlaps) -> bool, call: impl FnOnce() -> T) -> T {
-        match &self.context.overlaps {
-            Some(overlaps) => overlaps.enqueue(&self.activity, is_deferred(overlaps), call),
-            None => call(),
-        }
+    pub(crate) fn new(context: Arc<Context>, handle: Handle<ClQueue>, profiling: bool) -> Self {
+        Self { handle, rooms: Mutex::default(), profiling, context }
     }
 
     /// Calls `command` with a place for its event if one is wanted, and else with null.
@@ -105,7 +84,7 @@ impl Queue {
     /// # Safety
     /// As for [`QueueImpl::copy`]. `event` is null or writable.
     unsafe fn transfer(&self, ends: [Place<'_>; 2], len: usize, blocking: cl_bool, event: *mut cl_event) -> Result<()> {
-        let (queue, [target, source]) = (self.activity.handle.get(), ends);
+        let (queue, [target, source]) = (self.handle.get(), ends);
         // SAFETY: core has checked both ranges, and keeps them alive.
         unsafe {
             match (End::facing(target, source)?, End::facing(source, target)?, &self.context.usm) {
@@ -131,7 +110,7 @@ impl Queue {
     fn barrier(&self, event: &Handle<ClEvent>) -> Result<()> {
         let event = event.get();
         // SAFETY: the list is one live event of this context.
-        unsafe { run!(clEnqueueBarrierWithWaitList(self.activity.handle.get(), 1, &raw const event, null_mut())) }
+        unsafe { run!(clEnqueueBarrierWithWaitList(self.handle.get(), 1, &raw const event, null_mut())) }
     }
 }
 
@@ -140,10 +119,6 @@ unsafe impl QueueImpl for Queue {
     #[inline]
     fn is_profiling(&self) -> bool {
         self.profiling
-    }
-
-    fn holds_on_host(&self) -> bool {
-        self.context.overlaps.is_some() && self.owner == Owner::Xpu
     }
 
     fn fill_width(&self) -> usize {
@@ -157,7 +132,7 @@ unsafe impl QueueImpl for Queue {
         let (mut aligned, size) = (Aligned([0; 128]), pattern.len());
         aligned.0[..size].copy_from_slice(pattern);
         let place = Place::Region(target);
-        let (queue, pattern, target) = (self.activity.handle.get(), aligned.0.as_ptr(), End::of(place)?);
+        let (queue, pattern, target) = (self.handle.get(), aligned.0.as_ptr(), End::of(place)?);
         // SAFETY: core has checked the range, and the pattern's size and alignment. Drivers copy the pattern.
         let fill = |event| unsafe {
             match (target, &self.context.usm) {
@@ -172,64 +147,61 @@ unsafe impl QueueImpl for Queue {
                 }
             }
         };
-        self.tracked(|_| is_svm(place), || self.enqueue(fill))
+        self.enqueue(fill)
     }
 
     unsafe fn copy(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Enqueued {
-        End::of(target).and(End::of(source))?;
-        let is_deferred = |overlaps: &Overlaps| match (target, source) {
-            _ if is_svm(target) || is_svm(source) => true,
-            (Place::Host(address), _) => overlaps.defers_transfer(address.addr(), len, false),
-            (_, Place::Host(address)) => overlaps.defers_transfer(address.addr(), len, true),
-            _ => false,
-        };
         // SAFETY: the caller's contract is the same.
-        let copy = |event| unsafe { self.transfer([target, source], len, CL_FALSE, event) };
-        self.tracked(is_deferred, || self.enqueue(copy))
+        self.enqueue(|event| unsafe { self.transfer([target, source], len, CL_FALSE, event) })
     }
 
     unsafe fn copy_and_wait(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Result<()> {
         // SAFETY: the caller's contract is the same.
-        let copy = || unsafe { self.transfer([target, source], len, CL_TRUE, null_mut()) };
-        let Some(overlaps) = &self.context.overlaps else { return copy() };
-        // Making a window may wait, and that must not count as this queue's blocking call.
-        End::of(target).and(End::of(source))?;
-        overlaps.block(&self.activity, copy)
+        unsafe { self.transfer([target, source], len, CL_TRUE, null_mut()) }
     }
 
     unsafe fn launch(&self, kernel: &mut dyn KernelImpl, range: &NdRange, args: &[RawArg<'_>]) -> Enqueued {
         let kernel = (kernel as &mut dyn Any)
             .downcast_mut::<Kernel>()
             .ok_or_else(|| Error::foreign("kernel", BackendId::OPENCL))?;
-        // A view overlaps its vector's own sub-buffer. NVIDIA bears that if views are destroyed at once, newest first.
-        let has_views = || args.iter().any(|arg| matches!(arg, RawArg::Memory(region, _) if region.offset() > 0));
-        let overlaps = self.context.overlaps.as_ref().filter(|_| has_views());
-        let _only_launch_with_views = overlaps.map(Overlaps::lock_views);
-        let (kernel, mut binding) = kernel.bind(args)?;
-        let (queue, dimensions) = (self.activity.handle.get(), range.dimensions() as u32);
+        let (queue, dimensions) = (self.handle.get(), range.dimensions() as u32);
         let (global, local, offset) = (range.global(), range.local(), range.offset());
         let local = local.as_ref().map_or(null(), |local| local.as_ptr());
         let offset = if offset == [0; 3] { null() } else { offset.as_ptr() };
-        // SAFETY: every argument is set, each array has three sizes, and the caller vouches for the kernel.
-        let launch = |event| unsafe {
-            run!(clEnqueueNDRangeKernel(queue, kernel, dimensions, offset, global.as_ptr(), local, 0, null(), event))
+        let mut launch = |copies: &[_]| {
+            let (kernel, _binding) = kernel.bind(args, copies)?;
+            // SAFETY: every argument is set, each array has three sizes, and the caller vouches for the kernel.
+            self.enqueue(|event| unsafe {
+                run!(clEnqueueNDRangeKernel(
+                    queue,
+                    kernel,
+                    dimensions,
+                    offset,
+                    global.as_ptr(),
+                    local,
+                    0,
+                    null(),
+                    event
+                ))
+            })
         };
-        let enqueued = self.tracked(|_| false, || self.enqueue(launch));
-        if let Some(overlaps) = overlaps {
-            overlaps.destroy_views(binding.views.drain(..).map(|(_, view)| view));
+        let views = if self.context.device.quirks.crashes_on_sub_buffers { views_among(args)? } else { Vec::new() };
+        if views.is_empty() {
+            return launch(&[]);
         }
-        enqueued
+        // SAFETY: the caller keeps the arguments' memory alive.
+        unsafe { lock(&self.rooms).with_copies((&self.context, queue), &views, launch) }
     }
 
     unsafe fn unmap(&self, memory: Region<'_>) -> Result<()> {
         // SAFETY: the caller's contract is the same.
-        self.tracked(|_| true, || unsafe { memory.memory::<Memory>()?.unmap(self.activity.handle.get()) })
+        unsafe { memory.memory::<Memory>()?.unmap(self.handle.get()) }
     }
 
     unsafe fn prefetch(&self, target: Region<'_>, len: usize) -> Result<()> {
-        let queue = self.activity.handle.get();
+        let queue = self.handle.get();
         // SAFETY: core has checked the range, and keeps it alive. Each list has one entry.
-        let hint = || unsafe {
+        let hinted = unsafe {
             match (End::of(Place::Region(target))?, &self.context.usm) {
                 (End::Pointer(address), Some(usm)) => {
                     check("clEnqueueMigrateMemINTEL", (usm.migrate)(queue, address, len, 0, 0, null(), null_mut()))
@@ -242,53 +214,40 @@ unsafe impl QueueImpl for Queue {
                 _ => Ok(()),
             }
         };
-        let hinted = self.tracked(|_| true, hint);
         // Before version 1.2 of the USM extension, a migration to the device could be refused as an invalid value.
         let is_declined = |code| [CL_INVALID_VALUE, CL_INVALID_OPERATION].map(i64::from).contains(&code);
         hinted.or_else(|error| if error.driver_code().is_some_and(is_declined) { Ok(()) } else { Err(error) })
     }
 
     fn marker(&self) -> Result<Arc<dyn EventImpl>> {
-        Ok(Arc::new(self.tracked(|_| false, || Event::at_end_of(&self.activity.handle))?))
+        Ok(Arc::new(Event::at_end_of(&self.handle)?))
     }
 
     fn wait_for(&self, event: &dyn EventImpl) -> Result<()> {
         let Event(event) =
             (event as &dyn Any).downcast_ref().ok_or_else(|| Error::foreign("event", BackendId::OPENCL))?;
-        self.tracked(Overlaps::is_deferring, || self.barrier(event))
+        self.barrier(event)
     }
 
     fn hold(&self) -> Result<Arc<dyn GateImpl>> {
         // SAFETY: the context is live, and the event comes with one reference.
         let event = unsafe { Handle::own(create!(clCreateUserEvent(self.context.handle.get()))?) };
-        let count = |overlaps: &Overlaps| _ = overlaps.shut_gates.fetch_add(1, Ordering::SeqCst);
-        self.context.overlaps.iter().for_each(count);
-        let gate = Gate(event, self.context.clone());
-        self.tracked(|_| true, || self.barrier(&gate.0)).inspect_err(|_| _ = gate.open())?;
+        let gate = Gate(event);
+        self.barrier(&gate.0).inspect_err(|_| _ = gate.open())?;
         Ok(Arc::new(gate))
     }
 
     fn flush(&self) -> Result<()> {
         // SAFETY: the queue is live.
-        unsafe { run!(clFlush(self.activity.handle.get())) }
+        unsafe { run!(clFlush(self.handle.get())) }
     }
 
     fn finish(&self) -> Result<()> {
         // SAFETY: the queue is live.
-        let finish = || unsafe { run!(clFinish(self.activity.handle.get())) };
-        match &self.context.overlaps {
-            Some(overlaps) => overlaps.finish(&self.activity, finish),
-            None => finish(),
-        }
+        unsafe { run!(clFinish(self.handle.get())) }
     }
 
     fn native(&self) -> *mut c_void {
-        self.activity.handle.get()
-    }
-}
-
-impl Drop for Queue {
-    fn drop(&mut self) {
-        self.context.overlaps.iter().for_each(|overlaps| overlaps.close(&self.activity));
+        self.handle.get()
     }
 }

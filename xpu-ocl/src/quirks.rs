@@ -20,8 +20,9 @@ pub(crate) struct Quirks {
     pub(crate) needs_events: bool,
     /// AMD's launches have 32 bits for each global size, and without a local size it drops the rest in silence.
     pub(crate) has_32_bit_ranges: bool,
-    /// NVIDIA crashes on sub-buffers that overlap; see [`overlap`](crate::overlap).
-    pub(crate) crashes_on_overlap: bool,
+    /// NVIDIA crashes if a sub-buffer is destroyed while others of its parent are in use, and a thread of the driver's
+    /// decides when that happens. So xpu makes none there: no buffer is split, and a view [is copied](crate::view_copies).
+    pub(crate) crashes_on_sub_buffers: bool,
     /// While other threads allocate and free SVM, NVIDIA's `clSVMAlloc` often fails although there is room, and may do so
     /// several times in a row.
     pub(crate) refuses_svm_at_times: bool,
@@ -37,7 +38,7 @@ impl Quirks {
             shares_argument_kinds: is_amd,
             needs_events: is_amd || platform == "Apple",
             has_32_bit_ranges: is_amd,
-            crashes_on_overlap: is_nvidia,
+            crashes_on_sub_buffers: is_nvidia,
             refuses_svm_at_times: is_nvidia,
         }
     }

@@ -20,25 +20,20 @@ use xpu_core::{
 use crate::{
     context::Context,
     handle::{ClQueue, Handle},
-    queue::{Owner, Queue},
+    queue::Queue,
 };
 
 /// A program that never waits has its ended commands' events let go after each run of this many commands.
 const READ_EVERY: usize = 1024;
 
 /// The queue that suits the context's driver.
-pub(crate) fn queue_for(
-    context: &Arc<Context>,
-    handle: Handle<ClQueue>,
-    owner: Owner,
-    profiling: bool,
-) -> Box<dyn QueueImpl> {
+pub(crate) fn queue_for(context: &Arc<Context>, handle: Handle<ClQueue>, profiling: bool) -> Box<dyn QueueImpl> {
     let quirks = context.device.quirks;
     if !quirks.needs_events {
-        return Box::new(Queue::new(context.clone(), handle, owner, profiling));
+        return Box::new(Queue::new(context.clone(), handle, profiling));
     }
     // A queue that is told that it profiles makes an event for each command.
-    let inner = Queue::new(context.clone(), handle, owner, true);
+    let inner = Queue::new(context.clone(), handle, true);
     Box::new(Watched { inner, profiling, has_32_bit_ranges: quirks.has_32_bit_ranges, commands: Arc::default() })
 }
 

@@ -56,12 +56,21 @@ pub enum Place<'a> {
     Host(*mut u8),
 }
 
+/// What a command does with some memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    /// It only reads.
+    Read,
+    /// It may write, and read too.
+    Write,
+}
+
 /// A checked argument of a launch.
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub enum RawArg<'a> {
     /// A pointer to this many bytes, never 0.
-    Memory(Region<'a>, usize),
+    Memory(Region<'a>, usize, Access),
     /// A null pointer.
     Null,
     /// A scalar, vector or struct, which is copied before the call returns.

@@ -32,13 +32,13 @@ mod traits;
 
 use std::any::Any;
 
-pub use command::{AddressSpace, BatchCounts, Code, Form, HostAccess, Place, RawArg, Region, SpecConstant};
+pub use command::{Access, AddressSpace, BatchCounts, Code, Form, HostAccess, Place, RawArg, Region, SpecConstant};
 pub use traits::{
     DeviceImpl, EngineImpl, Enqueued, EventImpl, GateImpl, KernelImpl, MemoryImpl, PageImpl, ProgramImpl, QueueImpl,
 };
 
 use crate::{Buffer, Device, Engine, EngineOptions, MemoryKind, MemoryRoute, Queue, Result};
-pub use crate::{device::DeviceInfoBuilder, kernel::Parameter};
+pub use crate::{device::DeviceInfoBuilder, kernel::Parameter, rank::is_in_job};
 
 /// The backend's object behind a device, if it is a `T`.
 pub fn device_impl<T: DeviceImpl>(device: &Device) -> Option<&T> {

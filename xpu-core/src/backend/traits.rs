@@ -95,6 +95,11 @@ pub unsafe trait EngineImpl: Any + Send + Sync {
         lacks("build programs")
     }
 
+    /// Whether a build of OpenCL C would find a compiler that can run now. It should be far quicker than a build.
+    fn check_compiler(&self) -> Result<()> {
+        self.accepts(Form::OpenClC)
+    }
+
     /// Compiles OpenCL C to SPIR-V, for a driver that does not take the text itself, and gives that with the compiler's
     /// warnings. Core then builds the module.
     fn translate(&self, _source: &str, _options: &str) -> Result<Option<(Vec<u8>, String)>> {

@@ -94,7 +94,7 @@ pub struct HostArg {
 impl HostArg {
     pub(super) fn new(arg: &RawArg<'_>) -> Result<Self, Error> {
         let (memory, len, value) = match *arg {
-            RawArg::Memory(region, len) => (Some(Address::of(region)?), len, &[][..]),
+            RawArg::Memory(region, len, _) => (Some(Address::of(region)?), len, &[][..]),
             RawArg::Null => (None, 0, &[][..]),
             RawArg::Value(bytes) => (None, 0, bytes),
             RawArg::Local(len) => (None, len, &[][..]),

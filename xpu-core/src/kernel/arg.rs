@@ -99,8 +99,8 @@ impl<'a> Arg<'a> {
     #[inline]
     pub(super) fn raw(&self) -> Result<RawArg<'a>> {
         Ok(match self.value {
-            Value::Memory(span, _) => match span.buffer() {
-                Some(buffer) => RawArg::Memory(span.region_in(buffer)?, span.len()),
+            Value::Memory(span, access) => match span.buffer() {
+                Some(buffer) => RawArg::Memory(span.region_in(buffer)?, span.len(), access),
                 None => RawArg::Null,
             },
             Value::Null => RawArg::Null,

@@ -1,7 +1,6 @@
 //! Windows: the driver's own handles for parts of a `cl_mem`, which OpenCL calls sub-buffers.
 //!
-//! A window is made only when the driver is handed its first command. Behind a gate that may be long after the command
-//! was enqueued, and by then the windows that covered the same bytes before have gone. NVIDIA's driver crashes if not.
+//! A window is made only when the driver is handed its first command, since many a block of a pool gets none.
 
 use std::{ptr::NonNull, sync::OnceLock};
 

@@ -63,7 +63,7 @@ unsafe fn keep_place(place: Place<'_>) -> Kept<Place<'static>> {
 
 /// A [`RawArg`] that owns its value.
 enum HeldArg {
-    Memory(Kept<Region<'static>>, usize),
+    Memory(Kept<Region<'static>>, usize, super::Access),
     Null,
     Value(Box<[u8]>),
     Local(usize),
@@ -75,7 +75,7 @@ impl HeldArg {
     unsafe fn new(arg: &RawArg<'_>) -> Self {
         match *arg {
             // SAFETY: the caller's contract is the same.
-            RawArg::Memory(region, len) => Self::Memory(unsafe { keep_region(region) }, len),
+            RawArg::Memory(region, len, access) => Self::Memory(unsafe { keep_region(region) }, len, access),
             RawArg::Null => Self::Null,
             RawArg::Value(bytes) => Self::Value(bytes.into()),
             RawArg::Local(bytes) => Self::Local(bytes),
@@ -84,7 +84,7 @@ impl HeldArg {
 
     fn raw(&self) -> RawArg<'_> {
         match self {
-            Self::Memory(region, len) => RawArg::Memory(region.get(), *len),
+            Self::Memory(region, len, access) => RawArg::Memory(region.get(), *len, *access),
             Self::Null => RawArg::Null,
             Self::Value(bytes) => RawArg::Value(bytes),
             Self::Local(bytes) => RawArg::Local(*bytes),

@@ -63,9 +63,10 @@ pub(crate) use dispatcher::KernelState;
 pub use faults::register_faults;
 pub(crate) use faults::{Sources, Verdict};
 pub(crate) use lane::{Command, Lane, Submission, Timed, some_lane_has_failed};
-pub(crate) use uses::{Access, Ticket, Uses};
+pub(crate) use uses::{Ticket, Uses};
 pub(crate) use wakers::Waiter;
 
+pub(crate) use crate::backend::Access;
 use crate::{Budget, Result};
 
 /// All the ordering state of one engine.

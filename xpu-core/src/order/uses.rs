@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Verdict;
+use super::{Access, Verdict};
 
 /// A submission's queue and number, in one word. Numbers start at 1, so the zero ticket is always complete.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -31,12 +31,6 @@ impl Ticket {
     pub(crate) fn number(self) -> u64 {
         self.0 >> Self::LANE_BITS
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Access {
-    Read,
-    Write,
 }
 
 /// The last use on one queue, and the number of the last write there.

@@ -125,7 +125,12 @@ returning_object! {
     clCreateContext(properties: Ptr, count: u32, devices: Ptr, notify: Ptr, data: Ptr) => new(Context, 0);
     clCreateCommandQueue(context: Ptr, device: Ptr, properties: u64) => new(Queue, 0);
     clCreateBuffer(context: Ptr, flags: u64, len: usize, host: Ptr) => new(Buffer, if host.is_null() { len } else { 0 });
-    clCreateSubBuffer(parent: Ptr, flags: u64, kind: u32, region: Ptr) => new(Buffer, 0);
+    clCreateSubBuffer(parent: Ptr, flags: u64, kind: u32, region: Ptr) => |sub_buffer| {
+        if *models::MODEL == Some(models::Model::Nvidia) {
+            objects::violation(format_args!("a sub-buffer could crash NVIDIA's driver"));
+        }
+        objects::acquire(Buffer, sub_buffer, 0);
+    };
     clHostMemAllocINTEL(context: Ptr, properties: Ptr, len: usize, align: u32) => new(Pointer, len);
     clSharedMemAllocINTEL(context: Ptr, device: Ptr, properties: Ptr, len: usize, align: u32) => new(Pointer, len);
     clDeviceMemAllocINTEL(context: Ptr, device: Ptr, properties: Ptr, len: usize, align: u32) => new(Pointer, len);

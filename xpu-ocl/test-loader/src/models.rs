@@ -12,7 +12,7 @@
 //! `apple` also stands for any driver whose kernels allow smaller groups than its device does, as the specification lets
 //! them. Here they allow 128 items, and a launch with more is refused.
 //!
-//! `nvidia` is in `warps.rs`.
+//! `intel` only calls the device a GPU. `nvidia` ends the process if a sub-buffer is made, and has its warps in `warps.rs`.
 
 use std::{
     collections::BTreeMap,
@@ -41,12 +41,14 @@ const SMALL_GROUP: usize = 128;
 pub(crate) enum Model {
     Amd,
     Apple,
+    Intel,
     Nvidia,
 }
 
 pub(crate) static MODEL: LazyLock<Option<Model>> = LazyLock::new(|| match &*env::var("XPU_CL_MODEL").ok()? {
     "amd" => Some(Model::Amd),
     "apple" => Some(Model::Apple),
+    "intel" => Some(Model::Intel),
     "nvidia" => Some(Model::Nvidia),
     other => panic!("XPU_CL_MODEL cannot be `{other}`"),
 });

@@ -12,6 +12,8 @@ use crate::{
 const CL_DEVICE_NOT_FOUND: i32 = -1;
 const CL_INVALID_VALUE: i32 = -30;
 const CL_PLATFORM_NAME: u32 = 0x0902;
+const CL_DEVICE_TYPE: u32 = 0x1000;
+const CL_DEVICE_TYPE_GPU: u64 = 4;
 const CL_DEVICE_VENDOR_ID: u32 = 0x1001;
 const CL_DEVICE_EXTENSIONS: u32 = 0x1030;
 const CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV: u32 = 0x4000;
@@ -77,6 +79,7 @@ unsafe extern "system" fn clGetPlatformInfo(id: Ptr, name: u32, room: usize, out
         match made_up(id) {
             Some(platform) => answer(platform, room, out, size),
             None if name == CL_PLATFORM_NAME && *MODEL == Some(Model::Apple) => answer("Apple", room, out, size),
+            None if name == CL_PLATFORM_NAME && *MODEL == Some(Model::Nvidia) => answer("NVIDIA CUDA", room, out, size),
             None => forward!(clGetPlatformInfo(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32),
         }
     })
@@ -115,6 +118,9 @@ unsafe extern "system" fn clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: 
             None if name == CL_DEVICE_VENDOR_ID && *MODEL == Some(Model::Amd) && room >= size_of::<u32>() => {
                 out.cast::<u32>().write_unaligned(0x1002);
                 0
+            }
+            None if name == CL_DEVICE_TYPE && *MODEL == Some(Model::Intel) => {
+                answer_bytes(&CL_DEVICE_TYPE_GPU.to_ne_bytes(), room, out, size)
             }
             None if *MODEL == Some(Model::Nvidia) => describe_as_nvidia(id, name, room, out, size),
             None => forward!(clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32),

@@ -90,10 +90,15 @@ unsafe extern "system" fn clCreateProgramWithSource(
         status.into_iter().for_each(|status| *status = failure);
         return std::ptr::null_mut();
     }
-    let translated = (*MODEL == Some(Model::Nvidia)).then(|| {
-        assert!(count == 1 && lengths.is_null(), "the nvidia model takes one text that ends in a NUL");
+    let (is_nvidia, mistake) = (*MODEL == Some(Model::Nvidia), std::env::var("XPU_CL_MISCOMPILES").ok());
+    let translated = (is_nvidia || mistake.is_some()).then(|| {
+        assert!(count == 1 && lengths.is_null(), "a source that is changed must be one text that ends in a NUL");
         // SAFETY: the caller answers for the text.
-        without_ptx(&unsafe { CStr::from_ptr(*texts) }.to_string_lossy()) + "\0"
+        let mut text = unsafe { CStr::from_ptr(*texts) }.to_string_lossy().into_owned();
+        if let Some((right, wrong)) = mistake.as_ref().and_then(|mistake| mistake.split_once("=>")) {
+            text = text.replace(right, wrong);
+        }
+        (if is_nvidia { without_ptx(&text) } else { text }) + "\0"
     });
     let own = translated.as_ref().map(|text| text.as_ptr().cast());
     let texts = own.as_ref().map_or(texts, |text| text);

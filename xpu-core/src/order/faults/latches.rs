@@ -15,7 +15,7 @@ use std::{
 use super::Sender;
 use crate::{
     MemoryKind, Result,
-    backend::{EngineImpl, HostAccess, MemoryImpl, Place, RawArg, Region},
+    backend::{Access, EngineImpl, HostAccess, MemoryImpl, Place, RawArg, Region},
 };
 
 /// The words in a page. A queue needs a second only if so many of its launches are pending.
@@ -142,8 +142,8 @@ impl Latches {
         let page = &self.pages[slot.page as usize];
         let (first, len) = if is_host { (slot.word as usize, WORD) } else { (0, WORDS * WORD) };
         let mailboxes = Region { memory: &*page.mailboxes.0, offset: first * WORD };
-        let mailboxes = if page.is_mapped { RawArg::Null } else { RawArg::Memory(mailboxes, len) };
-        ([RawArg::Memory(page.latch(first), len), mailboxes], slot.word.wrapping_sub(page.base))
+        let mailboxes = if page.is_mapped { RawArg::Null } else { RawArg::Memory(mailboxes, len, Access::Write) };
+        ([RawArg::Memory(page.latch(first), len, Access::Write), mailboxes], slot.word.wrapping_sub(page.base))
     }
 
     /// Moves the base to just before the next slot.
