@@ -158,6 +158,15 @@ impl Engine {
         self.0.programs.build(&self.0.context, &source.into())
     }
 
+    /// Makes sure that it can compile OpenCL C now, which Rust kernels and the algorithms need on a device.
+    ///
+    /// # Errors
+    /// The compiler is missing or cannot run, or this is the host, which has none.
+    pub fn check_compiler(&self) -> Result<()> {
+        self.device().check_process()?;
+        self.0.context.driver.check_compiler()
+    }
+
     /// How this engine provides the memory kinds.
     pub fn memory_route(&self) -> MemoryRoute {
         self.0.context.driver.memory_route()

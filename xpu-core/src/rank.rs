@@ -13,6 +13,11 @@ pub(crate) fn on_node() -> Result<u32> {
     first_of(&ON_NODE).unwrap_or(Ok(0))
 }
 
+/// Whether a launcher has started this process as part of a parallel job.
+pub fn is_in_job() -> bool {
+    first_of(&ON_NODE).is_some()
+}
+
 /// Its number in the whole job, or else on this machine.
 pub(crate) fn in_job() -> Result<u32> {
     first_of(&IN_JOB).unwrap_or_else(on_node)

@@ -13,7 +13,7 @@ use xpu_core::{
 };
 
 use crate::{
-    clock::Clock, context::Context, info::ALIGNMENT, memory::Memory, peer, program::Program, queue::Queue,
+    clock::Clock, compilers, context::Context, info::ALIGNMENT, memory::Memory, peer, program::Program, queue::Queue,
     stream::Stream, transfer::Readback,
 };
 
@@ -64,6 +64,11 @@ unsafe impl EngineImpl for Engine {
         self.context.device.paging.filter(|_| kind == MemoryKind::Device).map(|paging| paging.page_size)
     }
 
+    /// Pages have no IPC handle, through which MPI and NCCL copy between the processes of a job on one machine.
+    fn prefers_pages(&self) -> bool {
+        !xpu_core::backend::is_in_job()
+    }
+
     fn reserve_addresses(&self, _kind: MemoryKind, bytes: usize) -> Result<Box<dyn MemoryImpl>> {
         Ok(Box::new(Memory::reserve_addresses(&self.context, bytes)?))
     }
@@ -94,6 +99,10 @@ unsafe impl EngineImpl for Engine {
             _ => "Rust functions",
         };
         Err(Error::unsupported(format!("CUDA does not take {refused}; add OpenCL C, CUDA C or PTX")))
+    }
+
+    fn check_compiler(&self) -> Result<()> {
+        compilers::opencl::check(&self.context)
     }
 
     unsafe fn build(&self, code: Code<'_>, options: &str) -> Result<Box<dyn ProgramImpl>> {

@@ -44,7 +44,7 @@ pub(crate) fn failure(call: &'static str, Status(code): Status) -> Error {
         209 => (Build, "the binary is not one for this device"),
         218 => (Build, "the PTX did not compile"),
         221 => (Unavailable, "the driver's PTX compiler, libnvidia-ptxjitcompiler, is missing; a cubin needs none"),
-        222 => (Build, "the PTX is newer than the driver; update the driver, or use an older compiler"),
+        222 => (Unavailable, "the PTX is newer than the driver; update the driver, or use an older compiler"),
         223 => (Unavailable, "CUDA_DISABLE_PTX_JIT or CUDA_DISABLE_JIT forbids compiling PTX; a cubin needs neither"),
         214 | 220 | 226 => (DeviceLost, "the device's memory or link had an error that cannot be corrected"),
         302 => (Build, "the program uses a symbol that it does not define"),

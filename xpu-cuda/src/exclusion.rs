@@ -4,7 +4,11 @@
 //! the gate is then stuck in its next call, and so is the whole process. So that call waits here instead, where it holds up
 //! nobody else. Engines share a context, so the list is one for the process.
 
-use std::sync::{Condvar, Mutex, PoisonError};
+use std::{
+    mem::ManuallyDrop,
+    sync::{Condvar, Mutex, PoisonError},
+    thread,
+};
 
 use xpu_core::sync::lock;
 
@@ -54,4 +58,18 @@ impl Drop for Exclusion {
         }
         SOME_HAS_ENDED.notify_all();
     }
+}
+
+/// Runs a job that may wait for the device, for a caller that must not wait for a gate, such as a drop. If one is shut,
+/// a thread of its own runs the job once it has opened.
+pub(crate) fn when_no_gate_is_shut(context: Handle, job: impl FnOnce() + Send + 'static) {
+    if let Some(_no_gates) = Exclusion::try_for(context, Side::DeviceWait) {
+        return job();
+    }
+    let job = ManuallyDrop::new(job);
+    // Without a thread, what the job would have freed is leaked.
+    let _ = thread::Builder::new().name("xpu-cuda-release".into()).spawn(move || {
+        let _no_gates = Exclusion::wait_for(context, Side::DeviceWait);
+        ManuallyDrop::into_inner(job)();
+    });
 }

@@ -1,4 +1,4 @@
-//! Order with streams that are not xpu's, for DLPack.
+//! Order with streams and memory that are not xpu's, for DLPack.
 
 use std::{ffi::c_void, sync::Arc};
 
@@ -8,6 +8,7 @@ use crate::{
     context::Context,
     engine::Engine,
     event::{Event, Timing},
+    exclusion::when_no_gate_is_shut,
     loader::Handle,
 };
 
@@ -36,4 +37,19 @@ pub unsafe fn make_stream_wait(queue: &Queue, stream: *mut c_void) -> Result<()>
 pub fn wait_for_device(queue: &Queue) -> Result<()> {
     // SAFETY: the context is current.
     unsafe { context_of(queue)?.enter()?.cuCtxSynchronize() }
+}
+
+/// Wraps an owner of another library's memory, whose drop may wait for the device, so that it never does so behind a gate.
+pub fn dropped_between_gates(queue: &Queue, owner: Box<dyn Send + Sync>) -> Box<dyn Send + Sync> {
+    struct Deferred(Handle, Option<Box<dyn Send + Sync>>);
+    impl Drop for Deferred {
+        fn drop(&mut self) {
+            let owner = self.1.take();
+            when_no_gate_is_shut(self.0, move || drop(owner));
+        }
+    }
+    match context_of(queue) {
+        Ok(context) => Box::new(Deferred(context.handle, Some(owner))),
+        Err(_) => owner,
+    }
 }

@@ -30,6 +30,7 @@ enum Attribute {
     WarpSize = 10,
     Multiprocessors = 16,
     Integrated = 18,
+    ComputeMode = 20,
     PciBus = 33,
     PciDevice = 34,
     L2CacheSize = 38,
@@ -45,6 +46,8 @@ enum Attribute {
     VirtualMemory = 102,
     RdmaWithVirtualMemory = 110,
     MemoryPools = 115,
+    /// From CUDA 12.3.
+    MpsEnabled = 133,
     /// From CUDA 12.8. The device's id is in the high half, and the vendor's in the low one.
     PciIds = 139,
 }
@@ -110,6 +113,12 @@ impl Properties {
             },
             name: loader::text(&name),
         })
+    }
+
+    /// Whether the card may refuse a context beside ours: in an exclusive mode, or behind the multi-process service.
+    pub(crate) fn limits_contexts(&self) -> bool {
+        let is_set = |which| attribute(self.driver, self.ordinal, which).is_ok_and(|value| value != 0);
+        is_set(Attribute::ComputeMode) || is_set(Attribute::MpsEnabled)
     }
 
     /// A query that fails here gives "unknown".

@@ -176,7 +176,7 @@ impl Kernel {
             let bytes = &mut bytemuck::cast_slice_mut::<u64, u8>(&mut self.words)[start..];
             let mut put = |word: u64| bytes[..8].copy_from_slice(&word.to_ne_bytes());
             match (*arg, slot) {
-                (RawArg::Memory(region, _), Slot::Bytes(8)) => put(Position::of(region)?.address),
+                (RawArg::Memory(region, ..), Slot::Bytes(8)) => put(Position::of(region)?.address),
                 (RawArg::Null, Slot::Bytes(8)) => put(0),
                 (RawArg::Value(value), Slot::Bytes(size)) if value.len() == size => {
                     bytes[..size].copy_from_slice(value);

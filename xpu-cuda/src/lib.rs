@@ -63,7 +63,7 @@ use std::sync::LazyLock;
 
 pub use adopt::{adopt_buffer, adopt_engine, adopt_queue};
 #[doc(hidden)]
-pub use foreign::{make_stream_wait, wait_for_device};
+pub use foreign::{dropped_between_gates, make_stream_wait, wait_for_device};
 use xpu_core::{Backend, BackendId};
 
 /// The devices that `CUDA_VISIBLE_DEVICES` leaves, in CUDA's order, or why there are none. The first call looks for them.

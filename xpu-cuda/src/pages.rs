@@ -1,7 +1,8 @@
 //! Device memory as pages, through CUDA's virtual memory management.
 //!
-//! A page is a physical allocation that is mapped into a reserved range of addresses. Unlike `cuMemFree`, none of these
-//! calls waits for the device. Another device can use a page only once it has been [shared](Addresses::share) with it,
+//! A page is a physical allocation that is mapped into a reserved range of addresses. None of these calls has been seen
+//! to wait for the device, but NVIDIA's reference allows it, so they are [kept apart](crate::exclusion) from gates.
+//! Another device can use a page only once it has been [shared](Addresses::share) with it,
 //! and `cuIpcGetMemHandle` refuses such memory.
 
 use std::{
@@ -19,8 +20,9 @@ use xpu_core::{
 
 use crate::{
     context::{Context, Current},
+    exclusion::{Exclusion, Side, when_no_gate_is_shut},
     info::Paging,
-    loader::{AccessRights, Address, Location, Ordinal, PhysicalMemory},
+    loader::{AccessRights, Address, Location, Ordinal, PageProperties, PhysicalMemory},
     memory::Memory,
 };
 
@@ -63,6 +65,7 @@ impl Addresses {
         }
         let Location(location_type, _) = self.paging.properties.location;
         let (cu, rights) = (self.context.enter()?, AccessRights(Location(location_type, peer), READ_WRITE));
+        let _no_gates = Exclusion::wait_for(self.context.handle, Side::DeviceWait);
         let mut mapped = lock(&self.mapped);
         let pages = mapped.range_mut(..addresses.end).rev();
         for (&address, page) in pages.take_while(|(address, page)| *address + page.len as Address > addresses.start) {
@@ -105,6 +108,12 @@ impl Mapping {
         len: usize,
     ) -> Result<Self> {
         let address = range.start + offset as Address;
+        // An earlier page stays mapped for as long as a gate keeps it from going, and a little longer.
+        let overlaps = |(start, page): (&Address, &Mapped)| start + page.len as Address > address;
+        let is_free = !lock(&range.mapped).range(..address + len as Address).next_back().is_some_and(overlaps);
+        let no_gates = Exclusion::try_for(range.context.handle, Side::DeviceWait).filter(|_| is_free);
+        let _no_gates =
+            no_gates.ok_or_else(|| Error::unsupported("no page can be mapped while the driver holds a gate"))?;
         // SAFETY: the caller's promise. The offset into the page and the flags must be 0.
         unsafe { cu.cuMemMap(address, len, 0, physical, 0) }?;
         let mapping = Self { address, len, range: range.clone() };
@@ -117,9 +126,13 @@ impl Mapping {
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        lock(&self.range.mapped).remove(&self.address);
-        // SAFETY: this is the whole mapping, and no command uses it. A failure has nobody to tell.
-        let _ = self.range.context.enter().and_then(|cu| unsafe { cu.cuMemUnmap(self.address, self.len) });
+        let (address, len, range) = (self.address, self.len, self.range.clone());
+        when_no_gate_is_shut(range.context.handle, move || {
+            let mut mapped = lock(&range.mapped);
+            // SAFETY: this is the whole mapping, and no command uses it. A failure has nobody to tell.
+            let _ = range.context.enter().and_then(|cu| unsafe { cu.cuMemUnmap(address, len) });
+            mapped.remove(&address);
+        });
     }
 }
 
@@ -137,7 +150,17 @@ impl Page {
         // SAFETY: `len` is a multiple of the page size, and the caller vouches for the addresses. Memory that could not
         // be mapped is ours alone to release.
         unsafe {
-            let mut create = || cu.cuMemCreate(&mut physical, len, &range.paging.properties, 0);
+            // Some systems offer pages that a network card can read, and then refuse to make one.
+            let plain = PageProperties { allows_rdma: 0, ..range.paging.properties };
+            let mut create = || match cu.cuMemCreate(&mut physical, len, &range.paging.properties, 0) {
+                Err(error)
+                    if range.paging.properties.allows_rdma != 0
+                        && !matches!(error.kind(), ErrorKind::OutOfMemory | ErrorKind::DeviceLost) =>
+                {
+                    cu.cuMemCreate(&mut physical, len, &plain, 0)
+                }
+                created => created,
+            };
             match create() {
                 Err(error) if error.kind() == ErrorKind::OutOfMemory && range.context.release_all() => create()?,
                 created => created?,

@@ -1,6 +1,7 @@
 //! Builds, signatures and binaries.
 //!
-//! Every text form ends as PTX, which is also the program's binary. The driver compiles that for the card when it
+//! Every text form ends as PTX, which is also the program's binary unless NVRTC has made a cubin too.
+//! The driver compiles PTX for the card when it
 //! loads it, and keeps the result in a cache of its own. The kernels' names and the sizes of their parameters are read
 //! from the text, since drivers before CUDA 12.4 do not tell them.
 
@@ -36,6 +37,7 @@ impl Program {
     /// # Safety
     /// A native binary is whole.
     pub(crate) unsafe fn build(context: &Arc<Context>, code: Code<'_>, options: &str) -> Result<Self> {
+        let mut cubin = None;
         let (image, signatures, log): (Vec<u8>, _, _) = match code {
             Code::OpenClC(source) => {
                 let Compiled { ptx, log } = opencl::compile(&context.device, source, options)?;
@@ -43,7 +45,8 @@ impl Program {
                 (ptx.into(), signatures, log)
             }
             Code::CudaC(source) => {
-                let Compiled { ptx, log } = nvrtc::compile(&context.device, source, options)?;
+                let (Compiled { ptx, log }, machine_code) = nvrtc::compile(&context.device, source, options)?;
+                cubin = machine_code;
                 (ptx.into(), Signatures::new(), log)
             }
             Code::Ptx(text) => (text.into(), Signatures::new(), String::new()),
@@ -53,7 +56,8 @@ impl Program {
         let is_machine_code =
             matches!(code, Code::Native(_)) && MACHINE_CODE.iter().any(|magic| image.starts_with(magic));
         let declared = (!is_machine_code).then(|| ptx::entries(&loader::text(&image))).transpose()?;
-        // SAFETY: the image has just been read as PTX, or the caller vouches for it.
+        let image = cubin.unwrap_or(image);
+        // SAFETY: the image has just been read as PTX or made by NVRTC, or the caller vouches for it.
         let module = unsafe { Module::load(context, &image) }?;
         let entries = declared.map_or_else(|| module.entries(), Ok)?;
         let entries = entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect();

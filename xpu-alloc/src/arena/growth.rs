@@ -19,6 +19,13 @@ pub(super) fn is_out_of_memory<T>(outcome: &Result<T>) -> bool {
     outcome.as_ref().is_err_and(|error| error.kind() == ErrorKind::OutOfMemory)
 }
 
+/// Whether a request for pages has failed in a way that a whole allocation may not. Some systems offer pages, and then
+/// refuse a call that they need.
+pub(super) fn are_pages_refused<T>(outcome: &Result<T>) -> bool {
+    let is_refusal = |error: &Error| matches!(error.kind(), ErrorKind::Driver | ErrorKind::Unsupported);
+    outcome.as_ref().is_err_and(is_refusal)
+}
+
 fn over_limit() -> Error {
     Error::new(ErrorKind::OutOfMemory, "free some memory, or raise the limit")
 }
@@ -45,7 +52,11 @@ impl Arena {
         let reserved = || own.lock().heap.reserved();
         // Under a small limit a shard grows by less than a page at first, so its small blocks get ordinary segments.
         if self.policy.page_size.is_some_and(|page| len.max(self.policy.step(reserved())) >= page) {
-            return self.map_and_take(queue, own, len);
+            let mapped = self.map_and_take(queue, own, len);
+            match &mapped {
+                Err(error) if are_pages_refused(&mapped) => log::warn!("{}: going without pages: {error}", self.name()),
+                _ => return mapped,
+            }
         }
         self.release_before_growth(own, len);
         let room = self.all_shards().room(self.policy.limit);
@@ -91,7 +102,7 @@ impl Arena {
             return self.allocate_and_take(queue, own, len, len);
         };
         let mapped = self.with_pages_released(len, || self.map_and_take(queue, own, len));
-        if !is_out_of_memory(&mapped) {
+        if !is_out_of_memory(&mapped) && !are_pages_refused(&mapped) {
             return mapped;
         }
         // The room under the limit may be enough for the block itself, though not once it is rounded up to whole pages.
@@ -121,7 +132,7 @@ impl Arena {
         self.release_idle(own);
         if self.policy.page_size.is_some_and(|page_size| bytes >= page_size) {
             let mapped = self.map_for(queue, own, self.aligned(bytes), |_, _| ());
-            if !is_out_of_memory(&mapped) {
+            if !is_out_of_memory(&mapped) && !are_pages_refused(&mapped) {
                 lock(&self.ledger).has_reservation |= mapped.is_ok();
                 return mapped;
             }

@@ -6,7 +6,7 @@ use xpu_core::{Buffer, Error, ErrorKind, Hole, Queue, Result};
 
 use super::{
     Arena, Taken,
-    growth::is_out_of_memory,
+    growth::{are_pages_refused, is_out_of_memory},
     heap::{NodeId, Range},
     holes::{Extension, Part},
     ledger::AllShards,
@@ -110,6 +110,7 @@ impl Arena {
             above = self.with_pages_released(extra, || self.take_above(queue, shard, id, extra));
         }
         let above = match above {
+            _ if are_pages_refused(&above) => return Ok(false),
             Ok(Some(above)) if !above.is_lost() => above,
             Ok(Some(lost)) => {
                 shard.lock().heap.free(lost);
@@ -150,6 +151,7 @@ impl Arena {
         let _growing = lock(&shard.growing);
         match self.with_pages_released(bytes - block.len(), || self.move_block(queue, shard, block, bytes)) {
             Err(error) if error.kind() == ErrorKind::OutOfMemory => Ok(false),
+            moved if are_pages_refused(&moved) => Ok(false),
             moved => moved.map(|()| true),
         }
     }

@@ -180,7 +180,9 @@ fn each_driver_call_may_fail() {
             let with = |faults| run(&Run { faults, ..clean.clone() }).1;
             assert_eq!(with(vec![(call, ErrorKind::OutOfMemory)]), 0, "one refusal is retried");
             assert!(with(vec![(call, ErrorKind::OutOfMemory), (call + 1, ErrorKind::OutOfMemory)]) <= 1);
-            assert_eq!(with(vec![(call, ErrorKind::Driver)]), 1);
+            // A pool whose pages are refused goes on with whole allocations.
+            let failures = with(vec![(call, ErrorKind::Driver)]);
+            assert!(failures == 1 || (failures == 0 && subject == Subject::PagedPool), "{failures} at call {call}");
         }
     }
 }

@@ -102,11 +102,13 @@ impl EngineFactory {
     }
 }
 
-/// Whether two backends show the same card. A tile that is shown as a root has a UUID of its own, but its card's bus.
+/// Whether two backends show the same card. A tile that is shown as a root has a UUID of its own, but its card's bus. So
+/// has a MIG instance on CUDA, while NVIDIA's OpenCL may give the card's UUID for it.
 fn are_twins(a: &Device, b: &Device) -> bool {
     let (one, other) = (a.info(), b.info());
     let same_uuid = one.uuid().is_some() && one.uuid() == other.uuid();
     let same_bus = one.pci_address().is_some() && one.pci_address() == other.pci_address();
     let uuids_decide = [one, other].iter().all(|info| info.uuid().is_some() && info.tile_index().is_none());
-    a.backend() != b.backend() && (same_uuid || (same_bus && !uuids_decide))
+    let has_cuda = [a, b].iter().any(|device| device.backend() == BackendId::CUDA);
+    a.backend() != b.backend() && (same_uuid || (same_bus && (has_cuda || !uuids_decide)))
 }

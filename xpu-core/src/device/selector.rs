@@ -74,6 +74,14 @@ impl Selector {
         })
     }
 
+    /// Every root device, in the order in which the default selector would take them. A card is there once for each
+    /// backend that sees it.
+    pub fn ranked<'a>(backends: impl IntoIterator<Item = &'a Backend>) -> Vec<Device> {
+        let mut devices = Vec::from_iter(backends.into_iter().flat_map(Backend::devices).cloned());
+        devices.sort_by_key(preference);
+        devices
+    }
+
     /// The selectors of all devices and tiles, for a message.
     pub fn list<'a>(backends: impl IntoIterator<Item = &'a Backend>) -> String {
         let roots = backends.into_iter().flat_map(Backend::devices);

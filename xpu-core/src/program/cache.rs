@@ -51,7 +51,11 @@ impl ProgramCache {
             check_is_text(text)?;
             // SAFETY: the code is not a native binary.
             let build = || unsafe { Program::build(context, Code::Ptx(text), "", Default::default()) };
-            return self.get(context, source, key(context, b"PTX", text.as_bytes(), "", &[]), (None, ""), build);
+            match self.get(context, source, key(context, b"PTX", text.as_bytes(), "", &[]), (None, ""), build) {
+                // The driver may be too old for it.
+                Err(error) if error.kind() == ErrorKind::Unavailable => refused = Some(error),
+                built => return built,
+            }
         }
         if let Some(text) = source.cuda_c.as_ref().filter(|_| accepts(Form::CudaC)) {
             match self.build_cuda_c(context, source, &source.with_defines(text)?, &options) {
@@ -165,7 +169,7 @@ fn load_or_build(
 }
 
 /// Covers all that decides a build's result. Each part follows its length, so that no two lists hash alike.
-fn key(context: &Context, form: &[u8], code: &[u8], options: &str, constants: &[SpecConstant]) -> u128 {
+pub(super) fn key(context: &Context, form: &[u8], code: &[u8], options: &str, constants: &[SpecConstant]) -> u128 {
     let (device, mut hasher) = (&context.device, XxHash3_128::new());
     let mut add = |part: &[u8]| {
         hasher.write(&(part.len() as u64).to_le_bytes());

@@ -11,6 +11,7 @@
 
 mod binary;
 mod cache;
+pub(crate) mod checks;
 mod disk;
 mod probe;
 mod source;

@@ -9,6 +9,7 @@ use crate::{
     Buffer, Error, MemoryKind, Queue, Result, Span, SpanMut,
     backend::Place,
     order::{Access, Command},
+    program::checks,
 };
 
 fn check_lengths(target: usize, source: usize) -> Result<()> {
@@ -49,17 +50,36 @@ impl Queue {
     }
 
     /// Copies from a span of `owner`'s engine with no stop on the host, and waits for both queues and the copy. Gives
-    /// `false`, having done nothing, if the backend cannot do that between these two engines.
+    /// `false`, having done nothing, if the backend cannot do that between these two engines, or if such copies go wrong.
     #[doc(hidden)]
     pub fn copy_from_peer(&self, target: SpanMut<'_>, owner: &Queue, source: Span<'_>) -> Result<bool> {
-        let (target, lane) = (target.as_span(), self.lane());
         check_lengths(target.len(), source.len())?;
         // A forked child must not reach the driver.
-        lane.check()?;
-        let (Some(to), Some(from)) = (target.buffer(), source.buffer()) else { return Ok(false) };
-        if !self.context().driver.connect_to(&*owner.context().driver)? {
+        self.lane().check()?;
+        if source.is_empty() || !self.context().driver.connect_to(&*owner.context().driver)? {
             return Ok(false);
         }
+        // An IOMMU can corrupt copies between cards that the driver calls peers. A restart may change that, so the answer
+        // is not kept on disk.
+        let name = || format!("a copy from {}", owner.device().id());
+        let is_sound = self.device() == owner.device()
+            || checks::passes(self.context(), &name(), None, || self.peer_copy_arrives(owner))?;
+        if is_sound { self.copy_directly(target, owner, source).map(|()| true) } else { Ok(false) }
+    }
+
+    fn peer_copy_arrives(&self, owner: &Queue) -> Result<bool> {
+        let sent = Vec::from_iter((0..1u32 << 20).map(|index| (index.wrapping_mul(0x9e37_79b9) >> 24) as u8));
+        let [target, source] = [self, owner].map(|queue| Buffer::new(queue, MemoryKind::Device, sent.len()));
+        let (mut target, mut source, mut arrived) = (target?, source?, vec![0; sent.len()]);
+        owner.write(source.span_mut(), &sent)?;
+        self.copy_directly(target.span_mut(), owner, source.span())?;
+        self.read(&mut arrived, target.span()).map(|()| arrived == sent)
+    }
+
+    /// The engines are connected, and the spans have the same size.
+    fn copy_directly(&self, target: SpanMut<'_>, owner: &Queue, source: Span<'_>) -> Result<()> {
+        let (target, lane) = (target.as_span(), self.lane());
+        let (Some(to), Some(from)) = (target.buffer(), source.buffer()) else { return Ok(()) };
         // The source's engine cannot know of a command on this queue. So its writers end first, and the borrow then
         // keeps new ones away until the copy has ended too.
         drop(owner.submit(once(Touch::new(from, Access::Read)))?);
@@ -70,7 +90,7 @@ impl Queue {
         let enqueued = unsafe { lane.driver.copy(place(target, to)?, place(source, from)?, source.len()) };
         let recorded = submission.record(enqueued, || Command::Transfer("copy", source.len()));
         drop(submission);
-        self.finish_borrowing().and(recorded).map(|()| true)
+        self.finish_borrowing().and(recorded)
     }
 
     /// Copies from the host, and is done with `source` on return. That may wait for the queue's earlier commands.

@@ -24,7 +24,10 @@ struct Nvrtc {
     destroy: unsafe extern "C" fn(&mut Handle) -> c_int,
     compile: unsafe extern "C" fn(Handle, c_int, *const Text) -> c_int,
     ptx: (GetSize, GetText),
+    cubin: (GetSize, GetText),
     log: (GetSize, GetText),
+    /// Its CUDA release, as major and minor.
+    version: (c_int, c_int),
     /// The generations that it compiles for, such as 90.
     architectures: Vec<c_int>,
 }
@@ -43,7 +46,7 @@ fn check(call: &'static str, status: c_int) -> Result<()> {
 }
 
 impl Nvrtc {
-    /// Opens the newest release whose PTX a driver of this CUDA release can read.
+    /// Opens the newest release whose output a driver of this major release can load.
     fn open(cuda: c_int) -> Result<Self> {
         let name =
             |major| if cfg!(windows) { format!("nvrtc64_{major}0_0.dll") } else { format!("libnvrtc.so.{major}") };
@@ -62,13 +65,18 @@ impl Nvrtc {
 
     fn resolve(library: &Library) -> Result<Self, libloading::Error> {
         type List = unsafe extern "C" fn(*mut c_int) -> c_int;
+        type Version = unsafe extern "C" fn(&mut c_int, &mut c_int) -> c_int;
         // SAFETY: each type is the one that `nvrtc.h` declares, and the list has the room that was asked for.
         unsafe {
             let mut count = 0;
             library.get::<List>(b"nvrtcGetNumSupportedArchs")?(&mut count);
             let mut architectures = vec![0; count.max(1) as usize];
             library.get::<List>(b"nvrtcGetSupportedArchs")?(architectures.as_mut_ptr());
+            let mut version = (0, 0);
+            library.get::<Version>(b"nvrtcVersion")?(&mut version.0, &mut version.1);
             Ok(Self {
+                version,
+                cubin: (*library.get(b"nvrtcGetCUBINSize")?, *library.get(b"nvrtcGetCUBIN")?),
                 create: *library.get(b"nvrtcCreateProgram")?,
                 destroy: *library.get(b"nvrtcDestroyProgram")?,
                 compile: *library.get(b"nvrtcCompileProgram")?,
@@ -79,7 +87,7 @@ impl Nvrtc {
         }
     }
 
-    fn compile(&self, source: &str, options: &[String]) -> Result<Compiled> {
+    fn compile(&self, source: &str, options: &[String]) -> Result<(Compiled, Cubin)> {
         let options = options.iter().map(|option| c_string(option)).collect::<Result<Vec<CString>>>()?;
         let options: Vec<Text> = options.iter().map(|option| option.as_ptr()).collect();
         let (source, mut program) = (c_string(source)?, Handle::NULL);
@@ -90,28 +98,34 @@ impl Nvrtc {
             let read = |call, (get_size, get_text): (GetSize, GetText)| {
                 let mut size = 0;
                 check(call, get_size(program, &mut size))?;
-                let mut text = vec![0; size + 1];
-                check(call, get_text(program, text.as_mut_ptr())).map(|()| loader::text(&text))
+                let mut bytes = vec![0; size];
+                check(call, if size == 0 { 0 } else { get_text(program, bytes.as_mut_ptr()) }).map(|()| bytes)
             };
             let status = (self.compile)(program, options.len() as c_int, options.as_ptr());
             let ptx = check("nvrtcCompileProgram", status).and_then(|()| read("nvrtcGetPTX", self.ptx));
-            let log = read("nvrtcGetProgramLog", self.log).unwrap_or_default();
+            let log = loader::text(&read("nvrtcGetProgramLog", self.log).unwrap_or_default());
+            let cubin = read("nvrtcGetCUBIN", self.cubin).ok().filter(|bytes| !bytes.is_empty());
             (self.destroy)(&mut program);
-            Ok(Compiled { ptx: ptx.map_err(|error| error.with_build_log(&log))?, log })
+            Ok((Compiled { ptx: loader::text(&ptx.map_err(|error| error.with_build_log(&log))?), log }, cubin))
         }
     }
 }
 
-pub(crate) fn compile(card: &Properties, source: &str, options: &str) -> Result<Compiled> {
+/// Machine code, which is there if the options name a real architecture.
+pub(crate) type Cubin = Option<Vec<u8>>;
+
+pub(crate) fn compile(card: &Properties, source: &str, options: &str) -> Result<(Compiled, Cubin)> {
     static NVRTC: OnceLock<Result<Nvrtc>> = OnceLock::new();
-    let (cuda, _) = card.driver.version()?;
+    let driver @ (cuda, _) = card.driver.version()?;
     let nvrtc = NVRTC.get_or_init(|| Nvrtc::open(cuda)).as_ref().map_err(Error::clone)?;
     let mut options = split(options);
     if !options.iter().any(|option| option.starts_with("-arch") || option.starts_with("--gpu-architecture")) {
         // PTX for an earlier generation runs on a card that is newer than NVRTC.
         let own = (card.capability.major() * 10 + card.capability.minor()) as c_int;
         let nearest = nvrtc.architectures.iter().copied().filter(|&known| known <= own).max();
-        options.push(format!("--gpu-architecture=compute_{}", nearest.unwrap_or(own)));
+        // A driver cannot read the PTX of a later minor release, but it loads that one's machine code.
+        let form = if nvrtc.version > driver && nearest == Some(own) { "sm" } else { "compute" };
+        options.push(format!("--gpu-architecture={form}_{}", nearest.unwrap_or(own)));
     }
     nvrtc.compile(source, &options)
 }

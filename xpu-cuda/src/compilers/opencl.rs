@@ -13,6 +13,7 @@ use xpu_core::{Error, ErrorKind, Result, sync::lock};
 
 use super::{Compiled, c_string};
 use crate::{
+    context::Context,
     info::Properties,
     loader::{self, Handle},
     ptx::PRELUDE,
@@ -59,7 +60,7 @@ struct Platform {
     devices: Vec<(Handle, Mutex<Weak<Compiler>>)>,
 }
 
-fn check(call: &'static str, status: i32) -> Result<()> {
+fn succeeded(call: &'static str, status: i32) -> Result<()> {
     let kind = match status {
         0 => return Ok(()),
         -6..=-4 => ErrorKind::OutOfMemory,
@@ -79,22 +80,36 @@ fn unavailable(why: impl std::fmt::Display) -> Error {
     Error::new(ErrorKind::Unavailable, message)
 }
 
+type ListPlatforms = unsafe extern "system" fn(u32, &mut Handle, *mut u32) -> i32;
+
+/// Opens the library, but does not start it.
+fn entry_point() -> Result<ListPlatforms> {
+    type Find = unsafe extern "system" fn(*const c_char) -> Option<ListPlatforms>;
+    let library = loader::open(LIBRARY).map_err(unavailable)?;
+    // SAFETY: the types are those of `cl_khr_icd`, and the name is terminated.
+    let list = unsafe {
+        library.get::<Find>(b"clGetExtensionFunctionAddress").map_err(unavailable)?(c"clIcdGetPlatformIDsKHR".as_ptr())
+    };
+    list.ok_or_else(|| unavailable("it is no OpenCL driver"))
+}
+
 impl Platform {
+    fn get() -> Result<&'static Self> {
+        static PLATFORM: LazyLock<Result<Platform>> = LazyLock::new(Platform::open);
+        PLATFORM.as_ref().map_err(Error::clone)
+    }
+
     fn open() -> Result<Self> {
-        type Find = unsafe extern "system" fn(*const c_char) -> Option<List>;
-        type List = unsafe extern "system" fn(u32, &mut Handle, *mut u32) -> i32;
-        let (library, mut platform, mut count) = (loader::open(LIBRARY).map_err(unavailable)?, Handle::NULL, 0);
+        let (list, mut platform, mut count) = (entry_point()?, Handle::NULL, 0);
         // SAFETY: the types and the place of the table are those of `cl_khr_icd`, and each list has the room given.
         unsafe {
-            let find = library.get::<Find>(b"clGetExtensionFunctionAddress").map_err(unavailable)?;
-            let list = find(c"clIcdGetPlatformIDsKHR".as_ptr()).ok_or_else(|| unavailable("it is no OpenCL driver"))?;
-            check("clIcdGetPlatformIDsKHR", list(1, &mut platform, null_mut())).map_err(unavailable)?;
+            succeeded("clIcdGetPlatformIDsKHR", list(1, &mut platform, null_mut())).map_err(unavailable)?;
             let table = *platform.0.cast::<&Table>().as_ref().ok_or_else(|| unavailable("it has no platform"))?;
             let get_devices =
                 |room, devices, count| (table.get_device_ids)(platform, DEVICE_TYPE_GPU, room, devices, count);
-            check("clGetDeviceIDs", get_devices(0, null_mut(), &raw mut count)).map_err(unavailable)?;
+            succeeded("clGetDeviceIDs", get_devices(0, null_mut(), &raw mut count)).map_err(unavailable)?;
             let mut devices = vec![Handle::NULL; count as usize];
-            check("clGetDeviceIDs", get_devices(count, devices.as_mut_ptr(), null_mut())).map_err(unavailable)?;
+            succeeded("clGetDeviceIDs", get_devices(count, devices.as_mut_ptr(), null_mut())).map_err(unavailable)?;
             Ok(Self { table, devices: devices.into_iter().map(|device| (device, Mutex::default())).collect() })
         }
     }
@@ -127,7 +142,8 @@ impl Platform {
         // SAFETY: the list is one device of the platform, and there is no callback.
         let context =
             unsafe { (self.table.create_context)(null(), 1, device, Handle::NULL, Handle::NULL, &mut status) };
-        check("clCreateContext", status)?;
+        let cause = "its context needs 0.5 GiB of the card, and a compute mode that allows a second one";
+        succeeded("clCreateContext", status).map_err(|error| error.context(cause))?;
         let compiler = Arc::new(Compiler { table: self.table, device: *device, context });
         *shared = Arc::downgrade(&compiler);
         Ok(compiler)
@@ -156,14 +172,14 @@ impl Compiler {
         // SAFETY: there is one terminated text, and the program is released once. With no callback the build blocks.
         unsafe {
             let program = (self.table.create_program)(self.context, 1, &text.as_ptr(), null(), &mut status);
-            check("clCreateProgramWithSource", status)?;
+            succeeded("clCreateProgramWithSource", status)?;
             let status =
                 (self.table.build_program)(program, 1, &self.device, options.as_ptr(), Handle::NULL, Handle::NULL);
             let ptx = match (status, self.ptx(program)) {
                 // The library goes on to assemble its PTX, and fails on its own metadata if a kernel has no parameters.
                 // The PTX is whole by then, and CUDA's assembler reports any real fault in it.
                 (0 | BUILD_PROGRAM_FAILURE, Ok(ptx)) if !ptx.is_empty() => Ok(ptx),
-                (_, ptx) => check("clBuildProgram", status).and(ptx),
+                (_, ptx) => succeeded("clBuildProgram", status).and(ptx),
             };
             let log = for_the_user(&self.log(program), source);
             (self.table.release_program)(program);
@@ -176,7 +192,7 @@ impl Compiler {
     unsafe fn ptx(&self, program: Handle) -> Result<String> {
         // SAFETY: the context has one device, so each answer is one word, and the binary has the room that was asked for.
         let query = |name, word: *mut c_void| unsafe {
-            check(
+            succeeded(
                 "clGetProgramInfo",
                 (self.table.get_program_info)(program, name, size_of::<usize>(), word, null_mut()),
             )
@@ -206,8 +222,22 @@ impl Compiler {
 
 /// Compiles a program behind our prelude, to PTX that still needs [rewriting](crate::ptx::rewrite).
 pub(crate) fn compile(card: &Properties, source: &str, options: &str) -> Result<Compiled> {
-    static PLATFORM: LazyLock<Result<Platform>> = LazyLock::new(Platform::open);
-    PLATFORM.as_ref().map_err(Error::clone)?.compiler_for(card)?.compile(source, options)
+    Platform::get()?.compiler_for(card)?.compile(source, options)
+}
+
+/// Whether a build could run now. Making the compiler's context takes a quarter of a second, so that is tried only where
+/// the card may refuse it.
+pub(crate) fn check(context: &Context) -> Result<()> {
+    /// Twice what the compiler's context takes.
+    const ROOM: usize = 1 << 30;
+    entry_point()?;
+    let mut free = 0;
+    // SAFETY: the context is current.
+    unsafe { context.enter()?.cuMemGetInfo_v2(&mut free, &mut 0) }?;
+    if free < ROOM || context.device.limits_contexts() {
+        Platform::get()?.compiler_for(&context.device)?;
+    }
+    Ok(())
 }
 
 /// The compiler's log ignores `#line`, so it counts the prelude, and the defines that core has put before the source.

@@ -76,6 +76,7 @@ functions! {
     cuDeviceCanAccessPeer(can: &mut c_int, device: Ordinal, peer: Ordinal);
     cuCtxEnablePeerAccess(peer: Handle, flags: c_uint);
 
+    cuMemGetInfo_v2(free: &mut usize, total: &mut usize);
     cuMemAlloc_v2(address: &mut Address, bytes: usize);
     cuMemAllocManaged(address: &mut Address, bytes: usize, flags: c_uint);
     cuMemHostAlloc(address: &mut Address, bytes: usize, flags: c_uint);

@@ -46,6 +46,7 @@ pub(crate) fn rewrite(module: &str, max_registers: Option<u32>) -> Result<(Strin
     let outline = Outline::of(&tokens)?;
     let shares_range = outline.functions.iter().any(|function| !function.is_kernel && reads_range(function));
     let mut rewrite = Rewrite { max_registers, shares_range, ..Rewrite::default() };
+    rewrite.outer_arrays(&tokens, &outline)?;
     for function in &outline.functions {
         if function.body.is_empty() {
             rewrite.declaration(function, &outline)?;
@@ -64,6 +65,43 @@ fn reads_range(function: &Function<'_, '_>) -> bool {
     function.body.iter().any(|token| token.text.starts_with(RANGE_REGISTER))
 }
 
+/// A `local` array, and its place if it moves to dynamic shared memory.
+struct Array<'t, 'a> {
+    declaration: &'t [Token<'a>],
+    alignment: usize,
+    start: usize,
+}
+
+/// Each is such as `.shared .align 4 .b8 name[64];`.
+fn declarations<'t, 'a>(tokens: &'t [Token<'a>]) -> impl Iterator<Item = &'t [Token<'a>]> {
+    let marks = [(0, ".shared"), (1, ".align"), (3, ".b8"), (5, "["), (8, ";")];
+    tokens.windows(9).filter(move |tokens| marks.iter().all(|&(at, text)| tokens[at] == text))
+}
+
+/// Places arrays one after another from `end` on, and gives their new end too.
+fn lay_out<'t, 'a>(
+    declarations: impl Iterator<Item = &'t [Token<'a>]>,
+    mut end: usize,
+) -> Result<(Vec<Array<'t, 'a>>, usize)> {
+    let mut arrays = Vec::new();
+    for declaration in declarations {
+        let alignment = number(&declaration[2])?.clamp(1, MAX_STATIC_BYTES);
+        let start = end.next_multiple_of(alignment);
+        end = start + number(&declaration[6])?.min(u32::MAX as usize);
+        arrays.push(Array { declaration, alignment, start });
+    }
+    Ok((arrays, end))
+}
+
+/// Whether the bytes of a string, which start with the `=` of its declaration, have a format such as `%v4f`.
+fn formats_a_vector(initialiser: &[Token<'_>]) -> bool {
+    let bytes = initialiser.iter().take_while(|token| **token != ";").filter_map(|token| token.text.parse::<u8>().ok());
+    let text = String::from_iter(bytes.map(char::from)).replace("%%", "");
+    text.split('%')
+        .skip(1)
+        .any(|rest| rest.trim_start_matches(|c: char| c.is_ascii_digit() || "-+ #.".contains(c)).starts_with('v'))
+}
+
 #[derive(Default)]
 struct Rewrite {
     edits: Edits,
@@ -71,14 +109,16 @@ struct Rewrite {
     shares_range: bool,
     /// The largest that a `local` argument needs, or 0 if there is none.
     local_alignment: usize,
+    /// The bytes at the start of dynamic shared memory that arrays outside any kernel have moved to.
+    outer_bytes: usize,
 }
 
 impl Rewrite {
     /// The heading, the variables, and constant memory wherever it appears.
     fn module(&mut self, tokens: &[Token<'_>]) -> Result<()> {
         // Constant memory is faster, and can stay unless a pointer to it comes from the host or goes to `printf`.
-        let moves_constants =
-            tokens.windows(2).any(|pair| (pair[0] == ".ptr" && pair[1] == ".const") || pair[1] == "vprintf");
+        let prints = tokens.iter().any(|token| *token == "vprintf");
+        let moves_constants = prints || tokens.windows(2).any(|pair| pair[0] == ".ptr" && pair[1] == ".const");
         for (at, token) in tokens.iter().enumerate() {
             let rest = &tokens[at..];
             match (token.text, rest.get(1).map_or("", |next| next.text)) {
@@ -88,6 +128,9 @@ impl Rewrite {
                 (".global", ".samplerref") => {
                     let len = rest.iter().position(|token| *token == ";").map_or(rest.len(), |last| last + 1);
                     self.edits.replace(extent(&rest[..len]), "");
+                }
+                (name, "[") if prints && name.starts_with("_$_str") && formats_a_vector(&rest[4.min(rest.len())..]) => {
+                    return Err(refusal("CUDA's `printf` has no format for vectors, so print each component"));
                 }
                 (word, _) if word.starts_with("%envreg") => {
                     return Err(refusal(format_args!("it reads {word}, which only the OpenCL driver sets")));
@@ -175,30 +218,40 @@ impl Rewrite {
         self.range_reads(kernel.body, "param", RANGE)
     }
 
-    /// Moves a kernel's own `local` arrays to the start of dynamic shared memory, if they are too large to be static.
-    fn local_arrays(&mut self, body: &[Token<'_>]) -> Result<()> {
-        let (mut arrays, mut end) = (Vec::new(), 0usize);
-        for tokens in body.windows(9).filter(|tokens| tokens[0] == ".shared" && tokens[1] == ".align") {
-            if tokens[3] == ".b8" && tokens[5] == "[" && tokens[8] == ";" {
-                let alignment = number(&tokens[2])?.clamp(1, MAX_STATIC_BYTES);
-                let start = end.next_multiple_of(alignment);
-                end = start + number(&tokens[6])?.min(u32::MAX as usize);
-                arrays.push((tokens, alignment, start));
-            }
-        }
-        if end <= MAX_STATIC_BYTES {
-            return Ok(());
-        }
-        self.edits
-            .insert(extent(body).start + 1, format!("\n\t.reg .b32 {RESERVED_MARK}{};", end.min(u32::MAX as usize)));
-        for (declaration, alignment, start) in arrays {
-            self.local_alignment = self.local_alignment.max(alignment);
-            self.edits.replace(extent(declaration), "");
-            for mention in body.iter().filter(|token| **token == declaration[4].text) {
-                self.edits.replace(extent(&[*mention]), format!("{LOCAL_MEMORY}+{start}"));
+    /// An array that a function which was not inlined uses is declared outside its kernel. If some kernel might not have
+    /// room for all of those beside its own, they move to the start of every kernel's dynamic shared memory.
+    fn outer_arrays(&mut self, tokens: &[Token<'_>], outline: &Outline<'_, '_>) -> Result<()> {
+        let is_outer = |token: &Token<'_>| !outline.functions.iter().any(|f| extent(f.all).contains(&token.at));
+        let (arrays, end) = lay_out(declarations(tokens).filter(|tokens| is_outer(&tokens[0])), 0)?;
+        for function in &outline.functions {
+            if !arrays.is_empty() && lay_out(declarations(function.body), end)?.1 > MAX_STATIC_BYTES {
+                self.outer_bytes = end;
+                self.make_dynamic(&arrays, tokens);
+                break;
             }
         }
         Ok(())
+    }
+
+    /// Moves a kernel's own `local` arrays to dynamic shared memory, if they are too large to be static.
+    fn local_arrays(&mut self, body: &[Token<'_>]) -> Result<()> {
+        let (arrays, end) = lay_out(declarations(body), self.outer_bytes)?;
+        if end > MAX_STATIC_BYTES || self.outer_bytes > 0 {
+            let mark = format!("\n\t.reg .b32 {RESERVED_MARK}{};", end.min(u32::MAX as usize));
+            self.edits.insert(extent(body).start + 1, mark);
+            self.make_dynamic(&arrays, body);
+        }
+        Ok(())
+    }
+
+    fn make_dynamic(&mut self, arrays: &[Array<'_, '_>], scope: &[Token<'_>]) {
+        for &Array { declaration, alignment, start } in arrays {
+            self.local_alignment = self.local_alignment.max(alignment);
+            self.edits.replace(extent(declaration), "");
+            for mention in scope.iter().filter(|token| **token == declaration[4].text) {
+                self.edits.replace(extent(&[*mention]), format!("{LOCAL_MEMORY}+{start}"));
+            }
+        }
     }
 
     /// Makes each load of a `local` parameter add the start of dynamic shared memory. Gives the parameter's new name.

@@ -3,7 +3,10 @@
 use std::{cell::Cell, env, ffi::c_int};
 
 use crate::{
-    faults::{INVALID_VALUE, NO_DEVICE, PEER_ACCESS_ALREADY_ENABLED, PEER_ACCESS_UNSUPPORTED, exports, violation},
+    faults::{
+        DEVICE_UNAVAILABLE, INVALID_VALUE, NO_DEVICE, PEER_ACCESS_ALREADY_ENABLED, PEER_ACCESS_UNSUPPORTED, exports,
+        violation,
+    },
     state::{Handle, State},
 };
 
@@ -41,8 +44,13 @@ pub(crate) fn require_context(state: &State, call: &str) {
 
 /// `XPU_CUDA_VERSION` is what `cuDriverGetVersion` gives, and `XPU_CUDA_BASIC` makes the device one with no
 /// concurrent access to managed memory, no stream-ordered frees and no virtual memory.
-fn setting(name: &str) -> Option<c_int> {
+pub(crate) fn setting(name: &str) -> Option<c_int> {
     env::var(name).ok()?.parse().ok()
+}
+
+/// Whether `XPU_CUDA_TROUBLE` names this one.
+pub(crate) fn has_trouble(name: &str) -> bool {
+    env::var("XPU_CUDA_TROUBLE").is_ok_and(|trouble| trouble == name)
 }
 
 /// The answers of an H100, by `CUdevice_attribute`.
@@ -53,7 +61,9 @@ fn attribute(number: c_int) -> Option<c_int> {
         5..=7 => MAX_GRID[number as usize - 5] as c_int,
         10 => 32,
         16 => 132,
+        20 => 3 * c_int::from(has_trouble("exclusive")),
         33 => 0x3b,
+        133 => has_trouble("mps").into(),
         38 => 50 << 20,
         41 => 1,
         75 => 9,
@@ -100,6 +110,9 @@ exports! {
         Ok(())
     }
     query fn cuDevicePrimaryCtxRetain(context: &mut Handle, device: c_int) {
+        if has_trouble("busy") {
+            return Err(DEVICE_UNAVAILABLE);
+        }
         (*context, state.retained) = (CONTEXT + device as Handle, state.retained + 1);
         Ok(())
     }
@@ -124,6 +137,10 @@ exports! {
     }
     plain fn cuCtxGetCurrent(context: &mut Handle) {
         *context = current_device().map_or(0, |device| CONTEXT + device as Handle);
+        Ok(())
+    }
+    call fn cuMemGetInfo_v2(free: &mut usize, total: &mut usize) {
+        (*free, *total) = (if has_trouble("full") { 100 << 20 } else { MEMORY - state.bytes_held() }, MEMORY);
         Ok(())
     }
     call fn cuCtxGetDevice(device: &mut c_int) {

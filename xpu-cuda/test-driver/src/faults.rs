@@ -9,13 +9,16 @@ pub(crate) type Outcome = Result<(), Status>;
 
 pub(crate) const INVALID_VALUE: Status = 1;
 pub(crate) const OUT_OF_MEMORY: Status = 2;
+pub(crate) const DEVICE_UNAVAILABLE: Status = 46;
 pub(crate) const NO_DEVICE: Status = 100;
 pub(crate) const PEER_ACCESS_UNSUPPORTED: Status = 217;
 pub(crate) const INVALID_PTX: Status = 218;
+pub(crate) const UNSUPPORTED_PTX_VERSION: Status = 222;
 pub(crate) const NOT_FOUND: Status = 500;
 pub(crate) const NOT_READY: Status = 600;
 const ILLEGAL_ADDRESS: Status = 700;
 pub(crate) const PEER_ACCESS_ALREADY_ENABLED: Status = 704;
+pub(crate) const NOT_SUPPORTED: Status = 801;
 
 unsafe extern "C" {
     safe fn _exit(status: c_int) -> !;

@@ -163,6 +163,8 @@ exports! {
         if reader != device_of(from) && !can_read {
             violation!("device {reader} has no access to {source:#x}, so the copy would go through the host");
         }
+        // Behind an IOMMU the copy succeeds, and not all of it arrives.
+        let len = if reader != device_of(from) && crate::device::has_trouble("iommu") { len / 2 } else { len };
         copy(state, target, source, len, stream)
     }
     call fn cuMemsetD8Async(target: usize, value: u8, count: usize, stream: Handle) {

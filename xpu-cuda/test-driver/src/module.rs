@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 
 use crate::{
+    compilers,
     device::{MAX_GRID, SHARED_MEMORY},
     faults::{INVALID_PTX, INVALID_VALUE, NOT_FOUND, Status, exports},
     state::{Handle, State, lock},
@@ -24,7 +25,7 @@ impl Function {
         let size = |parameter: &str| {
             let bits: usize =
                 parameter.split([' ', '\t']).find_map(|word| word.strip_prefix('.')?.get(1..)?.parse().ok())?;
-            let count = parameter.split(['[', ']']).nth(1).map_or(Some(1), |count| count.parse().ok())?;
+            let count = parameter.split(['[', ']']).nth(1).map_or(Some(1), |count| count.trim().parse().ok())?;
             let declared = parameter.split_once(".align ").filter(|_| !parameter.contains(".ptr"));
             let alignment = declared.map_or(Some(bits / 8), |(_, rest)| rest.split(' ').next()?.parse().ok())?;
             Some((bits / 8 * count, alignment))
@@ -118,6 +119,7 @@ exports! {
     state;
     call fn cuModuleLoadDataEx(module: &mut Handle, image: *const c_char, _count: u32, _keys: *mut c_int, _values: *mut c_void) {
         let text = CStr::from_ptr(image).to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
+        compilers::check_image(text)?;
         let mut state = wait_for_device(state);
         let functions: Option<Vec<_>> = text.split(".entry").skip(1).map(|text| Function::read(0, text)).collect();
         let functions = functions.ok_or(INVALID_PTX)?;

@@ -9,8 +9,10 @@ use std::{
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED, MAP_PRIVATE, MAP_SHARED, PROT_NONE, PROT_READ, PROT_WRITE};
 
 use crate::{
-    faults::{INVALID_VALUE, OUT_OF_MEMORY, exports, violation},
+    device::has_trouble,
+    faults::{INVALID_VALUE, NOT_SUPPORTED, OUT_OF_MEMORY, exports, violation},
     state::Handle,
+    stream::wait_for_device,
 };
 
 const GRANULARITY: usize = 2 << 20;
@@ -74,7 +76,11 @@ exports! {
         libc::munmap(pointer(address), len);
         Ok(())
     }
-    call fn cuMemCreate(handle: &mut Handle, len: usize, _properties: *const c_void, _flags: u64) {
+    call fn cuMemCreate(handle: &mut Handle, len: usize, properties: &[u8; 32], _flags: u64) {
+        let allows_rdma = properties[25] != 0;
+        if has_trouble("no-pages") || (allows_rdma && has_trouble("no-rdma")) {
+            return Err(NOT_SUPPORTED);
+        }
         if len == 0 || !len.is_multiple_of(GRANULARITY) {
             return Err(INVALID_VALUE);
         }
@@ -110,6 +116,7 @@ exports! {
         Ok(())
     }
     call fn cuMemSetAccess(address: usize, len: usize, rights: &[c_int; 3], _count: usize) {
+        let mut state = if has_trouble("waiting-pages") { wait_for_device(state) } else { state };
         let [_location_type, device, _flags] = *rights;
         state.pages.mappings.get(&address).filter(|&&mapped| mapped == len).ok_or(INVALID_VALUE)?;
         state.pages.rights.insert((address, device));
@@ -117,6 +124,7 @@ exports! {
         Ok(())
     }
     release fn cuMemUnmap(address: usize, len: usize) {
+        let mut state = if has_trouble("waiting-pages") { wait_for_device(state) } else { state };
         if state.pages.mappings.remove(&address) != Some(len) {
             violation!("{len} bytes at {address:#x} are no whole mapping");
         }

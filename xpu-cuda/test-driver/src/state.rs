@@ -44,8 +44,9 @@ impl State {
         let bytes = self.bytes_held();
         let (queues, events, modules) = (self.streams.len(), self.events.len(), self.modules.len());
         let (contexts, allocations) = (self.retained, self.allocations.len() + self.pages.ranges.len());
-        let counts = [contexts, bytes, allocations, queues, events, modules, self.graphs.len()];
-        ["contexts", "bytes", "allocations", "queues", "events", "modules", "graphs"].into_iter().zip(counts)
+        let counts =
+            [contexts, bytes, allocations, queues, events, modules, self.graphs.len(), self.pages.physical.len()];
+        ["contexts", "bytes", "allocations", "queues", "events", "modules", "graphs", "pages"].into_iter().zip(counts)
     }
 }
 

@@ -11,4 +11,5 @@ mod launches;
 mod opencl_c;
 mod peers;
 mod setup;
+mod troubles;
 mod waits;

@@ -5,11 +5,13 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use xpu_core::{ComputeCapability, Device, DeviceKind, Engine, ErrorKind, Extensions, Kernel, NdRange, Result, Source};
+use xpu_core::{
+    ComputeCapability, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source,
+};
 
 use super::{Binding, unsupported};
 use crate::{
-    ir::{self, SWEEP_LANES, Statement},
+    ir::{self, SWEEP_LANES, Statement, Storage},
     print::{Style, kernel_name, print},
 };
 
@@ -107,7 +109,7 @@ pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, G
         Some(outcome) => outcome,
         None => engine.build(source),
     };
-    let kernel = program?.kernel(&kernel_name(recorded))?;
+    let kernel = program.map_err(|error| explain(error, recorded, device))?.kernel(&kernel_name(recorded))?;
 
     let limits = kernel.limits();
     if let Some(most) = info.local_memory().filter(|most| limits.local_memory() > *most) {
@@ -144,6 +146,26 @@ pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, G
         }
     };
     Ok((kernel, geometry))
+}
+
+/// Some devices have less room than the language allows a kernel, and their drivers rarely say so. Others take more than
+/// they report, so a kernel is blamed only once its build has failed.
+fn explain(error: Error, recorded: &ir::Kernel, device: &Device) -> Error {
+    // A parameter takes up to 8 bytes more for its address or padding, and the launch adds some of its own.
+    let arguments = recorded.bytes_in(|storage| *storage == Storage::Argument) + 8 * recorded.parameters.len() + 56;
+    let local = recorded.bytes_in(|storage| *storage == Storage::Local);
+    let limits = [
+        ("arguments", arguments, device.info().max_parameter_size()),
+        ("local memory", local, device.info().local_memory().map(|bytes| bytes as usize)),
+    ];
+    let exceeded =
+        limits.into_iter().find_map(|(what, bytes, most)| Some((what, bytes, most.filter(|most| bytes > *most)?)));
+    match exceeded.filter(|_| error.kind() == ErrorKind::Build) {
+        Some((what, bytes, most)) => {
+            unsupported(format!("it needs {bytes} bytes of {what}, and {} has {most}", device.id()))
+        }
+        None => error,
+    }
 }
 
 impl Geometry {

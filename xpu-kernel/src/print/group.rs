@@ -85,7 +85,7 @@ impl Printer<'_> {
         let (name, words) = (self.type_name(ty), ty.size().div_ceil(4));
         let shuffle = r#"__asm__ volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(both.words[w]) : "r"(b));"#;
         let body = format!(
-            "union {{ uint words[{words}]; {name} value; }} both = {{0}}; both.value = a;\n    \
+            "union {{ uint words[{words}]; {name} value; }} both = {{{{0}}}}; both.value = a;\n    \
              _Pragma(\"unroll\") for (uint w = 0; w < {words}; w++) {shuffle}\n    return both.value;"
         );
         self.function(&format!("shuffle_{name}"), &[&name, "uint"], &name, &body);

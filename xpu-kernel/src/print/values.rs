@@ -171,7 +171,7 @@ impl Printer<'_> {
         let to = ty.scalar().unwrap_or(Scalar::Bool);
         match expression {
             Expression::Zero if ty.scalar().is_some() => Text::tight("0".to_owned()),
-            Expression::Zero | Expression::Repeat(_) => Text::tight("{0}".to_owned()),
+            Expression::Zero | Expression::Repeat(_) => Text::tight(zeros(ty)),
             Expression::Load(place) => Text::tight(self.place(place)),
             Expression::Apply(operation, operands) => self.apply(operation, operands),
             Expression::Cast(var) => self.cast(*var, to),
@@ -273,5 +273,16 @@ impl Printer<'_> {
         let name = format!("{}_to_{}", from.rust_name(), to.rust_name());
         self.function(&name, &[from.c_name()], to.c_name(), &fill_in(body, to));
         self.call(&name, &[var])
+    }
+}
+
+/// An initialiser of zeros, with a pair of braces for each level. NVIDIA's driver 470 refuses a plain `{0}`.
+fn zeros(ty: &Type) -> String {
+    match ty {
+        Type::Unit | Type::Scalar(_) => "0".to_owned(),
+        Type::Array(element, _) => format!("{{{{{}}}}}", zeros(element)),
+        Type::Struct(shape) => {
+            format!("{{{}}}", shape.fields.first().map_or_else(String::new, |(_, first)| zeros(first)))
+        }
     }
 }
