@@ -2,7 +2,7 @@
 
 use std::{ffi::c_void, fmt};
 
-use bytemuck::Pod;
+use bytemuck::{Pod, Zeroable};
 
 pub(super) const MAJOR_VERSION: u32 = 1;
 pub(super) const READ_ONLY: u64 = 1;
@@ -48,7 +48,7 @@ impl fmt::Display for Location {
     }
 }
 
-/// A `DLDataType`.
+/// A `DLDataType`: what a tensor's elements are. It prints as NumPy names it, such as `float32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub struct DataType {
@@ -57,9 +57,17 @@ pub struct DataType {
     lanes: u16,
 }
 
+impl DataType {
+    /// That of an element type, to compare a tensor's with.
+    pub const fn of<T: Element>() -> Self {
+        T::DATA_TYPE
+    }
+}
+
 impl fmt::Display for DataType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match ["int", "uint", "float", "handle", "bfloat", "complex", "bool"].get(usize::from(self.code)) {
+            Some(&"bool") if self.bits == 8 => f.write_str("bool")?,
             Some(name) => write!(f, "{name}{}", self.bits)?,
             None => write!(f, "{} bits of DLPack type {}", self.bits, self.code)?,
         }
@@ -67,7 +75,30 @@ impl fmt::Display for DataType {
     }
 }
 
-/// A number that DLPack has a code for: an integer of up to 64 bits, `f32`, `f64`, or the `half` crate's two types.
+/// An element of a tensor of `bool`s: a byte that is true unless it is 0. Rust's `bool` cannot be in device memory, where a
+/// kernel may write any bits. Kernels and flags take it as a `u8`, through a view's `cast`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Bool(pub u8);
+
+// SAFETY: it is a `u8`.
+unsafe impl Zeroable for Bool {}
+// SAFETY: as above.
+unsafe impl Pod for Bool {}
+
+impl From<bool> for Bool {
+    fn from(value: bool) -> Self {
+        Self(value.into())
+    }
+}
+
+impl From<Bool> for bool {
+    fn from(value: Bool) -> Self {
+        value.0 != 0
+    }
+}
+
+/// What DLPack has a code for: an integer of up to 64 bits, `f32`, `f64`, the `half` crate's two types, or [`Bool`].
 pub trait Element: Pod + Sealed {}
 
 pub trait Sealed {
@@ -89,6 +120,7 @@ elements! {
     1: u8, u16, u32, u64;
     2: half::f16, f32, f64;
     4: half::bf16;
+    6: Bool;
 }
 
 /// A `DLTensor`.

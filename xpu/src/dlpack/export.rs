@@ -147,8 +147,9 @@ impl Export {
             backend if backend == BackendId::HOST || self.vector.is_host_visible() => (DeviceType::CPU, 0),
             BackendId::CUDA => (DeviceType::CUDA, device.native().addr() as i32),
             BackendId::OPENCL => {
-                let mut listed = crate::devices().into_iter().filter(|other| other.backend() == BackendId::OPENCL);
-                (DeviceType::OPENCL, listed.position(|other| other == *device).unwrap_or(0) as i32)
+                let opencl = crate::backends().iter().filter(|backend| backend.id() == BackendId::OPENCL);
+                let index = opencl.flat_map(|backend| backend.devices()).position(|other| other == device);
+                (DeviceType::OPENCL, index.unwrap_or(0) as i32)
             }
             backend => {
                 return Err(unsupported(format!("DLPack cannot name device memory of {backend}; use a Shared vector")));
@@ -157,11 +158,12 @@ impl Export {
         Ok(Location { device_type, index })
     }
 
-    /// Makes the tensor. Unless a CUDA stream is set, this waits for the commands that use the vector.
+    /// Makes the tensor. Unless a CUDA stream is set, this waits for the commands that use the vector. With one, it waits
+    /// only for kernels that can fault, whose fault no consumer could report.
     ///
     /// # Errors
     /// The shape does not fit the length, the legacy format is asked to be read-only, or the memory has no
-    /// [`location`](Self::location) or no handle for it. The vector is then dropped.
+    /// [`location`](Self::location) or no handle for it, or a fault has spoiled it. The vector is then dropped.
     pub fn finish(mut self) -> Result<Tensor> {
         let (location, Self { len, shape, .. }) = (self.location()?, &self);
         if element_count(shape) != Some(*len) || i32::try_from(shape.len()).is_err() {
@@ -172,6 +174,7 @@ impl Export {
                 "a legacy tensor cannot be marked read-only; export the vector itself, not an Arc",
             ));
         }
+        self.vector.bytes()?.check()?;
         let (data, byte_offset) = match self.vector.hand_over(self.stream)? {
             _ if self.len == 0 => (ptr::null_mut(), 0),
             Some(address) => (address, 0),

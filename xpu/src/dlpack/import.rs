@@ -67,8 +67,7 @@ impl Tensor {
         if description.data_type != T::DATA_TYPE {
             return Err(invalid(format!("the tensor holds {}, not {}", description.data_type, T::DATA_TYPE)));
         }
-        // SAFETY: the struct is live, and whoever made this value has vouched for its arrays.
-        let shape = unsafe { compact_shape(&description) }?;
+        let shape = compact_shape(&self)?;
         let bytes = element_count(&shape).and_then(|count| count.checked_mul(size_of::<T>()));
         let too_large = || invalid(format!("a tensor of shape {shape:?} overflows the address space"));
         let (bytes, is_read_only) = (bytes.ok_or_else(too_large)?, self.is_read_only());
@@ -77,9 +76,12 @@ impl Tensor {
         } else {
             let (start, lead) = base_of(&description, align_of::<T>())?;
             let len = lead.checked_add(bytes).filter(|&len| isize::try_from(len).is_ok()).ok_or_else(too_large)?;
+            let owner: Box<dyn Send + Sync> = Box::new(self);
+            #[cfg(feature = "cuda")]
+            let owner = xpu_cuda::dropped_between_gates(queue, owner);
             // SAFETY: the tensor's maker has vouched for its bytes, no view reaches the others, and the buffer keeps the
             // tensor until its last use has ended.
-            let buffer = unsafe { adopt(queue, &description, start, len) }?.keeping(Box::new(self))?;
+            let buffer = unsafe { adopt(queue, &description, start, len) }?.keeping(owner)?;
             let memory: Box<dyn Memory> = match buffer.kind() {
                 MemoryKind::Shared => Box::new(UsmVec::from_block(queue, buffer, len, Shared)?),
                 MemoryKind::Host => Box::new(UsmVec::from_block(queue, buffer, len, Pinned)?),
@@ -92,20 +94,12 @@ impl Tensor {
 }
 
 /// The shape, if the strides are those of a compact tensor.
-///
-/// # Safety
-/// The shape and the strides are null, or have a number for each dimension.
-unsafe fn compact_shape(description: &Description) -> Result<Vec<usize>> {
-    let malformed = || invalid("the tensor's shape is missing, or has a negative number");
-    let dimensions = usize::try_from(description.dimensions).map_err(|_| malformed())?;
-    // SAFETY: the caller's promise.
-    let read = |array: *mut i64| (!array.is_null()).then(|| unsafe { std::slice::from_raw_parts(array, dimensions) });
-    let sizes = read(description.shape).or((dimensions == 0).then_some(&[])).ok_or_else(malformed)?;
-    let shape = sizes.iter().map(|&size| usize::try_from(size).map_err(|_| malformed())).collect::<Result<Vec<_>>>()?;
+fn compact_shape(tensor: &Tensor) -> Result<Vec<usize>> {
+    let shape = tensor.shape()?;
     let compact = compact_strides(&shape);
     // The stride of a dimension that has one element is never used, and libraries fill it in as they like.
-    let differs = |strides: &&[i64]| (0..dimensions).any(|axis| shape[axis] > 1 && strides[axis] != compact[axis]);
-    match read(description.strides).filter(differs) {
+    let differs = |strides: &&[i64]| (0..shape.len()).any(|axis| shape[axis] > 1 && strides[axis] != compact[axis]);
+    match tensor.strides().filter(differs) {
         Some(strides) if !shape.contains(&0) => Err(unsupported(format!(
             "a tensor of shape {shape:?} has the strides {strides:?}, not {compact:?}; make it contiguous first"
         ))),
@@ -199,9 +193,10 @@ impl<T: Element> Imported<T> {
     /// Lets the producer use the memory again on `stream`, after every command so far. The default stream waits.
     ///
     /// # Errors
-    /// A command has failed, or a CUDA stream is given for other memory.
+    /// A command has failed or faulted, or a CUDA stream is given for other memory.
     pub fn hand_back(&mut self, stream: Stream) -> Result<()> {
         let queue = self.memory.view().queue().clone();
+        self.memory.view().check()?;
         queue.with_native((self.memory.view_mut(),), drop)?;
         stream.follow(&queue, || self.memory.wait())
     }

@@ -23,7 +23,7 @@ mod import;
 mod stream;
 mod tensor;
 
-pub use abi::{DeviceType, Element, Location};
+pub use abi::{Bool, DataType, DeviceType, Element, Location};
 pub use export::Export;
 pub use import::Imported;
 pub use stream::Stream;

@@ -5,7 +5,7 @@ use std::{ffi::c_void, fmt, mem::ManuallyDrop, ptr::NonNull};
 use xpu_core::Result;
 
 use super::{
-    Location,
+    DataType, Location,
     abi::{Description, Legacy, MAJOR_VERSION, READ_ONLY, Versioned},
     invalid, unsupported,
 };
@@ -66,6 +66,35 @@ impl Tensor {
     /// Where its memory is.
     pub fn location(&self) -> Location {
         self.description().location
+    }
+
+    /// The type of its elements, by which to choose the one to [import](Self::import) it as.
+    pub fn data_type(&self) -> DataType {
+        self.description().data_type
+    }
+
+    /// Its dimensions.
+    ///
+    /// # Errors
+    /// They are missing, or one is negative.
+    pub fn shape(&self) -> Result<Vec<usize>> {
+        let malformed = || invalid("the tensor's shape is missing, or has a negative number");
+        let sizes = self.numbers(self.description().shape).ok_or_else(malformed)?;
+        sizes.iter().map(|&size| usize::try_from(size).map_err(|_| malformed())).collect()
+    }
+
+    /// The steps between neighbours in each dimension, unless the producer has left those of a compact tensor out.
+    pub(super) fn strides(&self) -> Option<&[i64]> {
+        self.numbers(self.description().strides)
+    }
+
+    /// `array` is the description's shape or strides.
+    fn numbers(&self, array: *mut i64) -> Option<&[i64]> {
+        match usize::try_from(self.description().dimensions).ok()? {
+            0 => Some(&[]),
+            // SAFETY: whoever made this value has vouched that such an array has a number for each dimension.
+            dimensions => (!array.is_null()).then(|| unsafe { std::slice::from_raw_parts(array, dimensions) }),
+        }
     }
 
     /// Whether its producer forbids writing to it.

@@ -15,7 +15,7 @@ use xpu::{
     ErrorKind::{InvalidInput, Unsupported},
     MemoryKind, Result,
     alloc::Pool,
-    dlpack::{DeviceType, Export, Format, Stream, Tensor},
+    dlpack::{Bool, DataType, DeviceType, Export, Format, Stream, Tensor},
     prelude::*,
 };
 
@@ -109,6 +109,34 @@ fn an_import_is_changed_in_place_and_deleted_once_after_its_last_use() {
         assert_eq!(found, (if is_reachable { [1, 111, 111, 111, 111, 111, 111, 1] } else { [1; 8] }, 1));
         Ok(())
     });
+}
+
+#[test]
+fn a_tensor_tells_its_type_and_shape_before_it_is_imported_and_may_hold_bools() -> Result<()> {
+    let queue = host_queue();
+    let bools = |array: &mut Foreign| array.managed.tensor.dtype = [6, 8];
+    Foreign::lend(bools, |tensor, _| {
+        let tensor = tensor.unwrap();
+        assert_eq!((tensor.data_type(), tensor.shape().unwrap()), (DataType::of::<Bool>(), vec![2, 3]));
+        let found = tensor.import::<Bool>(&queue).unwrap().view().to_vec().unwrap();
+        assert_eq!(found, [true, false, false, false, true, false].map(Bool::from));
+        queue.finish().unwrap();
+    });
+    let exported = Export::from(UsmVec::filled(&queue, 2, Bool::from(true))?).finish()?;
+    assert_eq!(exported.data_type().to_string(), "bool");
+    Ok(())
+}
+
+#[test]
+fn a_vector_that_a_fault_has_spoiled_is_not_exported() -> Result<()> {
+    let spoiled = UsmVec::filled(&host_queue(), 2, 0u32)?.items().map(xpu::op!(|x: u32| 1 / x)).collect()?;
+    // SAFETY: nobody uses the tensor.
+    refused(
+        Export::from(spoiled).stream(unsafe { Stream::from_raw(-1) }?).finish(),
+        xpu::ErrorKind::Fault,
+        &["division by zero"],
+    );
+    Ok(())
 }
 
 #[test]
