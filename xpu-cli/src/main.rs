@@ -1,7 +1,6 @@
 //! The `xpu` command.
 
 mod cache;
-mod devices;
 mod doctor;
 mod info;
 mod replay;

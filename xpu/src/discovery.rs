@@ -1,10 +1,8 @@
-//! The backends of this build, and the default device among them.
+//! The backends of this build.
 
-use std::sync::{LazyLock, Mutex};
+use std::sync::LazyLock;
 
-use xpu_core::{
-    Backend, BackendId, Device, DeviceKind, Engine, EngineFactory, Error, ErrorKind, Queue, Result, Selector,
-};
+use xpu_core::{Backend, BackendId, Device, DeviceKind, EngineFactory, Result, Selector};
 
 type Discover = fn() -> &'static Backend;
 
@@ -17,7 +15,7 @@ macro_rules! backend {
         let discover: Discover = || {
             static ABSENT: LazyLock<Backend> = LazyLock::new(|| {
                 let message = concat!("this program was built without xpu's `", $feature, "` feature");
-                Backend::new($id, [Err(Error::new(ErrorKind::Unavailable, message))])
+                Backend::new($id, [Err(xpu_core::Error::new(xpu_core::ErrorKind::Unavailable, message))])
             });
             &ABSENT
         };
@@ -25,12 +23,9 @@ macro_rules! backend {
     }};
 }
 
-const CUDA: (BackendId, Discover) = backend!(BackendId::CUDA, "cuda", xpu_cuda::backend);
-
-/// CUDA is left out altogether when its feature is off, so that such a program sees no change.
-const BACKENDS: &[(BackendId, Discover)] = &[
-    #[cfg(feature = "cuda")]
-    CUDA,
+/// Of two that see one card, the earlier is the better route to it.
+const BACKENDS: [(BackendId, Discover); 4] = [
+    backend!(BackendId::CUDA, "cuda", xpu_cuda::backend),
     backend!(BackendId::OPENCL, "opencl", xpu_ocl::backend),
     backend!(BackendId::LEVEL_ZERO, "level-zero", xpu_l0::backend),
     (BackendId::HOST, xpu_core::host::backend),
@@ -42,9 +37,11 @@ pub fn backends() -> &'static [&'static Backend] {
     &ALL
 }
 
-/// Every root device of every backend, the host last.
+/// Every root device of every backend, the host last. A card that CUDA has is not listed again for NVIDIA's OpenCL.
 pub fn devices() -> Vec<Device> {
-    backends().iter().flat_map(|backend| backend.devices()).cloned().collect()
+    let on_cuda = factory(DeviceKind::Gpu).backend(BackendId::CUDA);
+    let is_listed = |device: &&Device| device.backend() == BackendId::CUDA || on_cuda.index_of(device).is_none();
+    backends().iter().flat_map(|backend| backend.devices()).filter(is_listed).cloned().collect()
 }
 
 /// The numbered list of all devices of one kind.
@@ -54,45 +51,18 @@ pub fn factory(kind: DeviceKind) -> EngineFactory {
 
 /// The device that a selector picks. Other backends than the one it names are opened only to word the error.
 pub fn find_device(selector: &Selector) -> Result<Device> {
-    let (cuda, discover_cuda) = CUDA;
-    if selector.allows(cuda) {
-        let found = selector.find([discover_cuda()]);
-        let names_cuda = !selector.allows(BackendId::HOST);
-        // CUDA comes first, so nothing can outrank its discrete card. Not opening OpenCL saves a start 0.1 s or more.
-        if found.as_ref().is_ok_and(|device| device.info().is_discrete_gpu()) {
-            return found;
-        } else if names_cuda {
-            return selector
-                .find(backends().iter().copied().filter(|other| other.id() != cuda).chain([discover_cuda()]));
-        }
-    }
-    let allowed = BACKENDS.iter().filter(|(id, _)| selector.allows(*id)).map(|(_, discover)| discover());
-    selector.find(allowed).or_else(|_| selector.find(backends().iter().copied()))
-}
-
-/// The device that `XPU_DEVICE` selects. Without that: a discrete GPU, else an integrated one, else a CPU driver, else
-/// the host. A selector that matches nothing is an error.
-pub fn default_device() -> Result<Device> {
-    let setting = std::env::var_os("XPU_DEVICE").unwrap_or_default();
-    let setting = setting.to_string_lossy();
-    let selector = setting.parse().map_err(|error: Error| {
-        let available = Selector::list(backends().iter().copied());
-        Error::new(ErrorKind::InvalidInput, format!("{error}. Available: {available}"))
-    });
-    selector.and_then(|selector| find_device(&selector)).map_err(|error| error.context("XPU_DEVICE"))
-}
-
-/// The process's one engine on the [default device](default_device), with its pools and programs. It stays open.
-pub fn default_engine() -> Result<Engine> {
-    static DEFAULT: Mutex<Option<Engine>> = Mutex::new(None);
-    let mut default = xpu_core::sync::lock(&DEFAULT);
-    match &*default {
-        Some(engine) => Ok(engine.clone()),
-        None => Ok(default.insert(default_device()?.open()?).clone()),
+    let allowed = || BACKENDS.iter().filter(|(id, _)| selector.allows(*id)).map(|(_, discover)| discover());
+    // Nothing outranks a discrete card of the first backend, and not opening the others saves a start 0.1 s or more.
+    match selector.find(allowed().take(1)) {
+        Ok(device) if device.info().is_discrete_gpu() => Ok(device),
+        _ => selector.find(allowed()).or_else(|_| selector.find(backends().iter().copied())),
     }
 }
 
-/// The [shared queue](Engine::default_queue) of the [default engine](default_engine).
-pub fn default_queue() -> Result<Queue> {
-    default_engine()?.default_queue()
+/// Every root device, the best first. The other backends are opened only once the first one's discrete cards are used up.
+pub(crate) fn ranked() -> impl Iterator<Item = Device> {
+    let first =
+        Vec::from_iter(BACKENDS[0].1().devices().iter().filter(|device| device.info().is_discrete_gpu()).cloned());
+    let (count, all) = (first.len(), std::iter::once_with(|| Selector::ranked(backends().iter().copied())));
+    first.into_iter().chain(all.flatten().skip(count))
 }

@@ -11,16 +11,18 @@
 //! # Ok::<(), xpu::Error>(())
 //! ```
 //!
-//! The features `opencl` and `level-zero`, both on by default, each add a backend. So does `cuda`, which then takes
-//! NVIDIA's cards from OpenCL. None of them links a driver.
+//! The features `cuda`, `opencl` and `level-zero`, all on by default, each add a backend. None of them links a driver.
 
 pub mod bridge;
 pub mod dlpack;
 
+mod default;
 mod discovery;
+mod known_answers;
 
 pub use bytemuck::{self, Pod, Zeroable};
-pub use discovery::{backends, default_device, default_engine, default_queue, devices, factory, find_device};
+pub use default::{default_device, default_engine, default_queue, passed_over};
+pub use discovery::{backends, devices, factory, find_device};
 pub use xpu_alloc as alloc;
 pub use xpu_core::*;
 #[cfg(feature = "cuda")]

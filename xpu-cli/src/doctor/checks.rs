@@ -9,7 +9,7 @@ use xpu::{ErrorKind, HostVisible, Kind, prelude::*};
 use super::bandwidth::Bandwidth;
 
 /// A prime, so that no group or vector width divides it, and large enough for several groups and tiles.
-const LEN: usize = 20_011;
+pub(super) const LEN: usize = 20_011;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub(super) enum Check {
@@ -19,6 +19,8 @@ pub(super) enum Check {
     Ordering,
     /// A build, launches with each sort of argument, and a binary
     Kernels,
+    /// Kernels that are written in Rust: one on items, one with a group, a chain and a fault
+    Rust,
     /// Sum, maximum, scan, selection and sort
     Algorithms,
     /// The speeds of an upload, a download and a copy
@@ -31,6 +33,7 @@ impl Check {
             Self::Memory => "memory",
             Self::Ordering => "ordering",
             Self::Kernels => "kernels",
+            Self::Rust => "rust",
             Self::Algorithms => "algorithms",
             Self::Bandwidth => "bandwidth",
         }
@@ -41,6 +44,7 @@ impl Check {
             Self::Memory => memory(queue),
             Self::Ordering => ordering(queue),
             Self::Kernels => kernels(queue),
+            Self::Rust => super::rust::check(queue),
             Self::Algorithms => algorithms(queue),
             Self::Bandwidth => return Bandwidth::measure(queue).map(Some),
         }?;

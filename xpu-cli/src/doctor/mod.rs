@@ -7,6 +7,7 @@ mod bandwidth;
 mod checks;
 mod child;
 mod report;
+mod rust;
 
 use std::{io::Write, time::Duration};
 
@@ -47,7 +48,7 @@ struct Examination<'a> {
 
 pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     if let (Some(check), Some(selector)) = (arguments.check, &arguments.selector) {
-        return match check.run(&crate::devices::find(selector)?.open()?.create_queue()?)? {
+        return match check.run(&xpu::find_device(selector)?.open()?.create_queue()?)? {
             Some(bandwidth) => Ok(writeln!(out, "\n{FIGURES} {bandwidth}")?),
             None => Ok(()),
         };

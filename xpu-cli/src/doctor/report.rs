@@ -15,7 +15,8 @@ const VARIABLES: [&str; 7] = ["XPU_", "OCL_ICD_", "ZE_", "NEOReadDebugKeys", "PO
 
 /// Rows are printed as they come, so the columns have fixed widths and the name goes last.
 fn line(selector: &str, verdicts: impl Iterator<Item = (Check, String)>, speeds: [String; 3], name: &str) -> String {
-    let verdicts: String = verdicts.map(|(check, text)| format!("{text:0$}  ", check.name().len())).collect();
+    let verdicts: String =
+        verdicts.map(|(check, text)| format!("{text:0$}  ", check.name().len().max("FAILED".len()))).collect();
     let [upload, download, copy] = speeds;
     format!("{selector:<18}  {verdicts}{upload:>8}  {download:>8}  {copy:>8}  {name}")
 }

@@ -8,7 +8,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 use xpu::{Backend, Device, Selector};
 
-use crate::{devices, size};
+use crate::size;
 
 #[derive(clap::Args)]
 pub(crate) struct Arguments {
@@ -20,32 +20,43 @@ pub(crate) struct Arguments {
 }
 
 pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
-    let selected = arguments.selector.as_ref().map(devices::find).transpose()?;
+    let selected = arguments.selector.as_ref().map(xpu::find_device).transpose()?;
     if !arguments.json
         && let Some(device) = &selected
     {
         return write_details(device, out);
     }
-    let (default, default_with_cuda) = (devices::default_without_cuda(), xpu::default_device());
+    let default = xpu::default_device();
     let name = |device: &Device| device.id().to_string();
+    let passed_over =
+        |(device, why): &(Device, xpu::Error)| json!({ "selector": name(device), "reason": why.to_string() });
     if arguments.json {
-        let devices = selected.map_or_else(xpu::devices, |device| vec![device]);
+        let devices = selected.map_or_else(listed, |device| vec![device]);
         let report = json!({
             "version": 1,
-            "default": default.as_ref().map(name),
-            "default_with_cuda": default_with_cuda.as_ref().ok().map(name),
+            "default": default.as_ref().ok().map(name),
+            "passed_over": xpu::passed_over().iter().map(passed_over).collect::<Value>(),
             "backends": xpu::backends().iter().map(|backend| backend_json(backend)).collect::<Value>(),
             "devices": devices.iter().map(device_json).collect::<Value>(),
         });
         writeln!(out, "{report:#}")?;
     } else {
-        write_table(default.as_ref(), default_with_cuda.as_ref().ok(), out)?;
+        write_table(default.as_ref().ok(), out)?;
     }
     // The list is what mends a wrong XPU_DEVICE, so that is reported after it.
     if arguments.selector.is_none() {
-        default_with_cuda?;
+        default?;
     }
     Ok(())
+}
+
+/// Each device once, and the default too if it is another route to one of those.
+fn listed() -> Vec<Device> {
+    let mut devices = xpu::devices();
+    if let Some(default) = xpu::default_device().ok().filter(|default| !devices.contains(default.root())) {
+        devices.insert(devices.len() - 1, default.root().clone());
+    }
+    devices
 }
 
 /// A device that fails to list its tiles is still shown.
@@ -95,9 +106,9 @@ fn wrapped(text: &str, width: usize) -> Vec<String> {
     lines
 }
 
-fn write_table(default: Option<&Device>, default_with_cuda: Option<&Device>, out: &mut impl Write) -> Result<()> {
+fn write_table(default: Option<&Device>, out: &mut impl Write) -> Result<()> {
     let mut rows = vec![["", "DEVICE", "NAME", "UNITS", "MEMORY", "ARCH", "DRIVER"].map(String::from)];
-    for device in xpu::devices().into_iter().flat_map(|root| [vec![root.clone()], tiles(&root)].concat()) {
+    for device in listed().into_iter().flat_map(|root| [vec![root.clone()], tiles(&root)].concat()) {
         let info = device.info();
         let arch = info.intel_gpu().and_then(|gpu| gpu.arch()).map(|arch| arch.to_string());
         let cells = [
@@ -120,8 +131,8 @@ fn write_table(default: Option<&Device>, default_with_cuda: Option<&Device>, out
     if default.is_some() {
         writeln!(out, "* is the default; XPU_DEVICE picks another. `xpu info DEVICE` shows all of one.")?;
     }
-    if let Some(device) = default_with_cuda.filter(|&device| Some(device) != default) {
-        writeln!(out, "A program with xpu's `cuda` feature gets {}.", device.id())?;
+    for (device, reason) in xpu::passed_over() {
+        writeln!(out, "{} is not the default: {reason}", device.id())?;
     }
     for backend in xpu::backends() {
         let unavailable = backend.status().err();

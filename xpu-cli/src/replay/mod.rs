@@ -123,8 +123,8 @@ pub(crate) fn run(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
 
     let engine = match &arguments.device {
         None => unbacked::engine(Arc::new(Vast { held: 0.into(), has_pages: arguments.pages }))?,
-        Some(None) => crate::devices::default()?.open()?,
-        Some(Some(selector)) => crate::devices::find(selector)?.open()?,
+        Some(None) => xpu::default_device()?.open()?,
+        Some(Some(selector)) => xpu::find_device(selector)?.open()?,
     };
     let limit = arguments.limit.map(|limit| limit.as_u64().try_into().unwrap_or(usize::MAX));
     let options = limit.into_iter().fold(PoolOptions::new(), PoolOptions::limit);

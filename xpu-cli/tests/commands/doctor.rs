@@ -7,7 +7,7 @@ use crate::{
     json, output, refused, xpu,
 };
 
-const CHECKS: [&str; 5] = ["memory", "ordering", "kernels", "algorithms", "bandwidth"];
+const CHECKS: [&str; 6] = ["memory", "ordering", "kernels", "rust", "algorithms", "bandwidth"];
 
 /// The standard output of a run that must find a fault.
 #[track_caller]
@@ -54,8 +54,8 @@ fn a_driver_that_executes_nothing_fails_every_check() {
 fn the_text_has_a_row_and_a_report_with_the_variables() {
     let text = output(xpu(&["doctor", "host"]).env("XPU_DEVICE", "rubbish").env("XPU_CACHE", "off"));
     let row: Vec<_> = text.lines().nth(1).unwrap().split_whitespace().collect();
-    assert_eq!(row[..6], ["host:cpu:0", "ok", "ok", "ok", "ok", "ok"]);
-    assert!(row[6..9].iter().all(|speed| speed.parse::<f64>().is_ok()), "{text}");
+    assert_eq!(row[..7], ["host:cpu:0", "ok", "ok", "ok", "ok", "ok", "ok"]);
+    assert!(row[7..10].iter().all(|speed| speed.parse::<f64>().is_ok()), "{text}");
     assert!(["```text", "XPU_CACHE=off", "algorithms: ok"].iter().all(|part| text.contains(part)), "{text}");
 }
 

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use xpu_core::{BackendId, ComputeCapability, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Result};
 
 use super::plan::GROUP;
+use crate::UsmVec;
 
 const LOCAL_MEMORY: u64 = 32 << 10;
 const FIRST_PTX_7_4_DRIVER: u32 = 470;
@@ -61,6 +62,41 @@ impl Strategy {
     }
 
     pub(super) fn of(engine: &Engine) -> Self {
-        *engine.attachment::<Chosen>().0.get_or_init(|| Self::available(engine.device())[0])
+        let Chosen(chosen) = engine.attachment();
+        if let Some(strategy) = chosen.get() {
+            return *strategy;
+        }
+        let best = match Self::available(engine.device())[0] {
+            Self::SubGroups if !has_sound_sub_groups(engine) => Self::Tiles,
+            best => best,
+        };
+        *chosen.get_or_init(|| best)
     }
+}
+
+/// The sub-group kernels have never run on a GPU, so each driver must first show that it gets them right.
+fn has_sound_sub_groups(engine: &Engine) -> bool {
+    let check = || match gives_known_answers(engine.device(), Strategy::SubGroups) {
+        Err(error) if error.kind() == ErrorKind::Build => Ok(false),
+        answer => answer,
+    };
+    let why = match engine.passes_check("the algorithms with sub-groups", check) {
+        Ok(true) => return true,
+        Ok(false) => "they give wrong results there".into(),
+        Err(error) => error.to_string(),
+    };
+    log::warn!("the algorithms use no sub-groups on {}: {why}", engine.device());
+    false
+}
+
+/// Scans and sorts a few tiles, on an engine of its own. Between them, those use every exchange within a sub-group.
+fn gives_known_answers(device: &Device, strategy: Strategy) -> Result<bool> {
+    let queue = device.open()?.create_queue()?;
+    strategy.force(queue.engine())?;
+    let mut numbers = Vec::from_iter((1..10_007u32).map(|index| index.wrapping_mul(0x9e37_79b9)));
+    let mut on_device = UsmVec::from_slice(&queue, &numbers)?;
+    on_device.inclusive_scan().and_then(|()| on_device.sort())?;
+    (1..numbers.len()).for_each(|i| numbers[i] = numbers[i].wrapping_add(numbers[i - 1]));
+    numbers.sort_unstable();
+    Ok(on_device.to_vec()? == numbers)
 }

@@ -3,7 +3,7 @@
     cargo build --example dlpack
     python3 xpu/examples/dlpack/trade.py target/debug/examples/libdlpack.so
 
-It uses NumPy, or PyTorch and CuPy if xpu's default device is a CUDA one (`--features cuda`).
+It uses NumPy, or PyTorch and CuPy if xpu's default device is a CUDA one.
 """
 
 import ctypes

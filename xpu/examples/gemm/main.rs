@@ -1,6 +1,6 @@
 //! A matrix product through CLBlast or cuBLAS, between two xpu kernels, checked against plain Rust.
 //!
-//! `cargo run --release --example gemm -- --size 1024`, with `--features cuda` for cuBLAS.
+//! `cargo run --release --example gemm -- --size 1024`
 
 mod blas;
 mod layer;

@@ -351,7 +351,7 @@ fn threads_on_shared_and_own_queues_agree_with_vec() {
     });
 }
 
-/// NVIDIA's OpenCL driver crashes if a sub-buffer is released while its siblings are in use, as they all are here.
+/// NVIDIA's OpenCL driver crashes if a sub-buffer is released while its siblings are in use, so xpu must make none there.
 #[test]
 fn threads_that_share_a_queue_make_scan_and_drop_vectors() {
     let time = Duration::from_secs(setting("XPU_SOAK_SECONDS", 4)) / 10;

@@ -14,6 +14,7 @@ fn a_card_is_listed_once_through_cuda_and_its_binaries_do_not_cross_to_opencl() 
         };
         assert_eq!(twin.info().uuid(), card.info().uuid());
         assert!(gpus.devices().contains(card) && !gpus.devices().contains(&twin));
+        assert!(xpu::devices().contains(card) && !xpu::devices().contains(&twin));
         assert_eq!(gpus.index_of(&twin), gpus.index_of(card));
         assert!(gpus.prefer(BackendId::OPENCL).devices().contains(&twin));
 

@@ -88,6 +88,30 @@ fn on_amd_the_events_of_a_queue_that_never_waits_are_let_go() -> Result<()> {
 }
 
 #[test]
+fn on_nvidia_neither_a_pool_nor_a_view_makes_a_sub_buffer() -> Result<()> {
+    if setup() == "pocl" {
+        skip("the model of NVIDIA's driver needs intel-cpu");
+        return Ok(());
+    }
+    let Some(queue) = modelled("nvidia", MemoryRoute::CoarseSvm) else { return Ok(()) };
+    let source =
+        "kernel void add(global uint* y, global const uint* x) { y[get_global_id(0)] += x[get_global_id(0)]; }";
+    let (add, mut x) = (queue.engine().build(source)?.kernel("add")?, UsmVec::from_iter(&queue, 0..7u32)?);
+    let (front, back) = x.split_at_mut(3)?;
+    // SAFETY: item i touches element i of each view, and each has at least as many as there are items.
+    unsafe {
+        add.launch(&queue, 3, (back, front.view()))?;
+        let mut middle = x.slice_mut(1..3)?;
+        let (input, output) = middle.in_place();
+        add.launch(&queue, 2, (output, input))?;
+        add.launch(&queue, 1, (&mut x, UsmVec::from_iter(&queue, [0u32, 9])?.slice(1..)?))?;
+    }
+    x.slice_mut(6..)?.for_each(xpu::op!(|x: &mut u32| *x += 1))?;
+    assert_eq!(x.to_vec()?, [9, 2, 4, 3, 5, 7, 7]);
+    UsmVec::filled_in(&queue, 4, 1u32, Shared)?.cl_mem().map(drop)
+}
+
+#[test]
 fn on_apple_fills_have_their_effect() -> Result<()> {
     let Some(queue) = modelled("apple", MemoryRoute::Buffers) else { return Ok(()) };
     let mut values = UsmVec::from_slice(&queue, &[1u32; 64])?;

@@ -28,15 +28,11 @@ pub(crate) fn devices() -> &'static [Device] {
                         say(&format!("skipped the {} backend: {reason}", backend.id()));
                     }
                 }
-                return announce(xpu::devices());
+                return announce(xpu::backends().iter().flat_map(|backend| backend.devices()).cloned().collect());
             }
-            name if name.starts_with("sim-") => {
-                say("skipped all tests of results: nothing executes in simulation");
-                return Vec::new();
-            }
+            name if name.starts_with("sim-") => return Vec::new(),
             "none" => BackendId::HOST,
-            "cuda-stub" if cfg!(not(feature = "cuda")) => panic!("cuda-stub needs `--features cuda`"),
-            "cuda-stub" => BackendId::CUDA,
+            "cuda-stub" | "cuda-compilers" => BackendId::CUDA,
             name if name.starts_with("ze-") => BackendId::LEVEL_ZERO,
             _ => BackendId::OPENCL,
         };
@@ -63,6 +59,9 @@ pub(crate) fn is_host(device: &Device) -> bool {
 
 pub(crate) fn each_device(test: impl Fn(&Device)) {
     static ONE_THREAD: Mutex<()> = Mutex::new(());
+    if devices().is_empty() {
+        skip("nothing executes in simulation");
+    }
     for device in devices() {
         let _alone = is_oclgrind(device).then(|| ONE_THREAD.lock().unwrap_or_else(PoisonError::into_inner));
         println!("on {device}");

@@ -79,8 +79,8 @@ pub(super) fn read(mut input: impl Read, kind: Option<MemoryKind>) -> Result<Tra
     }
     let mut text = DecodeReaderBytesBuilder::new().strip_bom(true).build(Cursor::new(head).chain(input));
     let head = peek(&mut text, 256)?;
-    let is_json =
-        head.trim_ascii_start().strip_prefix(b"{").is_some_and(|rest| rest.trim_ascii_start().starts_with(b"\""));
+    let marks = Vec::from_iter(head.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).take(2));
+    let is_json = [b"{\"", b"[{", b"[]"].iter().any(|start| marks == *start);
     let text = Cursor::new(head).chain(text);
     if is_json { snapshot::read_json(text) } else { read_table(text, kind) }
 }

@@ -13,7 +13,10 @@ use std::{
 use anyhow::{Context, Result};
 use serde::{
     Deserialize, Deserializer,
-    de::{IgnoredAny, SeqAccess, Visitor},
+    de::{
+        IgnoredAny, MapAccess, SeqAccess, Visitor,
+        value::{MapAccessDeserializer, SeqAccessDeserializer},
+    },
 };
 
 use super::{Builder, Trace};
@@ -23,6 +26,31 @@ use super::{Builder, Trace};
 struct Snapshot<F> {
     segments: Vec<Segment<F>>,
     device_traces: Vec<Vec<Event<F>>>,
+}
+
+/// A snapshot, or the bare list of segments that `torch.cuda.memory_snapshot()` returns.
+struct Saved<F>(Snapshot<F>);
+
+impl<'de, F: Deserialize<'de>> Deserialize<'de> for Saved<F> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(Snapshot { segments: Vec::new(), device_traces: Vec::new() }))
+    }
+}
+
+impl<'de, F: Deserialize<'de>> Visitor<'de> for Saved<F> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a snapshot, or a list of segments")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self, A::Error> {
+        Snapshot::deserialize(MapAccessDeserializer::new(map)).map(Self)
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, list: A) -> Result<Self, A::Error> {
+        Ok(Self(Snapshot { segments: Vec::deserialize(SeqAccessDeserializer::new(list))?, ..self.0 }))
+    }
 }
 
 #[derive(Deserialize)]
@@ -105,7 +133,7 @@ pub(super) fn read_json(input: impl Read) -> Result<Trace> {
     steps::<IgnoredAny>(serde_json::from_reader(std::io::BufReader::new(input)).context(NOT_A_SNAPSHOT)?)
 }
 
-fn steps<F>(snapshot: Snapshot<F>) -> Result<Trace> {
+fn steps<F>(Saved(snapshot): Saved<F>) -> Result<Trace> {
     // A process may have touched several devices. One pool stands for one of them, the busiest.
     let events_of = |device: usize| snapshot.device_traces.get(device).map_or(&[][..], Vec::as_slice);
     let segments_of = |device: usize| snapshot.segments.iter().filter(move |segment| segment.device == device);
@@ -128,6 +156,10 @@ fn steps<F>(snapshot: Snapshot<F>) -> Result<Trace> {
             Action::Oom => builder.fail(),
             _ => {}
         }
+    }
+    if events.is_empty() {
+        let advice = "for those, call torch.cuda.memory._record_memory_history() first, and save with _dump_snapshot()";
+        builder.trace.notes.push(format!("the snapshot has no events, so only its live blocks are replayed; {advice}"));
     }
     if devices.len() > 1 {
         builder.trace.notes.push(format!("replayed device {device}, the busiest of the snapshot's {}", devices.len()));

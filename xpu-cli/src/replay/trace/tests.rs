@@ -122,8 +122,17 @@ fn a_snapshot_reads_alike_as_json_and_as_a_pickle() {
 }
 
 #[test]
+fn a_bare_list_of_segments_gives_its_live_blocks_and_says_that_it_has_no_events() {
+    let segments = &serde_json::from_str::<serde_json::Value>(SNAPSHOT_SAMPLE).unwrap()["segments"];
+    for file in [format!("{segments:#}").into_bytes(), serde_pickle::to_vec(segments, Default::default()).unwrap()] {
+        assert_eq!(steps(&file), [1000, 40]);
+        assert!(read(&*file, None).unwrap().notes[0].contains("_record_memory_history"));
+    }
+}
+
+#[test]
 fn a_pickle_that_names_code_or_is_no_snapshot_is_refused() {
-    for file in [&b"\x80\x02cos\ngetcwd\n)R."[..], b"\x80\x02].", b"\x80\x04\x95", b"{\"weights\": 1}"] {
+    for file in [&b"\x80\x02cos\ngetcwd\n)R."[..], b"\x80\x02]K\x01a.", b"\x80\x04\x95", b"{\"weights\": 1}"] {
         assert!(read(file, None).unwrap_err().to_string().contains("no memory snapshot"));
     }
 }

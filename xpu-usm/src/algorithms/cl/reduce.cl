@@ -13,12 +13,14 @@ typedef T Record;
 #elif !INDEXED
 typedef T Record;
 #define NOTHING (~(T)0)
-#define RECORD(x, index) (IS_NAN(x) ? (T)0 : (T)(to_total(x) ^ invert))
+#define RECORD(x, index) ((T)(IS_NAN(x) ? 0 : to_total(x) ^ invert))
 #define MERGE min
 #else
 typedef ulong2 Record;
 #define NOTHING ((ulong2)(ULONG_MAX))
-#define RECORD(x, index) ((ulong2)(IS_NAN(x) ? (T)0 : (T)(to_ordered(x) ^ invert), index))
+// The host turns the key back into the number, so only -0.0 may share its key with another.
+#define KEY(x) to_total(KEY_KIND == FLOAT && (x) == SIGN ? 0 : (x))
+#define RECORD(x, index) ((ulong2)(IS_NAN(x) ? (T)0 : (T)(KEY(x) ^ invert), index))
 INLINE Record MERGE(Record a, Record b) { return b.x < a.x || (b.x == a.x && b.y < a.y) ? b : a; }
 #endif
 #ifndef MERGE_TILE
