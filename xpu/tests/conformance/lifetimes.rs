@@ -152,6 +152,10 @@ fn the_parts_of_a_buffer_keep_its_uses_through_split_and_join() {
     each_queue(|queue| {
         let (other, step) = (queue.engine().create_queue()?, queue.engine().alignment());
         let mut front = Buffer::new(queue, MemoryKind::Device, 2 * step)?;
+        if !queue.engine().can_split(MemoryKind::Device) {
+            refused(front.split_off(step), xpu::ErrorKind::Unsupported, &["cannot be split"]);
+            return Ok(());
+        }
         let _stall = stall(queue);
         queue.fill(front.span_mut(), &[1])?;
         refused(front.split_off(step - 1), InvalidInput, &["multiple"]);

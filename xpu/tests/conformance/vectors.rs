@@ -21,7 +21,8 @@ fn a_kernel_runs_on_pooled_vectors() {
         drop(x);
         y.resize(1000, 0.0)?;
         assert_eq!(y.to_vec()?, [&[12.0, 14.0, 16.0][..], &[0.0; 997]].concat());
-        assert_eq!(Pool::of(queue.engine(), MemoryKind::Device)?.statistics().driver_allocations(), 1);
+        let allocations = if queue.engine().can_split(MemoryKind::Device) { 1 } else { 3 };
+        assert_eq!(Pool::of(queue.engine(), MemoryKind::Device)?.statistics().driver_allocations(), allocations);
         Ok(())
     });
 }
