@@ -58,7 +58,7 @@ pub use memory::{
 pub use nd_range::{NdRange, Sizes};
 pub use order::QueueCounters;
 #[doc(hidden)]
-pub use order::register_faults;
+pub use order::{FAULT_WORDS, FaultMessage, register_faults};
 pub use program::{Binary, CacheUsage, DiskCache, Program, Source};
 pub use queue::{DeviceTimes, Event, Gate, Queue, QueueOptions};
 pub use trace_file::TraceFile;

@@ -16,34 +16,34 @@
 //! ```
 //!
 //! An item writes only to its own element or row, or atomically, and each index is checked, so a kernel can neither
-//! race nor leave its bounds. See [`macro@kernel`] for the parameters and the subset of Rust.
+//! race nor leave its bounds. See [`macro@kernel`] for the parameters and the language.
 
-// How it works. The macros turn a function into a host form (`host`) and a twin (`twin`). The first launch on an engine
-// runs the twin, which drives the recorder (`record`). That checks each step, and leaves a record (`ir`), from which
-// `print` writes OpenCL C. `launch` builds that, or wraps the host form, and binds each call's arguments.
+// How it works. The macros turn a function into a host form and a twin, both made of `lang`. The first launch on an engine
+// runs the twin, which drives the recorder (`record`). That checks each step, and leaves a program (`ir`), which `passes`
+// lower and a `target` prints. `launch` builds that, or wraps the host form, and binds each call's arguments.
+//
+// Each folder uses only those before it: ir, passes, target, record, lang, launch.
 
-mod arguments;
-mod atomic;
-mod group;
-mod host;
+// The macros' expansions name this crate.
+extern crate self as xpu_kernel;
+
 mod ir;
+mod lang;
 mod launch;
-mod number;
-mod operator;
-mod print;
+mod passes;
 mod record;
-mod twin;
-mod value;
+mod target;
 
-pub use arguments::{Readable, Rows, RowsMut, Writable};
-pub use atomic::{Atomic, Word};
-pub use group::{Bins, Group};
 pub use half::{self, bf16, f16};
-pub use number::{Float, Integer, Numeric};
-pub use operator::{BinaryOp, InPlaceOp, UnaryOp};
-pub use value::{Data, Value};
+pub use lang::{
+    Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Group, InPlaceOp, Integer, Numeric, UnaryOp, Value, Word, approx,
+    dot4,
+};
+pub use launch::{Readable, ReadableByReference, Rows, RowsMut, Writable};
 #[doc = include_str!("../docs/data.md")]
 pub use xpu_kernel_macros::Data;
+#[doc = include_str!("../docs/value.md")]
+pub use xpu_kernel_macros::Value;
 #[doc = include_str!("../docs/function.md")]
 pub use xpu_kernel_macros::function;
 #[doc = include_str!("../docs/kernel.md")]
@@ -55,25 +55,27 @@ pub use xpu_kernel_macros::op;
 #[doc(hidden)]
 pub mod __private {
     pub use xpu_core::{Device, Queue, Result};
-    pub use xpu_kernel_macros::{FacadeData, facade_function, facade_kernel, facade_op};
+    pub use xpu_kernel_macros::{FacadeData, FacadeValue, facade_function, facade_kernel, facade_op};
 
+    #[cfg(feature = "interpreter")]
+    pub use crate::launch::interpret;
     pub use crate::{
-        host::pool::{map_parts, thread_count},
-        ir::{Scalar, Type},
-        launch::{Binding, Definition, launch_forms},
-        operator::{Captured, Captures, Form, Op, Operator},
-        print::Style,
+        Numeric,
+        ir::Scalar,
+        lang::{
+            host, length_probe, methods, numbers,
+            numbers::convert::{Convertible, Source},
+            operator::{Capture, Captured, Captures, Form, Function, Op, Operator, declare_captures},
+            ops, standard,
+            sweep::{Sweep, Swept},
+            twin,
+            value::{Layout, Local, Omitted, data_type, load_at, load_data, local_type, store_at, store_data, unless_recursive},
+        },
+        launch::{
+            Binding, Bindings, Definition,
+            pool::{map_parts, thread_count},
+        },
+        passes::Style,
+        record::Type,
     };
-
-    pub mod host {
-        pub use crate::host::*;
-    }
-
-    pub mod twin {
-        pub use crate::twin::*;
-    }
-
-    pub fn field_type<T: crate::Data>() -> Type {
-        T::kernel_type()
-    }
 }

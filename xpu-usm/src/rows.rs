@@ -2,7 +2,7 @@
 
 use bytemuck::Pod;
 use xpu_core::{Result, Span, SpanMut};
-use xpu_kernel::{Readable, Rows, RowsMut, Writable};
+use xpu_kernel::{Readable, ReadableByReference, Rows, RowsMut, Writable};
 
 use crate::{Kind, UsmSlice, UsmSliceMut, UsmVec, view::for_writers};
 
@@ -82,3 +82,16 @@ macro_rules! writable {
 
 readable!([K: Kind] &UsmVec<T, K>; [] UsmSlice<'_, T>; [] &UsmSlice<'_, T>; [] &UsmSliceMut<'_, T>;);
 writable!([K: Kind] &mut UsmVec<T, K>; [] UsmSliceMut<'_, T>; [] &mut UsmSliceMut<'_, T>;);
+
+macro_rules! readable_by_reference {
+    ($([$($generics:tt)*] $type:ty;)*) => {$(
+        impl<T: Pod, $($generics)*> ReadableByReference<T> for $type {
+            #[inline]
+            fn bytes(&self) -> Span<'_> {
+                self.view().span
+            }
+        }
+    )*};
+}
+
+readable_by_reference!([K: Kind] UsmVec<T, K>; [] UsmSlice<'_, T>; [] UsmSliceMut<'_, T>;);

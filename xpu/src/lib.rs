@@ -40,7 +40,18 @@ pub use xpu_kernel::__private;
 /// }
 /// ```
 pub use xpu_kernel::__private::FacadeData as Data;
-/// Makes a function callable from kernels, in any crate, as [`xpu_kernel::function`] describes.
+/// Lets kernels compute with a struct or an enum, and take it as an argument, as [`xpu_kernel::Value`](macro@xpu_kernel::Value)
+/// describes.
+///
+/// ```
+/// #[derive(Clone, Copy, xpu::Value)]
+/// enum Loss {
+///     Squared,
+///     Huber { delta: f32 },
+/// }
+/// ```
+pub use xpu_kernel::__private::FacadeValue as Value;
+/// Makes a function, or all those of an `impl` or a trait, callable from kernels, in any crate, as [`xpu_kernel::function`] describes.
 ///
 /// ```
 /// #[xpu::function]
@@ -86,8 +97,8 @@ pub use xpu_usm::*;
 /// The names that most programs need.
 pub mod prelude {
     pub use crate::{
-        Device, Engine, Event, Kernel, Local, NdRange, Null, OnDevice, Pinned, Program, Queue, Shared, Source,
-        UsmSlice, UsmSliceMut, UsmVec, alloc::Allocator as _,
+        Device, Engine, Event, Group, Kernel, Local, NdRange, Null, OnDevice, Pinned, Program, Queue, Shared, Source,
+        UsmSlice, UsmSliceMut, UsmVec, alloc::Allocator as _, op,
     };
 }
 

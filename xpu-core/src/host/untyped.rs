@@ -27,7 +27,7 @@ pub enum Untyped<'a> {
 #[derive(Debug)]
 pub struct UntypedFunction<F>(pub Vec<UntypedParameter>, pub F);
 
-impl<F: Fn(&mut [Untyped<'_>]) + Send + Sync + 'static> Sealed<UntypedParameter> for UntypedFunction<F> {
+impl<F: Fn(&NdRange, &mut [Untyped<'_>]) + Send + Sync + 'static> Sealed<UntypedParameter> for UntypedFunction<F> {
     fn parameters(&self) -> Vec<Parameter> {
         let describe = |kind: &UntypedParameter| match kind {
             UntypedParameter::Read => <&[u8]>::describe(),
@@ -37,7 +37,7 @@ impl<F: Fn(&mut [Untyped<'_>]) + Send + Sync + 'static> Sealed<UntypedParameter>
         self.0.iter().map(describe).collect()
     }
 
-    unsafe fn call_with(&self, _: &NdRange, args: &[HostArg]) {
+    unsafe fn call_with(&self, range: &NdRange, args: &[HostArg]) {
         // SAFETY: the caller's contract is the same.
         let bytes = self.0.iter().zip(args).map(|(kind, arg)| unsafe {
             match kind {
@@ -46,6 +46,6 @@ impl<F: Fn(&mut [Untyped<'_>]) + Send + Sync + 'static> Sealed<UntypedParameter>
                 UntypedParameter::Value => Untyped::Read(&arg.value),
             }
         });
-        (self.1)(&mut bytes.collect::<SmallVec<[_; 16]>>());
+        (self.1)(range, &mut bytes.collect::<SmallVec<[_; 16]>>());
     }
 }

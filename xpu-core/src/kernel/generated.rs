@@ -9,9 +9,9 @@ impl Kernel {
     /// For `xpu-kernel`: a launch that checks only the number of arguments, and their engine.
     ///
     /// With `can_fault`, the kernel has three more parameters: `global uint* latches, global uint* mailboxes, uint slot`.
-    /// An item that faults adds `latches[0]` to `slot`, and swaps its code from `register_faults` into `latches[slot]`, if
-    /// that is 0. The one that succeeds also writes it to `mailboxes[slot]`, unless that pointer is null. A host kernel gets
-    /// just its own latch and mailbox.
+    /// An item that faults adds `latches[0]` to `slot`, which counts [`FAULT_WORDS`](crate::FAULT_WORDS), and swaps its code from
+    /// `register_faults` into that latch, if it is 0. The one that succeeds writes the code and its message's words to the
+    /// mailbox, or to the latch if that pointer is null. A host kernel gets just its own latch and mailbox.
     ///
     /// # Safety
     /// As for [`launch_untyped`](Self::launch_untyped). Each argument has the kind and the size of its parameter.

@@ -215,6 +215,7 @@ impl Buffer {
     /// Waits for its uses, and then moves its [whole pages](Self::whole_pages) to `target`, a hole of just their size.
     /// Gives them as a buffer. After a failure both are handed back as they were, unless the pages could not even be
     /// put back: then `queue` fails, and the buffer with it.
+    #[allow(clippy::result_large_err, reason = "the caller needs both back")]
     pub fn move_pages(self, queue: &Queue, target: Hole) -> Result<(Self, Remains), (Self, Hole, Error)> {
         let (pages, uses) = (self.whole_pages(), self.uses().clone());
         let is_fit = !pages.is_empty() && [target.len, target.mappable_len()] == [pages.len(); 2];

@@ -60,7 +60,7 @@ pub use counters::QueueCounters;
 use deferred::Deferred;
 pub(crate) use deferred::Retired;
 pub(crate) use dispatcher::KernelState;
-pub use faults::register_faults;
+pub use faults::{FAULT_WORDS, FaultMessage, register_faults};
 pub(crate) use faults::{Sources, Verdict};
 pub(crate) use lane::{Command, Lane, Submission, Timed, some_lane_has_failed};
 pub(crate) use uses::{Ticket, Uses};

@@ -128,6 +128,16 @@ impl VisitMut for Strip {
         visit_mut::visit_block_mut(self, block);
     }
 
+    fn visit_item_impl_mut(&mut self, block: &mut syn::ItemImpl) {
+        block.items.retain(is_on);
+        visit_mut::visit_item_impl_mut(self, block);
+    }
+
+    fn visit_item_trait_mut(&mut self, declared: &mut syn::ItemTrait) {
+        declared.items.retain(is_on);
+        visit_mut::visit_item_trait_mut(self, declared);
+    }
+
     fn visit_expr_match_mut(&mut self, choice: &mut syn::ExprMatch) {
         choice.arms.retain(is_on);
         visit_mut::visit_expr_match_mut(self, choice);

@@ -1,16 +1,22 @@
-//! What `#[function]` and `#[kernel]` share: a type of the function's name holds its host form and its twin.
+//! `#[function]` and `#[kernel]`. A free function gets a type of its own name, which holds its host form and its twin.
 
 use proc_macro2::TokenStream;
-use quote::{ToTokens, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::{
-    Attribute, Error, FnArg, GenericParam, ItemFn, Pat, PatType, Result, ReturnType, Signature, Token,
-    parse::ParseStream, parse::Parser, parse_quote, visit_mut::VisitMut,
+    Attribute, Block, Error, Expr, FnArg, Generics, Ident, Item, ItemFn, Pat, Result, Signature, Stmt, Token, Type,
+    Visibility,
+    parse::{ParseStream, Parser},
+    parse_quote,
+    visit_mut::VisitMut,
 };
 
-use crate::{conditional, host, twin, vocabulary::temporary};
-
-/// Makes the rest of the type's functions, and takes the attributes that it reads off the parameters.
-pub(crate) type Extension = fn(&TokenStream, &mut ItemFn) -> Result<TokenStream>;
+use crate::{
+    conditional, host, kernel, methods,
+    resolve::{CLOSURE, Resolver, TABLE, VARIABLE},
+    signature::{self, Mirror, closure_type, parameters},
+    twin,
+    vocabulary::{has_attribute, mentions, peel_type, replace_names, temporary},
+};
 
 /// The crate that the expansion names: `default`, unless the options say `crate = path`.
 pub(crate) fn crate_path(default: TokenStream, options: TokenStream) -> Result<TokenStream> {
@@ -18,154 +24,222 @@ pub(crate) fn crate_path(default: TokenStream, options: TokenStream) -> Result<T
         return Ok(default);
     }
     let parse = |input: ParseStream<'_>| {
-        input
-            .parse::<Token![crate]>()
-            .map_err(|error| Error::new(error.span(), "the only option is `crate = path`"))?;
+        input.parse::<Token![crate]>().map_err(|error| Error::new(error.span(), "the only option is `crate = path`"))?;
         input.parse::<Token![=]>()?;
         input.parse::<syn::Path>()
     };
     parse.parse2(options).map(ToTokens::into_token_stream)
 }
 
-pub(crate) fn parameters(signature: &Signature) -> impl Iterator<Item = &PatType> {
-    signature.inputs.iter().filter_map(|input| if let FnArg::Typed(typed) = input { Some(typed) } else { None })
-}
-
-pub(crate) fn expand(
-    root: TokenStream,
-    options: TokenStream,
-    item: TokenStream,
-    more: Option<Extension>,
-) -> TokenStream {
-    let name = if more.is_some() { quote!(kernel) } else { quote!(function) };
-    let again = crate_path(root.clone(), options.clone()).map(|root| quote!(#[#root::#name(crate = #root)]));
-    if let Some(both) = again.ok().and_then(|again| conditional::split(&item, |item| quote!(#again #item))) {
+pub(crate) fn expand(root: TokenStream, options: TokenStream, tokens: TokenStream, is_kernel: bool) -> TokenStream {
+    let (root, mut item) = match crate_path(root, options).and_then(|root| Ok((root, syn::parse2::<Item>(tokens.clone())?))) {
+        Ok(parsed) => parsed,
+        Err(error) => return [error.into_compile_error(), tokens].into_iter().collect(),
+    };
+    let name = if is_kernel { quote!(kernel) } else { quote!(function) };
+    if let Some(both) = conditional::split(&tokens, |tokens| quote!(#[#root::#name(crate = #root)] #tokens)) {
         return both;
     }
-    let mut function: ItemFn = match syn::parse2(item.clone()) {
-        Ok(function) => function,
-        Err(error) => return [error.into_compile_error(), item].into_iter().collect(),
+    conditional::Strip.visit_item_mut(&mut item);
+    let expansion = match item.clone() {
+        Item::Fn(function) => free_function(&root, function, is_kernel),
+        Item::Impl(block) if !is_kernel => methods::implementation(&root, block, methods::Author::User),
+        Item::Trait(declared) if !is_kernel => methods::declaration(&root, declared, methods::Author::User),
+        _ if is_kernel => Err(Error::new(proc_macro2::Span::call_site(), "only a function can be a kernel")),
+        _ => Err(Error::new(proc_macro2::Span::call_site(), "this marks a function, an `impl` or a trait; a type derives `Value` or `Data`")),
     };
-    conditional::Strip.visit_item_fn_mut(&mut function);
-    crate_path(root, options).and_then(|root| both_forms(&root, &mut function, more)).unwrap_or_else(|error| {
-        // The signature stays, so that callers cause no further errors. The body goes, with rustc's advice about it.
-        strip_roles(&mut function);
-        function.block = parse_quote!({ loop {} });
+    expansion.unwrap_or_else(|error| {
+        // The signatures stay, so that callers cause no further errors. The bodies go, with rustc's advice about them.
+        Hollow.visit_item_mut(&mut item);
         let error = error.into_compile_error();
-        quote!(#error #[allow(unused, clippy::all)] #function)
+        quote!(#error #[allow(unused, clippy::all)] #item)
     })
 }
 
-pub(crate) fn is_role(attribute: &Attribute) -> bool {
-    ["item", "row", "index"].iter().any(|role| attribute.path().is_ident(role))
+struct Hollow;
+
+impl VisitMut for Hollow {
+    fn visit_block_mut(&mut self, block: &mut Block) {
+        *block = parse_quote!({ loop {} });
+    }
+
+    fn visit_pat_type_mut(&mut self, typed: &mut syn::PatType) {
+        typed.attrs.retain(|attribute| !kernel::is_role(attribute));
+    }
+
+    fn visit_expr_mut(&mut self, _: &mut Expr) {}
 }
 
-pub(crate) fn strip_roles(function: &mut ItemFn) {
-    for input in &mut function.sig.inputs {
-        if let FnArg::Typed(typed) = input {
-            typed.attrs.retain(|attribute| !is_role(attribute));
+/// A function or a method, from which its forms are made.
+pub(crate) struct Function<'a> {
+    pub(crate) root: &'a TokenStream,
+    pub(crate) attrs: Vec<Attribute>,
+    pub(crate) vis: Visibility,
+    pub(crate) sig: Signature,
+    pub(crate) body: Option<Block>,
+}
+
+/// The library can give each form a body of its own, as `forms!({ host }, { twin })`.
+fn separate_bodies(body: &Block) -> Option<(Block, Block)> {
+    let call = match &body.stmts[..] {
+        [Stmt::Macro(call)] => &call.mac,
+        [Stmt::Expr(Expr::Macro(call), None)] => &call.mac,
+        _ => return None,
+    };
+    let both = |input: ParseStream<'_>| Ok((input.parse()?, input.parse::<Token![,]>().and_then(|_| input.parse())?));
+    call.path.is_ident("forms").then(|| call.parse_body_with(both).ok())?
+}
+
+impl<'a> Function<'a> {
+    pub(crate) fn new(root: &'a TokenStream, attrs: &[Attribute], vis: &Visibility, sig: &Signature, mut body: Option<Block>) -> Result<Self> {
+        signature::check(sig)?;
+        if let Some(role) = parameters(sig).flat_map(|typed| &typed.attrs).find(|attribute| kernel::is_role(attribute)) {
+            return Err(Error::new_spanned(role, "only a `#[kernel]` has such parameters; pass this one as it is"));
+        }
+        if let Some(keyword) = sig.constness {
+            return Err(Error::new_spanned(keyword, "this cannot be `const`; write constants as struct literals"));
+        }
+        let (mut sig, mut resolver) = (sig.clone(), Resolver::default());
+        Mirror(root).visit_signature_mut(&mut sig);
+        sig.receiver().into_iter().for_each(|receiver| resolver.declare_self(receiver));
+        for typed in parameters(&sig) {
+            let is_table = matches!(peel_type(&typed.ty), Type::Reference(to) if to.mutability.is_none() && matches!(peel_type(&to.elem), Type::Slice(_)));
+            let mark = if closure_type(&sig.generics, &typed.ty).is_some() { CLOSURE } else if is_table { TABLE } else { VARIABLE };
+            resolver.declare(&typed.pat, mark);
+        }
+        body.iter_mut().filter(|body| separate_bodies(body).is_none()).try_for_each(|body| resolver.run(body))?;
+        Ok(Self { root, attrs: attrs.to_vec(), vis: vis.clone(), sig, body })
+    }
+
+    /// The attributes of a hidden form: the user's that still apply, and those that keep lints off the expansion.
+    fn hidden_attributes(&self, kept: &[&str]) -> TokenStream {
+        let own = self.attrs.iter().filter(|attribute| kept.iter().any(|name| attribute.path().is_ident(name)));
+        // An expectation would hold for one form alone.
+        let own = own.map(|attribute| replace_names(quote!(#attribute), &|name, _| (name == "expect").then(|| quote!(allow))));
+        quote! {
+            #[doc(hidden)]
+            #[allow(unused_parens, unused_braces, unreachable_code, dead_code, unstable_name_collisions, unused_imports)]
+            #[allow(clippy::all, clippy::pedantic, clippy::nursery, clippy::restriction)]
+            #(#own)*
         }
     }
-}
 
-fn check(function: &ItemFn) -> Result<()> {
-    let signature = &function.sig;
-    let refusals = [
-        (
-            signature.constness.to_token_stream(),
-            "this cannot be `const`; use a `const` item for what it should compute",
-        ),
-        (signature.asyncness.to_token_stream(), "this cannot be `async`"),
-        (signature.safety.to_token_stream(), "this cannot be `unsafe`; write OpenCL C for what the subset lacks"),
-        (signature.receiver().to_token_stream(), "this cannot be a method; write a free function that takes the value"),
-    ];
-    let refusal = refusals.into_iter().find(|(tokens, _)| !tokens.is_empty());
-    refusal.map_or(Ok(()), |(tokens, message)| Err(Error::new_spanned(tokens, message)))
-}
-
-fn both_forms(root: &TokenStream, function: &mut ItemFn, more: Option<Extension>) -> Result<TokenStream> {
-    check(function)?;
-    let (is_kernel, more) = (more.is_some(), more.map(|more| more(root, function)).transpose()?);
-    if let Some(role) = parameters(&function.sig).flat_map(|typed| &typed.attrs).find(|attribute| is_role(attribute)) {
-        return Err(Error::new_spanned(role, "only a `#[kernel]` has such parameters; pass this one as it is"));
-    }
-    let twin::Twin { pattern, types, body, callees } = twin::lower(root, function)?;
-    let ItemFn { vis, attrs, sig: Signature { ident: name, generics, inputs, output, .. }, .. } = function.clone();
-    let result = if let ReturnType::Type(_, ty) = output { ty.into_token_stream() } else { quote!(()) };
-    let bounds = &generics.where_clause;
-
-    let host = host::lower(root, &function.block);
-    let is_named = |attribute: &Attribute, names: &[&str]| names.iter().any(|name| attribute.path().is_ident(name));
-    let lints = ["allow", "expect", "warn", "deny", "forbid", "inline", "cold"];
-    let mut host_attributes: Vec<_> = attrs.into_iter().filter(|attribute| is_named(attribute, &lints)).collect();
-    if !host_attributes.iter().any(|attribute| is_named(attribute, &["inline"])) {
-        host_attributes.push(parse_quote!(#[inline]));
-    }
-    function.attrs.retain(|attribute| !is_named(attribute, &["expect", "inline"]));
-    call_host_form(root, function);
-    let description = format!("Launches the kernel [`{name}()`].");
-    let documentation = if is_kernel { quote!(#[doc = #description]) } else { quote!(#[doc(hidden)]) };
-    Ok(quote! {
-        // Kernels call its host form, so rustc may see no use of the function itself.
-        #[inline]
-        #[allow(dead_code, clippy::too_many_arguments)]
-        #function
-
-        #documentation
-        #[allow(non_camel_case_types, dead_code, missing_debug_implementations, missing_copy_implementations)]
-        #vis enum #name {}
-
-        impl #name {
-            #[doc(hidden)]
-            #[allow(unused_parens, unused_braces, unreachable_code, dead_code, unstable_name_collisions)]
-            #[allow(clippy::double_parens, clippy::borrow_deref_ref, clippy::explicit_auto_deref, clippy::unit_arg)]
-            #[allow(clippy::too_many_arguments, clippy::match_like_matches_macro, clippy::needless_question_mark)]
-            #(#host_attributes)*
-            #vis fn host #generics(#inputs) -> #root::__private::host::Outcome<#result> #bounds #host
+    pub(crate) fn host_form(&self, name: Ident) -> TokenStream {
+        let attributes = self.hidden_attributes(&["allow", "expect", "warn", "deny", "forbid", "inline", "cold", "track_caller"]);
+        let (vis, sig) = (&self.vis, signature::host(self.root, &self.sig, name));
+        let Some(body) = &self.body else { return quote!(#attributes #sig;) };
+        let inlining = (!has_attribute(&self.attrs, "inline") && !has_attribute(&self.attrs, "cold")).then(host::inlining);
+        match separate_bodies(body) {
+            Some((body, _)) => quote!(#attributes #[allow(unused_variables)] #inlining #vis #sig #body),
+            None => {
+                let body = host::lower(self.root, body);
+                quote!(#attributes #inlining #vis #sig #body)
+            }
         }
+    }
 
-        #[allow(unused, non_snake_case, clippy::all, clippy::pedantic)]
-        impl #name {
-            // A function that calls itself, by way of others, makes this constant depend on itself.
-            #[doc(hidden)]
-            #vis const MUST_NOT_RECURSE: () = {
-                use #root::__private::twin as __xpu;
-                #(#callees;)*
+    /// Gives it with the guard of each function that it calls. The arguments are as for [`signature::twin`].
+    pub(crate) fn twin_form(&self, name: &Ident, outer: Option<&Generics>, coerces: bool) -> Result<(TokenStream, Vec<TokenStream>)> {
+        let (root, vis, signature) = (self.root, &self.vis, signature::twin(self.root, &self.sig, outer, coerces));
+        let receiver = self.sig.receiver().map(|receiver| {
+            let (own, mutability) = (twin::own_name(&receiver.self_token.into()), methods::borrow_of(receiver));
+            let borrow = mutability.map(|mutability| quote!(&'static #mutability));
+            quote!(#own: #root::__private::twin::Val<#borrow Self>,)
+        });
+        let (attributes, declaration) = (self.hidden_attributes(&["track_caller"]), signature.declaration(name, quote!(#receiver)));
+        let (body, callees) = match self.body.as_ref().map(|body| (body, separate_bodies(body))) {
+            None => (quote!(;), Vec::new()),
+            Some((_, Some((_, body)))) => {
+                let (names, handles) = (parameters(&self.sig).map(|typed| &typed.pat), signature.parameters.iter().map(|(.., handle)| handle));
+                let body = replace_names(quote!(#body), &|name, is_path| (name == "self" && !is_path).then(|| twin::own_name(name).into_token_stream()));
+                (quote!({ #(let #names = #handles;)* #body }), Vec::new())
+            }
+            Some((body, None)) => twin::lower(self, body, &signature, outer.is_none())?,
+        };
+        Ok((quote!(#attributes #[allow(unused, non_snake_case, overflowing_literals)] #vis #declaration #body), callees))
+    }
+
+    /// The function that ordinary Rust calls. It calls this host form, which then panics at a fault.
+    pub(crate) fn plain_form(&self, host: TokenStream) -> TokenStream {
+        let (mut sig, mut arguments, Self { root, vis, .. }) = (self.sig.clone(), Vec::new(), self);
+        let attrs = self.attrs.iter().filter(|attribute| !["expect", "inline"].iter().any(|name| attribute.path().is_ident(name)));
+        if self.body.is_none() {
+            return quote!(#(#attrs)* #sig;);
+        }
+        for (number, input) in sig.inputs.iter_mut().enumerate() {
+            let typed = match input {
+                FnArg::Typed(typed) => typed,
+                FnArg::Receiver(receiver) => {
+                    receiver.mutability = None;
+                    arguments.push(receiver.self_token.to_token_stream());
+                    continue;
+                }
             };
+            let name = if let Pat::Ident(named) = &*typed.pat { named.ident.clone() } else { temporary("argument", number) };
+            let closure = closure_type(&self.sig.generics, &typed.ty);
+            let mutability = closure.map(|_| quote!(mut));
+            (*typed.pat, typed.attrs) = (parse_quote!(#mutability #name), Vec::new());
+            arguments.push(closure.map_or(quote!(#name), |closure| {
+                let names = Vec::from_iter((0..closure.inputs.len()).map(|number| temporary("operand", number)));
+                let borrow = if let Type::Reference(syn::TypeReference { mutability, .. }) = peel_type(&typed.ty) { Some(quote!(&#mutability)) } else { None };
+                quote!(#borrow |#(#names),*| ::core::result::Result::Ok(#name(#(#names),*)))
+            }));
+        }
+        let types = signature::generic_arguments(&sig.generics);
+        quote! {
+            // Kernels call its host form, so rustc may see no use of the function itself.
+            #[inline]
+            #[allow(dead_code, unused_mut, clippy::too_many_arguments, clippy::redundant_closure)]
+            #(#attrs)*
+            #vis #sig { #root::__private::host::or_panic(#host #types(#(#arguments),*)) }
+        }
+    }
 
-            #[doc(hidden)]
-            #vis fn twin #generics(#pattern: #types) -> #root::__private::twin::Val<#result> #bounds {
-                use #root::__private::twin as __xpu;
-                #body
+    /// The type of its name, with both forms, and with `more` functions.
+    pub(crate) fn holder(&self, documentation: TokenStream, more: TokenStream) -> Result<TokenStream> {
+        let (Self { root, vis, .. }, name) = (self, &self.sig.ident);
+        let (twin, callees) = self.twin_form(&format_ident!("twin"), None, true)?;
+        let host = self.host_form(format_ident!("host"));
+        Ok(quote! {
+            #documentation
+            #[allow(non_camel_case_types, dead_code, missing_debug_implementations, missing_copy_implementations)]
+            #vis enum #name {}
+
+            impl #name {
+                #host
             }
 
-            #more
-        }
+            #[allow(unused, non_snake_case, clippy::all, clippy::pedantic)]
+            impl #name {
+                // A function that calls itself, by way of others, makes this constant depend on itself.
+                #[doc(hidden)]
+                #vis const MUST_NOT_RECURSE: () = {
+                    use #root::__private::twin as __xpu;
+                    #(#callees;)*
+                };
 
-        const _: () = #name::MUST_NOT_RECURSE;
-    })
-}
+                #twin
+                #more
+            }
 
-/// The function's types and constants, as a turbofish.
-pub(crate) fn generic_arguments(signature: &Signature) -> TokenStream {
-    let names = signature.generics.params.iter().filter_map(|parameter| match parameter {
-        GenericParam::Type(ty) => Some(&ty.ident),
-        GenericParam::Const(constant) => Some(&constant.ident),
-        GenericParam::Lifetime(_) => None,
-    });
-    quote!(::<#(#names),*>)
-}
-
-/// Makes the function one that ordinary Rust calls, and that panics at a fault of its host form.
-fn call_host_form(root: &TokenStream, function: &mut ItemFn) {
-    let mut arguments = Vec::new();
-    for (number, input) in function.sig.inputs.iter_mut().enumerate() {
-        let FnArg::Typed(typed) = input else { continue };
-        let name =
-            if let Pat::Ident(named) = &*typed.pat { named.ident.clone() } else { temporary("argument", number) };
-        (typed.pat, typed.attrs) = (parse_quote!(#name), Vec::new());
-        arguments.push(name);
+            const _: () = #name::MUST_NOT_RECURSE;
+        })
     }
-    let (name, types) = (&function.sig.ident, generic_arguments(&function.sig));
-    function.block = parse_quote!({ #root::__private::host::or_panic(#name::host #types(#(#arguments),*)) });
+}
+
+fn free_function(root: &TokenStream, mut item: ItemFn, is_kernel: bool) -> Result<TokenStream> {
+    if item.sig.receiver().is_some() || mentions(quote!(#item), "Self") {
+        let advice = if is_kernel { "a kernel is a free function; move it out of the `impl`, and take the value as a parameter" } else { "put `#[xpu::function]` on the whole `impl` or trait, and not on its function" };
+        return Err(Error::new(item.sig.ident.span(), advice));
+    }
+    let marked = item.sig.clone();
+    if is_kernel {
+        Hollow.visit_signature_mut(&mut item.sig);
+    }
+    let launcher = is_kernel.then(|| kernel::launcher(root, &item.vis, marked)).transpose()?;
+    let (function, name) = (Function::new(root, &item.attrs, &item.vis, &item.sig, Some(*item.block))?, &item.sig.ident);
+    let description = format!("Launches the kernel [`{name}()`].");
+    let documentation = if is_kernel { quote!(#[doc = #description]) } else { quote!(#[doc(hidden)]) };
+    let (plain, holder) = (function.plain_form(quote!(#name::host)), function.holder(documentation, quote!(#launcher))?);
+    Ok(quote!(#plain #holder))
 }

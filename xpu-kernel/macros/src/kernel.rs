@@ -1,16 +1,22 @@
 //! `launch` and `opencl_c`, from the roles of a kernel's parameters.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{format_ident, quote};
+use quote::{ToTokens, format_ident, quote};
 use syn::{
-    Error, GenericArgument, Ident, ItemFn, Pat, PatType, PathArguments, PathSegment, Result, ReturnType, Type,
-    ext::IdentExt,
+    Attribute, Error, GenericArgument, GenericParam, Generics, Ident, ParenthesizedGenericArguments, Pat, PatType,
+    PathArguments, PathSegment, Result, ReturnType, Signature, Type, Visibility, WherePredicate, ext::IdentExt,
+    visit::Visit, visit_mut::VisitMut,
 };
 
 use crate::{
-    function::{generic_arguments, is_role, parameters, strip_roles},
+    host,
+    signature::{self, Mirror, closure_parameter, closure_type, parameters},
     vocabulary::{peel_type, temporary},
 };
+
+pub(crate) fn is_role(attribute: &Attribute) -> bool {
+    ["item", "row", "index"].iter().any(|role| attribute.path().is_ident(role))
+}
 
 /// A parameter's role, with the type of its elements or of its value.
 #[derive(Clone, Copy)]
@@ -20,8 +26,10 @@ enum Role<'a> {
     Row(&'a Type),
     RowMut(&'a Type),
     Table(&'a Type),
+    OptionalTable(&'a Type),
     Atomics(&'a Type),
     Value(&'a Type),
+    Operator(&'a ParenthesizedGenericArguments),
     Index,
     Group,
 }
@@ -31,25 +39,51 @@ fn last_segment<'a>(ty: &'a Type, name: &str) -> Option<&'a PathSegment> {
     path.path.segments.last().filter(|segment| segment.ident == name)
 }
 
-fn atomic_of(ty: &Type) -> Option<&Type> {
-    let PathArguments::AngleBracketed(arguments) = &last_segment(ty, "Atomic")?.arguments else { return None };
-    if let GenericArgument::Type(number) = arguments.args.first()? { Some(number) } else { None }
+/// The `T` of `Wrapper<T>`.
+fn inside<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
+    let PathArguments::AngleBracketed(arguments) = &last_segment(ty, wrapper)?.arguments else { return None };
+    if let GenericArgument::Type(inner) = arguments.args.first()? { Some(inner) } else { None }
 }
 
-fn role(parameter: &PatType) -> Result<Role<'_>> {
+/// Whether it is a mutable reference, if it is a reference; what it refers to; and that one's elements.
+fn taken_apart(ty: &Type) -> (Option<bool>, &Type, Option<&Type>) {
+    let (mutability, target) = match peel_type(ty) {
+        Type::Reference(reference) => (Some(reference.mutability.is_some()), peel_type(&reference.elem)),
+        value => (None, value),
+    };
+    (mutability, target, if let Type::Slice(slice) = target { Some(&*slice.elem) } else { None })
+}
+
+fn has_reference(ty: &Type) -> bool {
+    struct Search(bool);
+    impl Visit<'_> for Search {
+        fn visit_type_reference(&mut self, _: &syn::TypeReference) {
+            self.0 = true;
+        }
+    }
+    let mut search = Search(false);
+    search.visit_type(ty);
+    search.0
+}
+
+fn role<'a>(parameter: &'a PatType, generics: &'a Generics) -> Result<Role<'a>> {
     let mut marks = parameter.attrs.iter().filter(|attribute| is_role(attribute));
     let mark = marks.next().map(|mark| mark.meta.require_path_only()).transpose()?;
     let mark = mark.and_then(|path| path.get_ident()).map(Ident::to_string).unwrap_or_default();
     if let Some(second) = marks.next() {
         return Err(Error::new_spanned(second, "a parameter has one role"));
     }
-    // Whether it is a mutable reference, if it is a reference; what it refers to; and that one's elements.
-    let (mutability, target) = match peel_type(&parameter.ty) {
-        Type::Reference(reference) => (Some(reference.mutability.is_some()), peel_type(&reference.elem)),
-        value => (None, value),
-    };
-    let element = if let Type::Slice(slice) = target { Some(&*slice.elem) } else { None };
+    let (mutability, target, element) = taken_apart(&parameter.ty);
+    if let ("", Some((Some(false), _, Some(element)))) = (&*mark, inside(&parameter.ty, "Option").map(taken_apart)) {
+        return Ok(Role::OptionalTable(element));
+    }
     let advice = match (&*mark, mutability, element) {
+        ("", None, _) if closure_type(generics, target).is_some() => return Ok(closure_type(generics, target).map_or(Role::Index, Role::Operator)),
+        (_, _, Some(element)) if has_reference(element) => {
+            "a device's memory holds no references. Keep the elements in one vector, and pass it as `#[row]`, or beside a \
+             table of offsets"
+        }
+        _ if has_reference(target) => "a launch cannot pass references inside a value; make each slice a parameter of its own",
         ("item", None, _) => return Ok(Role::Item(target)),
         ("item", Some(true), None) => return Ok(Role::ItemMut(target)),
         ("item", _, Some(_)) => "an item is one element; for a slice of them, write `#[row]`",
@@ -59,13 +93,14 @@ fn role(parameter: &PatType) -> Result<Role<'_>> {
         ("row", ..) => "a row is `&[T]` or `&mut [T]`; for one element, write `#[item]`",
         ("index", None, _) => return Ok(Role::Index),
         ("index", ..) => "the index is a `usize`",
-        (_, Some(false), Some(element)) => return Ok(atomic_of(element).map_or(Role::Table(element), Role::Atomics)),
+        (_, Some(false), Some(element)) => return Ok(inside(element, "Atomic").map_or(Role::Table(element), Role::Atomics)),
         (_, Some(true), None) if last_segment(target, "Group").is_some() => return Ok(Role::Group),
         (_, Some(true), Some(_)) => {
             "all items would write this at once. Give each its own part with `#[item] x: &mut T` or \
              `#[row] x: &mut [T]`, or share it as `&[Atomic<T>]`"
         }
         (_, Some(_), _) => "write `#[item] x: &mut T` for an element, `x: T` for a value, or `group: &mut Group`",
+        (_, None, _) if matches!(target, Type::ImplTrait(_)) => "give this type a name, as in `<A: Trait + xpu::Value>`",
         (_, None, _) => return Ok(Role::Value(target)),
     };
     Err(Error::new_spanned(&parameter.ty, advice))
@@ -74,9 +109,11 @@ fn role(parameter: &PatType) -> Result<Role<'_>> {
 /// What each parameter adds to the generated functions.
 #[derive(Default)]
 struct Parts {
-    /// The parameters of `launch`, and its bindings.
+    /// The parameters of `launch`, and the statements that bind them.
     inputs: Vec<TokenStream>,
     bindings: Vec<TokenStream>,
+    /// Those of them that are operators, and so decide the kernel's code. Each has its name and its type.
+    operators: Vec<(Ident, TokenStream)>,
     /// The arguments of the twin.
     handles: Vec<TokenStream>,
     /// What the host takes from its chunk, and then passes for each item.
@@ -85,9 +122,9 @@ struct Parts {
 }
 
 impl Parts {
-    fn add(&mut self, root: &TokenStream, name: &Ident, role: Role<'_>) {
-        let [chunk, first, len, item] = ["chunk", "first", "len", "item"].map(|name| temporary(name, 0));
-        let (share, position) = (temporary("share", self.handles.len()), self.bindings.len());
+    fn add(&mut self, root: &TokenStream, name: &Ident, role: Role<'_>) -> Result<()> {
+        let [chunk, first, len, item, list] = ["chunk", "first", "len", "item", "bindings"].map(|name| temporary(name, 0));
+        let (share, private) = (temporary("share", self.handles.len()), quote!(#root::__private));
         let (readable, writable) = (quote!(impl #root::Readable), quote!(impl #root::Writable));
         let (function, ty, input, argument) = match role {
             Role::Item(ty) => ("item", ty, quote!(#readable<#ty>), quote!(#share[#item])),
@@ -95,23 +132,29 @@ impl Parts {
             Role::Row(ty) => ("row", ty, quote!(#root::Rows<'_, #ty>), quote!(#share.row(#item))),
             Role::RowMut(ty) => ("row_mut", ty, quote!(#root::RowsMut<'_, #ty>), quote!(#share.row(#item))),
             Role::Table(ty) => ("table", ty, quote!(#readable<#ty>), quote!(#share)),
+            Role::OptionalTable(ty) => ("optional_table", ty, quote!(::core::option::Option<&dyn #root::ReadableByReference<#ty>>), quote!(#share)),
             Role::Atomics(ty) => ("atomics", ty, quote!(#writable<#ty>), quote!(#share)),
             Role::Value(ty) => ("value", ty, quote!(#ty), quote!(#share)),
-            Role::Index => return self.implicit(root, quote!(index), quote!(#first + #item)),
-            Role::Group => return self.implicit(root, quote!(group), quote!(&mut #root::Group::new())),
+            Role::Operator(closure) => return self.operator(root, name, closure),
+            Role::Index => return Ok(self.implicit(root, quote!(index), quote!(#first + #item))),
+            Role::Group => return Ok(self.implicit(root, quote!(group), quote!(&mut #root::Group::new()))),
         };
         let (function, label) = (format_ident!("{function}"), name.unraw().to_string());
         let mutability = matches!(role, Role::ItemMut(_) | Role::RowMut(_) | Role::Atomics(_)).then(|| quote!(mut));
         self.inputs.push(quote!(#mutability #name: #input));
-        self.bindings.push(quote!(#root::__private::Binding::#function::<#ty>(&#mutability #name)));
-        self.handles.push(quote!(#root::__private::twin::parameter::#function::<#ty>(#label)));
-        let taken = quote!(#chunk.#function::<#ty>(#position));
+        if matches!(role, Role::OptionalTable(_)) {
+            self.bindings.push(quote!(#list.push(#private::Binding::value(&#name.is_some()));));
+        }
+        self.bindings.push(quote!(#list.push(#private::Binding::#function::<#ty>(&#mutability #name));));
+        self.handles.push(quote!(#private::twin::parameter::#function::<#ty>(#label)));
+        let taken = quote!(#chunk.#function::<#ty>());
         self.shares.push(match role {
             // With the same length for all, the compiler drops the checks and makes vectors.
             Role::Item(_) | Role::ItemMut(_) => quote!(let #share = &#mutability #taken[..#len];),
             _ => quote!(let #mutability #share = #taken;),
         });
         self.arguments.push(argument);
+        Ok(())
     }
 
     /// A parameter for which the caller passes nothing.
@@ -119,79 +162,119 @@ impl Parts {
         self.handles.push(quote!(#root::__private::twin::parameter::#function()));
         self.arguments.push(argument);
     }
+
+    fn operator(&mut self, root: &TokenStream, name: &Ident, closure: &ParenthesizedGenericArguments) -> Result<()> {
+        let ([chunk, list], private) = (["chunk", "bindings"].map(|name| temporary(name, 0)), quote!(#root::__private));
+        let (share, types) = (temporary("share", self.handles.len()), Vec::from_iter(closure.inputs.iter().map(|input| &input.ty)));
+        let (names, result) = (Vec::from_iter((0..types.len()).map(|at| temporary("operand", at))), signature::result_type(&closure.output));
+        let (bound, host, twin) = match types.iter().map(|ty| taken_apart(ty)).collect::<Vec<_>>()[..] {
+            [(Some(true), target, None)] => (
+                quote!(#root::InPlaceOp<#target>),
+                quote!(#root::InPlaceOp::call(#name, #share, #(#names),*)),
+                quote!(#root::InPlaceOp::record(#name, #share, #(#names),*)),
+            ),
+            _ if types.iter().any(|ty| has_reference(ty)) => {
+                return Err(Error::new_spanned(&closure.inputs, "an operator takes values, or one `&mut T`: leave out the `&`"));
+            }
+            _ => (
+                quote!(#private::Function<(#(#types,)*), Result = #result>),
+                quote!(#private::Function::apply(#name, #share, (#(#names,)*))),
+                quote!(#private::Function::apply_twin(#name, #share, #private::twin::Val::of(#private::twin::tuple(&[#(#names.id()),*])))),
+            ),
+        };
+        self.inputs.push(quote!(#name: impl #bound));
+        self.operators.push((name.clone(), quote!(impl #bound)));
+        self.bindings.push(quote!(#private::Binding::captures(&#name, &mut #list);));
+        self.handles.push(quote!({ let #share = #private::declare_captures(&#name); move |#(#names),*| #twin }));
+        self.shares.push(quote!(let #share = #chunk.captures(&#name);));
+        let inlining = host::inlining();
+        self.arguments.push(quote!(#inlining |#(#names),*| #host));
+        Ok(())
+    }
 }
 
-pub(crate) fn launcher(root: &TokenStream, function: &mut ItemFn) -> Result<TokenStream> {
-    let (vis, signature) = (function.vis.clone(), function.sig.clone());
-    let (name, generics, bounds) = (&signature.ident, &signature.generics, &signature.generics.where_clause);
+/// The kernel's generics, less the closures, for which `launch` takes operators.
+fn without_closures(all: &Generics) -> Generics {
+    let is_closure = |name: &Ident| closure_parameter(all, name).is_some();
+    let mut generics = all.clone();
+    generics.params = all.params.iter().filter(|parameter| !matches!(parameter, GenericParam::Type(ty) if is_closure(&ty.ident))).cloned().collect();
+    if let Some(clause) = &mut generics.where_clause {
+        let is_of_closure = |predicate: &WherePredicate| {
+            matches!(predicate, WherePredicate::Type(own) if syn::parse2(own.bounded_ty.to_token_stream()).is_ok_and(|name| is_closure(&name)))
+        };
+        clause.predicates = clause.predicates.iter().filter(|predicate| !is_of_closure(predicate)).cloned().collect();
+    }
+    generics
+}
+
+pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Signature) -> Result<TokenStream> {
+    Mirror(root).visit_generics_mut(&mut signature.generics);
     if let ReturnType::Type(_, ty) = &signature.output {
         return Err(Error::new_spanned(ty, "a kernel returns nothing; write its result to an `#[item] y: &mut T`"));
     }
-    if let Some(lifetime) = generics.lifetimes().next() {
+    if let Some(lifetime) = signature.generics.lifetimes().next() {
         return Err(Error::new_spanned(lifetime, "a kernel's references need no lifetimes; leave this one out"));
     }
-    let roles = parameters(&signature).map(role).collect::<Result<Vec<_>>>()?;
-    let is_counted =
-        roles.iter().any(|role| matches!(role, Role::Item(_) | Role::ItemMut(_) | Role::Row(_) | Role::RowMut(_)));
+    let roles = parameters(&signature).map(|parameter| role(parameter, &signature.generics)).collect::<Result<Vec<_>>>()?;
+    let is_counted = roles.iter().any(|role| matches!(role, Role::Item(_) | Role::ItemMut(_) | Role::Row(_) | Role::RowMut(_)));
     let (mut parts, mut count) = (Parts::default(), None);
     for (number, (parameter, role)) in parameters(&signature).zip(roles).enumerate() {
         if matches!(role, Role::Index) && !is_counted && count.is_none() {
             let name = count.insert(Ident::new("count", Span::mixed_site()));
             parts.inputs.push(quote!(#name: ::core::primitive::usize));
         }
-        let name = if let Pat::Ident(pattern) = &*parameter.pat {
-            pattern.ident.clone()
-        } else {
-            temporary("argument", number)
-        };
-        parts.add(root, &name, role);
+        let name = if let Pat::Ident(pattern) = &*parameter.pat { pattern.ident.clone() } else { temporary("argument", number) };
+        parts.add(root, &name, role)?;
     }
     let count = match count {
         Some(count) => quote!(::core::option::Option::Some(#count)),
         None if is_counted => quote!(::core::option::Option::None),
         None => {
-            let advice =
-                "nothing says how many items this kernel has; mark a parameter `#[item]`, `#[row]` or `#[index]`";
-            return Err(Error::new(name.span(), advice));
+            let advice = "nothing says how many items this kernel has; mark a parameter `#[item]`, `#[row]` or `#[index]`";
+            return Err(Error::new(signature.ident.span(), advice));
         }
     };
-    strip_roles(function);
 
-    let (types, label) = (generic_arguments(&signature), name.unraw().to_string());
-    let [chunk, first, len, item] = ["chunk", "first", "len", "item"].map(|name| temporary(name, 0));
+    let (generics, label) = (without_closures(&signature.generics), signature.ident.unraw().to_string());
+    let ([all_types, types], bounds) = ([&signature.generics, &generics].map(signature::generic_arguments), &generics.where_clause);
+    let [chunk, first, len, item, list] = ["chunk", "first", "len", "item", "bindings"].map(|name| temporary(name, 0));
     let [queue, device] = ["queue", "device"].map(|name| Ident::new(name, Span::mixed_site()));
-    let Parts { inputs, bindings, handles, shares, arguments } = parts;
-    let private = quote!(#root::__private);
+    let Parts { inputs, bindings, operators, handles, shares, arguments } = parts;
+    let ((operators, operator_types), private): ((Vec<_>, Vec<_>), _) = (operators.into_iter().unzip(), quote!(#root::__private));
+    let inlining = host::inlining();
     Ok(quote! {
         #[inline]
-        fn definition #generics() -> #private::Definition #bounds {
+        fn definition #generics(#(#operators: #operator_types),*)
+            -> #private::Definition<impl ::core::ops::Fn(), impl ::core::ops::Fn(#private::host::Chunk<'_>) + #private::Form>
+        #bounds {
             #private::Definition::new(
-                || (),
                 #label,
-                || _ = Self::twin #types((#(#handles,)*)),
-                |mut #chunk| {
+                move || _ = Self::twin #all_types(#(#handles),*),
+                #inlining move |mut #chunk| {
                     let (#first, #len) = #chunk.items();
                     #(#shares)*
-                    #chunk.each(#len, |#item| Self::host #types(#(#arguments),*));
+                    #chunk.each(#len, #inlining |#item| Self::host #all_types(#(#arguments),*));
                 },
             )
         }
 
-        /// Enqueues the kernel, with an item for each element or row of its arguments. Does not wait.
+        /// Enqueues the kernel, with an item for each element or row of its arguments. Does not wait, unless it prints.
         ///
         /// # Errors
         /// If the arguments' counts differ, if one belongs to another engine, or if the device cannot build the kernel.
         /// A fault is the error of the first read of each vector that it may have spoiled.
         #vis fn launch #generics(#queue: &#private::Queue, #(#inputs),*) -> #private::Result<()> #bounds {
-            Self::definition #types().launch(#queue, #count, &mut [#(#bindings),*])
+            let mut #list = #private::Bindings::new();
+            #(#bindings)*
+            Self::definition #types(#(#operators),*).launch(#queue, #count, &mut #list)
         }
 
         /// The OpenCL C that the device would build.
         ///
         /// # Errors
         /// If the kernel is past a limit on its size.
-        #vis fn opencl_c #generics(#device: &#private::Device) -> #private::Result<::std::string::String> #bounds {
-            Self::definition #types().opencl_c(#device)
+        #vis fn opencl_c #generics(#device: &#private::Device, #(#operators: #operator_types),*) -> #private::Result<::std::string::String> #bounds {
+            Self::definition #types(#(#operators),*).opencl_c(#device)
         }
     })
 }

@@ -8,7 +8,9 @@ use syn::{
 };
 
 use crate::{
-    conditional, host, twin,
+    conditional, host,
+    resolve::{Resolver, VARIABLE},
+    twin,
     vocabulary::{peel, peel_type},
 };
 
@@ -28,36 +30,36 @@ pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenS
         return Ok(quote!({ #both operator }));
     }
     conditional::Strip.visit_expr_closure_mut(&mut closure);
-    let types = closure.inputs.iter().map(|input| match input {
-        Pat::Type(typed) => Ok(peel_type(&typed.ty)),
+    let typed = closure.inputs.iter().map(|input| match input {
+        Pat::Type(typed) => Ok((&typed.pat, peel_type(&typed.ty))),
         _ => Err(Error::new_spanned(input, "an operator's parameter needs its type, as in `|x: f32|`")),
     });
-    let kind = match types.collect::<Result<Vec<_>>>()?[..] {
-        [Type::Reference(reference)] if reference.mutability.is_some() => "in_place",
-        [Type::Reference(_)] | [Type::Reference(_), _] | [_, Type::Reference(_)] => {
+    let (patterns, types): (Vec<_>, Vec<_>) = typed.collect::<Result<Vec<_>>>()?.into_iter().unzip();
+    let (kind, pattern, ty): (_, Pat, Type) = match types[..] {
+        [ty @ Type::Reference(reference)] if reference.mutability.is_some() => ("in_place", (**patterns[0]).clone(), ty.clone()),
+        _ if types.iter().any(|ty| matches!(ty, Type::Reference(_))) => {
             return Err(Error::new_spanned(&closure.inputs, "an operator takes values: leave out the `&`"));
         }
-        [_] => "unary",
-        [_, _] => "binary",
-        _ => return Err(Error::new_spanned(&closure.inputs, "an operator has one parameter, or two; zip makes pairs")),
+        _ => ("by_value", parse_quote!((#(#patterns,)*)), parse_quote!((#(#types,)*))),
     };
-    let (twin, captures) = twin::lower_operator(&root, &closure)?;
-    let captures = captures.iter().rev().fold(quote!(()), |rest, name| quote!((#name, #rest)));
+    let (mut resolver, body) = (Resolver::default(), &closure.body);
+    let mut body = parse_quote!({ #body });
+    resolver.captures = Some(Vec::new());
+    resolver.declare(&pattern, VARIABLE);
+    resolver.run(&mut body)?;
+    let captures = resolver.captures.iter().flatten().rev().fold(quote!(()), |rest, name| quote!((#name, #rest)));
 
-    let ExprClosure { inputs, output, body, .. } = &closure;
-    let (kind, body) = (Ident::new(kind, Span::call_site()), host::lower(&root, &parse_quote!({ #body })));
-    let (result, is_sum) = (host::result_type(output), is_sum(&closure));
-    let twin::OperatorTwin { names, body: twin } = twin;
+    let (handle, twin) = twin::lower_operator(&root, &pattern, &body, &closure.output)?;
+    let (kind, host) = (Ident::new(kind, Span::call_site()), host::lower(&root, &body));
+    let (result, is_sum, inlining) = (host::result_type(&closure.output), is_sum(&closure), host::inlining());
+    let static_type = crate::signature::Static(Vec::new()).ty(&ty);
     Ok(quote! {{
         #[allow(unused_parens, unused_braces, unused_imports, unused_variables, unreachable_code, clippy::all)]
-        #[allow(unstable_name_collisions)]
+        #[allow(unstable_name_collisions, unused_mut, overflowing_literals)]
         let operator = #root::__private::Op::<_, _, _, #is_sum>::#kind(
             #captures,
-            |#captures, #inputs| -> #root::__private::host::Outcome<#result> #body,
-            |#captures, #(#names),*| {
-                use #root::__private::twin as __xpu;
-                #twin
-            },
+            #inlining |#captures, #pattern: #ty| -> #root::__private::host::Outcome<#result> #host,
+            |#captures, #handle: #root::__private::twin::Val<#static_type>| #twin,
         );
         operator
     }})

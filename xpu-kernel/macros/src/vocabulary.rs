@@ -1,62 +1,132 @@
-//! What operators, methods and macros mean. Both forms read a function through this, so they agree.
+//! What operators and names mean. Both forms read a function through this, so they agree.
 
-use proc_macro2::{Span, TokenStream};
+use proc_macro2::{Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::{
-    BinOp, Error, Expr, ExprMethodCall, ExprPath, Ident, Lit, Macro, Member, Pat, Result, Token, Type, UnOp,
-    ext::IdentExt, parse::ParseStream, parse_quote_spanned, punctuated::Punctuated, spanned::Spanned,
-};
+use syn::{Attribute, BinOp, Error, Expr, ExprPath, Ident, Member, Path, Result, Type, UnOp, ext::IdentExt};
 
-/// The methods of numbers. The runtime has a function of each name, for each form.
-const NUMBERS: &str = "abs abs_diff acos acosh asin asinh atan atan2 atanh cbrt ceil clamp copysign cos cosh count_ones \
-    count_zeros div_ceil div_euclid exp exp2 exp_m1 floor fract from_bits hypot ilog10 ilog2 is_finite is_infinite \
-    is_multiple_of is_nan is_negative is_positive is_power_of_two is_sign_negative is_sign_positive isqrt leading_ones \
-    leading_zeros ln ln_1p log log10 log2 max min mul_add next_multiple_of next_power_of_two pow powf powi recip \
-    rem_euclid reverse_bits rotate_left rotate_right round round_ties_even saturating_add saturating_mul \
-    saturating_sub signum sin sinh sqrt swap_bytes tan tanh to_bits to_degrees to_radians trailing_ones \
-    trailing_zeros trunc unsigned_abs wrapping_shl wrapping_shr";
-/// With `wrapping_` before it, each of these means just what it means in a kernel anyway.
-const WRAPPING: &str = "abs add div div_euclid mul neg pow rem rem_euclid sub";
-/// The runtime's functions that can fault, whose host forms give an `Outcome`.
-const FALLIBLE: &str = "clamp div div_ceil div_euclid ilog10 ilog2 isqrt next_multiple_of rem rem_euclid";
+/// The ends of the names of a method's hidden forms. They show in rustc's errors, so they read as words.
+pub(crate) const HOST: &str = "in_a_kernel";
+pub(crate) const TWIN: &str = "twin";
+/// A method that is never called. Its result's type leads to the twin.
+pub(crate) const FINDER: &str = "on_a_device";
+/// The host form and the finder of a method that has [a number's name](is_number_method).
+pub(crate) const NUMBER_HOST: &str = "of_a_value";
+pub(crate) const NUMBER_FINDER: &str = "of_a_value_on_a_device";
+
+pub(crate) fn suffixed(name: &Ident, suffix: &str) -> Ident {
+    format_ident!("{}_{suffix}", name.unraw(), span = name.span())
+}
+
+/// The methods that kernels give numbers, by their count of arguments.
+const NUMBER_METHODS: [&str; 3] = [
+    "abs acos acosh asin asinh atan atanh cbrt ceil checked_abs checked_neg cos cosh count_ones count_zeros erf exp exp2 \
+     exp_m1 floor fract ilog10 ilog2 is_finite is_infinite is_nan is_negative is_positive is_power_of_two \
+     is_sign_negative is_sign_positive isqrt leading_ones leading_zeros ln ln_1p log10 log2 next_power_of_two \
+     overflowing_neg recip reverse_bits round round_ties_even rsqrt signum sin sin_cos sinh sqrt swap_bytes tan tanh \
+     to_bits to_degrees to_f32 to_f64 to_radians trailing_ones trailing_zeros trunc unsigned_abs wrapping_abs wrapping_neg",
+    "abs_diff atan2 checked_add checked_div checked_mul checked_pow checked_rem checked_shl checked_shr checked_sub copysign \
+     div_ceil div_euclid hypot is_multiple_of log max min next_multiple_of overflowing_add overflowing_mul \
+     overflowing_shl overflowing_shr overflowing_sub pow powf powi rem_euclid rotate_left rotate_right saturating_add \
+     saturating_mul saturating_sub total_cmp wrapping_add wrapping_div wrapping_div_euclid wrapping_mul wrapping_pow \
+     wrapping_rem wrapping_rem_euclid wrapping_shl wrapping_shr wrapping_sub",
+    "clamp mul_add",
+];
+const NUMBER_FUNCTIONS: &str = "from_bits from_f32 from_f64";
 const PRIMITIVES: &str = "u8 u16 u32 u64 u128 usize i8 i16 i32 i64 i128 isize f16 bf16 f32 f64";
+/// Rust's traits of which kernels have a copy, in the runtime's `ops`.
+const MIRRORED: &str = "Add Sub Mul Div Rem Neg Not BitAnd BitOr BitXor Shl Shr AddAssign SubAssign MulAssign DivAssign \
+    RemAssign BitAndAssign BitOrAssign BitXorAssign ShlAssign ShrAssign Index IndexMut PartialEq PartialOrd From";
 
-fn is_in(list: &str, name: &str) -> bool {
-    list.split(' ').any(|word| word == name)
+pub(crate) fn is_in(list: &str, name: &Ident) -> bool {
+    list.split(' ').any(|word| name == word)
 }
 
-/// The `?` that follows the host form's call of this method or operator, if it can fault.
-pub(crate) fn question_mark(name: &str) -> Option<TokenStream> {
-    is_in(FALLIBLE, name.strip_prefix("wrapping_").unwrap_or(name)).then(|| quote!(?))
+/// The count of arguments that numbers' method of this name takes.
+pub(crate) fn number_arity(name: &Ident) -> Option<usize> {
+    NUMBER_METHODS.iter().position(|list| is_in(list, name))
 }
 
-/// The runtime's class of the types that have this method of numbers or slices in every program.
-pub(crate) fn providers(name: &Ident) -> Option<Ident> {
-    let class = match &*name.to_string() {
-        "from" | "into" => return None,
-        "len" | "is_empty" => "Slices",
-        "min" | "max" | "clamp" => "Ordered",
-        "to_f32" | "to_f64" | "from_f32" | "from_f64" => "Halves",
-        "abs" | "is_positive" | "is_negative" | "unsigned_abs" | "wrapping_abs" => "Signed",
-        "signum" => "Signs",
-        "div_ceil" => "Unsigned",
-        name if name.starts_with("wrapping_") => "Integers",
-        name if is_in(
-            "copysign from_bits is_finite is_infinite is_nan is_sign_negative is_sign_positive to_bits",
-            name,
-        ) =>
-        {
-            "Floats"
-        }
-        name => is_in(NUMBERS, name).then_some("Numbers")?,
-    };
-    Some(Ident::new(class, name.span()))
+/// Whether a call could be of a method of numbers. The type still decides whose method it is, but such a call needs three
+/// ranks: the number's own method in Rust, the user's, and one that only kernels lend the number. Method lookup has three
+/// steps for a temporary, so the receiver is copied to one.
+pub(crate) fn is_number_method(name: &Ident, arguments: usize) -> bool {
+    number_arity(name) == Some(arguments)
 }
 
-/// A function of the form's runtime, which the body has imported as `__xpu`. A fault in it is reported at `span`.
-pub(crate) fn runtime(name: &str, span: Span) -> TokenStream {
-    let name = Ident::new(name, span);
-    quote_spanned!(span=> __xpu::#name)
+/// The module with the traits that give numbers this method or associated function, if there is one.
+pub(crate) fn number_traits(root: &TokenStream, name: &Ident) -> Option<TokenStream> {
+    let module = format_ident!("{name}_traits", span = Span::call_site());
+    (number_arity(name).is_some() || is_in(NUMBER_FUNCTIONS, name)).then(|| quote!(#root::__private::numbers::#module))
+}
+
+pub(crate) fn is_primitive(name: &Ident) -> bool {
+    is_in(PRIMITIVES, name)
+}
+
+/// The kernels' copy of this trait, if it is one of Rust's operators.
+pub(crate) fn mirrored(root: &TokenStream, path: &Path) -> Option<TokenStream> {
+    let is_rusts = path.segments.len() == 1 || is_in("std core ops cmp convert", &path.segments[0].ident);
+    let last = path.segments.last().filter(|last| is_rusts && is_in(MIRRORED, &last.ident))?;
+    Some(quote!(#root::__private::ops::#last))
+}
+
+/// The name that a method has in the copy of its operator's trait.
+pub(crate) fn operator_method(name: &Ident) -> Ident {
+    format_ident!("operator_{name}", span = name.span())
+}
+
+/// The function behind an operator, in the form with this suffix.
+pub(crate) fn operator_function((owner, method): (&str, &str), suffix: &str, span: Span) -> TokenStream {
+    let (owner, method) = (Ident::new(owner, span), format_ident!("operator_{method}_{suffix}", span = span));
+    quote_spanned!(span=> __xpu::ops::#owner::#method)
+}
+
+pub(crate) enum Binary {
+    /// Each has its trait and its method.
+    Value(&'static str, &'static str),
+    Assignment(&'static str, &'static str),
+    Comparison(&'static str, &'static str),
+    And,
+    Or,
+}
+
+pub(crate) fn binary(operator: &BinOp) -> Binary {
+    use Binary::{Assignment, Comparison, Value};
+    match operator {
+        BinOp::Add(_) => Value("Add", "add"),
+        BinOp::Sub(_) => Value("Sub", "sub"),
+        BinOp::Mul(_) => Value("Mul", "mul"),
+        BinOp::Div(_) => Value("Div", "div"),
+        BinOp::Rem(_) => Value("Rem", "rem"),
+        BinOp::Shl(_) => Value("Shl", "shl"),
+        BinOp::Shr(_) => Value("Shr", "shr"),
+        BinOp::BitAnd(_) => Value("BitAnd", "bitand"),
+        BinOp::BitOr(_) => Value("BitOr", "bitor"),
+        BinOp::BitXor(_) => Value("BitXor", "bitxor"),
+        BinOp::AddAssign(_) => Assignment("AddAssign", "add_assign"),
+        BinOp::SubAssign(_) => Assignment("SubAssign", "sub_assign"),
+        BinOp::MulAssign(_) => Assignment("MulAssign", "mul_assign"),
+        BinOp::DivAssign(_) => Assignment("DivAssign", "div_assign"),
+        BinOp::RemAssign(_) => Assignment("RemAssign", "rem_assign"),
+        BinOp::ShlAssign(_) => Assignment("ShlAssign", "shl_assign"),
+        BinOp::ShrAssign(_) => Assignment("ShrAssign", "shr_assign"),
+        BinOp::BitAndAssign(_) => Assignment("BitAndAssign", "bitand_assign"),
+        BinOp::BitOrAssign(_) => Assignment("BitOrAssign", "bitor_assign"),
+        BinOp::BitXorAssign(_) => Assignment("BitXorAssign", "bitxor_assign"),
+        BinOp::Eq(_) => Comparison("PartialEq", "eq"),
+        BinOp::Ne(_) => Comparison("PartialEq", "ne"),
+        BinOp::Lt(_) => Comparison("PartialOrd", "lt"),
+        BinOp::Le(_) => Comparison("PartialOrd", "le"),
+        BinOp::Gt(_) => Comparison("PartialOrd", "gt"),
+        BinOp::Ge(_) => Comparison("PartialOrd", "ge"),
+        BinOp::And(_) => Binary::And,
+        _ => Binary::Or,
+    }
+}
+
+/// The trait and the method of `-` or `!`.
+pub(crate) fn unary(operator: &UnOp) -> (&'static str, &'static str) {
+    if matches!(operator, UnOp::Neg(_)) { ("Neg", "neg") } else { ("Not", "not") }
 }
 
 /// A variable of the expansion's, which the user's code cannot see.
@@ -69,6 +139,14 @@ pub(crate) fn member_name(member: &Member) -> String {
         Member::Named(name) => name.unraw().to_string(),
         Member::Unnamed(index) => index.index.to_string(),
     }
+}
+
+pub(crate) fn last_name(path: &Path) -> String {
+    path.segments.last().map(|last| last.ident.unraw().to_string()).unwrap_or_default()
+}
+
+pub(crate) fn has_attribute(attributes: &[Attribute], name: &str) -> bool {
+    attributes.iter().any(|attribute| attribute.path().is_ident(name))
 }
 
 /// Looks through parentheses, and the invisible ones round a macro's argument.
@@ -88,229 +166,117 @@ pub(crate) fn peel_type(ty: &Type) -> &Type {
     }
 }
 
+pub(crate) fn mentions(tokens: TokenStream, name: &str) -> bool {
+    tokens.into_iter().any(|token| match token {
+        TokenTree::Ident(found) => found == name,
+        TokenTree::Group(group) => mentions(group.stream(), name),
+        _ => false,
+    })
+}
+
+/// Replaces each identifier for which `replace` gives tokens. That is also told whether `::` follows.
+pub(crate) fn replace_names(tokens: TokenStream, replace: &impl Fn(&Ident, bool) -> Option<TokenStream>) -> TokenStream {
+    let (tokens, mut replaced) = (Vec::from_iter(tokens), TokenStream::new());
+    for (at, token) in tokens.iter().enumerate() {
+        let is_colon = |at: usize| matches!(tokens.get(at), Some(TokenTree::Punct(mark)) if mark.as_char() == ':');
+        match token {
+            TokenTree::Ident(name) => replaced.extend(replace(name, is_colon(at + 1) && is_colon(at + 2)).unwrap_or(quote!(#name))),
+            TokenTree::Group(group) => {
+                let mut inner = Group::new(group.delimiter(), replace_names(group.stream(), replace));
+                inner.set_span(group.span());
+                inner.to_tokens(&mut replaced);
+            }
+            other => other.to_tokens(&mut replaced),
+        }
+    }
+    replaced
+}
+
 /// By Rust's conventions, whether this names a type, a constant or a variant, and so no variable or function.
 pub(crate) fn is_capitalised(name: &Ident) -> bool {
     name.unraw().to_string().starts_with(char::is_uppercase)
 }
 
-/// Whether `as` on this is left to rustc: a literal, whose type the target decides, or an enum's variant.
+/// By the same, whether it names a type or a variant.
+pub(crate) fn is_camel_case(name: &Ident) -> bool {
+    is_capitalised(name) && name.to_string().contains(char::is_lowercase)
+}
+
+/// Whether `as` or `-` on this is left to rustc: a literal, whose type the target decides, or an enum's variant.
 pub(crate) fn is_plain_constant(expression: &Expr) -> bool {
-    let is_variant = |name: &Ident| is_capitalised(name) && name.to_string().contains(char::is_lowercase);
     match peel(expression) {
         Expr::Lit(_) => true,
         Expr::Unary(unary) => !matches!(unary.op, UnOp::Deref(_)) && matches!(peel(&unary.expr), Expr::Lit(_)),
-        Expr::Path(path) => path.path.segments.last().is_some_and(|last| is_variant(&last.ident)),
+        Expr::Path(path) => path.path.segments.last().is_some_and(|last| is_camel_case(&last.ident)),
         _ => false,
     }
 }
 
-/// The runtime's function for an operator that the host form replaces, and whether the operator assigns.
-pub(crate) fn arithmetic(operator: &BinOp) -> Option<(&'static str, bool)> {
-    Some(match operator {
-        BinOp::Add(_) => ("add", false),
-        BinOp::Sub(_) => ("sub", false),
-        BinOp::Mul(_) => ("mul", false),
-        BinOp::Div(_) => ("div", false),
-        BinOp::Rem(_) => ("rem", false),
-        BinOp::Shl(_) => ("shl", false),
-        BinOp::Shr(_) => ("shr", false),
-        BinOp::AddAssign(_) => ("add", true),
-        BinOp::SubAssign(_) => ("sub", true),
-        BinOp::MulAssign(_) => ("mul", true),
-        BinOp::DivAssign(_) => ("div", true),
-        BinOp::RemAssign(_) => ("rem", true),
-        BinOp::ShlAssign(_) => ("shl", true),
-        BinOp::ShrAssign(_) => ("shr", true),
-        _ => return None,
-    })
-}
-
-/// The same for the operators that the host form leaves as they are.
-pub(crate) fn logic(operator: &BinOp) -> Option<(&'static str, bool)> {
-    Some(match operator {
-        BinOp::BitAnd(_) => ("bitand", false),
-        BinOp::BitOr(_) => ("bitor", false),
-        BinOp::BitXor(_) => ("bitxor", false),
-        BinOp::BitAndAssign(_) => ("bitand", true),
-        BinOp::BitOrAssign(_) => ("bitor", true),
-        BinOp::BitXorAssign(_) => ("bitxor", true),
-        BinOp::Eq(_) => ("eq", false),
-        BinOp::Ne(_) => ("ne", false),
-        BinOp::Lt(_) => ("lt", false),
-        BinOp::Le(_) => ("le", false),
-        BinOp::Gt(_) => ("gt", false),
-        BinOp::Ge(_) => ("ge", false),
-        _ => return None,
-    })
-}
-
-/// The runtime's function for a method or an associated function of the number type `owner`.
-fn number_function(name: &Ident, owner: TokenStream) -> Option<TokenStream> {
-    let (text, span) = (name.to_string(), name.span());
-    let (function, types) = match &*text {
-        "to_f32" => ("cast", quote!(::core::primitive::f32, #owner)),
-        "to_f64" => ("cast", quote!(::core::primitive::f64, #owner)),
-        "from_f32" => ("cast", quote!(#owner, ::core::primitive::f32)),
-        "from_f64" => ("cast", quote!(#owner, ::core::primitive::f64)),
-        "from" => ("from", quote!(#owner, _)),
-        "into" => ("from", quote!(_, #owner)),
-        name if is_in(NUMBERS, name) => (name, owner),
-        name => (name.strip_prefix("wrapping_").filter(|name| is_in(WRAPPING, name))?, owner),
-    };
-    let function = runtime(function, span);
-    Some(quote_spanned!(span=> #function::<#types>))
-}
-
-pub(crate) enum Method {
-    /// This function, with the receiver's value first.
-    Number(TokenStream),
-    /// A method of a slice, an atomic or bins, which the twin's handle has too.
-    Handle,
-    /// A method of a group. From `first` on, its arguments are closures with these numbers of parameters.
-    Group { first: usize, closures: &'static [usize] },
-}
-
-pub(crate) fn method(call: &ExprMethodCall) -> Result<Method> {
-    let name = call.method.to_string();
-    let group = |first, closures| Ok(Method::Group { first, closures });
-    let advice = match (&*name, call.args.len()) {
-        ("sum" | "min" | "max" | "for_each", 2) => return group(1, &[1]),
-        ("update" | "tally", 2) => return group(1, &[2]),
-        ("reduce", 4) => return group(2, &[1, 2]),
-        ("array", 1) => return group(0, &[1]),
-        ("len" | "is_empty" | "load", 0) | ("store" | "swap", 1) | ("compare_exchange" | "add", 2) => {
-            return Ok(Method::Handle);
-        }
-        ("fetch_add" | "fetch_sub" | "fetch_min" | "fetch_max" | "fetch_and" | "fetch_or" | "fetch_xor", 1) => {
-            return Ok(Method::Handle);
-        }
-        ("load" | "store" | "compare_exchange", _) => "a kernel's atomics are relaxed, so leave the ordering out",
-        (name, _) if name.starts_with("fetch_") => "a kernel's atomics are relaxed, so leave the ordering out",
-        (name, _) if name.starts_with("checked_") || name.starts_with("overflowing_") => {
-            "use the `wrapping_` or `saturating_` method, or compare first"
-        }
-        ("clone", _) => "every value there is `Copy`, so leave it out",
-        ("get" | "first" | "last", _) => "compare the index with `len()`, and then index",
-        ("iter" | "iter_mut" | "into_iter" | "map" | "sum" | "fold" | "for_each" | "zip" | "enumerate", _)
-        | ("fill" | "swap" | "copy_from_slice" | "contains", _) => "write `for i in 0..x.len()`, and index",
-        ("push" | "to_vec" | "to_string" | "collect", _) => "a device has no heap, so use an array",
-        _ => "write it as a function with `#[xpu::function]`, and call that",
-    };
-    let refusal = || Error::new(call.method.span(), format!("a kernel has no method `{name}`: {advice}"));
-    number_function(&call.method, quote!(_)).map(Method::Number).ok_or_else(refusal)
-}
-
 pub(crate) enum Callee {
-    /// This function of the runtime, and the type that the call names.
-    Number(TokenStream, TokenStream),
     /// Something like `size_of::<T>()`, which is evaluated while recording.
     Constant,
-    TupleStruct,
-    Function,
+    /// A tuple struct, or a variant.
+    Constructor,
+    /// A marked function, which has a type of its own name.
+    Function(Path),
+    /// A type's or a trait's function, whose forms have its name with a suffix.
+    Associated(ExprPath),
+    /// `From::from` of this type.
+    From(TokenStream),
 }
 
-pub(crate) fn callee(path: &ExprPath, arguments: usize) -> Result<Callee> {
-    let mut segments: Vec<_> = path.path.segments.iter().collect();
-    let Some(last) = segments.pop() else { return Ok(Callee::Function) };
-    let (name, leading) = (&last.ident, &path.path.leading_colon);
-    if arguments == 0 && is_in("size_of align_of default zeroed", &name.to_string()) {
-        return Ok(Callee::Constant);
-    }
-    if path.qself.is_some() && segments.last().is_some_and(|named| !is_in("Ord From Into", &named.ident.to_string())) {
-        return Err(Error::new_spanned(
-            path,
-            "a kernel cannot call a trait's function: write a free `#[xpu::function]`",
-        ));
-    }
-    let owner = match (&path.qself, segments.last()) {
-        (Some(owner), _) => Some(owner.ty.to_token_stream()),
-        (None, Some(owner)) if is_capitalised(&owner.ident) || is_in(PRIMITIVES, &owner.ident.to_string()) => {
-            Some(quote!(#leading #(#segments)::*))
+pub(crate) fn callee(root: &TokenStream, path: &ExprPath, arguments: usize) -> Result<Callee> {
+    let segments = Vec::from_iter(&path.path.segments);
+    let [before @ .., last] = &segments[..] else { return Ok(Callee::Constant) };
+    let (name, owner) = (&last.ident, before.last().map(|owner| &owner.ident));
+    let is_rusts = before.len() == 1 || before.first().is_some_and(|first| is_in("std core", &first.ident));
+    let is_associated = path.qself.is_some() || owner.is_some_and(|owner| is_capitalised(owner) || is_primitive(owner));
+    Ok(match owner {
+        _ if arguments == 0 && is_in("size_of align_of default zeroed", name) => Callee::Constant,
+        _ if is_capitalised(name) => Callee::Constructor,
+        Some(owner) if is_in("Vec Box String Rc Arc HashMap VecDeque", owner) => {
+            let message = format!("a device has no heap, so a kernel has no `{owner}`: use an array, or take a `&[T]`");
+            return Err(Error::new_spanned(&path.path, message));
         }
-        _ => None,
-    };
-    let Some(owner) = owner else {
-        return Ok(if is_capitalised(name) { Callee::TupleStruct } else { Callee::Function });
-    };
-    let message = match segments.last() {
-        Some(owner) if is_in("Vec Box String Rc Arc HashMap VecDeque", &owner.ident.to_string()) => {
-            format!("a device has no heap, so a kernel has no `{}`: use an array, or take a `&[T]`", owner.ident)
+        Some(owner) if is_rusts && is_in("mem array cmp", owner) && is_in("swap replace from_fn min max", name) => {
+            let module = Ident::new("standard", name.span());
+            Callee::Function(syn::parse_quote!(#root::__private::#module::#last))
         }
-        _ => "a kernel can call associated functions only of numbers: write a free `#[xpu::function]`".to_owned(),
-    };
-    number_function(name, owner.clone())
-        .map(|function| Callee::Number(function, owner))
-        .ok_or_else(|| Error::new_spanned(path, message))
+        _ if is_associated && name == "from" => Callee::From(match (&path.qself, owner) {
+            (Some(qualified), _) => qualified.ty.to_token_stream(),
+            (None, Some(owner)) if owner == "From" => quote!(_),
+            _ => {
+                let leading = path.path.leading_colon;
+                quote!(#leading #(#before)::*)
+            }
+        }),
+        _ if is_associated => Callee::Associated(ExprPath { attrs: Vec::new(), ..path.clone() }),
+        _ => Callee::Function(path.path.clone()),
+    })
 }
 
-/// An `assert!`, a `panic!` or one of their kin.
-pub(crate) struct Assertion {
-    /// What must hold. Without it, the item always faults.
-    pub(crate) condition: Option<Expr>,
-    /// The fault's text. A device formats nothing, so a message keeps its braces.
-    pub(crate) text: String,
-    /// The arguments of `format_args!`, for a panic in ordinary Rust.
-    pub(crate) message: TokenStream,
+/// The path of an associated function's form with this suffix, in a block that imports what numbers need for it.
+pub(crate) fn associated_form(root: &TokenStream, mut path: ExprPath, suffix: &str) -> TokenStream {
+    let Some(last) = path.path.segments.last_mut() else { return TokenStream::new() };
+    let traits = number_traits(root, &last.ident);
+    last.ident = suffixed(&last.ident, suffix);
+    traits.map_or(quote!(#path), |traits| quote!(({ use #traits::*; #path })))
 }
 
-pub(crate) enum Invocation {
-    Assertion(Assertion),
-    /// It stands for this expression.
-    Expression(Expr),
+/// The form of this name of a marked function, and then `call`. The inner import hides `unmarked` only if the function has a
+/// type of its own name, so one that is not marked finds that, whose error says what to do.
+pub(crate) fn function_form(mut path: Path, form: &str, arguments: usize, call: TokenStream) -> TokenStream {
+    let Some(last) = path.segments.last_mut() else { return TokenStream::new() };
+    let (span, types) = (last.ident.span(), std::mem::replace(&mut last.arguments, syn::PathArguments::None));
+    let (form, unmarked) = (Ident::new(form, span), format_ident!("Takes{}", arguments.min(12)));
+    quote_spanned!(span=> ({ use __xpu::unmarked::#unmarked as __Callee; { use #path as __Callee; __Callee::#form #types #call } }))
 }
 
-pub(crate) fn invocation(call: &Macro) -> Result<Invocation> {
-    let (name, span) = (call.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default(), call.span());
-    if call.path.segments.len() > 1 && !is_in("core std", &call.path.segments[0].ident.to_string()) {
-        return Err(Error::new_spanned(
-            &call.path,
-            "a kernel can use only Rust's own macros: write a `#[xpu::function]`",
-        ));
-    }
-    if name == "matches" {
-        return call.parse_body_with(|input: ParseStream<'_>| {
-            let (value, _, pattern) = (input.parse::<Expr>()?, input.parse::<Token![,]>()?, Pat::parse_multi(input)?);
-            let guard = input.parse::<Option<Token![if]>>()?.map(|_| input.parse::<Expr>()).transpose()?.into_iter();
-            input.parse::<Option<Token![,]>>()?;
-            Ok(Invocation::Expression(
-                parse_quote_spanned!(span=> match #value { #pattern #(if #guard)* => true, _ => false }),
-            ))
-        });
-    }
-    let (operands, label) = match name.strip_prefix("debug_").unwrap_or(&name) {
-        "assert" => (1, "assertion failed"),
-        "assert_eq" | "assert_ne" => (2, "assertion failed"),
-        "panic" => (0, "explicit panic"),
-        "unreachable" => (0, "entered unreachable code"),
-        "todo" | "unimplemented" => (0, "not implemented"),
-        other => {
-            let advice = match other {
-                "vec" | "format" => "a device has no heap, so use an array",
-                "print" | "println" | "eprintln" | "dbg" => "write the value to a vector, and print that on the host",
-                _ => "write a `#[xpu::function]`, or let the macro define the whole kernel",
-            };
-            return Err(Error::new_spanned(&call.path, format!("a kernel cannot use `{name}!`: {advice}")));
-        }
-    };
-    let arguments: Vec<_> =
-        call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)?.into_iter().collect();
-    let (operands, message) =
-        arguments.split_at_checked(operands).ok_or_else(|| Error::new(span, "too few arguments"))?;
-    let mut condition: Option<Expr> = match operands {
-        [holds] => Some(holds.clone()),
-        [left, right] if name.ends_with("eq") => Some(parse_quote_spanned!(span=> (#left) == (#right))),
-        [left, right] => Some(parse_quote_spanned!(span=> (#left) != (#right))),
-        _ => None,
-    };
-    let text = match message.first().map(peel) {
-        Some(Expr::Lit(syn::ExprLit { lit: Lit::Str(text), .. })) => text.value(),
-        _ if operands.is_empty() => label.to_owned(),
-        _ => format!("{label}: {}", call.tokens),
-    };
-    if name.starts_with("debug_") {
-        condition =
-            condition.map(|holds| parse_quote_spanned!(span=> const { !::core::cfg!(debug_assertions) } || (#holds)));
-    }
-    let message = if message.is_empty() { quote!("{}", #text) } else { quote!(#(#message),*) };
-    Ok(Invocation::Assertion(Assertion { condition, text, message }))
+/// Splits a call's arguments into those for inside a [`function_form`], and those for after it. Only inside does rustc
+/// find the types of a closure's parameters, and only outside do temporaries live for as long as they should.
+pub(crate) fn inside_or_after(call: &syn::ExprCall, arguments: TokenStream) -> [TokenStream; 2] {
+    let is_free = |path| matches!(callee(&TokenStream::new(), path, call.args.len()), Ok(Callee::Function(_)));
+    let is_function = matches!(peel(&call.func), Expr::Path(path) if path.attrs.is_empty() && is_free(path));
+    let is_inside = is_function && call.args.iter().any(crate::resolve::is_closure);
+    if is_inside { [arguments, TokenStream::new()] } else { [TokenStream::new(), arguments] }
 }

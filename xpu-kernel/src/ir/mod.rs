@@ -1,343 +1,228 @@
-//! A recorded kernel: structured statements over typed variables.
+//! A kernel as a typed program that knows no target.
 //!
-//! Only the recorder makes one, and it keeps these invariants, which the printer relies on:
+//! The program is a tree of [statements](Statement) over scalar variables and untyped [memories](Memory). Structs, enums,
+//! references and calls do not exist here: the recorder has taken them apart. It starts as the work of one item, and the
+//! passes lower it to the work of one lane. [`check()`] verifies these invariants, on which passes and targets rely:
 //!
-//! - Each variable is set before any use, in a block that encloses the use. Jumps only leave blocks, and never leave
-//!   a closure.
-//! - An operand never changes once it is set, and has the type that its statement needs.
-//! - Each [`Step::Index`] is known to be in range, or follows a [`Statement::CheckIndex`] of the same operands.
-//! - Memory is written only in the item's own element or row, or atomically, unless it is [`Role::Scattered`].
-//! - A closure writes only to its own variables and its own element of its target, or atomically or scattered,
-//!   and reads no other element of that target. Closures do not nest.
+//! - A *fixed* variable is set once, in a block that encloses each use. Only such variables and constants are operands.
+//! - A *mutable* variable starts as 0. It is written by a [`Statement::Set`], and read by an [`Expression::Copy`].
+//! - Operands have the types that their operation needs, and a jump only leaves a block that encloses it.
+//! - An access is one that its memory [permits](Memory::permits) at that place.
+//!
+//! The recorder also sees to it that a [`Statement::Check`] precedes each access that could leave its bounds, and each
+//! division that could be by zero. A pass may remove a check only where it cannot fail.
 
-mod operations;
-mod types;
+mod build;
+mod check;
+mod evaluate;
+mod memory;
+mod operation;
+mod scalar;
+mod statement;
 
-use std::panic::Location;
+use std::{panic::Location, sync::Arc};
 
-pub(crate) use operations::{Needs, Operation};
-pub use types::{Scalar, Type};
+pub(crate) use check::check;
+pub(crate) use evaluate::{evaluate, fold};
+pub(crate) use memory::{Access, Address, Base, Element, Memory, MemoryId, Role, Space};
+pub(crate) use operation::{AtomicOperation, Math, Operation};
+pub use scalar::Scalar;
+pub(crate) use statement::*;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct VarId(pub(crate) usize);
+/// A place in the Rust source.
+pub(crate) type Origin = &'static Location<'static>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct LabelId(pub(crate) usize);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Var(pub(crate) usize);
 
-/// A position in [`Kernel::sites`].
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct SiteId(pub(crate) usize);
-
-#[derive(Debug)]
-pub(crate) struct Var {
+pub(crate) struct Variable {
     /// Empty for a temporary.
     pub(crate) name: &'static str,
-    /// For memory, the type of an element.
-    pub(crate) ty: Type,
-    pub(crate) storage: Storage,
-    /// How many statements read it.
-    pub(crate) uses: usize,
-    /// For memory, how many statements load or store it. One in a loop counts twice.
-    pub(crate) touches: usize,
+    pub(crate) ty: Scalar,
+    pub(crate) is_mutable: bool,
+    pub(crate) origin: Option<Origin>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Storage {
-    /// Set once.
-    Fixed,
-    Mutable,
-    /// The bits of each of its scalars.
-    Constant(Vec<u64>),
-    /// The same for the whole launch.
-    Argument,
-    /// An array that a group's lanes share.
-    Local,
-    Memory(Role),
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Operand {
+    Var(Var),
+    /// The unused high bits are 0.
+    Constant(Scalar, u64),
+    /// A `u32` that stands for this memory, in a reference that is kept in a variable. 0 stands for none.
+    Tag(MemoryId),
 }
 
-/// What a kernel's parameter is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Role {
-    Item,
-    ItemMut,
-    Row,
-    RowMut,
-    Table,
-    Atomics,
-    /// A table that is only written. Whoever declares one promises that no two items write the same element.
-    Scattered,
-    Value,
-}
+impl Operand {
+    pub(crate) const FALSE: Self = Self::Constant(Scalar::Bool, 0);
+    pub(crate) const TRUE: Self = Self::Constant(Scalar::Bool, 1);
 
-impl Role {
-    pub(crate) fn is_item(self) -> bool {
-        matches!(self, Self::Item | Self::ItemMut)
+    pub(crate) fn constant(ty: Scalar, bits: u64) -> Self {
+        Self::Constant(ty, ty.truncate(bits))
     }
 
-    pub(crate) fn is_row(self) -> bool {
-        matches!(self, Self::Row | Self::RowMut)
+    pub(crate) fn u32(number: usize) -> Self {
+        Self::constant(Scalar::U32, number as u64)
     }
 
-    pub(crate) fn is_written(self) -> bool {
-        matches!(self, Self::ItemMut | Self::RowMut | Self::Atomics | Self::Scattered)
+    pub(crate) fn u64(number: usize) -> Self {
+        Self::Constant(Scalar::U64, number as u64)
+    }
+
+    /// Its bits, if they are known before the launch.
+    pub(crate) fn bits(self) -> Option<u64> {
+        match self {
+            Self::Var(_) => None,
+            Self::Constant(_, bits) => Some(bits),
+            Self::Tag(memory) => Some(memory.0 as u64 + 1),
+        }
+    }
+
+    pub(crate) fn var(self) -> Option<Var> {
+        if let Self::Var(var) = self { Some(var) } else { None }
     }
 }
 
-#[derive(Debug)]
-pub(crate) struct Parameter {
-    pub(crate) role: Role,
-    pub(crate) var: VarId,
-    /// The arguments that the launch derives: a table's length, or a row's width and stride.
-    pub(crate) extents: Vec<VarId>,
+/// The words at the start of a kernel's arguments, each a `u64`. Those of its parameters follow.
+#[derive(Clone, Copy)]
+pub(crate) enum Head {
+    /// The first item of this launch, which may be one of several.
+    First,
+    Count,
+    /// The lanes of a group, or else the items of a lane.
+    Share,
+    /// The code of the kernel's first fault site.
+    Code,
 }
 
-/// A variable, or a part of one.
-#[derive(Clone, Debug)]
-pub(crate) struct Place {
-    pub(crate) root: VarId,
-    pub(crate) steps: Vec<Step>,
-    pub(crate) ty: Type,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Step {
-    Field(usize),
-    /// Element `index` of the `len` that follow `start`.
-    Index {
-        start: Option<VarId>,
-        index: VarId,
-        len: VarId,
-    },
-}
-
-#[derive(Debug)]
-pub(crate) enum Expression {
-    Zero,
-    Load(Place),
-    Apply(&'static Operation, Vec<VarId>),
-    /// Rust's `as`.
-    Cast(VarId),
-    /// The same bits as another type of that size.
-    Reinterpret(VarId),
-    /// Each field or element, in order.
-    Aggregate(Vec<VarId>),
-    Repeat(VarId),
-}
-
-pub(crate) type Block = Vec<Statement>;
-
-#[derive(Debug)]
-pub(crate) enum Statement {
-    Let(VarId, Expression),
-    Store(Place, VarId),
-    /// Faults unless the condition holds, or always if there is none.
-    Check(Option<VarId>, SiteId),
-    CheckIndex {
-        index: VarId,
-        len: VarId,
-        site: SiteId,
-    },
-    If(VarId, Block, Block),
-    Labelled(LabelId, Block),
-    /// A jump to `next` starts the next round.
-    Loop {
-        exit: LabelId,
-        next: LabelId,
-        rounds: Rounds,
-        body: Block,
-    },
-    Jump(LabelId),
-    Atomic {
-        result: VarId,
-        operation: AtomicOperation,
-        place: Place,
-        operands: Vec<VarId>,
-    },
-    Parallel(Box<Parallel>),
+impl Head {
+    pub(crate) const BYTES: usize = 32;
 }
 
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Rounds {
-    Counted {
-        counter: VarId,
-        start: VarId,
-        end: VarId,
-    },
-    /// C compilers may assume that a loop ends. So this one does, with a fault, after 2^64 rounds.
-    Endless(SiteId),
+pub(crate) struct Parameter {
+    pub(crate) name: &'static str,
+    /// A value has none.
+    pub(crate) memory: Option<(MemoryId, Role)>,
+    /// The bytes in an element, or in the value.
+    pub(crate) size: usize,
+    pub(crate) alignment: usize,
+    /// Where the arguments have its value, or else its [extents](Role::extents).
+    pub(crate) offset: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum AtomicOperation {
-    Load,
-    Swap,
-    Add,
-    Min,
-    Max,
-    And,
-    Or,
-    Xor,
-    CompareExchange,
-}
-
-/// A closure that a group's lanes call for each index below `len`.
-#[derive(Debug)]
-pub(crate) struct Parallel {
-    pub(crate) index: VarId,
-    pub(crate) len: VarId,
-    pub(crate) body: Block,
-    pub(crate) purpose: Purpose,
-}
-
-#[derive(Debug)]
-pub(crate) enum Purpose {
-    ForEach,
-    /// The body stores its own element of this row or local array.
-    Write(VarId),
-    /// The body adds to this local array, which starts as zeros.
-    Tally(VarId),
-    Reduce(Reduction),
-}
-
-/// Combines the body's `value`s into `total`.
-#[derive(Debug)]
-pub(crate) struct Reduction {
-    pub(crate) total: VarId,
-    pub(crate) identity: VarId,
-    pub(crate) value: VarId,
-    pub(crate) commutes: bool,
-    /// Computes `result` from `left` and `right`, and has no atomics.
-    pub(crate) operator: Block,
-    pub(crate) left: VarId,
-    pub(crate) right: VarId,
-    pub(crate) result: VarId,
-}
-
-/// The lanes in a group of a [`Sweep`]: 8 warps.
-pub(crate) const SWEEP_LANES: usize = 256;
-
-/// A scan of all of a launch's items in one pass, which follows the kernel's body. Each group takes one tile of them.
-#[derive(Debug)]
-pub(crate) struct Sweep {
-    /// The items that a lane holds.
-    pub(crate) rows: usize,
-    pub(crate) len: VarId,
-    pub(crate) identity: VarId,
-    /// The parameter through which groups pass on their totals.
-    pub(crate) slots: VarId,
-    /// The index of a lane's first item.
-    pub(crate) first: VarId,
-    /// What loads an item, the operator, and what stores a result. [`crate::twin::Sweep`] has their inputs and outputs.
-    pub(crate) parts: [Part; 3],
-}
-
-/// A block that is used like a function.
-#[derive(Debug, Default)]
-pub(crate) struct Part {
-    pub(crate) inputs: Vec<VarId>,
-    pub(crate) body: Block,
-    pub(crate) outputs: Vec<VarId>,
-}
+/// Makes a message from the 32-bit words of its values.
+pub(crate) type Formatter = Arc<dyn Fn(&[u32]) -> String + Send + Sync>;
 
 /// A place in the user's code that can fault.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone)]
 pub(crate) struct Site {
-    pub(crate) location: &'static Location<'static>,
-    pub(crate) what: &'static str,
+    pub(crate) origin: Origin,
+    pub(crate) text: &'static str,
+    /// The name of its values' type, and what formats them. Without that, the text is the message.
+    pub(crate) values: Option<(&'static str, Formatter)>,
 }
 
 impl Site {
-    pub(crate) const INDEX: &str = "index out of range";
-    pub(crate) const RANGE: &str = "slice range out of order, or past the end";
-    pub(crate) const STEP: &str = "`step_by` with a step of 0";
-    pub(crate) const ENDLESS: &str = "endless loop";
+    /// The most words of values that a fault can carry, beside its code and its item's number.
+    pub(crate) const MAX_WORDS: usize = 13;
 
-    #[track_caller]
-    pub(crate) fn here(what: &'static str) -> Self {
-        Self { location: Location::caller(), what }
+    /// What tells it from other sites.
+    pub(crate) fn key(&self) -> (Origin, &'static str, Option<&'static str>) {
+        (self.origin, self.text, self.values.as_ref().map(|(name, _)| *name))
     }
 }
 
-#[derive(Debug, Default)]
-pub(crate) struct Kernel {
+/// Who runs the body.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Form {
+    /// One thread for each item.
+    #[default]
+    Items,
+    /// A group for each item, whose lanes share out each [`Parallel`].
+    Groups,
+    /// Each of so many lanes for each item. They order their own accesses, so only `unsafe` code can ask for this.
+    Lanes(usize),
+}
+
+#[derive(Clone)]
+pub(crate) struct Program {
     pub(crate) name: &'static str,
-    /// Whether a group runs each item.
-    pub(crate) has_group: bool,
+    pub(crate) form: Form,
     pub(crate) parameters: Vec<Parameter>,
-    pub(crate) vars: Vec<Var>,
+    pub(crate) variables: Vec<Variable>,
+    pub(crate) memories: Vec<Memory>,
     pub(crate) sites: Vec<Site>,
+    /// Where faults go, once they have been lowered: core's latches and mailboxes.
+    pub(crate) reports: Option<[MemoryId; 2]>,
+    /// The [methods that build](build) append to this.
     pub(crate) body: Block,
-    pub(crate) sweep: Option<Sweep>,
+    /// The origin of what is built next.
+    pub(crate) here: Option<Origin>,
+    labels: usize,
 }
 
-impl Kernel {
-    /// The number of items in the launch.
-    pub(crate) const COUNT: VarId = VarId(0);
-    /// This item's number.
-    pub(crate) const INDEX: VarId = VarId(1);
+impl Program {
+    /// The item's number, a `u64`. It is set by whatever runs the body.
+    pub(crate) const ITEM: Var = Var(0);
 
-    pub(crate) fn var(&self, id: VarId) -> &Var {
-        &self.vars[id.0]
-    }
-
-    /// Whether its body uses a value that it loads from this variable.
-    pub(crate) fn reads(&self, root: VarId) -> bool {
-        let is_read = |statement: &Statement| match statement {
-            Statement::Let(value, Expression::Load(place)) => place.root == root && self.var(*value).uses > 0,
-            Statement::Atomic { place, .. } => place.root == root,
-            _ => false,
-        };
-        count(&self.body, is_read) > 0
-    }
-
-    /// The bytes of all variables whose storage passes the test.
-    pub(crate) fn bytes_in(&self, test: impl Fn(&Storage) -> bool) -> usize {
-        self.vars.iter().filter(|var| test(&var.storage)).fold(0, |sum, var| sum.saturating_add(var.ty.size()))
-    }
-
-    /// The bytes of an item's own arrays and structs. Scalars live in registers.
-    pub(crate) fn private_bytes(&self) -> usize {
-        let is_private = |var: &&Var| matches!(var.storage, Storage::Fixed | Storage::Mutable);
-        let aggregates = self.vars.iter().filter(is_private).filter(|var| var.ty.scalar().is_none());
-        aggregates.fold(0, |sum, var| sum.saturating_add(var.ty.size()))
-    }
-}
-
-/// Calls `visit` for each statement, those in nested blocks too.
-pub(crate) fn walk<'a>(block: &'a [Statement], visit: &mut impl FnMut(&'a Statement)) {
-    for statement in block {
-        visit(statement);
-        match statement {
-            Statement::If(_, then, otherwise) => [then, otherwise].into_iter().for_each(|block| walk(block, visit)),
-            Statement::Labelled(_, body) | Statement::Loop { body, .. } => walk(body, visit),
-            Statement::Parallel(parallel) => {
-                walk(&parallel.body, visit);
-                if let Purpose::Reduce(reduction) = &parallel.purpose {
-                    walk(&reduction.operator, visit);
-                }
-            }
-            _ => {}
+    pub(crate) fn new(name: &'static str) -> Self {
+        Self {
+            name,
+            form: Form::Items,
+            parameters: Vec::new(),
+            variables: vec![Variable { name: "item", ty: Scalar::U64, is_mutable: false, origin: None }],
+            memories: vec![Memory::new("arguments", Space::Arguments, Head::BYTES, 8)],
+            sites: Vec::new(),
+            reports: None,
+            body: Block::new(),
+            here: None,
+            labels: 0,
         }
     }
-}
 
-/// How many statements, at any depth, pass the test.
-pub(crate) fn count(block: &[Statement], test: impl Fn(&Statement) -> bool) -> usize {
-    let mut count = 0;
-    walk(block, &mut |statement| count += usize::from(test(statement)));
-    count
-}
-
-impl Statement {
-    pub(crate) fn can_fault(&self) -> bool {
-        matches!(self, Self::Check(..) | Self::CheckIndex { .. } | Self::Loop { rounds: Rounds::Endless(_), .. })
+    pub(crate) fn variable(&self, var: Var) -> &Variable {
+        &self.variables[var.0]
     }
 
-    pub(crate) fn is_loop(&self) -> bool {
-        matches!(self, Self::Loop { .. } | Self::Parallel(_))
+    pub(crate) fn memory(&self, memory: MemoryId) -> &Memory {
+        &self.memories[memory.0]
     }
 
-    pub(crate) fn is_atomic(&self) -> bool {
-        matches!(self, Self::Atomic { .. })
+    /// The space of an address, if its memory is known.
+    pub(crate) fn space(&self, address: &Address) -> Option<&Space> {
+        address.memory().map(|memory| &self.memory(memory).space)
+    }
+
+    pub(crate) fn type_of(&self, operand: Operand) -> Scalar {
+        match operand {
+            Operand::Var(var) => self.variable(var).ty,
+            Operand::Constant(ty, _) => ty,
+            Operand::Tag(_) => Scalar::U32,
+        }
+    }
+
+    /// The memories that its statements use, in order.
+    pub(crate) fn used_memories(&self) -> Vec<MemoryId> {
+        let mut is_used = vec![false; self.memories.len()];
+        walk(&self.body, &mut |statement| {
+            statement.access().and_then(|(address, _)| address.memory()).into_iter().for_each(|id| is_used[id.0] = true);
+        });
+        (0..is_used.len()).filter(|&number| is_used[number]).map(MemoryId).collect()
+    }
+
+    /// The bytes of the memories that it uses, whose space passes the test.
+    pub(crate) fn bytes_in(&self, test: impl Fn(&Space) -> bool) -> usize {
+        let memories = self.used_memories().into_iter().map(|id| self.memory(id));
+        memories.filter(|memory| test(&memory.space)).fold(0, |sum, memory| sum.saturating_add(memory.size))
+    }
+
+    /// Whether any statement sets or reads a value of this type.
+    pub(crate) fn uses(&self, ty: Scalar) -> bool {
+        any(&self.body, |statement| {
+            let mut is_used = statement.results().iter().any(|&var| self.variable(var).ty == ty);
+            statement.operands(&mut |operand| is_used |= self.type_of(operand) == ty);
+            is_used
+        })
     }
 }

@@ -3,16 +3,31 @@
 use smallvec::SmallVec;
 use xpu_core::{Arg, Error, ErrorKind, Result, Span, SpanMut};
 
-use super::Parameter;
-use crate::{Data, Readable, Rows, RowsMut, Writable, arguments::Grid, atomic::Word, ir::Role, value::ByValue};
+use super::{Readable, ReadableByReference, Rows, RowsMut, Writable, arguments::Grid};
+use crate::{
+    Data, Value, Word,
+    ir::{Parameter, Role},
+    lang::{
+        operator::{Capture, Captures, Operator},
+        value::bytes_of,
+    },
+};
 
-/// One argument. Only these constructors make one, so its grid always lies within its memory.
-pub struct Binding<'a> {
-    /// Memory is passed from the start of its buffer, which every driver accepts.
+pub type Bindings<'a> = SmallVec<[Binding<'a>; 8]>;
+
+/// One argument.
+pub enum Binding<'a> {
+    Memory(Memory<'a>),
+    Capture(Capture),
+}
+
+/// Only the constructors of [`Binding`] make one, so its grid always lies within its bytes.
+pub struct Memory<'a> {
+    /// It is passed from the start of its buffer, which every driver accepts.
     pub(super) arg: Arg<'a>,
     skipped: usize,
     role: Role,
-    /// The bytes in an element, or in the value.
+    /// The bytes in an element.
     size: usize,
     /// Whether its bytes are a whole number of elements.
     is_whole: bool,
@@ -22,13 +37,20 @@ pub struct Binding<'a> {
     grid: Grid,
 }
 
+impl Memory<'_> {
+    pub(super) fn reborrow(&mut self) -> Memory<'_> {
+        let Self { skipped, role, size, is_whole, offset, grid, .. } = *self;
+        Memory { arg: xpu_core::KernelArg::as_arg(&mut self.arg), skipped, role, size, is_whole, offset, grid }
+    }
+}
+
 impl<'a> Binding<'a> {
     #[inline]
     fn memory(role: Role, size: usize, (bytes, offset): (usize, usize), arg: Arg<'a>, grid: Option<Grid>) -> Self {
         let ((arg, skipped), len) = (arg.rebased(), bytes.checked_div(size).unwrap_or(0));
         let (count, width) = if role.is_item() { (len, 1) } else { (1, len) };
         let (is_whole, offset) = (len * size == bytes, if bytes == 0 { 0 } else { offset });
-        Self { arg, skipped, role, size, is_whole, offset, grid: grid.unwrap_or(Grid { count, width, stride: 1 }) }
+        Self::Memory(Memory { arg, skipped, role, size, is_whole, offset, grid: grid.unwrap_or(Grid { count, width, stride: 1 }) })
     }
 
     #[inline]
@@ -82,55 +104,53 @@ impl<'a> Binding<'a> {
         Self::reading(Role::Table, size, span, None)
     }
 
+    /// The second of its two parameters.
     #[inline]
-    pub fn value<T: ByValue>(value: &'a T) -> Self {
-        Self::untyped_value(value.as_bytes())
+    pub fn optional_table<T: Data>(elements: &Option<&'a dyn ReadableByReference<T>>) -> Self {
+        Self::untyped_table(elements.map_or_else(Span::default, ReadableByReference::bytes), size_of::<T>())
     }
 
     #[inline]
-    pub fn untyped_value(bytes: &'a [u8]) -> Self {
-        let (arg, size) = (Arg::bytes(bytes), bytes.len());
-        Self { arg, skipped: 0, role: Role::Value, size, is_whole: true, offset: 0, grid: Grid::default() }
+    pub fn value<T: Value>(value: &T) -> Self {
+        Self::Capture(Capture::Value(bytes_of(value)))
     }
 
-    /// Adds its fields of the kernel's `shape`.
     #[inline]
-    pub(super) fn add_extents(&self, words: &mut SmallVec<[u64; 64]>) {
-        let fields = [self.skipped, self.grid.width, self.grid.stride].map(|field| field as u64);
-        words.extend_from_slice(&fields[..field_count(self.role)]);
+    pub fn captures(operator: &impl Operator, bindings: &mut Bindings<'a>) {
+        operator.captures().each(&mut |capture| bindings.push(Self::Capture(capture)));
     }
 
     /// The bytes in each of its rows, if it has rows.
     pub(super) fn row_bytes(&self) -> Option<usize> {
-        self.role.is_row().then(|| self.grid.width.saturating_mul(self.size))
+        let Self::Memory(Memory { role, grid, size, .. }) = self else { return None };
+        role.is_row().then(|| grid.width.saturating_mul(*size))
     }
 }
 
-/// How many of the offset, the width and the stride a parameter has in `shape`.
-pub(super) fn field_count(role: Role) -> usize {
-    match role {
-        Role::Value => 0,
-        Role::Item | Role::ItemMut => 1,
-        Role::Table | Role::Atomics | Role::Scattered => 2,
-        Role::Row | Role::RowMut => 3,
-    }
-}
-
-/// Makes sure that the arguments fit the parameters, and gives the number of items.
+/// Makes sure that the arguments fit the parameters, and gives the number of items. Writes each value, and each memory's
+/// extents, to its place among the kernel's `arguments`.
 #[inline]
-pub(super) fn check(parameters: &[Parameter], bindings: &[Binding<'_>], given: Option<usize>) -> Result<usize> {
+pub(super) fn bind(parameters: &[Parameter], bindings: &[Binding<'_>], given: Option<usize>, arguments: &mut [u8]) -> Result<usize> {
     let mismatch = |message| Err(Error::new(ErrorKind::ArgumentMismatch, message));
-    if parameters.len() != bindings.len() {
-        return mismatch(format!("expected {} arguments, got {}", parameters.len(), bindings.len()));
+    let bindings = || bindings.iter().filter(|binding| !matches!(binding, Binding::Capture(Capture::Code(_))));
+    if parameters.len() != bindings().count() {
+        return mismatch(format!("expected {} arguments, got {}", parameters.len(), bindings().count()));
     }
     let mut count = given.map(|count| (count, "the launch", "items"));
-    for (&Parameter { name, role, size, alignment, .. }, binding) in parameters.iter().zip(bindings) {
-        if (role, size) != (binding.role, binding.size) {
-            return mismatch(format!("`{name}` was recorded with another role, or a type of another size"));
-        }
+    for (&Parameter { name, memory, size, alignment, offset }, binding) in parameters.iter().zip(bindings()) {
+        let (role, binding) = match (memory, binding) {
+            (None, Binding::Capture(Capture::Value(bytes))) if bytes.len() == size => {
+                arguments[offset..][..size].copy_from_slice(bytes);
+                continue;
+            }
+            (Some((_, role)), Binding::Memory(binding)) if (role, size) == (binding.role, binding.size) => (role, binding),
+            _ => return mismatch(format!("`{name}` was recorded with another role, or a type of another size")),
+        };
         if binding.offset & (alignment - 1) != 0 || !binding.is_whole {
             return mismatch(format!("`{name}` needs whole elements of {size} bytes, aligned to {alignment}"));
         }
+        let extents = [binding.skipped, binding.grid.width, binding.grid.stride].map(|extent| extent as u64);
+        arguments[offset..][..8 * role.extents()].copy_from_slice(bytemuck::cast_slice(&extents[..role.extents()]));
         if !role.is_item() && !role.is_row() {
             continue;
         }

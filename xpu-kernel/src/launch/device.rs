@@ -6,16 +6,16 @@ use std::sync::{
 };
 
 use xpu_core::{
-    ComputeCapability, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source,
+    BackendId, ComputeCapability, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source,
 };
 
 use super::{Binding, unsupported};
 use crate::{
-    ir::{self, SWEEP_LANES, Statement, Storage},
-    print::{Style, kernel_name, print},
+    ir::{self, Form, MemoryId, Program, Scalar, Space, Statement},
+    passes::{self, Lowered, Machine, Style},
+    target::{kernel_name, opencl_c},
 };
 
-const WARP: usize = 32;
 /// The most work-items in one launch. Some drivers count them in 32 bits, so a longer range is split.
 const MAX_WORK_ITEMS: usize = 1 << 30;
 const EXACT_DIVISION: &str = "-cl-fp32-correctly-rounded-divide-sqrt";
@@ -35,7 +35,7 @@ impl Style {
         let info = device.info();
         match info.kind() {
             _ if info.compute_capability() >= Some(ComputeCapability::new(7, 0)) => {
-                vec![Self::Warps, Self::Groups, Self::Serial]
+                vec![Self::SubGroups(32), Self::Groups, Self::Serial]
             }
             DeviceKind::Cpu => vec![Self::Serial, Self::Groups],
             _ => vec![Self::Groups, Self::Serial],
@@ -49,8 +49,8 @@ impl Style {
 
     /// Makes an engine that has built no kernel yet use this style.
     pub fn force(self, engine: &Engine) -> Result<()> {
-        let style = &engine.attachment::<Settings>().style;
-        if Self::available(engine.device()).contains(&self) && *style.get_or_init(|| self) == self {
+        let (style, is_host) = (&engine.attachment::<Settings>().style, engine.device().backend() == BackendId::HOST);
+        if (is_host || Self::available(engine.device()).contains(&self)) && *style.get_or_init(|| self) == self {
             return Ok(());
         }
         Err(unsupported(format!("this engine of {} cannot use {self:?}", engine.device().id())))
@@ -62,9 +62,9 @@ pub(super) enum Geometry {
     /// A work-item takes one item, or `vector_len` if there are at least `plenty`.
     Items { local: usize, vector_len: usize, plenty: usize },
     /// It takes `busy` lanes to keep the device busy.
-    Groups { max_lanes: usize, packs_warps: bool, busy: usize },
-    /// The groups of a sweep.
-    Tiles,
+    Groups { least: usize, most: usize, packed: Option<usize>, busy: usize },
+    /// A work-group of this size for each item.
+    Lanes(usize),
 }
 
 /// How one call's items are divided.
@@ -74,42 +74,47 @@ pub(super) struct Division {
     share: usize,
 }
 
-pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, Geometry)> {
+/// The OpenCL C of a prepared program.
+pub(super) fn opencl_c(program: Program, style: Style) -> Result<(Lowered, String)> {
+    let lowered = passes::lower(program, Machine { style, has_c_compiler: true })?;
+    let text = opencl_c::print(&lowered.program, style);
+    Ok((lowered, text))
+}
+
+/// Gives the kernel, its geometry, and whether it can fault.
+pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Geometry, bool)> {
     let (device, settings) = (engine.device(), engine.attachment::<Settings>());
-    let (info, style) = (device.info(), Style::of(engine));
-    if recorded.uses_f64() && !info.extensions().contains(Extensions::FP64) {
+    let (info, style, has_loops) = (device.info(), Style::of(engine), ir::any(&prepared.body, Statement::is_loop));
+    let (lowered, text) = opencl_c(prepared, style)?;
+    let program = &lowered.program;
+    if program.uses(Scalar::F64) && !info.extensions().contains(Extensions::FP64) {
         return Err(unsupported(format!("{} has no f64 arithmetic (cl_khr_fp64); use f32", device.id())));
     }
     let wide_atomics = Extensions::INT64_BASE_ATOMICS | Extensions::INT64_EXTENDED_ATOMICS;
-    if recorded.uses_wide_atomics(style) && !info.extensions().contains(wide_atomics) {
+    if opencl_c::uses_wide_atomics(program, style) && !info.extensions().contains(wide_atomics) {
         return Err(unsupported(format!("{} has no 64-bit atomics; use 32 bits", device.id())));
     }
 
-    if recorded.sweep.is_some() && style != Style::Warps {
-        return Err(unsupported(format!("{} has no warps for a sweep", device.id())));
-    }
-
-    let printed = print(recorded, style);
     // PoCL would warn on standard error that wide vectors change its ABI.
-    let mut source = Source::from(&printed.text).option("-w");
+    let mut source = Source::from(&text).option("-w");
     if info.name().contains("Oclgrind") {
         // It cannot interpret all that its optimiser makes, such as rotations and saturating sums.
         source = source.option("-cl-opt-disable");
     }
-    if recorded.sweep.is_some() {
+    if matches!(program.form, Form::Lanes(_)) {
         source = source.option(SWEEP_REGISTERS);
     }
     // No query that all backends have tells whether a device offers exact division, but a build does.
     let exact =
         (!settings.is_inexact.load(Ordering::Relaxed)).then(|| engine.build(source.clone().option(EXACT_DIVISION)));
-    let program = match exact {
+    let built = match exact {
         Some(Err(error)) if error.kind() == ErrorKind::Build => {
             engine.build(source).inspect(|_| settings.is_inexact.store(true, Ordering::Relaxed))
         }
         Some(outcome) => outcome,
         None => engine.build(source),
     };
-    let kernel = program.map_err(|error| explain(error, recorded, device))?.kernel(&kernel_name(recorded))?;
+    let kernel = built.map_err(|error| explain(error, program, device))?.kernel(&kernel_name(program))?;
 
     let limits = kernel.limits();
     if let Some(most) = info.local_memory().filter(|most| limits.local_memory() > *most) {
@@ -118,42 +123,20 @@ pub(super) fn build(engine: &Engine, recorded: &ir::Kernel) -> Result<(Kernel, G
     }
     let most = limits.max_work_group_size().min(info.max_work_item_sizes().map_or(usize::MAX, |sizes| sizes[0]));
     // A CPU driver may put the arrays of a whole work-group on one thread's stack.
-    let fitting = if info.kind() == DeviceKind::Cpu { (256 << 10) / recorded.private_bytes().max(1) } else { most };
-    let most = 1 << most.min(fitting).max(1).ilog2();
+    let private_bytes = program.bytes_in(|space| *space == Space::Private);
+    let fitting = if info.kind() == DeviceKind::Cpu { (256 << 10) / private_bytes.max(1) } else { most };
     let busy = info.compute_units().unwrap_or(1) as usize * 1024;
-    let has_loops = ir::count(&recorded.body, Statement::is_loop) > 0;
-    let geometry = match style {
-        _ if recorded.sweep.is_some() => Geometry::Tiles,
-        Style::Warps if recorded.has_group && most < WARP => {
-            return Err(unsupported(format!("{} cannot run a whole warp of it", device.id())));
-        }
-        Style::Groups | Style::Warps if recorded.has_group => {
-            Geometry::Groups { max_lanes: printed.max_lanes.min(most), packs_warps: printed.packs_warps, busy }
-        }
-        _ => {
-            // A few long items should still spread over the device. A group's arrays are its work-group's alone.
-            let wanted = match (style, has_loops) {
-                _ if recorded.has_group => 1,
-                (Style::Serial, true) => 16,
-                (_, true) => 128,
-                (_, false) => 256,
-            };
-            Geometry::Items {
-                local: most.min(wanted),
-                vector_len: printed.vector_len,
-                plenty: busy * printed.vector_len / 4,
-            }
-        }
-    };
-    Ok((kernel, geometry))
+    let geometry = Geometry::new(&lowered, style, has_loops, [1 << most.min(fitting).max(1).ilog2(), busy])?;
+    Ok((kernel, geometry, program.reports.is_some()))
 }
 
 /// Some devices have less room than the language allows a kernel, and their drivers rarely say so. Others take more than
 /// they report, so a kernel is blamed only once its build has failed.
-fn explain(error: Error, recorded: &ir::Kernel, device: &Device) -> Error {
-    // A parameter takes up to 8 bytes more for its address or padding, and the launch adds some of its own.
-    let arguments = recorded.bytes_in(|storage| *storage == Storage::Argument) + 8 * recorded.parameters.len() + 56;
-    let local = recorded.bytes_in(|storage| *storage == Storage::Local);
+fn explain(error: Error, program: &Program, device: &Device) -> Error {
+    // A buffer takes 8 bytes for its address, and so may each argument for faults.
+    let buffers = program.parameters.iter().filter(|parameter| parameter.memory.is_some()).count();
+    let arguments = program.memory(MemoryId::ARGUMENTS).size + 8 * (buffers + 3);
+    let local = program.bytes_in(|space| *space == Space::Shared);
     let limits = [
         ("arguments", arguments, device.info().max_parameter_size()),
         ("local memory", local, device.info().local_memory().map(|bytes| bytes as usize)),
@@ -169,6 +152,33 @@ fn explain(error: Error, recorded: &ir::Kernel, device: &Device) -> Error {
 }
 
 impl Geometry {
+    /// A work-group may have `most` lanes, and it takes `busy` to keep the device busy.
+    pub(super) fn new(lowered: &Lowered, style: Style, has_loops: bool, [most, busy]: [usize; 2]) -> Result<Self> {
+        let needed = match (lowered.division, style) {
+            (passes::Division::Lanes(lanes), Style::SubGroups(_)) => lanes,
+            (passes::Division::Lanes(_), _) => return Err(unsupported("the device has no sub-groups for it".into())),
+            (passes::Division::Groups { .. }, Style::SubGroups(width)) => width,
+            _ => 1,
+        };
+        if most < needed {
+            return Err(unsupported(format!("it needs work-groups of {needed} lanes, and the device can run only {most}")));
+        }
+        Ok(match lowered.division {
+            passes::Division::Lanes(lanes) => Self::Lanes(lanes),
+            passes::Division::Groups { most: room, packed } => Self::Groups { least: needed, most: room.min(most), packed, busy },
+            passes::Division::Items(vector_len) => {
+                // A few long items should still spread over the device. A group's arrays are its work-group's alone.
+                let wanted = match (style, has_loops) {
+                    _ if lowered.program.form == Form::Groups => 1,
+                    (Style::Serial, true) => 16,
+                    (_, true) => 128,
+                    (_, false) => 256,
+                };
+                Self::Items { local: most.min(wanted), vector_len, plenty: busy * vector_len / 4 }
+            }
+        })
+    }
+
     #[inline]
     pub(super) fn divide(&self, count: usize, bindings: &[Binding<'_>]) -> Division {
         match *self {
@@ -176,19 +186,19 @@ impl Geometry {
                 let share = if count >= plenty { vector_len } else { 1 };
                 Division { local, items_per_group: local * share, share }
             }
-            Self::Groups { max_lanes, packs_warps, busy } => {
+            Self::Groups { least, most, packed, busy } => {
                 // A lane does best with about 64 bytes of a row. A row of up to 4 KiB is better off without barriers.
                 let fitting = match bindings.iter().filter_map(Binding::row_bytes).max() {
-                    Some(..=4096) => WARP,
+                    Some(..=4096) => packed.unwrap_or(32),
                     Some(bytes) => bytes / 64,
                     None => 256,
                 };
                 let spread = (busy / count.max(1)).min(256);
-                let lanes = 1 << fitting.max(spread).min(max_lanes).ilog2();
-                let local = if packs_warps && lanes == WARP { max_lanes.min(4 * WARP) } else { lanes };
+                let lanes = 1 << fitting.max(spread).clamp(least, most).ilog2();
+                let local = if packed == Some(lanes) { most.min(4 * lanes) } else { lanes };
                 Division { local, items_per_group: local / lanes, share: lanes }
             }
-            Self::Tiles => Division { local: SWEEP_LANES, items_per_group: 1, share: SWEEP_LANES },
+            Self::Lanes(lanes) => Division { local: lanes, items_per_group: 1, share: lanes },
         }
     }
 }

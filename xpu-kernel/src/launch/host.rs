@@ -1,81 +1,89 @@
 //! Makes a kernel's host form a command of the host backend.
 
-use smallvec::SmallVec;
 use xpu_core::{
     Engine, Kernel, Result, Source,
     host::{Untyped, UntypedFunction, UntypedParameter},
 };
 
-use super::{Run, binding::field_count, describe};
+use super::{
+    message,
+    runner::{Run, Runner},
+};
 use crate::{
-    host::{Part, Runner},
-    ir::{self, AtomicOperation, Role, Statement, Storage},
-    print::Shape,
+    ir::{self, AtomicOperation, Head, Operand, Program, Role, Scalar, Space, Statement},
+    lang::host::{Part, Parts},
+    record::Log,
 };
 
 /// Whether its atomics could give other results if its items ran in another order.
-fn is_ordered(kernel: &ir::Kernel) -> bool {
-    use AtomicOperation::{CompareExchange, Load, Swap};
-    let (mut seen, mut is_ordered) = (Vec::new(), false);
-    ir::walk(&kernel.body, &mut |statement| {
-        if let Statement::Atomic { result, operation, place, .. } = statement
-            && kernel.var(place.root).storage != Storage::Local
+fn is_ordered(program: &Program) -> bool {
+    use AtomicOperation::{CompareExchange, Load, Store, Swap};
+    let (mut seen, mut results, mut is_ordered) = (Vec::new(), Vec::new(), false);
+    ir::walk(&program.body, &mut |statement| {
+        statement.operands(&mut |operand| is_ordered |= results.contains(&operand));
+        if let Statement::Atomic(result, operation, address, _) = statement
+            && program.space(address) != Some(&Space::Shared)
         {
-            let is_exact = place.ty.scalar().is_some_and(|ty| ty.is_integer());
-            let commutes = is_exact && !matches!(operation, Swap | CompareExchange) && kernel.var(*result).uses == 0;
-            is_ordered |= !(commutes || *operation == Load);
-            is_ordered |= seen.iter().any(|(root, other)| *root == place.root && other != operation);
-            seen.push((place.root, *operation));
+            let is_exact = program.variable(*result).ty.is_integer();
+            is_ordered |= *operation != Load && (!is_exact || matches!(operation, Store | Swap | CompareExchange));
+            is_ordered |= seen.iter().any(|(base, other)| *base == address.base && other != operation);
+            results.extend((*operation != Load).then_some(Operand::Var(*result)));
+            seen.push((address.base, *operation));
         }
     });
     is_ordered
 }
 
-pub(super) fn build(engine: &Engine, recorded: &ir::Kernel, run: Run) -> Result<Kernel> {
-    let runner = Runner {
-        run,
-        weight: ir::count(&recorded.body, |_| true).max(1),
-        has_loops: ir::count(&recorded.body, Statement::is_loop) > 0,
-        is_ordered: is_ordered(recorded),
-    };
-    let roles: Vec<_> =
-        recorded.parameters.iter().map(|parameter| (parameter.role, recorded.var(parameter.var).ty.size())).collect();
-    let mut parameters: Vec<_> = (roles.iter().map(|(role, _)| match role {
-        Role::Value => UntypedParameter::Value,
-        role if role.is_written() => UntypedParameter::Write,
-        _ => UntypedParameter::Read,
-    }))
-    .collect();
-    parameters.push(UntypedParameter::Value);
-    if !recorded.sites.is_empty() {
-        parameters.extend([UntypedParameter::Write, UntypedParameter::Write, UntypedParameter::Value]);
-    }
+/// The parameters of a host kernel that stands for this program.
+pub(super) fn parameters(program: &Program, can_fault: bool) -> Vec<UntypedParameter> {
+    use UntypedParameter::{Read, Value, Write};
+    let memories = program.parameters.iter().filter_map(|parameter| parameter.memory);
+    let reports = [Write, Write, Value].into_iter().filter(|_| can_fault);
+    memories.map(|(_, role)| if role.is_written() { Write } else { Read }).chain([Value]).chain(reports).collect()
+}
 
-    let name = recorded.name;
-    let function = move |args: &mut [Untyped<'_>]| {
-        let (args, [Untyped::Read(shape), report @ ..]) = args.split_at_mut(roles.len()) else { return };
-        let words: SmallVec<[usize; 64]> =
-            shape.chunks_exact(8).map(|word| bytemuck::pod_read_unaligned::<u64>(word) as usize).collect();
-        let (count, mut extents) = (words[Shape::COUNT_AT], &words[Shape::LEN..]);
-        let mut parts = SmallVec::<[Part<'_>; 8]>::new();
-        for (arg, &(role, size)) in args.iter_mut().zip(&roles) {
-            let own;
-            (own, extents) = extents.split_at(field_count(role));
-            let [width, stride] = if let [_, width, stride] = *own { [width * size, stride * size] } else { [size; 2] };
-            parts.push(match (arg, role) {
-                (Untyped::Read(bytes), Role::Table | Role::Value) => Part::Whole(bytes),
+/// Passes a fault's words to core, which gives a host kernel just its own latch and mailbox.
+pub(super) fn report(arguments: &mut [Untyped<'_>], words: &[u8]) {
+    for argument in arguments {
+        if let Untyped::Write(slot) = argument {
+            let len = words.len().min(slot.len());
+            slot[..len].copy_from_slice(&words[..len]);
+        }
+    }
+}
+
+/// Gives the kernel, and whether it can fault.
+pub(super) fn build(engine: &Engine, program: &Program, run: Run, log: Option<&Log>) -> Result<(Kernel, bool)> {
+    let (body, name, mut own) = (&program.body, program.name, program.parameters.clone());
+    let runner = Runner { run, weight: ir::size(body).max(1), has_loops: ir::any(body, Statement::is_loop), is_ordered: is_ordered(program) };
+    // The host form may meet a check that the program has lost, together with a closure whose result nothing uses.
+    let (can_fault, buffers) = (!program.sites.is_empty(), own.iter().filter(|parameter| parameter.memory.is_some()).count());
+    own.iter_mut().skip(log.map_or(usize::MAX, |log| log.parameter)).take(1).for_each(|log| log.size = 0);
+    let function = move |_: &xpu_core::NdRange, args: &mut [Untyped<'_>]| {
+        let (buffers, [Untyped::Read(arguments), slots @ ..]) = args.split_at_mut(buffers) else { return };
+        let (arguments, mut buffers, mut parts) = (*arguments, buffers.iter_mut(), Parts::new());
+        let word = |offset: usize| Scalar::U64.read(&arguments[offset..]) as usize;
+        for &ir::Parameter { memory, size, offset, .. } in &own {
+            let (Some((_, role)), Some(buffer)) = (memory, memory.and_then(|_| buffers.next())) else {
+                parts.push(Part::Whole(&arguments[offset..][..size]));
+                continue;
+            };
+            let [width, stride] = [8, 16].map(|at| size * if role.is_row() { word(offset + at) } else { 1 });
+            parts.push(match (buffer, role) {
+                // The log is no parameter of the host form's.
+                _ if size == 0 => continue,
+                (Untyped::Read(bytes), Role::Table) => Part::Whole(bytes),
                 (Untyped::Read(bytes), _) => Part::Read { bytes, width, stride },
                 (Untyped::Write(bytes), Role::Atomics) => Part::atomics(bytes, size),
                 (Untyped::Write(bytes), Role::Scattered) => Part::scattered(bytes),
                 (Untyped::Write(bytes), _) => Part::Write { bytes, width, stride },
             });
         }
-        let Some(site) = runner.run_all(&mut parts, count) else { return };
-        // On the host, core passes just this launch's latch and mailbox.
-        let [Untyped::Write(latch), Untyped::Write(mailbox), _] = report else { panic!("{}", describe(name, site)) };
-        let code = xpu_core::register_faults(vec![describe(name, site)]).to_ne_bytes();
-        latch.copy_from_slice(&code);
-        mailbox.copy_from_slice(&code);
+        let Some(fault) = runner.run_all(&mut parts, word(8 * Head::Count as usize)) else { return };
+        assert!(can_fault, "kernel `{name}` has faulted at {}, where its twin has no check", fault.site.origin);
+        let (code, item) = (xpu_core::register_faults(vec![message(name, &fault.site)]), fault.item.unwrap_or(0) as u64);
+        report(slots, bytemuck::cast_slice(&[&[code, item as u32, (item >> 32) as u32], &fault.words[..]].concat()));
     };
-    engine.build(Source::new().host_kernel(name, UntypedFunction(parameters, function)))?.kernel(name)
+    let source = Source::new().host_kernel(name, UntypedFunction(parameters(program, can_fault), function));
+    Ok((engine.build(source)?.kernel(name)?, can_fault))
 }

@@ -1,14 +1,20 @@
 //! From a call of `launch` to a command on a queue.
 //!
-//! A kernel is recorded and built once for each engine and set of types. Each launch then compares its arguments with
-//! the parameters that were recorded, and derives every length, width and stride from the borrowed memory itself. So
-//! the bounds that the kernel checks against are true, whatever the caller's types claim.
+//! A kernel is recorded and built once for each engine, set of types and set of formulas. Each launch then compares its
+//! arguments with the parameters that were recorded, and derives every length, width and stride from the borrowed memory
+//! itself. So the bounds that the kernel checks against are true, whatever the caller's types claim.
 
 #![allow(missing_docs, missing_debug_implementations, reason = "only the macros use these")]
 
+mod arguments;
 mod binding;
 mod device;
 mod host;
+#[cfg(feature = "interpreter")]
+mod interpreted;
+mod log;
+pub(crate) mod pool;
+mod runner;
 
 use std::{
     any::TypeId,
@@ -16,54 +22,93 @@ use std::{
     sync::{Arc, PoisonError, RwLock},
 };
 
-pub use binding::Binding;
-use smallvec::SmallVec;
-use xpu_core::{Arg, BackendId, Device, Engine, Error, ErrorKind, KernelArg, NdRange, Queue, Result};
+pub use arguments::{Readable, ReadableByReference, Rows, RowsMut, Writable};
+pub use binding::{Binding, Bindings};
+#[cfg(feature = "interpreter")]
+pub use interpreted::interpret;
+use runner::Run;
+use smallvec::{SmallVec, smallvec};
+use xpu_core::{Arg, BackendId, Device, Engine, Error, ErrorKind, FaultMessage, KernelArg, NdRange, Queue, Result};
 
 use crate::{
-    host::Chunk,
-    ir::{self, Role, Site},
-    print::{Shape, Style, print},
-    record::record,
+    ir::{self, Access, MemoryId, Parameter, Program, Site},
+    lang::{
+        host::Chunk,
+        operator::{Capture, Form},
+    },
+    passes::{self, Style},
+    record::{Log, MAX_PRIVATE_BYTES, record},
 };
 
-/// A kernel with its types and constants filled in.
-pub struct Definition {
-    key: TypeId,
+/// A kernel with its types and constants filled in. The host form's type tells it from all others, so that must decide the
+/// code of both forms, together with the formulas among its arguments.
+pub struct Definition<Twin, Host> {
     name: &'static str,
-    twin: fn(),
-    run: fn(Chunk<'_>),
-}
-
-/// What a launch must know of a recorded parameter.
-struct Parameter {
-    name: &'static str,
-    role: Role,
-    size: usize,
-    alignment: usize,
-    is_only_written: bool,
+    twin: Twin,
+    host: Host,
 }
 
 struct Built {
     kernel: xpu_core::Kernel,
     parameters: Vec<Parameter>,
-    /// The code of its first fault site, if it has any.
+    /// For each parameter that is memory, whether the kernel never reads it.
+    are_only_written: Vec<bool>,
+    argument_words: usize,
+    /// The code of its first fault site, if it can fault.
     code: Option<u32>,
-    /// `None` on the host.
+    /// `None` for a host form.
     geometry: Option<device::Geometry>,
+    log: Option<Log>,
 }
 
 #[derive(Default)]
-struct Cache(RwLock<BTreeMap<TypeId, Arc<Built>>>);
+struct Cache(RwLock<BTreeMap<(TypeId, SmallVec<[usize; 1]>), Arc<Built>>>);
 
-fn describe(kernel: &str, Site { location, what }: Site) -> String {
-    format!("kernel `{kernel}` faulted at {}:{}: {what}", location.file(), location.line())
+/// What core is to say of a fault at this site. Its words are two of the item's number, and then those of its values.
+fn message(kernel: &'static str, site: &Site) -> FaultMessage {
+    let (Site { origin, text, values }, place) = (site.clone(), format!("{}:{}", site.origin.file(), site.origin.line()));
+    let key = format!("{kernel} {origin} {text} {:?}", site.key().2);
+    FaultMessage::new(key, move |words| {
+        let what = values.as_ref().map_or_else(|| text.to_owned(), |(_, format)| format(&words[2..]));
+        format!("kernel `{kernel}` faulted at {place}: {what} (item {})", u64::from(words[0]) | u64::from(words[1]) << 32)
+    })
 }
 
-/// A kernel's host form.
-pub(crate) type Run = Arc<dyn Fn(Chunk<'_>) + Send + Sync>;
+fn named(kernel: &str, error: Error) -> Error {
+    error.context(format_args!("kernel `{kernel}`"))
+}
 
-/// What it takes to build a kernel. `key` is of a type that no other kernel, and no other instance of this one, has.
+/// The work of one item, with its log if it prints.
+fn prepare(name: &'static str, twin: &dyn Fn()) -> Result<(Program, Option<Log>)> {
+    let (program, log) = record(name, twin)?;
+    passes::prepare(program, MAX_PRIVATE_BYTES).map(|program| (program, log))
+}
+
+impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
+    #[inline]
+    pub fn new(name: &'static str, twin: Twin, host: Host) -> Self {
+        Self { name, twin, host }
+    }
+
+    pub fn opencl_c(&self, device: &Device) -> Result<String> {
+        self.print(Style::available(device)[0])
+    }
+
+    /// The OpenCL C in this style.
+    pub fn print(&self, style: Style) -> Result<String> {
+        let print = |(program, _)| device::opencl_c(program, style).map(|(_, text)| text);
+        prepare(self.name, &self.twin).and_then(print).map_err(|error| named(self.name, error))
+    }
+
+    /// `count` is given only for a kernel that has no items or rows to give it.
+    #[inline]
+    pub fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
+        let (Self { name, twin, host }, key) = (self, TypeId::of::<Host>());
+        Forms { key, name, twin, run: &|| runner::for_this_processor(*host) }.launch(queue, count, bindings)
+    }
+}
+
+/// A definition without its types.
 struct Forms<'a> {
     key: TypeId,
     name: &'static str,
@@ -71,102 +116,72 @@ struct Forms<'a> {
     run: &'a dyn Fn() -> Run,
 }
 
-impl Definition {
-    #[inline]
-    pub fn new<Key: 'static>(_: Key, name: &'static str, twin: fn(), run: fn(Chunk<'_>)) -> Self {
-        Self { key: TypeId::of::<Key>(), name, twin, run }
-    }
-
-    pub fn opencl_c(&self, device: &Device) -> Result<String> {
-        let kernel = record(self.name, self.twin).map_err(|error| named(self.name, error))?;
-        Ok(print(&kernel, Style::available(device)[0]).text)
-    }
-
-    /// `count` is given only for a kernel that has no items or rows to give it.
-    pub fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
-        let Self { key, name, twin, run } = *self;
-        Forms { key, name, twin: &twin, run: &|| Arc::new(run) }.launch(queue, count, bindings)
-    }
-}
-
-/// Launches a kernel whose forms are closures. The host form's type is its key, so that must decide the code of both.
-pub fn launch_forms<Host: Fn(Chunk<'_>) + Copy + Send + Sync + 'static>(
-    name: &'static str,
-    twin: impl Fn(),
-    host: Host,
-    queue: &Queue,
-    count: usize,
-    bindings: &mut [Binding<'_>],
-) -> Result<()> {
-    Forms { key: TypeId::of::<Host>(), name, twin: &twin, run: &|| Arc::new(host) }.launch(queue, Some(count), bindings)
-}
-
-fn named(kernel: &str, error: Error) -> Error {
-    error.context(format_args!("kernel `{kernel}`"))
-}
-
 impl Forms<'_> {
     #[inline]
-    fn built(&self, engine: &Engine) -> Result<Arc<Built>> {
-        let cache = &engine.attachment::<Cache>().0;
-        if let Some(built) = cache.read().unwrap_or_else(PoisonError::into_inner).get(&self.key) {
+    fn built(&self, engine: &Engine, bindings: &[Binding<'_>]) -> Result<Arc<Built>> {
+        let formula = |binding: &Binding<'_>| if let Binding::Capture(Capture::Code(code)) = binding { Some(*code) } else { None };
+        let (cache, key) = (&engine.attachment::<Cache>().0, (self.key, bindings.iter().filter_map(formula).collect()));
+        if let Some(built) = cache.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
             return Ok(built.clone());
         }
         // Two threads may both get here. The program cache makes them share one build.
         let built = Arc::new(self.build(engine).map_err(|error| named(self.name, error))?);
-        Ok(cache.write().unwrap_or_else(PoisonError::into_inner).entry(self.key).or_insert(built).clone())
+        Ok(cache.write().unwrap_or_else(PoisonError::into_inner).entry(key).or_insert(built).clone())
     }
 
     #[cold]
     fn build(&self, engine: &Engine) -> Result<Built> {
-        let recorded = record(self.name, self.twin)?;
-        let parameter = |ir::Parameter { role, var, .. }: &ir::Parameter| {
-            let (is_only_written, var) = (role.is_written() && !recorded.reads(*var), recorded.var(*var));
-            Parameter {
-                name: var.name,
-                role: *role,
-                size: var.ty.size(),
-                alignment: var.ty.alignment(),
-                is_only_written,
-            }
+        let (program, log) = prepare(self.name, self.twin)?;
+        let is_read = |memory| {
+            ir::any(&program.body, |statement| statement.access().is_some_and(|(at, access)| at.memory() == Some(memory) && access != Access::Store))
         };
-        let parameters = recorded.parameters.iter().map(parameter).collect();
-        let messages: Vec<_> = recorded.sites.iter().map(|site| describe(self.name, *site)).collect();
-        let code = (!messages.is_empty()).then(|| xpu_core::register_faults(messages));
-        let (kernel, geometry) = match engine.device().backend() {
-            BackendId::HOST => (host::build(engine, &recorded, (self.run)())?, None),
-            _ => device::build(engine, &recorded).map(|(kernel, geometry)| (kernel, Some(geometry)))?,
+        let memories = program.parameters.iter().filter_map(|parameter| parameter.memory);
+        let are_only_written = memories.map(|(memory, role)| role.is_written() && !is_read(memory)).collect();
+        let (parameters, argument_words) = (program.parameters.clone(), program.memory(MemoryId::ARGUMENTS).size / 8);
+        let messages = Vec::from_iter(program.sites.iter().map(|site| message(self.name, site)));
+        let (kernel, geometry, can_fault) = match engine.device().backend() {
+            #[cfg(feature = "interpreter")]
+            BackendId::HOST if interpreted::is_chosen(engine) => interpreted::build(engine, program)?,
+            BackendId::HOST => host::build(engine, &program, (self.run)(), log.as_ref()).map(|(kernel, can_fault)| (kernel, None, can_fault))?,
+            _ => device::build(engine, program).map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
         };
-        Ok(Built { kernel, parameters, code, geometry })
+        let code = can_fault.then(|| xpu_core::register_faults(messages));
+        Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, log })
     }
 
     fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
-        let built = self.built(queue.engine())?;
-        let count = binding::check(&built.parameters, bindings, count).map_err(|error| named(self.name, error))?;
-        let mut words = SmallVec::<[u64; 64]>::new();
-        words.extend_from_slice(&[0; Shape::LEN]);
-        for (binding, parameter) in bindings.iter_mut().zip(&built.parameters) {
-            binding.add_extents(&mut words);
-            if parameter.is_only_written {
-                binding.arg.set_only_written();
-            }
+        let built = self.built(queue.engine(), bindings)?;
+        match &built.log {
+            Some(log) => log::with_printing(queue, log, bindings, |bindings| self.enqueue(&built, queue, count, bindings)),
+            None => self.enqueue(&built, queue, count, bindings),
         }
+    }
+
+    fn enqueue(&self, built: &Built, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
+        let mut words: SmallVec<[u64; 64]> = smallvec![0; built.argument_words];
+        let count = binding::bind(&built.parameters, bindings, count, bytemuck::cast_slice_mut(&mut words));
+        let (count, mut first) = (count.map_err(|error| named(self.name, error))?, 0);
         let division = built.geometry.as_ref().map(|geometry| geometry.divide(count, bindings));
-        let mut first = 0;
         loop {
             let (items, share, range) = match &division {
                 Some(division) => division.next(count - first),
                 None => (count, 0, NdRange::from(count.min(1))),
             };
-            let head = Shape { first, count, share, code: built.code.unwrap_or(0) }.words();
-            words[..head.len()].copy_from_slice(&head);
+            // In the order of `ir::Head`.
+            words[..4].copy_from_slice(&[first as u64, count as u64, share as u64, built.code.unwrap_or(0).into()]);
             // Collecting would move the whole array, which takes as long as the rest of this function.
             let mut args = SmallVec::<[Arg<'_>; 29]>::new();
-            bindings.iter_mut().for_each(|binding| args.push(binding.arg.as_arg()));
+            let memories = bindings.iter_mut().filter_map(|binding| if let Binding::Memory(memory) = binding { Some(memory) } else { None });
+            for (memory, &is_only_written) in memories.zip(&built.are_only_written) {
+                if is_only_written {
+                    memory.arg.set_only_written();
+                }
+                args.push(memory.arg.as_arg());
+            }
             args.push(Arg::bytes(bytemuck::cast_slice(&words)));
             // SAFETY: the recorder lets a kernel touch only its own elements and rows, and checked or atomic elements of
             // tables. The bindings have the recorded roles, sizes and alignments, `words` has their true extents, and the
-            // range is the one that the printed code expects. The host form is safe Rust.
+            // range is the one that the lowered program expects. The host form is safe Rust.
             unsafe { built.kernel.launch_generated(queue, range, &args, built.code.is_some()) }?;
             first += items;
             if first >= count {

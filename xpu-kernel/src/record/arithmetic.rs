@@ -2,92 +2,111 @@
 
 use xpu_core::Result;
 
-use super::{Id, Recorder, misuse, require};
-use crate::ir::{Expression, Needs, Operation, Scalar, Site, Statement, Type, VarId};
+use super::{Datum, Id, Place, Recorder, Type, misuse, require};
+use crate::ir::{Access, AtomicOperation, Formatter, Operand, Operation, Program, Scalar, Site, Statement};
+
+impl Site {
+    pub(crate) const DIVISION: &str = "division by zero";
+}
 
 impl Recorder {
-    pub(super) fn scalar_of(&self, var: VarId) -> Result<Scalar> {
-        self.kernel.var(var).ty.scalar().ok_or_else(|| misuse("only numbers and `bool` have operators"))
-    }
-
-    /// The operation of this name, after a check of what it needs.
-    pub(crate) fn apply(&mut self, name: &str, operands: &[Id], site: Site) -> Result<Id> {
-        let operation = Operation::named(name).ok_or_else(|| misuse("there is no such operation"))?;
-        let operands = operands.iter().map(|id| self.operand(*id)).collect::<Result<Vec<_>>>()?;
-        let site = Site { what: operation.needs.fault(), ..site };
-        match (operation.needs, &operands[..]) {
-            (Needs::Divisor, &[_, b]) if self.scalar_of(b)?.is_integer() => self.check_against_zero("ne", b, site)?,
-            (Needs::Positive, &[a]) => self.check_against_zero("gt", a, site)?,
-            (Needs::NotNegative, &[a]) => self.check_against_zero("ge", a, site)?,
-            (Needs::Bounds, &[_, b, c]) => self.check_that("le", b, c, site)?,
-            // Any other count of operands is refused below.
-            _ => {}
-        }
-        self.apply_to(name, &operands).map(|var| self.handle_of(var))
-    }
-
-    /// The caller has made sure of what the operation needs. 16-bit floats go through `f32`.
-    pub(super) fn apply_to(&mut self, name: &str, operands: &[VarId]) -> Result<VarId> {
-        let (Some(operation), Some(&first)) = (Operation::named(name), operands.first()) else {
-            return Err(misuse("there is no such operation"));
+    /// Its operands may be references to scalars.
+    pub(crate) fn apply(&mut self, operation: Operation, operands: &[Id]) -> Result<Id> {
+        let operand = |id: &Id| {
+            let value = self.datum(*id).and_then(|datum| self.through_references(datum)).map(|datum| self.handle(datum))?;
+            self.operand(value)
         };
-        let ty = self.scalar_of(first)?;
-        let (wanted, result) = operation.signature(ty);
-        let given = operands.iter().map(|var| self.scalar_of(*var)).collect::<Result<Vec<_>>>()?;
-        require(given == wanted && !operation.template(ty.computed_as()).is_empty(), "operands have the wrong types")?;
-        let widened = operands.iter().zip(given).map(|(var, ty)| self.convert(*var, ty.computed_as()));
-        let widened = widened.collect::<Result<Vec<_>>>()?;
-        widened.iter().for_each(|var| _ = self.used(*var));
-        let var = self.compute(Type::Scalar(result.computed_as()), Expression::Apply(operation, widened))?;
-        self.convert(var, result)
+        let operands = operands.iter().map(operand).collect::<Result<Vec<_>>>()?;
+        self.compute(operation, &operands).map(|result| self.scalar_handle(result))
     }
 
-    pub(crate) fn cast(&mut self, id: Id, to: Scalar) -> Result<Id> {
-        let var = self.operand(id)?;
-        self.convert(var, to).map(|var| self.handle_of(var))
-    }
-
-    pub(super) fn convert(&mut self, var: VarId, to: Scalar) -> Result<VarId> {
-        let from = self.scalar_of(var)?;
-        if from == to {
-            return Ok(var);
+    /// The operation with Rust's meaning, for any operands: 16-bit floats go through `f32`, `bool`s compare as numbers, a
+    /// shift is masked, and a division is checked.
+    pub(super) fn compute(&mut self, operation: Operation, operands: &[Operand]) -> Result<Operand> {
+        use Operation::*;
+        let (program, wrong) = (&mut self.program, || misuse("operands have the wrong types"));
+        let types = Vec::from_iter(operands.iter().map(|&operand| program.type_of(operand)));
+        let ty = *types.first().ok_or_else(wrong)?;
+        let wide = match (operation, ty) {
+            (Cast(to), _) if operands.len() == 1 && to != Scalar::Bool => return Ok(program.cast(operands[0], to)),
+            (Eq | Ne | Lt | Le, Scalar::Bool) => Scalar::U32,
+            (Select | Reinterpret(_), _) => ty,
+            _ => ty.computed_as(),
+        };
+        if wide != ty {
+            require(types.iter().all(|other| *other == ty), "operands have the wrong types")?;
+            let widened = Vec::from_iter(operands.iter().map(|&operand| program.cast(operand, wide)));
+            let result = program.try_apply(operation, &widened).ok_or_else(wrong)?;
+            return Ok(if program.type_of(result) == wide { program.cast(result, ty) } else { result });
         }
-        require(to != Scalar::Bool, "nothing converts to `bool`")?;
-        if let Some(bits) = self.known(var).filter(|_| from.is_integer() && to.is_integer()) {
-            let unused = if from.is_signed() { 64 - from.bits() } else { 0 };
-            return self.literal(to, ((bits << unused) as i64 >> unused) as u64);
+        operation.result(&types).ok_or_else(wrong)?;
+        match (operation, operands) {
+            (Shl | Shr, &[value, amount]) => {
+                let amount = program.apply_constant(And, amount, ty.bits() as usize - 1);
+                Ok(program.apply(operation, [value, amount]))
+            }
+            (Div | Rem, &[dividend, divisor]) if ty.is_integer() => Ok(self.divide(operation, dividend, divisor)),
+            _ => program.try_apply(operation, operands).ok_or_else(wrong),
         }
-        let has_half = [from, to].iter().any(|ty| ty.computed_as() != *ty);
-        let var = if has_half && to != Scalar::F32 { self.convert(var, Scalar::F32)? } else { var };
-        self.used(var);
-        self.compute(Type::Scalar(to), Expression::Cast(var))
     }
 
-    pub(crate) fn reinterpret(&mut self, id: Id, to: Scalar) -> Result<Id> {
-        let var = self.operand(id).map(|var| self.used(var))?;
-        let from = self.scalar_of(var)?;
-        require(from.size() == to.size() && ![from, to].contains(&Scalar::Bool), "the bits do not fit")?;
-        self.compute(Type::Scalar(to), Expression::Reinterpret(var)).map(|var| self.handle_of(var))
+    fn divide(&mut self, operation: Operation, dividend: Operand, divisor: Operand) -> Operand {
+        let (ty, is_not_zero) = (self.program.type_of(divisor), self.program.apply_constant(Operation::Ne, divisor, 0));
+        self.check_with(is_not_zero, Site { origin: self.here(), text: Site::DIVISION, values: None }, &[]);
+        let program = &mut self.program;
+        if !ty.is_signed() {
+            return program.apply(operation, [dividend, divisor]);
+        }
+        // The least integer over -1 is undefined in C, and traps on x86. So that is done as a negation.
+        let negates = program.apply(Operation::Eq, [divisor, Operand::constant(ty, !0)]);
+        let divisor = program.apply(Operation::Select, [negates, Operand::constant(ty, 1), divisor]);
+        let result = program.apply(operation, [dividend, divisor]);
+        if operation == Operation::Rem {
+            return result;
+        }
+        let negated = program.apply(Operation::Neg, [dividend]);
+        program.apply(Operation::Select, [negates, negated, result])
     }
 
-    /// Faults unless the condition holds, or always if there is none.
-    pub(crate) fn check(&mut self, condition: Option<Id>, site: Site) -> Result<()> {
-        let condition = condition.map(|id| self.operand_of(&Type::BOOL, id).map(|var| self.used(var))).transpose()?;
-        let site = self.site(site);
-        self.push(Statement::Check(condition, site));
+    /// Faults unless the condition holds.
+    pub(super) fn check_with(&mut self, holds: Operand, site: Site, values: &[Operand]) {
+        if holds != Operand::TRUE {
+            let (site, values) = (self.site(site), [Operand::Var(Program::ITEM)].into_iter().chain(values.iter().copied()));
+            self.program.push(Statement::Check(holds, site, values.collect()));
+        }
+    }
+
+    pub(crate) fn check(&mut self, holds: Id, text: &'static str) -> Result<()> {
+        let holds = self.operand_of(&Type::BOOL, holds)?;
+        self.check_with(holds, Site { origin: self.here(), text, values: None }, &[]);
         Ok(())
     }
 
-    pub(super) fn check_against_zero(&mut self, comparison: &str, var: VarId, site: Site) -> Result<()> {
-        if comparison == "ne" && self.known(var).is_some_and(|bits| bits != 0) {
-            return Ok(());
-        }
-        let zero = self.literal(self.scalar_of(var)?, 0)?;
-        self.check_that(comparison, var, zero, site)
+    /// Faults with a message that `format` makes from the values, whose type has this name. If a fault cannot carry them,
+    /// the message is the text.
+    pub(crate) fn fail(&mut self, text: &'static str, values: Id, (name, ty): (&'static str, Type), format: Formatter) -> Result<()> {
+        let words = |scalars: &Vec<Operand>, program: &Program| -> usize {
+            scalars.iter().map(|&scalar| program.type_of(scalar).size().div_ceil(4)).sum()
+        };
+        let scalars = self.message_scalars(values, &ty)?.filter(|scalars| words(scalars, &self.program) <= Site::MAX_WORDS);
+        let site = Site { origin: self.here(), text, values: scalars.is_some().then_some((name, format)) };
+        self.check_with(Operand::FALSE, site, &scalars.unwrap_or_default());
+        self.is_unreachable = true;
+        Ok(())
     }
 
-    pub(super) fn check_that(&mut self, comparison: &str, left: VarId, right: VarId, site: Site) -> Result<()> {
-        let holds = self.apply_to(comparison, &[left, right]).map(|var| self.handle_of(var))?;
-        self.check(Some(holds), site)
+    pub(crate) fn atomic(&mut self, operation: AtomicOperation, target: Id, operands: &[Id]) -> Result<Id> {
+        let target = self.datum(target).and_then(|target| self.through_references(target))?;
+        let Datum::Place(target) = target else { return Err(misuse("this is not an atomic")) };
+        self.atomic_at(operation, target, operands)
+    }
+
+    pub(super) fn atomic_at(&mut self, operation: AtomicOperation, target: Place, operands: &[Id]) -> Result<Id> {
+        let Type::Scalar(ty) = target.ty else { return Err(misuse("this is not an atomic")) };
+        require(operation.takes(ty, operands.len()), "there is no such atomic operation")?;
+        self.permit(Access::Atomic, &target.address)?;
+        let operands = operands.iter().map(|id| self.operand_of(&target.ty, *id)).collect::<Result<Vec<_>>>()?;
+        let old = self.program.atomic(operation, ty, target.address, &operands);
+        Ok(if operation == AtomicOperation::Store { Id::UNIT } else { self.scalar_handle(old) })
     }
 }

@@ -1,176 +1,222 @@
-//! Branches, loops, jumps and calls.
+//! Branches, loops, jumps and calls. Each block is recorded once, between the steps that open and close it.
 
 use xpu_core::Result;
 
-use super::{Id, MAX_DEPTH, Recorder, Scope, group::Closure, misuse, require, too_large};
-use crate::ir::{Block, LabelId, Rounds, Scalar, Site, Statement, Storage, Type, VarId};
+use super::{Datum, Id, MAX_DEPTH, Place, Recorder, Scope, Type, group::Closure, misuse, require, unsupported};
+use crate::ir::{Block, Hint, Label, Loop, Operand, Operation, Rounds, Site, Statement};
 
 /// What an open block will become.
 pub(super) enum Kind {
     Body,
-    Then(VarId),
-    Else(VarId, Block),
-    Labelled(LabelId),
-    Loop { exit: LabelId, next: LabelId, rounds: Rounds },
+    /// It was opened where no run comes.
+    Unreachable,
+    /// An `if` on a constant. Its arm that runs is no block of its own, and has given this value if it has ended.
+    Decided { holds: bool, value: Option<Id> },
+    /// The first arm's statements are here once it has ended.
+    Branch { condition: Operand, then: Option<Block>, end: Join },
+    Labelled(Label, Join),
+    Loop(Rounds),
     Closure(Closure),
+    /// Faults in it do not end the lane.
+    Attempt,
 }
 
-/// The numbers `first + round * stride` for each round from 0 to `last_round`, all as wrapping `u64`s. Their count may
-/// be 2^64, which would not fit.
-#[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Sequence {
-    first: Id,
-    stride: Id,
-    last_round: Id,
-    /// 0 if there are no numbers at all, and else 1.
-    is_filled: Id,
+/// A point that several paths lead to, each with a value.
+#[derive(Default)]
+pub(super) struct Join {
+    /// The variable that holds the value, once a path has come.
+    value: Option<Place>,
 }
 
 impl Recorder {
     pub(super) fn open(&mut self, kind: Kind) -> Result<()> {
         if self.open.len() > MAX_DEPTH {
-            return Err(too_large(format!("its blocks nest more than {MAX_DEPTH} deep")));
+            return Err(unsupported(format!("its blocks nest more than {MAX_DEPTH} deep")));
         }
         self.serial += 1;
-        self.open.push(Scope { id: self.serial, kind, first_var: VarId(self.kernel.vars.len()), body: Block::new() });
+        let (id, outer) = match kind {
+            Kind::Decided { .. } | Kind::Unreachable => (self.scope().id, Block::new()),
+            _ => (self.serial, std::mem::take(&mut self.program.body)),
+        };
+        self.open.push(Scope { id, kind, outer });
         Ok(())
     }
 
-    pub(super) fn pop(&mut self) -> Result<Scope> {
+    /// Ends the innermost block, and gives its statements.
+    pub(super) fn pop(&mut self) -> Result<(Kind, Block)> {
         require(self.open.len() > 1, "a block is closed twice")?;
-        self.open.pop().ok_or_else(|| misuse("a block is closed twice"))
+        let Scope { kind, outer, .. } = self.open.pop().ok_or_else(|| misuse("a block is closed twice"))?;
+        Ok(match kind {
+            Kind::Decided { .. } | Kind::Unreachable => (kind, Block::new()),
+            _ => (kind, std::mem::replace(&mut self.program.body, outer)),
+        })
     }
 
-    fn label(&mut self) -> LabelId {
-        self.serial += 1;
-        LabelId(self.serial)
+    /// Stores the value with which this path comes to the end of the open block at this depth.
+    fn arrive(&mut self, depth: usize, value: Id) -> Result<()> {
+        if self.is_unreachable {
+            return Ok(());
+        }
+        fn join(scope: &mut Scope) -> Result<&mut Join> {
+            match &mut scope.kind {
+                Kind::Branch { end, .. } | Kind::Labelled(_, end) => Ok(end),
+                _ => Err(misuse("a block was left open")),
+            }
+        }
+        let value = self.datum(value)?;
+        match join(&mut self.open[depth])?.value.clone() {
+            Some(place) => self.store(&place, value),
+            None => {
+                let place = self.spill("", value)?;
+                join(&mut self.open[depth]).map(|join| join.value = Some(place))
+            }
+        }
+    }
+
+    /// Goes on after a block, with its value.
+    fn resume(&mut self, end: Join) -> Result<Id> {
+        self.is_unreachable = end.value.is_none();
+        let Some(place) = end.value else { return Ok(Id::default()) };
+        self.value_of(Datum::Place(Place { is_frozen: true, ..place })).map(|value| self.handle(value))
     }
 
     pub(crate) fn open_then(&mut self, condition: Id) -> Result<()> {
-        let condition = self.operand_of(&Type::BOOL, condition).map(|var| self.used(var))?;
-        self.open(Kind::Then(condition))
-    }
-
-    pub(crate) fn open_else(&mut self) -> Result<()> {
-        let Scope { kind: Kind::Then(condition), body, .. } = self.pop()? else {
-            return Err(misuse("an `else` has no `if`"));
+        if self.is_unreachable {
+            return self.open(Kind::Unreachable);
+        }
+        let condition = self.operand_of(&Type::BOOL, condition)?;
+        let Some(holds) = condition.bits().map(|bits| bits != 0) else {
+            return self.open(Kind::Branch { condition, then: None, end: Join::default() });
         };
-        self.open(Kind::Else(condition, body))
+        self.is_unreachable = !holds;
+        self.open(Kind::Decided { holds, value: None })
     }
 
-    /// Gives the label of its end.
+    /// Ends the first arm with its value.
+    pub(crate) fn open_else(&mut self, value: Id) -> Result<()> {
+        let reached = (!self.is_unreachable).then_some(value);
+        match self.scope().kind {
+            Kind::Unreachable => Ok(()),
+            Kind::Decided { holds, .. } => {
+                // The other arm runs from here on, or else does not. `holds` is now of that one.
+                (self.scope().kind, self.is_unreachable) = (Kind::Decided { holds: !holds, value: reached }, holds);
+                Ok(())
+            }
+            _ => {
+                self.arrive(self.open.len() - 1, value)?;
+                let (Kind::Branch { condition, then: None, end }, then) = self.pop()? else {
+                    return Err(misuse("an `else` has no `if`"));
+                };
+                self.is_unreachable = false;
+                self.open(Kind::Branch { condition, then: Some(then), end })
+            }
+        }
+    }
+
+    /// Ends a branch or a labelled block with the value of its last statements, and gives its own.
+    pub(crate) fn close(&mut self, value: Id) -> Result<Id> {
+        if matches!(self.scope().kind, Kind::Branch { .. } | Kind::Labelled(..)) {
+            self.arrive(self.open.len() - 1, value)?;
+        }
+        let (statement, end) = match self.pop()? {
+            (Kind::Unreachable, _) => return Ok(Id::default()),
+            (Kind::Decided { holds: true, .. }, _) => return Ok(value),
+            (Kind::Decided { value, .. }, _) => {
+                self.is_unreachable = value.is_none();
+                return Ok(value.unwrap_or_default());
+            }
+            (Kind::Branch { condition, then: Some(then), end }, otherwise) => (Statement::If(condition, then, otherwise), end),
+            (Kind::Labelled(label, end), body) => (Statement::Labelled(label, body), end),
+            _ => return Err(misuse("a block was left open")),
+        };
+        self.program.push(statement);
+        self.resume(end)
+    }
+
+    /// Gives the number of its label.
     pub(crate) fn open_labelled(&mut self) -> Result<usize> {
-        let label = self.label();
-        self.open(Kind::Labelled(label)).map(|()| label.0)
+        let label = self.program.new_label();
+        self.open(if self.is_unreachable { Kind::Unreachable } else { Kind::Labelled(label, Join::default()) })?;
+        Ok(label.0)
     }
 
-    /// Gives the labels of `break` and `continue`.
-    fn open_loop(&mut self, rounds: Rounds) -> Result<[usize; 2]> {
-        let (exit, next) = (self.label(), self.label());
-        self.open(Kind::Loop { exit, next, rounds }).map(|()| [exit.0, next.0])
+    /// Jumps to the end of a labelled block, which gets this value.
+    pub(crate) fn leave(&mut self, label: usize, value: Id) -> Result<()> {
+        let is_it = |scope: &Scope| matches!(scope.kind, Kind::Labelled(own, _) if own.0 == label);
+        let is_wall = |scope: &Scope| matches!(scope.kind, Kind::Closure(_) | Kind::Attempt);
+        let depth = self.open.iter().rposition(|scope| is_it(scope) || is_wall(scope)).filter(|&at| is_it(&self.open[at]));
+        self.arrive(depth.ok_or_else(|| misuse("a jump leaves its closure, or goes to a block that has ended"))?, value)?;
+        self.program.push(Statement::Jump(Label(label)));
+        self.is_unreachable = true;
+        Ok(())
     }
 
-    pub(crate) fn open_endless(&mut self, site: Site) -> Result<[usize; 2]> {
-        let site = self.site(site);
-        self.open_loop(Rounds::Endless(site))
+    /// Leaves a block that has no value, unless the condition holds.
+    pub(super) fn leave_unless(&mut self, holds: Operand, label: usize) -> Result<()> {
+        let fails = self.program.apply(Operation::Not, [holds]);
+        let fails = self.scalar_handle(fails);
+        self.open_then(fails)?;
+        if !self.is_unreachable {
+            self.leave(label, Id::UNIT)?;
+        }
+        self.open_else(Id::UNIT).and_then(|()| self.close(Id::UNIT)).map(drop)
     }
 
-    /// Opens a loop over `start..end`, and gives its labels and its counter.
-    pub(crate) fn open_counted(&mut self, start: Id, end: Id) -> Result<([usize; 2], Id)> {
-        let start = self.operand(start).map(|var| self.used(var))?;
-        let ty = self.scalar_of(start)?;
+    pub(crate) fn open_endless(&mut self) -> Result<()> {
+        if self.is_unreachable {
+            return self.open(Kind::Unreachable);
+        }
+        let site = self.site(Site { origin: self.here(), text: "endless loop", values: None });
+        self.open(Kind::Loop(Rounds::Endless(site)))
+    }
+
+    /// Opens a loop over `start..end`, and gives its counter.
+    pub(crate) fn open_counted(&mut self, start: Id, end: Id) -> Result<Id> {
+        if self.is_unreachable {
+            return self.open(Kind::Unreachable).map(|()| Id::default());
+        }
+        let start = self.operand(start)?;
+        let ty = self.program.type_of(start);
         require(ty.is_integer(), "only integers make a range")?;
-        let end = self.operand_of(&Type::Scalar(ty), end).map(|var| self.used(var))?;
-        let counter = self.new_var("", Type::Scalar(ty), Storage::Fixed)?;
-        Ok((self.open_loop(Rounds::Counted { counter, start, end })?, self.handle_of(counter)))
+        let (end, counter) = (self.operand_of(&Type::Scalar(ty), end)?, self.program.new_var(ty));
+        self.open(Kind::Loop(Rounds::Counted { counter, start, end, step: Operand::constant(ty, 1) }))?;
+        Ok(self.scalar_handle(Operand::Var(counter)))
     }
 
-    pub(crate) fn close(&mut self) -> Result<()> {
-        let Scope { kind, body, .. } = self.pop()?;
-        self.push(match kind {
-            Kind::Then(condition) => Statement::If(condition, body, Block::new()),
-            Kind::Else(condition, then) => Statement::If(condition, then, body),
-            Kind::Labelled(label) => Statement::Labelled(label, body),
-            Kind::Loop { exit, next, rounds } => Statement::Loop { exit, next, rounds, body },
-            Kind::Body | Kind::Closure(_) => return Err(misuse("a block is closed twice")),
-        });
+    pub(crate) fn close_loop(&mut self) -> Result<()> {
+        match self.pop()? {
+            (Kind::Unreachable, _) => {}
+            (Kind::Loop(rounds), body) => {
+                self.is_unreachable = matches!(rounds, Rounds::Endless(_));
+                self.program.push(Statement::Loop(Box::new(Loop { rounds, body, hint: Hint::None })));
+            }
+            _ => return Err(misuse("a block was left open")),
+        }
         Ok(())
     }
 
-    pub(crate) fn jump(&mut self, label: usize) -> Result<()> {
-        let label = LabelId(label);
-        let mut reachable = self.open.iter().rev().take_while(|scope| !matches!(scope.kind, Kind::Closure(_)));
-        let is_target = |scope: &Scope| match scope.kind {
-            Kind::Labelled(end) => end == label,
-            Kind::Loop { exit, next, .. } => exit == label || next == label,
-            _ => false,
-        };
-        require(reachable.any(is_target), "a jump leaves its closure, or goes to a block that has ended")?;
-        self.push(Statement::Jump(label));
+    /// A loop of the recorder's own over `0..len`, in which no handle is made.
+    pub(super) fn unscoped_loop(&mut self, len: Operand, hint: Hint, round: impl FnOnce(&mut Self, Operand) -> Result<()>) -> Result<()> {
+        let (counter, outer) = (self.program.new_var(self.program.type_of(len)), std::mem::take(&mut self.program.body));
+        round(self, Operand::Var(counter))?;
+        let body = std::mem::replace(&mut self.program.body, outer);
+        let rounds = Rounds::Counted { counter, start: Operand::u64(0), end: len, step: Operand::u64(1) };
+        self.program.push(Statement::Loop(Box::new(Loop { rounds, body, hint })));
         Ok(())
     }
 
-    /// Says that the call may be recorded, which it may not once the recording has been refused.
+    /// Says that the call is to be recorded. It is not where no run comes, nor once the recording has been refused.
     pub(crate) fn enter_call(&mut self) -> Result<bool> {
+        /// A twin's frame is large in a debug build, and a test's thread has 2 MiB.
+        const MAX_CALLS: usize = 100;
         self.calls += 1;
-        if self.calls > MAX_DEPTH {
-            return Err(too_large(format!("its calls nest more than {MAX_DEPTH} deep; a device has no recursion")));
+        if self.calls > MAX_CALLS {
+            return Err(unsupported(format!("its calls nest more than {MAX_CALLS} deep; a device has no recursion")));
         }
         Ok(true)
     }
 
     pub(crate) fn leave_call(&mut self) {
         self.calls = self.calls.saturating_sub(1);
-    }
-
-    /// The numbers of `start..end` or `start..=end`.
-    pub(crate) fn sequence(&mut self, start: Id, end: Id, inclusive: bool) -> Result<Sequence> {
-        let (start, end) = (self.operand(start)?, self.operand(end)?);
-        let is_filled = self.apply_to(if inclusive { "le" } else { "lt" }, &[start, end])?;
-        let (first, last) = (self.convert(start, Scalar::U64)?, self.convert(end, Scalar::U64)?);
-        let (one, mut last_round) = (self.literal(Scalar::U64, 1)?, self.apply_to("sub", &[last, first])?);
-        if !inclusive {
-            last_round = self.apply_to("sub", &[last_round, one])?;
-        }
-        let is_filled = self.convert(is_filled, Scalar::U64)?;
-        Ok(self.sequence_of([first, one, last_round, is_filled]))
-    }
-
-    fn sequence_of(&mut self, parts: [VarId; 4]) -> Sequence {
-        let [first, stride, last_round, is_filled] = parts.map(|var| self.handle_of(var));
-        Sequence { first, stride, last_round, is_filled }
-    }
-
-    fn parts(&mut self, Sequence { first, stride, last_round, is_filled }: Sequence) -> Result<[VarId; 4]> {
-        Ok([self.operand(first)?, self.operand(stride)?, self.operand(last_round)?, self.operand(is_filled)?])
-    }
-
-    pub(crate) fn step_by(&mut self, sequence: Sequence, step: Id, site: Site) -> Result<Sequence> {
-        let [first, stride, last_round, is_filled] = self.parts(sequence)?;
-        let step = self.operand(step).and_then(|step| self.convert(step, Scalar::U64))?;
-        self.check_against_zero("ne", step, site)?;
-        let parts =
-            [first, self.apply_to("mul", &[stride, step])?, self.apply_to("div", &[last_round, step])?, is_filled];
-        Ok(self.sequence_of(parts))
-    }
-
-    pub(crate) fn reverse(&mut self, sequence: Sequence) -> Result<Sequence> {
-        let [first, stride, last_round, is_filled] = self.parts(sequence)?;
-        let span = self.apply_to("mul", &[last_round, stride])?;
-        let parts = [self.apply_to("add", &[first, span])?, self.apply_to("neg", &[stride])?, last_round, is_filled];
-        Ok(self.sequence_of(parts))
-    }
-
-    /// Opens a loop over a sequence, and gives its labels and its number as a `ty`. A loop of 2^64 rounds loses its
-    /// last, which it does not live to see.
-    pub(crate) fn open_sequence(&mut self, sequence: Sequence, ty: Scalar) -> Result<([usize; 2], Id)> {
-        let [first, stride, last_round, is_filled] = self.parts(sequence)?;
-        let (zero, one) = (self.literal(Scalar::U64, 0)?, self.literal(Scalar::U64, 1)?);
-        let count = self.apply_to("saturating_add", &[last_round, one])?;
-        let [zero, count] = [zero, self.apply_to("mul", &[count, is_filled])?].map(|var| self.handle_of(var));
-        let (labels, round) = self.open_counted(zero, count)?;
-        let offset = self.operand(round).and_then(|round| self.apply_to("mul", &[round, stride]))?;
-        let number = self.apply_to("add", &[first, offset]).and_then(|number| self.convert(number, ty))?;
-        Ok((labels, self.handle_of(number)))
     }
 }

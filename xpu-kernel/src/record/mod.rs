@@ -1,83 +1,108 @@
-//! The recorder, on which the safety of every launch rests.
+//! The recorder, which turns one run of a kernel's twin into a program. The safety of every launch rests on it.
 //!
-//! A kernel's twin calls it once for each step of the kernel, through the typed handles of [`crate::twin`]. Macros
-//! must reach those handles, so any safe code can, in any order and with handles that it has kept from elsewhere. The
-//! recorder therefore trusts neither the macros nor Rust's types. A handle is only a number. Each call looks its handles
-//! up, checks their types and scopes, and adds statements that keep the invariants of [`crate::ir`]. The first refusal
-//! ends the recording, and nothing is built.
+//! A twin is the user's function with a handle in place of each value, and calls the recorder once for each step. Macros
+//! must reach those handles, so any safe code can, in any order and with handles that it has kept from elsewhere. Users'
+//! traits, operators and closures run between the steps. The recorder therefore trusts neither the macros nor Rust's
+//! types. A handle is only a number. Each step looks its handles up, checks their types and scopes, and adds statements
+//! that keep the invariants of [`crate::ir`]. The first refusal ends the recording, and nothing is built.
+//!
+//! A handle stands for a [`Datum`]. Calls, structs and most references exist only as those, and leave no trace in the
+//! program. Each mutable variable gets a private memory, which a later pass turns into registers.
 
 mod arithmetic;
-mod atomics;
 mod flow;
 mod group;
+mod lanes;
+mod parameters;
+mod patterns;
 mod places;
-mod sweep;
+mod types;
+mod values;
 
 use std::{
+    any::Any,
     cell::RefCell,
+    collections::HashMap,
+    panic::Location,
+    rc::Rc,
     sync::atomic::{AtomicU64, Ordering},
 };
 
-pub(crate) use flow::Sequence;
-pub(crate) use group::Fold;
+pub(crate) use parameters::Log;
+pub use patterns::{Literal, Mode, Pattern};
+pub use types::Type;
 use xpu_core::{Error, ErrorKind, Result};
 
-use crate::ir::{Block, Expression, Kernel, Place, Role, Site, SiteId, Statement, Storage, Type, Var, VarId};
+use crate::ir::{Address, Block, Head, MemoryId, Operand, Origin, Program, Site};
 
 /// Calls are inlined, so a few functions that each call the next twice can ask for any number of steps.
-const MAX_STEPS: usize = 200_000;
+const MAX_STEPS: usize = 2_000_000;
 /// C compilers stop at 256 nested brackets.
-const MAX_DEPTH: usize = 100;
+const MAX_DEPTH: usize = 200;
 /// CPU drivers keep an item's arrays on a thread's stack, and do not check for its end.
-const MAX_PRIVATE_BYTES: usize = 32 << 10;
-/// What every OpenCL 1.2 device has.
-const MAX_LOCAL_BYTES: usize = 32 << 10;
-/// A CPU driver copies arguments to a stack too. NVIDIA takes no more than this, and some devices only 1 KiB.
-const MAX_ARGUMENT_BYTES: usize = 4 << 10;
-const MAX_CONSTANT_BYTES: usize = 64 << 10;
+pub(crate) const MAX_PRIVATE_BYTES: usize = 32 << 10;
 
-/// The number of an [`Entry`], and that of its recording. The default stands for `()`.
+/// The number of a [`Datum`], and that of its recording. The default is the value of an expression that does not return.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Id(usize, u64);
 
-/// What a handle stands for.
-#[derive(Clone, Debug)]
-enum Entry {
-    Unit,
-    /// The value of an expression that does not return.
-    Never(Type),
-    Place(Place),
-    Slice(Slice),
-    /// A local array that its closure may add to.
-    Tally(Slice),
+impl Id {
+    pub(crate) const UNIT: Self = Self(1, 0);
 }
 
-/// The `len` elements after `start` in an array, or in a parameter's memory.
-#[derive(Clone, Debug)]
+/// What a handle stands for.
+#[derive(Clone)]
+enum Datum {
+    Scalar(Operand),
+    /// A struct, a tuple or an enum, with the value of each field.
+    Parts(Type, Vec<Datum>),
+    Reference(Box<Datum>),
+    /// Something in memory. The value of an array is a frozen one.
+    Place(Place),
+    /// A `[T]`.
+    Slice(Slice),
+    /// What only the twins know, such as an iterator.
+    Opaque(Rc<dyn Any>),
+}
+
+#[derive(Clone)]
+struct Place {
+    ty: Type,
+    address: Address,
+    /// Nothing writes to it while its handle lives, so reading an array there needs no copy.
+    is_frozen: bool,
+}
+
+#[derive(Clone)]
 struct Slice {
-    base: Place,
-    element: Type,
-    start: Option<VarId>,
-    len: VarId,
+    first: Place,
+    /// A `u64`.
+    len: Operand,
 }
 
 /// A block that is still being recorded.
 struct Scope {
+    /// The handles that are made in it mean nothing outside.
     id: usize,
     kind: flow::Kind,
-    /// Variables from this one on were made inside it.
-    first_var: VarId,
-    body: Block,
+    /// The statements of the block around it.
+    outer: Block,
 }
 
 pub(crate) struct Recorder {
     number: u64,
-    kernel: Kernel,
-    /// Each with the scope outside which it means nothing.
-    entries: Vec<(Entry, usize)>,
+    program: Program,
+    /// The number of items in the launch.
+    count: Operand,
+    /// Each with the id of its scope.
+    data: Vec<(Datum, usize)>,
     /// From the outermost, which is always there.
     open: Vec<Scope>,
-    /// Numbers scopes and labels.
+    /// No run comes here, since a jump or a fault has come before. Steps that make values then do nothing.
+    is_unreachable: bool,
+    constants: HashMap<Vec<u8>, MemoryId>,
+    log: Option<Log>,
+    /// Numbers scopes.
     serial: usize,
     steps: usize,
     calls: usize,
@@ -88,33 +113,44 @@ thread_local! {
     static CURRENT: RefCell<Option<Recorder>> = const { RefCell::new(None) };
 }
 
-/// Runs a kernel's twin, and gives what it recorded.
-pub(crate) fn record(name: &'static str, twin: impl FnOnce()) -> Result<Kernel> {
+/// Runs a kernel's twin, and gives what it recorded, with its log if it prints.
+pub(crate) fn record(name: &'static str, twin: impl FnOnce()) -> Result<(Program, Option<Log>)> {
     /// A twin may itself launch a kernel, or panic.
     struct Restore(Option<Recorder>);
     impl Drop for Restore {
         fn drop(&mut self) {
-            CURRENT.set(self.0.take());
+            drop(CURRENT.replace(self.0.take()));
         }
     }
-    let _outer = Restore(CURRENT.replace(Some(Recorder::new(name)?)));
+    let _outer = Restore(CURRENT.replace(Some(Recorder::new(name))));
     twin();
-    CURRENT.take().ok_or_else(|| misuse("the recording has gone"))?.finish()
+    let recorder = CURRENT.take().ok_or_else(|| misuse("the recording has gone"))?;
+    recorder.refusal.map_or(Ok(()), Err)?;
+    require(recorder.open.len() == 1, "a block was left open")?;
+    Ok((recorder.program, recorder.log))
 }
 
-/// Takes one step of this thread's recording. After a refusal, or with no recording, it gives the default.
-pub(crate) fn step<R: Default>(step: impl FnOnce(&mut Recorder) -> Result<R>) -> R {
+/// Takes a step that opens or closes a block. After a refusal, or with no recording, it gives the default.
+#[track_caller]
+pub(crate) fn control<R: Default>(step: impl FnOnce(&mut Recorder) -> Result<R>) -> R {
+    let origin = Location::caller();
     CURRENT.with_borrow_mut(|current| {
         let Some(recorder) = current.as_mut().filter(|recorder| recorder.refusal.is_none()) else {
             return R::default();
         };
-        recorder.steps += 1;
-        let outcome = match recorder.steps {
+        (recorder.steps, recorder.program.here) = (recorder.steps + 1, Some(origin));
+        let outcome = match recorder.steps.max(recorder.program.variables.len()) {
             ..MAX_STEPS => step(recorder),
-            _ => Err(too_large(format!("it takes over {MAX_STEPS} steps with its calls inlined"))),
+            _ => Err(unsupported(format!("it takes over {MAX_STEPS} steps with its calls inlined"))),
         };
-        outcome.map_err(|error| recorder.refusal = Some(error)).unwrap_or_default()
+        outcome.map_err(|error| recorder.refusal = Some(error.context(origin))).unwrap_or_default()
     })
+}
+
+/// Takes any other step. Where no run comes, that too gives the default.
+#[track_caller]
+pub(crate) fn step<R: Default>(step: impl FnOnce(&mut Recorder) -> Result<R>) -> R {
+    control(|recorder| if recorder.is_unreachable { Ok(R::default()) } else { step(recorder) })
 }
 
 /// The refusal of a step that the macros never take.
@@ -126,54 +162,46 @@ fn require(holds: bool, otherwise: &str) -> Result<()> {
     if holds { Ok(()) } else { Err(misuse(otherwise)) }
 }
 
-fn too_large(message: String) -> Error {
-    Error::new(ErrorKind::Unsupported, message)
+fn unsupported(message: impl Into<String>) -> Error {
+    Error::new(ErrorKind::Unsupported, message.into())
+}
+
+fn storable(ty: &Type) -> Result<()> {
+    ty.obstacle().map_or(Ok(()), |obstacle| Err(unsupported(obstacle)))
+}
+
+impl Datum {
+    fn unit() -> Self {
+        Self::Parts(Type::tuple([]), Vec::new())
+    }
+
+    fn reference(self) -> Self {
+        Self::Reference(Box::new(self))
+    }
 }
 
 impl Recorder {
-    fn new(name: &'static str) -> Result<Self> {
-        static RECORDINGS: AtomicU64 = AtomicU64::new(0);
-        let mut recorder = Self {
+    fn new(name: &'static str) -> Self {
+        static RECORDINGS: AtomicU64 = AtomicU64::new(1);
+        let mut program = Program::new(name);
+        Self {
             number: RECORDINGS.fetch_add(1, Ordering::Relaxed),
-            kernel: Kernel { name, ..Kernel::default() },
-            entries: vec![(Entry::Unit, 0)],
-            open: vec![Scope { id: 0, kind: flow::Kind::Body, first_var: VarId(0), body: Block::new() }],
+            count: program.head(Head::Count),
+            program,
+            data: vec![(Datum::unit(), usize::MAX), (Datum::unit(), 0)],
+            open: vec![Scope { id: 0, kind: flow::Kind::Body, outer: Block::new() }],
+            is_unreachable: false,
+            constants: HashMap::new(),
+            log: None,
             serial: 0,
             steps: 0,
             calls: 0,
             refusal: None,
-        };
-        recorder.new_var("count", Type::USIZE, Storage::Argument)?;
-        recorder.new_var("item", Type::USIZE, Storage::Fixed)?;
-        Ok(recorder)
-    }
-
-    fn finish(mut self) -> Result<Kernel> {
-        self.refusal.take().map_or(Ok(()), Err)?;
-        require(self.open.len() == 1, "a block was left open")?;
-        self.kernel.body = std::mem::take(&mut self.open[0].body);
-        let kernel = self.kernel;
-        let scatters = kernel.parameters.iter().any(|parameter| parameter.role == Role::Scattered);
-        require(!(scatters && kernel.has_group && kernel.sweep.is_none()), "a group scatters")?;
-        for (what, bytes, most) in [
-            ("arrays and structs, with their copies,", kernel.private_bytes(), MAX_PRIVATE_BYTES),
-            ("group's arrays", kernel.bytes_in(|storage| *storage == Storage::Local), MAX_LOCAL_BYTES),
-            ("arguments", kernel.bytes_in(|storage| *storage == Storage::Argument), MAX_ARGUMENT_BYTES),
-            ("constants", kernel.bytes_in(|storage| matches!(storage, Storage::Constant(_))), MAX_CONSTANT_BYTES),
-        ] {
-            if bytes > most {
-                return Err(too_large(format!(
-                    "its {what} take {bytes} bytes, and the limit is {most}; pass a vector"
-                )));
-            }
         }
-        Ok(kernel)
     }
 
-    fn new_var(&mut self, name: &'static str, ty: Type, storage: Storage) -> Result<VarId> {
-        ty.obstacle().map_or(Ok(()), |obstacle| Err(Error::new(ErrorKind::Unsupported, obstacle)))?;
-        self.kernel.vars.push(Var { name, ty, storage, uses: 0, touches: 0 });
-        Ok(VarId(self.kernel.vars.len() - 1))
+    fn here(&self) -> Origin {
+        self.program.here.unwrap_or(Location::caller())
     }
 
     fn scope(&mut self) -> &mut Scope {
@@ -181,48 +209,37 @@ impl Recorder {
         &mut self.open[innermost]
     }
 
-    fn push(&mut self, statement: Statement) {
-        self.scope().body.push(statement);
-    }
-
-    /// Notes that a statement reads the variable.
-    fn used(&mut self, var: VarId) -> VarId {
-        self.kernel.vars[var.0].uses += 1;
-        var
-    }
-
-    /// Sets a new temporary.
-    fn compute(&mut self, ty: Type, expression: Expression) -> Result<VarId> {
-        let var = self.new_var("", ty, Storage::Fixed)?;
-        self.push(Statement::Let(var, expression));
-        Ok(var)
-    }
-
-    fn site(&mut self, site: Site) -> SiteId {
-        let sites = &mut self.kernel.sites;
-        SiteId(sites.iter().position(|known| *known == site).unwrap_or_else(|| {
+    fn site(&mut self, site: Site) -> usize {
+        let sites = &mut self.program.sites;
+        sites.iter().position(|known| known.key() == site.key()).unwrap_or_else(|| {
             sites.push(site);
             sites.len() - 1
-        }))
+        })
     }
 
-    fn handle(&mut self, entry: Entry) -> Id {
+    fn handle(&mut self, datum: Datum) -> Id {
         let scope = self.scope().id;
-        self.entries.push((entry, scope));
-        Id(self.entries.len() - 1, self.number)
+        self.data.push((datum, scope));
+        Id(self.data.len() - 1, self.number)
     }
 
-    fn whole(&self, root: VarId) -> Place {
-        Place { root, steps: Vec::new(), ty: self.kernel.var(root).ty.clone() }
+    fn scalar_handle(&mut self, operand: Operand) -> Id {
+        self.handle(Datum::Scalar(operand))
     }
 
-    fn handle_of(&mut self, var: VarId) -> Id {
-        self.handle(Entry::Place(self.whole(var)))
+    fn datum(&self, id: Id) -> Result<Datum> {
+        require(id.0 < 2 || id.1 == self.number, "a value is used outside its kernel")?;
+        let found = self.data.get(id.0).filter(|(_, scope)| self.open.iter().any(|open| open.id == *scope));
+        found.map(|(datum, _)| datum.clone()).ok_or_else(|| misuse("a value is used outside its block"))
     }
 
-    fn entry(&self, id: Id) -> Result<Entry> {
-        require(id.0 == 0 || id.1 == self.number, "a value is used outside its kernel")?;
-        let found = self.entries.get(id.0).filter(|(_, scope)| self.open.iter().any(|open| open.id == *scope));
-        found.map(|(entry, _)| entry.clone()).ok_or_else(|| misuse("a value is used outside its block"))
+    /// A handle of something that only the twins understand.
+    pub(crate) fn keep(&mut self, opaque: Rc<dyn Any>) -> Id {
+        self.handle(Datum::Opaque(opaque))
+    }
+
+    pub(crate) fn kept<T: Any>(&self, id: Id) -> Result<Rc<T>> {
+        let Datum::Opaque(opaque) = self.datum(id)? else { return Err(misuse("a value has the wrong type")) };
+        opaque.downcast().map_err(|_| misuse("a value has the wrong type"))
     }
 }

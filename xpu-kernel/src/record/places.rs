@@ -1,296 +1,246 @@
-//! Parameters, variables, and their parts: everything that decides which bytes a kernel touches.
+//! Variables, references, fields and elements: everything that decides which bytes a kernel touches.
+
+use std::{ops::Range, sync::Arc};
 
 use xpu_core::Result;
 
-use super::{Entry, Id, MAX_PRIVATE_BYTES, Recorder, Scope, Slice, flow::Kind, misuse, require};
-use crate::ir::{
-    Expression, Kernel, Parameter, Place, Role, Rounds, Scalar, Site, Statement, Step, Storage, Type, VarId,
-};
+use super::{Datum, Id, Place, Recorder, Slice, Type, misuse, require, storable, types::Struct, unsupported};
+use crate::ir::{Operand, Operation, Site, Space};
 
-impl Recorder {
-    /// Adds the kernel's next parameter.
-    pub(crate) fn parameter(&mut self, name: &'static str, role: Role, ty: Type) -> Result<Id> {
-        let is_plain = !ty.any(&|ty| *ty == Type::BOOL);
-        require(is_plain || (role == Role::Value && ty == Type::BOOL), "memory cannot hold a `bool`")?;
-        let storage = if role == Role::Value { Storage::Argument } else { Storage::Memory(role) };
-        let var = self.new_var(name, ty.clone(), storage)?;
-        let extent_count =
-            if role.is_row() { 2 } else { usize::from(matches!(role, Role::Table | Role::Atomics | Role::Scattered)) };
-        let extents = (0..extent_count).map(|_| self.new_var(name, Type::USIZE, Storage::Argument));
-        let extents = extents.collect::<Result<Vec<_>>>()?;
-        let slice = |base, start, len| Slice { base, element: ty.clone(), start, len };
-        let entry = match extents[..] {
-            [len] => Entry::Slice(slice(self.whole(var), None, len)),
-            [width, stride] => {
-                let start = self.apply_to("mul", &[Kernel::INDEX, stride])?;
-                Entry::Slice(slice(self.whole(var), Some(start), width))
-            }
-            _ if role == Role::Value => Entry::Place(self.whole(var)),
-            _ => Entry::Place(slice(self.whole(var), None, Kernel::COUNT).at(Kernel::INDEX)),
-        };
-        self.kernel.parameters.push(Parameter { role, var, extents });
-        Ok(self.handle(entry))
-    }
-
-    pub(crate) fn item_index(&mut self) -> Id {
-        self.handle_of(Kernel::INDEX)
-    }
-
-    pub(crate) fn constant(&mut self, ty: Type, scalars: Vec<u64>) -> Result<Id> {
-        if ty == Type::Unit {
-            return Ok(Id::default());
+impl Struct {
+    /// The number of the variant of this name if it is an enum, and the fields that such a value has.
+    pub(super) fn variant(&self, name: &str) -> Result<(Option<usize>, Range<usize>)> {
+        if self.variants.is_empty() {
+            return Ok((None, 0..self.fields.len()));
         }
-        require(scalars.len() == ty.scalar_count(), "a constant does not fit its type")?;
-        let var = match ty.scalar() {
-            Some(scalar) => self.literal(scalar, scalars[0])?,
-            None => self.intern(ty, scalars)?,
-        };
-        Ok(self.handle_of(var))
-    }
-
-    pub(super) fn literal(&mut self, ty: Scalar, bits: u64) -> Result<VarId> {
-        self.intern(Type::Scalar(ty), vec![ty.truncate(bits)])
-    }
-
-    fn intern(&mut self, ty: Type, scalars: Vec<u64>) -> Result<VarId> {
-        let storage = Storage::Constant(scalars);
-        match self.kernel.vars.iter().position(|var| var.storage == storage && var.ty == ty) {
-            Some(known) => Ok(VarId(known)),
-            None => self.new_var("", ty, storage),
-        }
-    }
-
-    /// The bits of a scalar that is a constant.
-    pub(super) fn known(&self, var: VarId) -> Option<u64> {
-        if let Storage::Constant(scalars) = &self.kernel.var(var).storage { scalars.first().copied() } else { None }
-    }
-
-    pub(crate) fn never(&mut self, ty: Type) -> Id {
-        if ty == Type::Unit { Id::default() } else { self.handle(Entry::Never(ty)) }
-    }
-
-    /// A variable that starts as zeros.
-    pub(crate) fn declare(&mut self, name: &'static str, ty: Type) -> Result<Id> {
-        if ty == Type::Unit {
-            return Ok(Id::default());
-        }
-        let var = self.new_var(name, ty, Storage::Mutable)?;
-        self.push(Statement::Let(var, Expression::Zero));
-        Ok(self.handle_of(var))
-    }
-
-    /// Gives a temporary the name that the user gave it.
-    pub(crate) fn name(&mut self, id: Id, name: &'static str) -> Result<Id> {
-        if let Entry::Place(Place { root, steps, .. }) = self.entry(id)?
-            && let var = &mut self.kernel.vars[root.0]
-            && steps.is_empty()
-            && var.name.is_empty()
-        {
-            var.name = name;
-        }
-        Ok(id)
-    }
-
-    /// A variable that starts as this value.
-    pub(crate) fn variable(&mut self, id: Id, name: &'static str) -> Result<Id> {
-        if matches!(self.entry(id)?, Entry::Unit) {
-            return Ok(id);
-        }
-        let place = self.place(id)?;
-        let is_latest = matches!(self.scope().body.last(), Some(Statement::Let(var, _)) if *var == place.root);
-        let (var, has_no_parts) = (&mut self.kernel.vars[place.root.0], id.0 + 1 == self.entries.len());
-        // An array that was just made needs no copy, unless it has a name, or a later handle may be of a part of it. A
-        // scalar does, since it may already be an index.
-        if is_latest && has_no_parts && place.steps.is_empty() && var.name.is_empty() && var.ty.scalar().is_none() {
-            (var.name, var.storage) = (name, Storage::Mutable);
-            return Ok(id);
-        }
-        let var = self.load(place)?;
-        (self.kernel.vars[var.0].name, self.kernel.vars[var.0].storage) = (name, Storage::Mutable);
-        Ok(self.handle_of(var))
-    }
-
-    /// The present value of a place, which later stores do not change.
-    pub(crate) fn read(&mut self, id: Id) -> Result<Id> {
-        let Entry::Place(place) = self.entry(id)? else { return Ok(id) };
-        let can_change = match self.kernel.var(place.root).storage {
-            Storage::Mutable => true,
-            Storage::Memory(role) => role.is_written(),
-            _ => false,
-        };
-        // A device needs no copy of what cannot change. The host form makes one, so a huge one must meet the limit.
-        if !can_change && place.ty.scalar().is_none() && place.ty.size() <= MAX_PRIVATE_BYTES {
-            return Ok(id);
-        }
-        self.operand(id).map(|var| self.handle_of(var))
-    }
-
-    pub(super) fn place(&mut self, id: Id) -> Result<Place> {
-        match self.entry(id)? {
-            Entry::Place(place) => Ok(place),
-            Entry::Never(ty) => self.compute(ty, Expression::Zero).map(|var| self.whole(var)),
-            _ => Err(misuse("a slice or `()` is used as a value")),
-        }
-    }
-
-    /// A variable that holds the value, and never changes.
-    pub(super) fn operand(&mut self, id: Id) -> Result<VarId> {
-        let place = self.place(id)?;
-        match self.kernel.var(place.root).storage {
-            Storage::Fixed | Storage::Constant(_) | Storage::Argument if place.steps.is_empty() => Ok(place.root),
-            _ => self.load(place),
-        }
-    }
-
-    pub(super) fn operand_of(&mut self, ty: &Type, id: Id) -> Result<VarId> {
-        let var = self.operand(id)?;
-        require(self.kernel.var(var).ty == *ty, "a value has the wrong type").map(|()| var)
-    }
-
-    fn load(&mut self, place: Place) -> Result<VarId> {
-        require(self.kernel.var(place.root).storage != Storage::Memory(Role::Atomics), "an atomic is read plainly")?;
-        let is_target = |kind: &Kind| matches!(kind, Kind::Closure(closure) if closure.target() == Some(place.root));
-        require(!self.open.iter().any(|scope| is_target(&scope.kind)), "a closure reads the row that it writes")?;
-        self.touch(&place);
-        self.compute(place.ty.clone(), Expression::Load(place))
-    }
-
-    /// Notes that a statement loads or stores the place.
-    pub(super) fn touch(&mut self, place: &Place) {
-        let is_repeated = self.open.iter().any(|scope| matches!(scope.kind, Kind::Loop { .. }));
-        self.kernel.vars[place.root.0].touches += 1 + usize::from(is_repeated);
-        self.uses_parts_of(place);
-    }
-
-    pub(super) fn uses_parts_of(&mut self, place: &Place) {
-        self.used(place.root);
-        for step in &place.steps {
-            if let Step::Index { start, index, len } = *step {
-                start.into_iter().chain([index, len]).for_each(|var| _ = self.used(var));
-            }
-        }
-    }
-
-    pub(crate) fn assign(&mut self, target: Id, value: Id) -> Result<()> {
-        if matches!((self.entry(target)?, self.entry(value)?), (Entry::Unit, Entry::Unit) | (_, Entry::Never(_))) {
-            return Ok(());
-        }
-        let place = self.place(target)?;
-        let value = self.operand_of(&place.ty, value)?;
-        self.check_writable(place.root)?;
-        self.touch(&place);
-        self.used(value);
-        self.push(Statement::Store(place, value));
-        Ok(())
-    }
-
-    pub(super) fn check_writable(&self, root: VarId) -> Result<()> {
-        let storage = &self.kernel.var(root).storage;
-        let is_own =
-            matches!(storage, Storage::Mutable | Storage::Memory(Role::ItemMut | Role::RowMut | Role::Scattered));
-        require(is_own, "a write goes to something other than a variable, or the item's own element or row")?;
-        let is_private = |first_var| *storage == Storage::Mutable && root >= first_var;
-        let is_allowed = |scope: &Scope| is_private(scope.first_var) || *storage == Storage::Memory(Role::Scattered);
-        require(self.closure().is_none_or(is_allowed), "a closure writes to what it captured")
-    }
-
-    pub(crate) fn field(&mut self, id: Id, name: &str) -> Result<Id> {
-        let mut place = self.place(id)?;
-        let Type::Struct(shape) = place.ty else { return Err(misuse("only a struct has fields")) };
-        let number = shape.fields.iter().position(|(field, _)| *field == name);
-        let number = number.ok_or_else(|| misuse("a struct has no such field"))?;
-        place.steps.push(Step::Field(number));
-        Ok(self.handle(Entry::Place(Place { ty: shape.fields[number].1.clone(), ..place })))
-    }
-
-    pub(super) fn slice(&mut self, id: Id) -> Result<Slice> {
-        if let Entry::Slice(slice) = self.entry(id)? {
-            return Ok(slice);
-        }
-        let base = self.place(id)?;
-        self.elements_of(base)
-    }
-
-    pub(super) fn elements_of(&mut self, base: Place) -> Result<Slice> {
-        let Type::Array(element, len) = base.ty.clone() else { return Err(misuse("only an array has elements")) };
-        Ok(Slice { base, element: (*element).clone(), start: None, len: self.literal(Scalar::USIZE, len as u64)? })
-    }
-
-    pub(crate) fn len(&mut self, id: Id) -> Result<Id> {
-        self.slice(id).map(|slice| self.handle_of(slice.len))
-    }
-
-    pub(crate) fn element(&mut self, id: Id, index: Id, site: Site) -> Result<Id> {
-        let slice = self.slice(id)?;
-        self.checked_element(&slice, index, site).map(|place| self.handle(Entry::Place(place)))
-    }
-
-    pub(super) fn checked_element(&mut self, slice: &Slice, index: Id, site: Site) -> Result<Place> {
-        let index = self.operand_of(&Type::USIZE, index)?;
-        let is_counted_to_len = self.open.iter().any(|scope| match &scope.kind {
-            Kind::Loop { rounds: Rounds::Counted { counter, end, .. }, .. } => (*counter, *end) == (index, slice.len),
-            Kind::Closure(closure) => closure.counts(index, slice.len),
-            _ => false,
-        });
-        if !is_counted_to_len && self.known(index).zip(self.known(slice.len)).is_none_or(|(index, len)| index >= len) {
-            let check =
-                Statement::CheckIndex { index: self.used(index), len: self.used(slice.len), site: self.site(site) };
-            self.push(check);
-        }
-        Ok(slice.at(index))
-    }
-
-    /// The elements from `start` to `end`, or to the last if there is no `end`.
-    pub(crate) fn range(&mut self, id: Id, start: Id, end: Option<Id>, inclusive: bool, site: Site) -> Result<Id> {
-        let (slice, first) = (self.slice(id)?, self.operand_of(&Type::USIZE, start)?);
-        let mut end = end.map_or(Ok(slice.len), |end| self.operand_of(&Type::USIZE, end))?;
-        self.check_that(if inclusive { "lt" } else { "le" }, end, slice.len, site)?;
-        if inclusive {
-            let one = self.literal(Scalar::USIZE, 1)?;
-            end = self.apply_to("add", &[end, one])?;
-        }
-        self.check_that("le", first, end, site)?;
-        let len = self.apply_to("sub", &[end, first])?;
-        let start = slice.start.map_or(Ok(first), |start| self.apply_to("add", &[start, first]))?;
-        Ok(self.handle(Entry::Slice(Slice { start: Some(start), len, ..slice })))
-    }
-
-    /// A struct, tuple or array of these parts. An array's have no names.
-    pub(crate) fn aggregate(&mut self, ty: Type, parts: &[(&str, Id)], rest: Option<Id>) -> Result<Id> {
-        let mut vars = Vec::new();
-        match &ty {
-            Type::Array(element, len) if *len == parts.len() => {
-                for (_, part) in parts {
-                    vars.push(self.operand_of(element, *part)?);
-                }
-            }
-            Type::Struct(shape) => {
-                for (name, ty) in &shape.fields {
-                    let part = match parts.iter().find(|(given, _)| given == name) {
-                        Some((_, part)) => *part,
-                        None => self.field(rest.unwrap_or_default(), name)?,
-                    };
-                    vars.push(self.operand_of(ty, part)?);
-                }
-            }
-            _ => return Err(misuse("the parts do not fit their type")),
-        }
-        vars.iter().for_each(|var| _ = self.used(*var));
-        self.compute(ty, Expression::Aggregate(vars)).map(|var| self.handle_of(var))
-    }
-
-    pub(crate) fn repeat(&mut self, element: Id, len: usize) -> Result<Id> {
-        let element = self.operand(element).map(|var| self.used(var))?;
-        let ty = Type::Array(self.kernel.var(element).ty.clone().into(), len);
-        self.compute(ty, Expression::Repeat(element)).map(|var| self.handle_of(var))
+        let number = self.variants.iter().position(|(own, _)| *own == name);
+        let unknown = || unsupported(format!("the enum has no variant `{name}`; call a variant by its own name"));
+        number.map(|number| (Some(number), self.variants[number].1.clone())).ok_or_else(unknown)
     }
 }
 
-impl Slice {
-    /// The caller has made sure that `index` is below the length.
-    pub(super) fn at(&self, index: VarId) -> Place {
-        let mut steps = self.base.steps.clone();
-        steps.push(Step::Index { start: self.start, index, len: self.len });
-        Place { root: self.base.root, steps, ty: self.element.clone() }
+fn number_at(words: &[u32], at: usize) -> u64 {
+    u64::from(words[2 * at]) | u64::from(words[2 * at + 1]) << 32
+}
+
+/// The sites of bad indices, whose values are `u64`s.
+impl Site {
+    pub(crate) fn index(origin: crate::ir::Origin) -> Self {
+        let format = |words: &[u32]| {
+            format!("index out of range: the index is {}, and the length is {}", number_at(words, 0), number_at(words, 1))
+        };
+        Self { origin, text: "index out of range", values: Some(("", Arc::new(format))) }
+    }
+
+    pub(crate) fn range(origin: crate::ir::Origin) -> Self {
+        const TEXT: &str = "slice range out of order, or past the end";
+        let format = |words: &[u32]| {
+            let [start, end, len] = [0, 1, 2].map(|at| number_at(words, at));
+            format!("{TEXT}: the range is {start}..{end}, and the length is {len}")
+        };
+        Self { origin, text: TEXT, values: Some(("", Arc::new(format))) }
+    }
+}
+
+impl Recorder {
+    pub(crate) fn read(&mut self, id: Id) -> Result<Id> {
+        match self.datum(id)? {
+            place @ Datum::Place(_) => self.value_of(place).map(|value| self.handle(value)),
+            _ => Ok(id),
+        }
+    }
+
+    /// Reads a value, and gives what holds it the user's name, if that has none.
+    pub(crate) fn bind(&mut self, id: Id, name: &'static str) -> Result<Id> {
+        let value = self.value(id)?;
+        self.christen(&value, name);
+        Ok(self.handle(value))
+    }
+
+    fn christen(&mut self, datum: &Datum, name: &'static str) {
+        let own = match datum {
+            Datum::Scalar(Operand::Var(var)) => &mut self.program.variables[var.0].name,
+            Datum::Parts(_, parts) => return parts.iter().for_each(|part| self.christen(part, name)),
+            Datum::Place(place) => match place.address.memory() {
+                Some(memory) => &mut self.program.memories[memory.0].name,
+                None => return,
+            },
+            _ => return,
+        };
+        *own = if own.is_empty() { name } else { own };
+    }
+
+    /// A mutable variable that starts as this value.
+    pub(crate) fn variable(&mut self, id: Id, name: &'static str) -> Result<Id> {
+        let (datum, closure) = (self.datum(id)?, self.closure_number());
+        // An array that was just made needs no copy, unless it has a name, or a later handle may be of a part of it.
+        if let Datum::Place(place @ Place { is_frozen: true, .. }) = &datum
+            && let Some(memory) = place.address.memory().map(|memory| &mut self.program.memories[memory.0])
+            && (memory.name, &memory.space, memory.size, memory.closure) == ("", &Space::Private, place.ty.size(), closure)
+            && id.0 + 1 == self.data.len()
+        {
+            memory.name = if name.is_empty() { "temporary" } else { name };
+            return Ok(self.handle(Datum::Place(Place { is_frozen: false, ..place.clone() })));
+        }
+        // An iterator keeps its own state.
+        if matches!(datum, Datum::Opaque(_)) {
+            return Ok(id);
+        }
+        self.spill(name, datum).map(|place| self.handle(Datum::Place(place)))
+    }
+
+    /// A mutable variable that starts as zeros.
+    pub(crate) fn declare(&mut self, name: &'static str, ty: &Type) -> Result<Id> {
+        storable(ty)?;
+        let zeros = self.zeros(ty).map(|zeros| self.handle(zeros))?;
+        self.variable(zeros, name)
+    }
+
+    /// The value of a variable that nothing writes again. A wrong claim changes only what is read.
+    pub(crate) fn freeze(&mut self, id: Id) -> Result<Id> {
+        let Datum::Place(place) = self.datum(id)? else { return Ok(id) };
+        self.value_of(Datum::Place(Place { is_frozen: true, ..place })).map(|value| self.handle(value))
+    }
+
+    pub(crate) fn assign(&mut self, target: Id, value: Id) -> Result<()> {
+        let Datum::Place(target) = self.datum(target)? else {
+            return Err(misuse("a write goes to something other than a variable, or the item's own element or row"));
+        };
+        self.value(value).and_then(|value| self.store(&target, value))
+    }
+
+    pub(crate) fn borrow(&mut self, id: Id) -> Result<Id> {
+        let target = self.datum(id)?;
+        // A temporary can now be used more than once.
+        self.christen(&target, "borrowed");
+        Ok(self.handle(target.reference()))
+    }
+
+    /// A temporary or a constant becomes a variable first.
+    pub(crate) fn borrow_mut(&mut self, id: Id) -> Result<Id> {
+        match self.datum(id)? {
+            Datum::Place(Place { is_frozen: false, .. }) | Datum::Slice(_) => self.borrow(id),
+            _ => self.variable(id, "").and_then(|variable| self.borrow(variable)),
+        }
+    }
+
+    pub(super) fn is_reference(&self, datum: &Datum) -> bool {
+        matches!(datum, Datum::Reference(_) | Datum::Place(Place { ty: Type::Reference(_) | Type::Slice(_), .. }))
+    }
+
+    /// What a reference refers to.
+    pub(super) fn target_of(&mut self, datum: Datum) -> Result<Datum> {
+        require(self.is_reference(&datum), "this is not a reference")?;
+        if let Datum::Reference(target) = self.value_of(datum)? { Ok(*target) } else { Err(misuse("this is not a reference")) }
+    }
+
+    /// What any number of references lead to.
+    pub(super) fn through_references(&mut self, mut datum: Datum) -> Result<Datum> {
+        while self.is_reference(&datum) {
+            datum = self.target_of(datum)?;
+        }
+        Ok(datum)
+    }
+
+    pub(crate) fn dereference(&mut self, id: Id) -> Result<Id> {
+        let reference = self.datum(id)?;
+        self.target_of(reference).map(|target| self.handle(target))
+    }
+
+    pub(super) fn shape_of(&self, whole: &Datum) -> Result<Arc<Struct>> {
+        if let Type::Struct(shape) = self.type_of(whole)? { Ok(shape) } else { Err(misuse("only a struct has fields")) }
+    }
+
+    /// The field of this name, among those with these numbers.
+    pub(super) fn field_of(&self, whole: &Datum, mut among: Range<usize>, name: &str) -> Result<Datum> {
+        let shape = self.shape_of(whole)?;
+        let missing = || unsupported(format!("the struct has no field `{name}` of its own, and a kernel does not follow `Deref`"));
+        let number = among.find(|&number| shape.fields[number].name == name).ok_or_else(missing)?;
+        match whole {
+            Datum::Parts(_, parts) => Ok(parts[number].clone()),
+            Datum::Place(place) => Ok(Datum::Place(place.part(shape.fields[number].offset, &shape.fields[number].ty))),
+            _ => Err(misuse("only a struct has fields")),
+        }
+    }
+
+    pub(crate) fn field(&mut self, id: Id, name: &str) -> Result<Id> {
+        let whole = self.datum(id).and_then(|datum| self.through_references(datum))?;
+        let count = self.shape_of(&whole)?.fields.len();
+        self.field_of(&whole, 0..count, name).map(|field| self.handle(field))
+    }
+
+    /// The elements of an array or a slice, through any references.
+    pub(super) fn slice_of(&mut self, datum: Datum) -> Result<Slice> {
+        match self.through_references(datum)? {
+            Datum::Slice(slice) => Ok(slice),
+            Datum::Place(array) => match &array.ty {
+                Type::Array(element, len) => Ok(Slice { first: array.part(0, element), len: Operand::u64(*len) }),
+                _ => Err(misuse("only an array has elements")),
+            },
+            _ => Err(misuse("only an array has elements")),
+        }
+    }
+
+    pub(super) fn slice(&mut self, id: Id) -> Result<Slice> {
+        self.datum(id).and_then(|datum| self.slice_of(datum))
+    }
+
+    pub(crate) fn elements(&mut self, id: Id) -> Result<Id> {
+        let slice = self.slice(id)?;
+        self.christen(&Datum::Place(slice.first.clone()), "borrowed");
+        Ok(self.handle(Datum::Slice(slice)))
+    }
+
+    pub(crate) fn len(&mut self, id: Id) -> Result<Id> {
+        self.slice(id).map(|slice| self.position_handle(slice.len))
+    }
+
+    /// The caller has made sure that the index is below the length.
+    pub(super) fn unchecked_element(&mut self, Slice { first, len }: &Slice, index: Operand) -> Place {
+        Place { address: self.program.element(first.address, index, first.ty.size(), Some(*len)), ..first.clone() }
+    }
+
+    pub(super) fn checked_element(&mut self, slice: &Slice, index: Operand) -> Place {
+        let is_inside = self.program.apply(Operation::Lt, [index, slice.len]);
+        self.check_with(is_inside, Site::index(self.here()), &[index, slice.len]);
+        self.unchecked_element(slice, index)
+    }
+
+    pub(crate) fn element(&mut self, id: Id, index: Id) -> Result<Id> {
+        let (slice, index) = (self.slice(id)?, self.position(index)?);
+        let element = self.checked_element(&slice, index);
+        Ok(self.handle(Datum::Place(element)))
+    }
+
+    pub(super) fn checked_range(&mut self, slice: &Slice, start: Operand, last: Operand, is_inclusive: bool) -> Slice {
+        let end = self.program.apply_constant(Operation::Add, last, is_inclusive.into());
+        let is_inside = self.program.apply(if is_inclusive { Operation::Lt } else { Operation::Le }, [last, slice.len]);
+        let is_ordered = self.program.apply(Operation::Le, [start, end]);
+        for holds in [is_inside, is_ordered] {
+            self.check_with(holds, Site::range(self.here()), &[start, end, slice.len]);
+        }
+        let mut first = self.unchecked_element(slice, start);
+        first.address = self.program.flattened(first.address);
+        Slice { first, len: self.program.apply(Operation::Sub, [end, start]) }
+    }
+
+    /// The elements from `start` to `end`, or to the last if there is no `end`.
+    pub(crate) fn range(&mut self, id: Id, start: Id, end: Option<Id>, is_inclusive: bool) -> Result<Id> {
+        let (slice, start) = (self.slice(id)?, self.position(start)?);
+        let end = end.map_or(Ok(slice.len), |end| self.position(end))?;
+        let part = self.checked_range(&slice, start, end, is_inclusive);
+        Ok(self.handle(Datum::Slice(part)))
+    }
+
+    pub(crate) fn fill(&mut self, target: Id, value: Id) -> Result<()> {
+        let (target, value) = (self.slice(target)?, self.value(value)?);
+        self.fill_elements(&target, &value)
+    }
+
+    /// Copies as many elements as both slices have.
+    pub(crate) fn copy(&mut self, target: Id, source: Id) -> Result<()> {
+        let (target, source) = (self.slice(target)?, self.slice(source)?);
+        let len = self.program.apply(Operation::Min, [target.len, source.len]);
+        self.copy_elements(&Slice { len, ..target }, &source)
     }
 }

@@ -4,7 +4,9 @@ use xpu_core::Result;
 use xpu_kernel::{
     __private::{
         Binding, Captures,
-        twin::{self, Handle, If, constant, parameter},
+        host::Chunk,
+        numbers,
+        twin::{self, If, constant, parameter},
     },
     Data, InPlaceOp, op,
 };
@@ -12,7 +14,7 @@ use xpu_kernel::{
 use super::{
     Chain, Dense, DeviceItems, Items,
     launch::Inputs,
-    stages::{Arguments, Elements},
+    stages::{Elements},
     sweep,
 };
 use crate::{UsmSliceMut, UsmVec, element::check_same_len, view::for_writers};
@@ -93,11 +95,11 @@ for_writers! {
 }
 
 fn for_each<T: Data, O: InPlaceOp<T>>(mut target: UsmSliceMut<'_, T>, operator: O) -> Result<()> {
-    let twin = || operator.record(O::Captures::declare(), parameter::item_mut("element"));
-    let host = move |mut arguments: Arguments<'_>| {
-        let (captures, position, (_, len)) = (arguments.values(), arguments.next(), arguments.chunk.items());
-        let target = &mut arguments.chunk.item_mut::<T>(position)[..len];
-        arguments.chunk.each(len, |i| operator.call(captures, &mut target[i]));
+    let twin = || _ = operator.record(O::Captures::declare(), parameter::item_mut("element"));
+    let host = move |mut chunk: Chunk<'_>| {
+        let (captures, (_, len)) = (chunk.values(), chunk.items());
+        let target = &mut chunk.item_mut::<T>()[..len];
+        chunk.each(len, |i| operator.call(captures, &mut target[i]));
     };
     let (inputs, count) = (Inputs::new(target.queue, 0), target.len());
     inputs.launch(("for_each", count), operator.captures(), [Binding::item_mut::<T>(&mut target)], twin, host)
@@ -106,14 +108,12 @@ fn for_each<T: Data, O: InPlaceOp<T>>(mut target: UsmSliceMut<'_, T>, operator: 
 fn write<C: Chain<Item: Data>>(chain: C, inputs: &Inputs<'_>, mut target: UsmSliceMut<'_, C::Item>) -> Result<()> {
     let twin = || {
         let (handles, target) = (C::declare(), parameter::item_mut("target"));
-        chain.visit(handles, parameter::index(), &|item| _ = twin::assign(*target, item));
+        chain.visit(handles, parameter::index(), &|item| _ = twin::assign(twin::dereference(target), item));
     };
-    let host = move |mut arguments: Arguments<'_>| {
-        let (reader, position, (first, len)) = (C::take(&mut arguments), arguments.next(), arguments.chunk.items());
-        let (reader, target) = (C::window(reader, first, len), &mut arguments.chunk.item_mut(position)[..len]);
-        arguments
-            .chunk
-            .each(len, |i| chain.get(reader, i).map(|item| item.into_iter().for_each(|item| target[i] = item)));
+    let host = move |mut chunk: Chunk<'_>| {
+        let (reader, (first, len)) = (C::take(&mut chunk), chunk.items());
+        let (reader, target) = (C::window(reader, first, len), &mut chunk.item_mut()[..len]);
+        chunk.each(len, |i| chain.get(reader, i).map(|item| item.into_iter().for_each(|item| target[i] = item)));
     };
     inputs.launch(("write_items", inputs.len), (), [Binding::item_mut::<C::Item>(&mut target)], twin, host)
 }
@@ -130,18 +130,18 @@ fn mark<C: Chain>(chain: C, inputs: &Inputs<'_>) -> Result<(UsmVec<u32>, UsmVec<
         let (rounds, bit) = twin::counted(constant(0), size);
         chain.visit(window, bit, &|_| _ = twin::assign(word, twin::bitor(word.value(), twin::shl(constant(1), bit))));
         rounds.close_loop(twin::unit());
-        twin::assign(*target, word);
+        twin::assign(twin::dereference(target), word);
     };
-    let host = move |mut arguments: Arguments<'_>| {
-        let (reader, (len, ())) = (C::take(&mut arguments), arguments.values::<(usize, ())>());
-        let (position, (first, count)) = (arguments.next(), arguments.chunk.items());
-        let marks = arguments.chunk.item_mut::<u32>(position);
+    let host = move |mut chunk: Chunk<'_>| {
+        let (reader, (len, ())) = (C::take(&mut chunk), chunk.values::<(usize, ())>());
+        let (first, count) = chunk.items();
+        let marks = chunk.item_mut::<u32>();
         let word = |first, size| {
             let window = C::window(reader, first, size);
             (0..size).try_fold(0, |word, bit| Ok(word | u32::from(chain.get(window, bit)?.is_some()) << bit))
         };
         // With a constant size, the compiler makes vectors of a whole word.
-        arguments.chunk.each(count, |i| {
+        chunk.each(count, |i| {
             let first = (first + i) * WORD;
             marks[i] = if len - first >= WORD { word(first, WORD) } else { word(first, len - first) }?;
             Ok(())
@@ -185,17 +185,17 @@ fn place<C: Chain<Item: Data>>(
         let bit = rounds.as_ref().map_or_else(|| twin::rem(item, word_len), |(_, bit)| *bit);
         let mask = twin::shl(constant(1u32), bit);
         let branch = If::<()>::open(twin::ne(twin::bitand(word, mask), constant(0)));
-        let before = twin::count_ones(twin::bitand(word, twin::sub(mask, constant(1))));
+        let before = numbers::count_ones::twin(twin::bitand(word, twin::sub(mask, constant(1))));
         let slot = target.at(twin::add(start, twin::cast(before)));
         chain.visit(handles, twin::add(twin::mul(number, word_len), bit), &|item| _ = twin::assign(slot, item));
         branch.close(twin::unit());
         rounds.into_iter().for_each(|(rounds, _)| _ = rounds.close_loop(twin::unit()));
     };
-    let host = move |mut arguments: Arguments<'_>| {
-        let (reader, marks) = (C::take(&mut arguments), Elements::<u32>::take(&mut arguments));
-        let (starts, position) = (Elements::<usize>::take(&mut arguments), arguments.next());
-        let (target, (first, count)) = (arguments.chunk.scattered::<C::Item>(position), arguments.chunk.items());
-        arguments.chunk.each(count, |i| {
+    let host = move |mut chunk: Chunk<'_>| {
+        let (reader, marks) = (C::take(&mut chunk), Elements::<u32>::take(&mut chunk));
+        let starts = chunk.table::<usize>();
+        let (target, (first, count)) = (chunk.scattered::<C::Item>(), chunk.items());
+        chunk.each(count, |i| {
             let (mut word, mut slot) = (marks[first + i], starts[first + i]);
             while word != 0 {
                 if let Some(item) = chain.get(reader, (first + i) * WORD + word.trailing_zeros() as usize)? {

@@ -11,11 +11,11 @@ use bytemuck::cast;
 use xpu_core::Result;
 use xpu_kernel::{
     __private::{
-        Operator,
+        Function, Operator,
         host::Outcome,
         twin::{self, Val},
     },
-    BinaryOp, Data, UnaryOp, bf16, f16, op,
+    BinaryOp, Data, bf16, f16, op,
 };
 
 use super::totals::Monoid;
@@ -53,15 +53,16 @@ impl Operator for Widen {
     fn captures(&self) {}
 }
 
-impl<T: Data> UnaryOp<T> for Widen {
-    type Output = f32;
+impl<T: Data> Function<(T,)> for Widen {
+    type Result = f32;
 
     #[inline(always)]
-    fn call(self, (): (), half: T) -> Outcome<f32> {
+    fn apply(self, (): (), (half,): (T,)) -> Outcome<f32> {
         Ok(widen(half))
     }
 
-    fn record(self, (): (), half: Val<T>) -> Val<f32> {
+    fn apply_twin(self, (): (), arguments: Val<(T,)>) -> Val<f32> {
+        let half = Val::<T>::of(twin::field(arguments.id(), "0"));
         if is::<T, f16>() { twin::cast(half.known_as::<f16>()) } else { twin::cast(half.known_as::<bf16>()) }
     }
 }
@@ -75,15 +76,16 @@ impl<T: Data> Operator for Narrow<T> {
     fn captures(&self) {}
 }
 
-impl<T: Data> UnaryOp<f32> for Narrow<T> {
-    type Output = T;
+impl<T: Data> Function<(f32,)> for Narrow<T> {
+    type Result = T;
 
     #[inline(always)]
-    fn call(self, (): (), total: f32) -> Outcome<T> {
+    fn apply(self, (): (), (total,): (f32,)) -> Outcome<T> {
         Ok(if is::<T, f16>() { cast(f16::from_f32(total)) } else { cast(bf16::from_f32(total)) })
     }
 
-    fn record(self, (): (), total: Val<f32>) -> Val<T> {
+    fn apply_twin(self, (): (), arguments: Val<(f32,)>) -> Val<T> {
+        let total = Val::<f32>::of(twin::field(arguments.id(), "0"));
         if is::<T, f16>() { twin::cast::<f16, _>(total).known_as() } else { twin::cast::<bf16, _>(total).known_as() }
     }
 }

@@ -4,13 +4,13 @@ use xpu_core::Result;
 use xpu_kernel::{
     __private::{
         Binding, Captures,
-        host::Elements as _,
+        host::Chunk,
         twin::{self, constant, parameter},
     },
-    Integer, kernel, op,
+    Bins, Group, Integer, kernel, op,
 };
 
-use super::{Chain, Items, launch::Inputs, stages::Arguments};
+use super::{Chain, Items, launch::Inputs};
 use crate::{UsmVec, element::invalid};
 
 /// The most bins that are counted in local memory.
@@ -79,24 +79,24 @@ fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
         let first = twin::mul(parameter::index(), span);
         let size = twin::min(twin::sub(len, first), span);
         let window = C::narrow(handles, first, size);
-        let tally = group.tally::<u32, ROOM>(size, |index, bins| {
-            chain.visit(window, index, &|bin| _ = bins.add(bin, constant(1)));
+        let tally = Group::tally_twin::<u32, ROOM>(group, size, move |index, bins| {
+            chain.visit(window, index, &|bin| _ = Bins::add_twin(bins, bin, constant(1)));
             twin::unit()
         });
-        group.update(row, |bin, _| tally.at(bin).value());
+        Group::update_twin(group, row, move |bin, _| tally.at(bin).value());
     };
-    let host = move |mut arguments: Arguments<'_>| {
-        let (reader, (len, (span, ()))) = (C::take(&mut arguments), arguments.values::<(usize, (usize, ()))>());
-        let (position, (first, count)) = (arguments.next(), arguments.chunk.items());
-        let mut rows = arguments.chunk.row_mut::<u32>(position);
-        arguments.chunk.each(count, |i| {
+    let host = move |mut chunk: Chunk<'_>| {
+        let (reader, (len, (span, ()))) = (C::take(&mut chunk), chunk.values::<(usize, (usize, ()))>());
+        let (first, count) = chunk.items();
+        let mut rows = chunk.row_mut::<u32>();
+        chunk.each(count, |i| {
             let (row, first) = (rows.row(i), (first + i) * span);
             let size = span.min(len - first);
             let window = C::window(reader, first, size);
             row.fill(0);
             for index in 0..size {
                 if let Some(bin) = chain.get(window, index)? {
-                    *row.xpu_at_mut(bin)? += 1;
+                    row[bin] += 1;
                 }
             }
             Ok(())

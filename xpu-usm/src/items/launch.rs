@@ -3,18 +3,17 @@
 use smallvec::SmallVec;
 use xpu_core::{Queue, Result, Span};
 use xpu_kernel::{
-    __private::{Binding, Captures, Form, Style, host::Chunk, launch_forms},
+    __private::{Binding, Capture, Captures, Definition, Form, Style, host::Chunk},
     Data,
 };
 
-use super::stages::Arguments;
 use crate::{UsmSlice, element::invalid};
 
 #[derive(Clone)]
 enum Input<'a> {
     /// Elements of this size.
     Table(Span<'a>, usize),
-    Value(SmallVec<[u8; 16]>),
+    Capture(Capture),
 }
 
 #[derive(Clone)]
@@ -38,7 +37,7 @@ impl<'a> Inputs<'a> {
     }
 
     pub(super) fn add_values(&mut self, values: &impl Captures) {
-        values.each(&mut |bytes| self.list.push(Input::Value(bytes.into())));
+        values.each(&mut |capture| self.list.push(Input::Capture(capture)));
     }
 
     pub(super) fn append(&mut self, other: Self) {
@@ -63,23 +62,18 @@ impl<'a> Inputs<'a> {
         values: impl Captures,
         memory: impl IntoIterator<Item = Binding<'m>>,
         twin: impl Fn(),
-        host: impl Fn(Arguments<'_>) + Form,
+        host: impl Fn(Chunk<'_>) + Form,
     ) -> Result<()> {
         self.check()?;
-        let mut own = SmallVec::<[_; 8]>::new();
-        values.each(&mut |bytes| own.push(Input::Value(bytes.into())));
-        let inputs = self.list.iter().chain(&own).map(|input| match input {
-            Input::Table(span, size) => Binding::untyped_table(*span, *size),
-            Input::Value(bytes) => Binding::untyped_value(bytes),
-        });
         let mut bindings = SmallVec::<[_; 16]>::new();
-        inputs.for_each(|binding| bindings.push(binding));
+        for input in &self.list {
+            bindings.push(match input {
+                Input::Table(span, size) => Binding::untyped_table(*span, *size),
+                Input::Capture(capture) => Binding::Capture(capture.clone()),
+            });
+        }
+        values.each(&mut |capture| bindings.push(Binding::Capture(capture)));
         memory.into_iter().for_each(|binding| bindings.push(binding));
-        launch_forms(name, twin, in_chunks(host), self.queue, count, &mut bindings)
+        Definition::new(name, twin, host).launch(self.queue, Some(count), &mut bindings)
     }
-}
-
-/// The result's type, which keys the built kernel, has nothing in it but the host form's.
-fn in_chunks(host: impl Fn(Arguments<'_>) + Form) -> impl Fn(Chunk<'_>) + Form {
-    move |chunk| host(Arguments { chunk, position: 0 })
 }

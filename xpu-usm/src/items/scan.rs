@@ -8,7 +8,8 @@ use xpu_core::Result;
 use xpu_kernel::{
     __private::{
         Binding, Captures,
-        twin::{self, Handle, If, constant, parameter},
+        host::Chunk,
+        twin::{self, If, constant, parameter},
     },
     BinaryOp, Data,
 };
@@ -16,7 +17,7 @@ use xpu_kernel::{
 use super::{
     Dense, Items, heads,
     launch::Inputs,
-    stages::{Arguments, Chain, Elements},
+    stages::{Chain, Elements},
     sweep,
     totals::{Monoid, Stretches},
 };
@@ -140,13 +141,12 @@ fn scan_runs<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS: bool
         });
         rounds.close_loop(twin::unit());
     };
-    let host = move |mut arguments: Arguments<'_>| {
+    let host = move |mut chunk: Chunk<'_>| {
         let (reader, (identity, (first_run, (run_len, (is_inclusive, captures))))) =
-            (C::take(&mut arguments), arguments.values::<Values<C, O::Captures>>());
-        let (carries, heads) = (Elements::<C::Item>::take(&mut arguments), Elements::<u64>::take(&mut arguments));
-        let position = arguments.next();
-        let (mut runs, (first, count)) = (arguments.chunk.row_mut::<C::Item>(position), arguments.chunk.items());
-        arguments.chunk.each(count, |i| {
+            (C::take(&mut chunk), chunk.values::<Values<C, O::Captures>>());
+        let (carries, heads) = (Elements::<C::Item>::take(&mut chunk), Elements::<u64>::take(&mut chunk));
+        let (mut runs, (first, count)) = (chunk.row_mut::<C::Item>(), chunk.items());
+        chunk.each(count, |i| {
             let (run, number, mut total) = (runs.row(i), first_run + first + i, identity);
             let mut carry = if number == 0 { identity } else { carries[number - 1] };
             let window = C::window(reader, number * run_len, run.len());

@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use xpu_kernel::{
     __private::{
         host::Outcome,
-        twin::{Ref, Val},
+        twin::Val,
     },
     Data, Integer, Numeric, function,
 };
@@ -50,8 +50,8 @@ impl<I: Integer, T: Data> Search<I, T> for Gather {
         element_at::host(source, index)
     }
 
-    fn record(source: Ref<[T]>, index: Val<I>) -> Val<T> {
-        element_at::twin((source, index))
+    fn record(source: Val<&'static [T]>, index: Val<I>) -> Val<T> {
+        element_at::twin(source, index)
     }
 }
 
@@ -66,8 +66,8 @@ impl<T: Numeric, const IS_UPPER: bool> Search<T, T> for Bound<IS_UPPER> {
         bound_of::host::<T, IS_UPPER>(sorted, key)
     }
 
-    fn record(sorted: Ref<[T]>, key: Val<T>) -> Val<usize> {
-        bound_of::twin::<T, IS_UPPER>((sorted, key))
+    fn record(sorted: Val<&'static [T]>, key: Val<T>) -> Val<usize> {
+        bound_of::twin::<T, IS_UPPER>(sorted, key)
     }
 }
 

@@ -11,27 +11,10 @@ use xpu_kernel::{
     __private::{
         Captured, Captures, Form,
         host::{Chunk, Outcome},
-        twin::{self, If, Ref, Val, parameter},
+        twin::{self, Val, parameter},
     },
     Data, UnaryOp, Value,
 };
-
-/// The arguments that a host form has not taken yet.
-pub struct Arguments<'c> {
-    pub(super) chunk: Chunk<'c>,
-    pub(super) position: usize,
-}
-
-impl Arguments<'_> {
-    pub(super) fn next(&mut self) -> usize {
-        self.position += 1;
-        self.position - 1
-    }
-
-    pub(super) fn values<C: Captures>(&mut self) -> C {
-        C::take(&mut self.chunk, &mut self.position)
-    }
-}
 
 /// The code of a chain of [`Items`](super::Items). Only this crate's stages are such.
 pub trait Chain: Form {
@@ -43,7 +26,7 @@ pub trait Chain: Form {
     type Handles: Copy;
 
     #[doc(hidden)]
-    fn take<'c>(arguments: &mut Arguments<'c>) -> Self::Reader<'c>;
+    fn take<'c>(chunk: &mut Chunk<'c>) -> Self::Reader<'c>;
     /// The reader of the `len` items from `start` on.
     #[doc(hidden)]
     fn window(reader: Self::Reader<'_>, start: usize, len: usize) -> Self::Reader<'_>;
@@ -81,9 +64,8 @@ impl<T: Data> Chain for Elements<T> {
     type Handles = Val<[T]>;
     const IS_DENSE: bool = true;
 
-    fn take<'c>(arguments: &mut Arguments<'c>) -> &'c [T] {
-        let position = arguments.next();
-        arguments.chunk.table(position)
+    fn take<'c>(chunk: &mut Chunk<'c>) -> &'c [T] {
+        chunk.table()
     }
 
     #[inline(always)]
@@ -97,11 +79,11 @@ impl<T: Data> Chain for Elements<T> {
     }
 
     fn declare() -> Val<[T]> {
-        *parameter::table("elements")
+        twin::dereference(parameter::table("elements"))
     }
 
     fn narrow(handles: Val<[T]>, start: Val<usize>, len: Val<usize>) -> Val<[T]> {
-        handles.range(start, Some(twin::add(start, len)), false)
+        handles.range(start, twin::add(start, len))
     }
 
     fn visit(self, handles: Val<[T]>, index: Val<usize>, then: &dyn Fn(Val<T>)) {
@@ -121,8 +103,8 @@ impl Chain for Numbers {
     type Handles = Val<usize>;
     const IS_DENSE: bool = true;
 
-    fn take(arguments: &mut Arguments<'_>) -> usize {
-        arguments.values::<(usize, ())>().0
+    fn take(chunk: &mut Chunk<'_>) -> usize {
+        chunk.value()
     }
 
     #[inline(always)]
@@ -159,8 +141,8 @@ impl<A: Dense, B: Dense> Chain for Zip<A, B> {
     type Handles = (A::Handles, B::Handles);
     const IS_DENSE: bool = true;
 
-    fn take<'c>(arguments: &mut Arguments<'c>) -> Self::Reader<'c> {
-        (A::take(arguments), B::take(arguments))
+    fn take<'c>(chunk: &mut Chunk<'c>) -> Self::Reader<'c> {
+        (A::take(chunk), B::take(chunk))
     }
 
     #[inline(always)]
@@ -182,10 +164,7 @@ impl<A: Dense, B: Dense> Chain for Zip<A, B> {
     }
 
     fn visit(self, (a, b): Self::Handles, index: Val<usize>, then: &dyn Fn(Val<Self::Item>)) {
-        let pair = |a: Val<A::Item>, b: Val<B::Item>| {
-            twin::aggregate(&[("0", a.id()), ("1", b.id())], None, || (a.witness(), b.witness()))
-        };
-        self.0.visit(a, index, &|a| self.1.visit(b, index, &|b| then(pair(a, b))));
+        self.0.visit(a, index, &|a| self.1.visit(b, index, &|b| then(twin::pair(a, b))));
     }
 }
 
@@ -195,8 +174,8 @@ macro_rules! follows {
         type Reader<'c> = (C::Reader<'c>, $reader);
         type Handles = (C::Handles, $handles);
 
-        fn take<'c>(arguments: &mut Arguments<'c>) -> Self::Reader<'c> {
-            (C::take(arguments), $take(arguments))
+        fn take<'c>(chunk: &mut Chunk<'c>) -> Self::Reader<'c> {
+            (C::take(chunk), $take(chunk))
         }
 
         #[inline(always)]
@@ -222,7 +201,7 @@ impl<C: Dense, O: UnaryOp<C::Item>> Dense for Map<C, O> {}
 impl<C: Chain, O: UnaryOp<C::Item>> Chain for Map<C, O> {
     type Item = O::Output;
     const IS_DENSE: bool = C::IS_DENSE;
-    follows!(O::Captures, Arguments::values, Captured<O>, O::Captures::declare());
+    follows!(O::Captures, Chunk::values, Captured<O>, O::Captures::declare());
 
     #[inline(always)]
     fn get(self, (before, captures): Self::Reader<'_>, index: usize) -> Outcome<Option<O::Output>> {
@@ -240,7 +219,7 @@ pub struct Filter<C, O>(pub(super) C, pub(super) O);
 impl<C: Chain, O: UnaryOp<C::Item, Output = bool>> Chain for Filter<C, O> {
     type Item = C::Item;
     const IS_DENSE: bool = false;
-    follows!(O::Captures, Arguments::values, Captured<O>, O::Captures::declare());
+    follows!(O::Captures, Chunk::values, Captured<O>, O::Captures::declare());
 
     #[inline(always)]
     fn get(self, (before, captures): Self::Reader<'_>, index: usize) -> Outcome<Option<C::Item>> {
@@ -250,9 +229,10 @@ impl<C: Chain, O: UnaryOp<C::Item, Output = bool>> Chain for Filter<C, O> {
 
     fn visit(self, (before, captures): Self::Handles, index: Val<usize>, then: &dyn Fn(Val<C::Item>)) {
         self.0.visit(before, index, &|item| {
-            let branch = If::<()>::open(self.1.record(captures, item));
-            then(item);
-            branch.close(twin::unit());
+            twin::only_if(self.1.record(captures, item), || {
+                then(item);
+                twin::unit()
+            });
         });
     }
 }
@@ -262,7 +242,7 @@ pub trait Search<Key, T>: Form {
     type Found: Value;
 
     fn call(table: &[T], key: Key) -> Outcome<Self::Found>;
-    fn record(table: Ref<[T]>, key: Val<Key>) -> Val<Self::Found>;
+    fn record(table: Val<&'static [T]>, key: Val<Key>) -> Val<Self::Found>;
 }
 
 #[derive(Clone, Copy)]
@@ -273,7 +253,7 @@ impl<C: Dense, T: Data, S: Search<C::Item, T>> Dense for LookUp<C, T, S> {}
 impl<C: Chain, T: Data, S: Search<C::Item, T>> Chain for LookUp<C, T, S> {
     type Item = S::Found;
     const IS_DENSE: bool = C::IS_DENSE;
-    follows!(&'c [T], Elements::take, Ref<[T]>, parameter::table("table"));
+    follows!(&'c [T], Elements::take, Val<&'static [T]>, parameter::table("table"));
 
     #[inline(always)]
     fn get(self, (before, table): Self::Reader<'_>, index: usize) -> Outcome<Option<S::Found>> {

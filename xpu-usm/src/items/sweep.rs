@@ -6,29 +6,25 @@ use bytemuck::Zeroable;
 use xpu_core::Result;
 use xpu_kernel::{
     __private::{
-        Binding, Captures, Style,
-        twin::{self, Handle, If, Sweep, Swept, Val, constant, parameter},
+        Binding, Captures, Style, Sweep, Swept,
+        host::Chunk,
+        twin::{self, If, Val, constant, only_if, parameter},
     },
     BinaryOp, Data, Numeric,
 };
 
-use super::{Chain, Dense, launch::Inputs, scan::Scan, stages::Arguments, totals::Monoid};
+use super::{Chain, Dense, launch::Inputs, scan::Scan, totals::Monoid};
 use crate::{UsmSlice, UsmVec, results::Results};
 
 /// Whether the calls below can be made for these inputs, if the chain's items are `T`s.
 pub(super) fn is_possible<T: Data>(inputs: &Inputs<'_>) -> bool {
-    inputs.len > 0 && Sweep::<T, u8>::FITS && Style::of(inputs.queue.engine()) == Style::Warps
+    inputs.len > 0 && Sweep::<T, u8>::FITS && Style::of(inputs.queue.engine()) == Style::SubGroups(Sweep::<T, u8>::WIDTH)
 }
 
 fn item_at<C: Dense>(chain: C, handles: C::Handles, index: Val<usize>) -> Val<C::Item> {
     let found = std::cell::Cell::new(None);
     chain.visit(handles, index, &|item| found.set(Some(item)));
     found.get().unwrap_or_else(twin::never)
-}
-
-fn only_if(condition: Val<bool>, then: impl FnOnce() -> Val<()>) -> Val<()> {
-    let branch = If::<()>::open(condition);
-    branch.close(then())
 }
 
 /// Does not wait.
@@ -43,23 +39,23 @@ pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
             (C::declare(), <(C::Item, (usize, (usize, O::Captures)))>::declare());
         // SAFETY: each item stores at its own index, or each at the next one, and then only the first stores at 0.
         let target = unsafe { parameter::scattered::<C::Item>("target") };
-        let load = |index| (item_at(chain, handles, index), constant(false), constant(0u8));
+        let load = move |index| (item_at(chain, handles, index), constant(false), constant(0u8));
         // An exclusive scan is an inclusive one, shifted by one place.
-        let store = |Swept { place: index, total, .. }| {
+        let store = move |Swept { place: index, total, .. }| {
             let place = twin::add(index, shift);
             only_if(twin::lt(place, target.len()), || twin::assign(target.at(place), total));
             only_if(twin::lt(index, shift), || twin::assign(target.at(index), identity));
         };
         // SAFETY: there are items, only parameters come before, and the launch below has the sweep's tiles and slots.
-        unsafe { Sweep::record((len, identity), load, |a, b| operator.record(captures, a, b), store) }
+        unsafe { Sweep::record((len, identity, false), load, move |a, b| operator.record(captures, a, b), store) }
     };
     let (queue, tiles) = (inputs.queue, Sweep::<C::Item, u8>::tiles(inputs.len));
     let mut target = UsmVec::unfilled(queue, inputs.len)?;
     let mut slots = UsmVec::<u64>::zeroed(queue, Sweep::<C::Item, u8>::slots(tiles))?;
     let values = (identity, (inputs.len, (usize::from(kind == Scan::Exclusive), operator.captures())));
     let mut views = (target.view_mut(), slots.view_mut());
-    let memory = [Binding::scattered(&mut views.0), Binding::scattered(&mut views.1)];
-    inputs.launch(("sweep_items", tiles), values, memory, twin, |_: Arguments<'_>| ())?;
+    let memory = [Binding::scattered(&mut views.0), Binding::atomics(&mut views.1)];
+    inputs.launch(("sweep_items", tiles), values, memory, twin, |_: Chunk<'_>| ())?;
     Ok(target)
 }
 
@@ -75,7 +71,7 @@ pub(super) fn filter<C: Chain<Item: Data>>(
         let (target, count) =
             unsafe { (parameter::scattered::<C::Item>("target"), parameter::scattered::<usize>("count")) };
         // Each item that passes ends a segment, whose total is that item. The last element ends one in any case.
-        let load = |index| {
+        let load = move |index| {
             let (found, passes) = (blank.bind_mut("found"), constant(false).bind_mut("passes"));
             chain.visit(handles, index, &|item| {
                 twin::assign(found, item);
@@ -83,12 +79,12 @@ pub(super) fn filter<C: Chain<Item: Data>>(
             });
             (found.value(), passes.value(), twin::cast::<u8, _>(passes.value()))
         };
-        let store = |Swept { place, is_last, total: item, kept: passes }| {
+        let store = move |Swept { place, is_last, total: item, kept: passes }| {
             only_if(twin::ne(passes, constant(0u8)), || twin::assign(target.at(place), item));
             only_if(is_last, || twin::assign(count.at(constant(0)), twin::add(place, twin::cast(passes))));
         };
         // SAFETY: there are items, only parameters come before, and the launch below has the sweep's tiles and slots.
-        unsafe { Sweep::record((len, blank), load, |_, later| later, store) }
+        unsafe { Sweep::record((len, blank, true), load, |_, later| later, store) }
     };
     let (queue, tiles) = (inputs.queue, Sweep::<C::Item, u8>::tiles(inputs.len));
     let mut count = UsmVec::<usize>::unfilled(queue, 1)?;
@@ -97,10 +93,10 @@ pub(super) fn filter<C: Chain<Item: Data>>(
     let memory = [
         Binding::scattered::<C::Item>(&mut views.0),
         Binding::scattered(&mut views.1),
-        Binding::scattered(&mut views.2),
+        Binding::atomics(&mut views.2),
     ];
     let values = (<C::Item as Zeroable>::zeroed(), (inputs.len, ()));
-    inputs.launch(("filter_items", tiles), values, memory, twin, |_: Arguments<'_>| ())?;
+    inputs.launch(("filter_items", tiles), values, memory, twin, |_: Chunk<'_>| ())?;
     Ok(count)
 }
 
@@ -119,12 +115,12 @@ pub(super) fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Ite
         let (distinct, totals, count) = unsafe {
             (parameter::scattered("distinct"), parameter::scattered("totals"), parameter::scattered::<usize>("count"))
         };
-        let last = twin::sub(keys.len(), one).bind("last");
-        let load = |index| {
+        let last = twin::sub(keys.len(), one);
+        let load = move |index| {
             let (key, next_key) = (keys.at(index).value(), keys.at(twin::min(twin::add(index, one), last)).value());
             (item_at(chain, handles, index), twin::ne(key, next_key), next_key)
         };
-        let store = |Swept { place, is_last, total, kept: next_key }| {
+        let store = move |Swept { place, is_last, total, kept: next_key }| {
             only_if(twin::eq(place, zero), || twin::assign(distinct.at(zero), keys.at(zero)));
             twin::assign(totals.at(place), total);
             let (next, branch) = (twin::add(place, one), If::<()>::open(is_last));
@@ -132,7 +128,7 @@ pub(super) fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Ite
             branch.close(twin::assign(distinct.at(next), next_key));
         };
         // SAFETY: there are items, nothing above can fault, and the launch below has the sweep's tiles and slots.
-        unsafe { Sweep::record((keys.len(), identity), load, |a, b| operator.record(captures, a, b), store) }
+        unsafe { Sweep::record((keys.len(), identity, true), load, move |a, b| operator.record(captures, a, b), store) }
     };
     let (queue, tiles) = (inputs.queue, Sweep::<C::Item, K>::tiles(keys.len()));
     let (mut distinct, mut totals) = (UsmVec::unfilled(queue, keys.len())?, UsmVec::unfilled(queue, keys.len())?);
@@ -144,10 +140,10 @@ pub(super) fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Ite
         Binding::scattered::<K>(&mut views.0),
         Binding::scattered::<C::Item>(&mut views.1),
         Binding::scattered(&mut views.2),
-        Binding::scattered(&mut views.3),
+        Binding::atomics(&mut views.3),
     ];
     let values = (identity, operator.captures());
-    inputs.launch(("reduce_by_key", tiles), values, memory, twin, |_: Arguments<'_>| ())?;
+    inputs.launch(("reduce_by_key", tiles), values, memory, twin, |_: Chunk<'_>| ())?;
     let runs = count.read()?[0];
     distinct.truncate(runs);
     totals.truncate(runs);

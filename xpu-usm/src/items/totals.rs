@@ -4,16 +4,16 @@ use xpu_core::{Result, Span};
 use xpu_kernel::{
     __private::{
         Binding, Captures, Form,
-        host::{Elements as _, Outcome, fail},
-        twin::{self, Handle, If, Numbers, Val, constant, parameter},
+        host::{Chunk, Outcome, fail},
+        twin::{self, If, Val, constant, parameter},
     },
-    BinaryOp, Data,
+    BinaryOp, Data, Group,
 };
 
 use super::{
     Chain,
     launch::Inputs,
-    stages::{Arguments, Elements},
+    stages::{Elements},
 };
 use crate::{UsmSlice, UsmSliceMut, UsmVec};
 
@@ -98,18 +98,20 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
         let (number, combine) = (parameter::index(), |a, b| operator.record(captures, a, b));
         let (start, end) = (twin::mul(number, span).bind_mut("start"), twin::declare("end"));
         let branch = If::<()>::open(twin::ne(span, constant(0)));
-        branch.otherwise(twin::assign(end, twin::min(twin::saturating_add(start.value(), span), len)));
+        branch.otherwise(twin::assign(end, twin::add(start.value(), twin::min(span, twin::sub(len, start.value())))));
         branch.close(twin::assign(end, offsets.at(twin::add(number, constant(1)))));
         If::<()>::open(twin::ne(offsets.len(), constant(0))).close(twin::assign(start, offsets.at(number)));
         let (start, end) = (start.value(), end.value());
         let branch = If::<()>::open(twin::ne(are_bad.len(), constant(0)));
-        branch.close(twin::check(Some(twin::eq(are_bad.at(constant(0)).value(), constant(0))), OFFSETS));
-        twin::check(Some(twin::bitand(twin::le(start, end), twin::le(end, len))), OFFSETS);
-        let total = Tree::new(identity, &combine);
+        branch.close(twin::check(twin::eq(are_bad.at(constant(0)).value(), constant(0)), OFFSETS));
+        twin::check(twin::bitand(twin::le(start, end), twin::le(end, len)), OFFSETS);
+        let (total, _group) = (Tree::new(identity, &combine), IN_GROUPS.then(parameter::group));
 
         // A lane gets a block of each step.
         let step = constant(if IN_GROUPS { 256 * if COMMUTES { 4 * BLOCK } else { BLOCK / 4 } } else { BLOCK });
-        let (steps, first) = Numbers::new(start, end, false).step_by(step).open();
+        let rounded_up = twin::add(twin::sub(end, start), twin::sub(step, constant(1)));
+        let (steps, done) = twin::counted(constant(0), twin::div(rounded_up, step));
+        let first = twin::add(start, twin::mul(done, step));
         let size = twin::min(twin::sub(end, first), step);
         let window = C::narrow(handles, first, size);
         let part = if IN_GROUPS {
@@ -118,7 +120,7 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
                 chain.visit(window, index, &|item| _ = twin::assign(value, item));
                 value.value()
             };
-            parameter::group().combine(size, identity, COMMUTES, item_or_identity, combine)
+            Group::combine(size, identity, COMMUTES, item_or_identity, combine)
         } else {
             let (part, (rounds, index)) = (identity.bind_mut("part"), twin::counted(constant(0), size));
             chain.visit(window, index, &|item: Val<C::Item>| _ = twin::assign(part, combine(part.value(), item)));
@@ -126,19 +128,19 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
             part.value()
         };
         steps.close_loop(total.add(part));
-        twin::assign(*target, total.value());
+        twin::assign(twin::dereference(target), total.value());
     };
-    let host = move |mut arguments: Arguments<'_>| {
+    let host = move |mut chunk: Chunk<'_>| {
         let (reader, (identity, (len, (span, captures)))) =
-            (C::take(&mut arguments), arguments.values::<(C::Item, (usize, (usize, O::Captures)))>());
-        let (offsets, are_bad) = (Elements::take(&mut arguments), Elements::<u32>::take(&mut arguments));
-        let (position, (first, count)) = (arguments.next(), arguments.chunk.items());
-        let totals = arguments.chunk.item_mut(position);
-        arguments.chunk.each(count, |i| {
+            (C::take(&mut chunk), chunk.values::<(C::Item, (usize, (usize, O::Captures)))>());
+        let (offsets, are_bad) = (Elements::take(&mut chunk), Elements::<u32>::take(&mut chunk));
+        let (first, count) = chunk.items();
+        let totals = chunk.item_mut();
+        chunk.each(count, |i| {
             let number = first + i;
-            let start: usize = if offsets.is_empty() { number * span } else { *offsets.xpu_at(number)? };
+            let start: usize = if offsets.is_empty() { number * span } else { offsets[number] };
             let end =
-                if span == 0 { *offsets.xpu_at(number + 1)? } else { (number * span).saturating_add(span).min(len) };
+                if span == 0 { offsets[number + 1] } else { (number * span).saturating_add(span).min(len) };
             if are_bad.first().is_some_and(|&word| word != 0) || start > end || end > len {
                 return fail(OFFSETS);
             }
@@ -185,7 +187,7 @@ impl<'a, T: Data> Tree<'a, T> {
     }
 
     fn value(&self) -> Val<T> {
-        let (total, branch) = (self.levels[0], If::<()>::open(twin::ge(self.parts.value(), constant(BLOCK))));
+        let (total, branch) = (self.levels[0], If::<()>::open(twin::le(constant(BLOCK), self.parts.value())));
         let all = self.levels[1..].iter().fold(total.value(), |later, earlier| (self.combine)(earlier.value(), later));
         branch.close(twin::assign(total, all));
         total.value()
@@ -193,8 +195,9 @@ impl<'a, T: Data> Tree<'a, T> {
 }
 
 /// Gives the form a type that differs with the flag, which only its twin reads.
-fn keyed<const FLAG: bool>(host: impl Fn(Arguments<'_>) + Form) -> impl Fn(Arguments<'_>) + Form {
-    move |arguments| host(arguments)
+fn keyed<const FLAG: bool>(host: impl Fn(Chunk<'_>) + Form) -> impl Fn(Chunk<'_>) + Form {
+    #[inline(always)]
+    move |chunk| host(chunk)
 }
 
 /// Combines halves, down to a size at which several totals at once, if the order allows them, make vectors.

@@ -535,8 +535,10 @@ fn intels_gpu_compiler_takes_the_kernels_and_missing_f64_is_an_error() -> Result
         let (mut keys, mut doubles) = (UsmVec::<u32>::zeroed(&queue, 9)?, UsmVec::<f64>::zeroed(&queue, 9)?);
         let flags = UsmVec::zeroed(&queue, 9)?;
         keys.sort_pairs(&mut doubles)?;
-        doubles.arg_max()?;
-        // No kernel runs here, so the count that comes back is whatever its memory held, and may be too large.
+        // No kernel runs here, so an index or a count that comes back is whatever its memory held, and may be too large.
+        if let outcome @ Err(_) = doubles.arg_max() {
+            refused(outcome, InvalidInput, &["out of range"]);
+        }
         if let outcome @ Err(_) = keys.partition_from(&keys.try_clone()?, &flags) {
             refused(outcome, InvalidInput, &["the target is too short"]);
         }

@@ -9,13 +9,18 @@ mod support;
 
 mod conditions;
 mod differential;
+mod everyday;
 mod faults;
+mod formulas;
+mod generated_code;
 mod groups;
 mod host;
 mod items;
+mod iterators;
 #[rustfmt::skip]
 mod nests;
 mod oddities;
+mod own_types;
 mod parameters;
 mod soundness;
 mod spoiled;
@@ -27,6 +32,9 @@ use xpu::{__private::Style, prelude::*};
 
 /// Runs on a fresh engine for each form of kernel that each device can run, the GPUs' forms on CPUs too.
 fn each_style(test: impl Fn(&Queue) -> xpu::Result<()>) {
+    if interpreted_style().is_some() {
+        return each_default_queue(test);
+    }
     each_device(|device| {
         let styles = Style::available(device);
         // PoCL's CPU compiler is slow on barriers after branches, and gets some wrong. Its own form has none.
@@ -53,3 +61,33 @@ fn many(queue: &Queue) -> usize {
 fn vector<T: xpu::Pod + Send>(queue: &Queue, elements: impl IntoIterator<Item = T>) -> UsmVec<T> {
     UsmVec::from_vec(queue, elements.into_iter().collect()).unwrap()
 }
+
+/// Runs an expression of two `u64`s and a slice in a kernel and in plain Rust, and compares the results, which are `u64`s.
+/// Each row is a kernel of its own.
+macro_rules! agree {
+    (|$a:ident, $b:ident, $table:ident| $($body:expr;)*) => {
+        crate::each_default_queue(|queue| {
+            let (mut random, table) = (fastrand::Rng::with_seed(5), [3u32, 1, 4, 1, 5, 9, 2, 6, 5, 3, 5, 8, 9]);
+            let small = (0..15).flat_map(|a| (0..15).map(move |b| [a, b]));
+            let inputs = Vec::from_iter(small.chain((0..30).map(|_| [random.u64(..99), random.u64(..99)])));
+            let (on_device, mut out) = (crate::vector(queue, inputs.clone()), xpu::UsmVec::zeroed(queue, inputs.len())?);
+            $({
+                #[xpu::kernel]
+                #[allow(unused, clippy::all)]
+                fn run(#[item] out: &mut u64, #[item] [$a, $b]: [u64; 2], $table: &[u32]) {
+                    *out = $body;
+                }
+                #[allow(unused, clippy::all)]
+                fn plain([$a, $b]: [u64; 2], $table: &[u32]) -> u64 {
+                    $body
+                }
+                run::launch(queue, &mut out, &on_device, &crate::vector(queue, table))?;
+                for (found, &input) in out.to_vec()?.into_iter().zip(&inputs) {
+                    assert_eq!(found, plain(input, &table), "`{}` of {input:?}", stringify!($body));
+                }
+            })*
+            Ok(())
+        })
+    };
+}
+use agree;

@@ -6,10 +6,10 @@ use std::cell::Cell;
 
 use xpu::{
     __private::{
-        Binding, Definition, Scalar, Type,
-        twin::{self, Handle, If, Label, Val, constant, parameter},
+        Binding, Definition, Layout, Local, Scalar, Type,
+        twin::{self, If, Label, Val, constant, parameter},
     },
-    Buffer, ErrorKind, Group, MemoryKind,
+    Atomic, Buffer, ErrorKind, MemoryKind,
     prelude::*,
 };
 
@@ -115,7 +115,7 @@ fn spin_unless_in_range(#[item] out: &mut u32, #[item] at: usize, table: &[u32])
 fn an_endless_loop_is_not_undefined_and_guards_nothing() {
     // A compiler may take a loop with no effects to end. This one does, by a count, and the index is checked anyway.
     let text = spin_unless_in_range::opencl_c(&xpu::host::device()).unwrap();
-    assert!(text.contains("if (rounds == 0) { fault = 1;") && text.contains("{ fault = 2;"), "{text}");
+    assert!(text.contains("ulong rounds_") && text.contains("_cmpxchg("), "{text}");
 }
 
 #[xpu::kernel]
@@ -149,7 +149,9 @@ fn arrays_cannot_overflow_a_drivers_stack() {
         let mut x = UsmVec::filled(queue, if is_oclgrind(queue.device()) { 2 } else { 3000 }, 7)?;
         refused(huge_array::launch(queue, &mut x), ErrorKind::Unsupported, &["huge_array", "4194304 bytes"]);
         refused(huge_local_array::launch(queue, &mut x), ErrorKind::Unsupported, &["40000 bytes"]);
-        refused(empty_array::launch(queue, &mut x), ErrorKind::Unsupported, &["empty array"]);
+        let mut one = vector(queue, [0]);
+        empty_array::launch(queue, &mut one)?;
+        refused(one.to_vec(), ErrorKind::Fault, &["the length is 0"]);
         let mut wide = UsmVec::<[u8; 5000]>::zeroed(queue, 1)?;
         refused(set::launch(queue, &mut wide, [0; 5000]), ErrorKind::Unsupported, &["arguments take"]);
         large_array::launch(queue, &mut x)?;
@@ -165,21 +167,31 @@ macro_rules! liar {
         #[repr(C)]
         struct $name([u8; 4]);
         impl xpu::Data for $name {}
-        impl xpu::Value for $name {
+        impl Local for $name {
+            type Plain = Self;
             fn kernel_type() -> Type {
                 $type
             }
-            fn flatten(self, _: &mut Vec<u64>) {}
+            fn plain(&self) -> Self {
+                *self
+            }
+        }
+        impl xpu::Value for $name {
+            const LAYOUT: Layout = Layout::of::<Self>();
+            fn store_bytes(&self, _: &mut [u8]) {}
+            fn load_bytes(_: &[u8]) -> Self {
+                Self([0; 4])
+            }
         }
     };
 }
 
 liar!(Larger, Type::Scalar(Scalar::U64));
 liar!(MoreAligned, Type::Scalar(Scalar::U32));
-liar!(Truths, Type::Array(Type::Scalar(Scalar::Bool).into(), 4));
+liar!(Forged, Type::Reference(Type::Scalar(Scalar::U32).into()));
 liar!(
     Overlapping,
-    Type::structure("x; }", 4, &[("a", 0, Type::Scalar(Scalar::U32)), ("b", 0, Type::Scalar(Scalar::U32))])
+    Type::data(&[("a", Type::Scalar(Scalar::U32)), ("b", Type::Scalar(Scalar::U32))], &[0, 0], 4, 4)
 );
 liar!(Vast, Type::Array(Type::Array(Type::Scalar(Scalar::U32).into(), usize::MAX).into(), usize::MAX));
 
@@ -199,7 +211,7 @@ fn a_type_that_lies_about_its_layout_is_refused() {
         attempt::<Larger>(queue, ErrorKind::ArgumentMismatch, "another size")?;
         attempt::<MoreAligned>(queue, ErrorKind::ArgumentMismatch, "aligned to 4")?;
         attempt::<u32>(queue, ErrorKind::ArgumentMismatch, "aligned to 4")?;
-        attempt::<Truths>(queue, ErrorKind::InvalidInput, "`bool`")?;
+        attempt::<Forged>(queue, ErrorKind::InvalidInput, "holds a reference")?;
         attempt::<Overlapping>(queue, ErrorKind::Unsupported, "not where C puts them")?;
         attempt::<Vast>(queue, ErrorKind::Unsupported, "bytes")
     });
@@ -215,40 +227,33 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
     thread_local! {
         static KEPT: Cell<Option<Val<usize>>> = const { Cell::new(None) };
     }
-    fn row() -> twin::Ref<[u32]> {
+    fn row() -> Val<&'static mut [u32]> {
         parameter::row_mut("row")
     }
-    fn each(action: impl Fn(Val<usize>) -> Val<()>) {
-        parameter::group().for_each(constant(9), action);
+    fn each(action: impl Fn(Val<usize>) -> Val<()> + Copy + 'static) {
+        Group::for_each_twin(parameter::group(), constant(9), action);
     }
-    let attempts: [(&str, fn()); 20] = [
+    let attempts: &[(&str, fn())] = &[
         ("own element or row", || _ = twin::assign(parameter::table::<u32>("t").at(constant(0)), constant(1))),
         ("own element or row", || _ = twin::assign(parameter::item::<u32>("x"), constant(1))),
         ("own element or row", || _ = twin::assign(parameter::index(), constant(1))),
         ("own element or row", || _ = twin::assign(parameter::table::<u32>("t").len(), constant(1))),
-        ("own element or row", || _ = parameter::group().update(parameter::table::<u32>("t"), |_, old| old)),
-        ("own element or row", || {
-            _ = twin::assign(parameter::group().array::<_, 2>(|i| i).at(constant(0)), constant(1))
-        }),
-        ("read plainly", || _ = parameter::atomics::<u32>("a").at(constant(0)).value()),
+        ("own element or row", || _ = Group::update_twin::<u32>(parameter::group(), parameter::table::<u32>("t"), |_, old| old)),
+        ("read or written plainly", || _ = parameter::atomics::<u32>("a").at(constant(0)).value()),
         ("writes to what it captured", || {
             let row = row();
-            each(|_| twin::assign(row.at(constant(0)), constant(1)));
+            each(move |_| twin::assign(row.at(constant(0)), constant(1)));
         }),
         ("writes to what it captured", || {
             let lane = constant(0).bind_mut("lane");
-            each(|i| twin::assign(lane, i));
-        }),
-        ("reads the row that it writes", || {
-            let row = row();
-            parameter::group().update(row, |_, _| row.at(constant(0)).value());
+            each(move |i| twin::assign(lane, i));
         }),
         ("outside its block", || {
             each(|i| (KEPT.set(Some(i)), twin::unit()).1);
             If::<()>::open(twin::eq(KEPT.get().unwrap(), constant(0))).close(twin::unit());
         }),
         ("outside its block", || {
-            let (row, branch) = (row(), If::<()>::open(constant(false)));
+            let (row, branch) = (row(), If::<()>::open(parameter::value("condition")));
             let unchecked = row.at(constant(1 << 40));
             branch.close(twin::unit());
             twin::assign(unchecked, constant(1));
@@ -256,20 +261,20 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
         ("outside its kernel", || _ = twin::add(KEPT.get().unwrap(), parameter::index())),
         ("leaves its closure", || {
             let outer = Label::<()>::block();
-            each(|_| (outer.leave(twin::unit()), twin::unit()).1);
+            each(move |_| (outer.leave(twin::unit()), twin::unit()).1);
         }),
         ("closure uses its group", || each(|_| (each(|_| twin::unit()), twin::unit()).1)),
         ("uses an atomic", || {
             let counter = parameter::atomics::<usize>("a").at(constant(0));
-            parameter::group().reduce(constant(9), constant(0), |i| i, |_, _| counter.load());
+            Group::reduce_twin(parameter::group(), constant(9), constant(0), |i| i, move |_, _| Atomic::load_twin(twin::borrow(counter)));
         }),
         ("left open", || _ = If::<()>::open(constant(true))),
-        ("wrong type", || _ = twin::assign(row().at(constant(0)), constant((1u8,)).field("0", |_| &1u32))),
+        ("wrong type", || _ = twin::assign(row().at(constant(0)), constant(1u8).known_as())),
         ("no recursion", || _ = recurse(constant(1))),
-        ("steps", || (0..200_000).for_each(|_| _ = parameter::index())),
+        ("steps", || (0..2_000_000).for_each(|_| _ = parameter::index())),
     ];
-    for (word, attempt) in attempts {
-        let refusal = Definition::new((), "attempt", attempt, |_| ()).opencl_c(&xpu::host::device()).unwrap_err();
+    for &(word, attempt) in attempts {
+        let refusal = Definition::new("attempt", attempt, |_| ()).opencl_c(&xpu::host::device()).unwrap_err();
         assert!(refusal.to_string().contains(word), "`{word}` is not in: {refusal}");
     }
 }
@@ -278,7 +283,7 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
 fn arguments_must_be_those_that_were_recorded() {
     each_default_queue(|queue| {
         let writes =
-            Definition::new(|| (), "writes", || _ = twin::assign(*parameter::item_mut("x"), constant(1u32)), |_| ());
+            Definition::new("writes", || _ = twin::assign(twin::dereference(parameter::item_mut("x")), constant(1u32)), |_| ());
         let (mut words, mut bytes) = (&mut vector(queue, [0u32; 4]), &mut vector(queue, [0u8; 4]));
         let mismatch = |outcome| refused(outcome, ErrorKind::ArgumentMismatch, &["writes"]);
         mismatch(writes.launch(queue, None, &mut [Binding::item::<u32>(&words)]));

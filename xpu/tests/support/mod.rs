@@ -15,7 +15,7 @@ use std::{
 };
 
 pub(crate) use harness::*;
-use xpu::{BackendId, EngineOptions, Error, ErrorKind, prelude::*};
+use xpu::{__private::Style, BackendId, EngineOptions, Error, ErrorKind, prelude::*};
 
 /// The devices that execute commands.
 pub(crate) fn devices() -> &'static [Device] {
@@ -116,9 +116,28 @@ pub(crate) fn each_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
     });
 }
 
+/// With `XPU_TEST_LANES` set, the host interprets kernels as they are lowered for a GPU: one with sub-groups of so many
+/// lanes, or with none if that is 0.
+pub(crate) fn interpreted_style() -> Option<Style> {
+    let width = std::env::var("XPU_TEST_LANES").ok()?.parse().expect("a number of lanes");
+    Some(if width == 0 { Style::Groups } else { Style::SubGroups(width) })
+}
+
+/// A fresh engine on the device's default route.
+pub(crate) fn open(device: &Device) -> Engine {
+    let (engine, seed) = (device.open().unwrap(), thread::current().name().map_or(0, str::len));
+    interpreted_style().into_iter().for_each(|style| xpu::__private::interpret(&engine, style, seed as u64).unwrap());
+    engine
+}
+
+/// Whether the device takes about a thousand times as long for an item as others.
+pub(crate) fn is_slow(device: &Device) -> bool {
+    is_oclgrind(device) || interpreted_style().is_some()
+}
+
 /// Runs on a fresh engine for each device, on its default route.
 pub(crate) fn each_default_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
-    each_device(|device| run(&device.open().unwrap(), &test));
+    each_device(|device| run(&open(device), &test));
 }
 
 /// Like [`each_default_queue`], on the devices that compile OpenCL C.

@@ -22,7 +22,7 @@ mod verdict;
 
 use std::{collections::VecDeque, sync::Arc};
 
-pub use codes::register_faults;
+pub use codes::{FAULT_WORDS, FaultMessage, register_faults};
 pub(super) use latches::LatchCommand;
 use latches::{Latches, Slot};
 pub(crate) use verdict::{Fault, Sources, Verdict};
@@ -36,7 +36,7 @@ use crate::{
 pub(super) type Sender<'a> = &'a mut dyn FnMut(LatchCommand<'_>) -> Result<()>;
 
 /// A lane settles verdicts only when it learns how far the device has come, so it asks after this many new ones.
-const POLL_STEP: usize = 4096;
+const POLL_STEP: usize = 2048;
 
 /// One lane's unsettled commands. The lane is locked over each call, and outlives every command that it has sent.
 #[derive(Default)]

@@ -5,18 +5,21 @@ use std::{
     ptr::NonNull,
     sync::{
         Arc, Mutex, OnceLock,
-        atomic::{AtomicBool, AtomicU32, Ordering},
+        atomic::{AtomicBool, Ordering},
     },
 };
 
 use smallvec::SmallVec;
 
-use super::codes::error_of;
+use super::{
+    codes::{FAULT_WORDS, error_of},
+    latches::Mailbox,
+};
 use crate::{Error, sync::lock};
 
 /// The first fault of one launch. All that was computed from that launch shares it.
 pub(crate) struct Fault {
-    code: u32,
+    words: [u32; FAULT_WORDS],
     is_reported: AtomicBool,
 }
 
@@ -28,7 +31,7 @@ impl Fault {
 
     pub(crate) fn report(&self) -> Error {
         self.is_reported.store(true, Ordering::Relaxed);
-        error_of(self.code)
+        error_of(&self.words)
     }
 }
 
@@ -46,16 +49,16 @@ pub(crate) struct Verdict {
 #[derive(Default)]
 struct Evidence {
     sources: Sources,
-    mailbox: Option<NonNull<AtomicU32>>,
+    mailbox: Option<NonNull<Mailbox>>,
 }
 
-// SAFETY: the address stands for a shared reference to an atomic.
+// SAFETY: the address stands for a shared reference to atomics.
 unsafe impl Send for Evidence {}
 
 impl Verdict {
     /// # Safety
     /// The mailbox stays valid, and is this command's, until the verdict has been settled.
-    pub(super) unsafe fn pending(lane: usize, sources: Sources, mailbox: Option<&AtomicU32>) -> Self {
+    pub(super) unsafe fn pending(lane: usize, sources: Sources, mailbox: Option<&Mailbox>) -> Self {
         let evidence = Mutex::new(Evidence { sources, mailbox: mailbox.map(NonNull::from) });
         Self { lane: Some(lane), outcome: OnceLock::new(), evidence }
     }
@@ -120,8 +123,11 @@ impl Verdict {
         let Evidence { sources, mailbox } = std::mem::take(&mut *evidence);
         self.outcome.get_or_init(|| {
             // SAFETY: the verdict was not settled until now, so the mailbox is valid.
-            let code = mailbox.map_or(0, |mailbox| unsafe { mailbox.as_ref() }.load(Ordering::Acquire));
-            let own = (code != 0).then(|| Arc::new(Fault { code, is_reported: AtomicBool::new(false) }));
+            let mailbox = mailbox.map(|mailbox| unsafe { mailbox.as_ref() });
+            let own = mailbox.filter(|words| words[0].load(Ordering::Acquire) != 0).map(|words| {
+                let words = words.each_ref().map(|word| word.load(Ordering::Relaxed));
+                Arc::new(Fault { words, is_reported: AtomicBool::new(false) })
+            });
             // A spoiled input is the likely cause of the command's own fault, and so comes first, unless it is old news.
             let inherited = sources.iter().filter_map(|source| source.outcome.get()?.clone());
             inherited.chain(own).min_by_key(|fault| fault.is_reported())

@@ -1,115 +1,134 @@
-//! Calls of functions, methods, macros and a group's closures.
+//! Calls of functions, methods and closures.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{
-    Expr, ExprCall, ExprClosure, ExprMethodCall, ExprPath, Ident, Macro, PathArguments, Result, ReturnType,
-    parse_quote_spanned, spanned::Spanned,
+    AngleBracketedGenericArguments, Expr, ExprCall, ExprClosure, ExprPath, Ident, Pat, Result, Token, punctuated::Punctuated,
+    spanned::Spanned, visit_mut::VisitMut,
 };
 
-use super::{Lowering, expressions::constant, refuse};
-use crate::vocabulary::{self, Assertion, Callee, Invocation, Method, peel};
+use super::{Lowering, expressions::constant, own_name, patterns, refuse, type_of};
+use crate::{
+    messages,
+    resolve::{self, CLOSURE, FUNCTION, MOVES},
+    vocabulary::{self, Callee, FINDER, NUMBER_FINDER, TWIN, last_name, peel, suffixed},
+};
 
 impl Lowering<'_> {
-    pub(super) fn call(&mut self, call: &ExprCall) -> Result<TokenStream> {
-        let callee = peel(&call.func);
-        let (Expr::Path(path), None) = (callee, self.variable(callee)) else {
-            return refuse(callee, "a kernel calls functions only by name; write a `#[xpu::function]`");
-        };
-        match vocabulary::callee(path, call.args.len())? {
-            Callee::Constant => Ok(constant(call)),
-            // The pattern refuses a function with a capital letter, which the host form would call.
-            Callee::TupleStruct => self.positional(call.span(), &call.args, |parts| {
-                let whole = vocabulary::temporary("whole", 0);
-                quote!(match #path(#(#parts),*) { #whole @ #path(..) => #whole })
-            }),
-            Callee::Number(function, _) => {
-                self.values(&call.args).map(|arguments| quote_spanned!(path.span()=> #function(#(#arguments),*)))
-            }
-            Callee::Function if path.path.segments.len() == 1 && Some(&path.path.segments[0].ident) == self.name => {
-                refuse(path, "a device has no stack, so a function cannot call itself; write a loop")
-            }
-            Callee::Function => self.values(&call.args).map(|arguments| self.call_twin(path, &arguments)),
+    /// A handle, or a closure on handles.
+    pub(super) fn argument(&mut self, argument: &Expr) -> Result<TokenStream> {
+        match peel(argument) {
+            Expr::Reference(reference) if resolve::is_closure(argument) => self.argument(&reference.expr),
+            Expr::Closure(closure) => self.closure(closure),
+            Expr::Path(path) if resolve::is(argument, CLOSURE) => Ok(path.path.to_token_stream()),
+            Expr::Path(path) if resolve::is(argument, FUNCTION) => self.function(path, 1, quote!())?.map_or_else(|| refuse(path, "write a closure here"), Ok),
+            Expr::Verbatim(tokens) => Ok(tokens.clone()),
+            other => self.value(other),
         }
     }
 
-    /// A marked function has a type of its own name. The inner import hides the outer one only if there is such a type,
-    /// so an unmarked function finds `Unmarked`, whose error says what to do.
-    fn call_twin(&mut self, callee: &ExprPath, arguments: &[TokenStream]) -> TokenStream {
-        let (span, mut path) = (callee.span(), callee.path.clone());
-        let types = path.segments.last_mut().map(|last| std::mem::replace(&mut last.arguments, PathArguments::None));
-        let with_callee = |inside| quote_spanned!(span=> { use __xpu::Unmarked as __Callee; { use #path as __Callee; __Callee::#inside } });
-        let guard =
-            self.scopes.iter().rev().fold(with_callee(quote_spanned!(span=> MUST_NOT_RECURSE)), |inner, scope| {
-                let imports = &scope.imports;
-                quote!({ #(#imports)* #inner })
-            });
-        self.callees.push(guard);
-        with_callee(quote_spanned!(span=> twin #types((#(#arguments,)*))))
+    fn arguments<'e>(&mut self, arguments: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<TokenStream>> {
+        arguments.into_iter().map(|argument| self.argument(argument)).collect()
     }
 
-    pub(super) fn method_call(&mut self, call: &ExprMethodCall) -> Result<TokenStream> {
-        let (method, receiver) = (vocabulary::method(call)?, self.place(&call.receiver)?);
-        let (name, types, span) = (&call.method, &call.turbofish, call.method.span());
-        let arguments = match method {
-            Method::Number(function) => {
-                let arguments = self.values(&call.args)?;
-                return Ok(quote_spanned!(span=> #function((#receiver).value() #(, #arguments)*)));
+    /// The twin of a function, if it has one.
+    fn function(&mut self, path: &ExprPath, arguments: usize, call: TokenStream) -> Result<Option<TokenStream>> {
+        let mut path = path.clone();
+        self.lifetimes.visit_expr_path_mut(&mut path);
+        Ok(match vocabulary::callee(self.root, &path, arguments)? {
+            Callee::Function(path) if path.get_ident().is_some_and(|name| Some(name) == self.name) => {
+                return refuse(path, "a device has no stack, so a function cannot call itself; write a loop");
             }
-            Method::Handle => self.values(&call.args)?,
-            Method::Group { first, closures } => {
-                let mut arguments = self.values(call.args.iter().take(first))?;
-                for (closure, parameters) in call.args.iter().skip(first).zip(closures) {
-                    arguments.push(self.closure(peel(closure), *parameters)?);
-                }
-                arguments
+            Callee::Function(path) => {
+                let mut bare = path.clone();
+                bare.segments.last_mut().into_iter().for_each(|last| last.arguments = syn::PathArguments::None);
+                let guard = vocabulary::function_form(bare, "MUST_NOT_RECURSE", 0, quote!());
+                self.callees.push(self.imports.iter().rev().fold(guard, |inner, imports| quote!({ #(#imports)* #inner })));
+                Some(vocabulary::function_form(path, "twin", arguments, call))
             }
-        };
-        Ok(quote_spanned!(span=> (#receiver).#name #types(#(#arguments),*)))
-    }
-
-    /// A closure, or the name of a function with so many parameters.
-    fn closure(&mut self, closure: &Expr, parameters: usize) -> Result<TokenStream> {
-        let names: Vec<_> = (0..parameters).map(|_| self.temporary("parameter")).collect();
-        let closure = match closure {
-            Expr::Closure(closure) if closure.inputs.len() == parameters => closure.clone(),
-            Expr::Path(path) => parse_quote_spanned!(path.span()=> |#(#names),*| #path(#(#names),*)),
-            other => {
-                return refuse(
-                    other,
-                    &format!("write a closure of {parameters} parameters here, or a function's name"),
-                );
+            Callee::Associated(path) => {
+                // With the runtime's own conversions in scope, one from another trait makes the user's path ambiguous.
+                let converts = path.path.segments.last().filter(|last| vocabulary::is_in("from_f32 from_f64", &last.ident));
+                let traits = converts.and_then(|last| vocabulary::number_traits(self.root, &last.ident));
+                let form = vocabulary::associated_form(self.root, path.clone(), TWIN);
+                Some(traits.map_or(form.clone(), |traits| quote!(({ { use #traits::xpu_probe::*; let _ = #path; } #form }))))
             }
-        };
-        let body = self.closure_body(&closure, &names)?;
-        Ok(quote_spanned!(closure.span()=> |#(#names),*| #body))
-    }
-
-    /// The body of a closure whose twin has parameters of these names.
-    pub(super) fn closure_body(&mut self, closure: &ExprClosure, names: &[Ident]) -> Result<TokenStream> {
-        self.scoped(|lowering| {
-            let inputs = closure.inputs.iter().zip(names);
-            let bindings = inputs.map(|(input, name)| lowering.bind(input, name.to_token_stream()));
-            let bindings = bindings.collect::<Result<Vec<_>>>()?;
-            let mut body = lowering.body(|lowering| lowering.value(&closure.body))?;
-            if let ReturnType::Type(_, ty) = &closure.output {
-                body = lowering.coerce(body, ty)?;
-            }
-            Ok(quote_spanned!(closure.span()=> { #(#bindings)* __xpu::result(#body) }))
+            Callee::From(owner) => Some(quote_spanned!(path.span()=> <#owner as __xpu::ops::From<_>>::operator_from_twin)),
+            Callee::Constant | Callee::Constructor => None,
         })
     }
 
-    pub(super) fn invocation(&mut self, call: &Macro) -> Result<TokenStream> {
-        let span = call.path.span();
-        match vocabulary::invocation(call)? {
-            Invocation::Expression(meaning) => self.value(&meaning),
-            Invocation::Assertion(Assertion { condition: Some(holds), text, .. }) => {
-                let holds = self.value(&holds)?;
-                Ok(quote_spanned!(span=> __xpu::check(::core::option::Option::Some(#holds), #text)))
-            }
-            Invocation::Assertion(Assertion { condition: None, text, .. }) => {
-                Ok(quote_spanned!(span=> { __xpu::check(::core::option::Option::None, #text); __xpu::never() }))
-            }
+    pub(super) fn call(&mut self, call: &ExprCall) -> Result<TokenStream> {
+        let span = call.func.span();
+        let is_constructor = matches!(peel(&call.func), Expr::Path(path) if last_name(&path.path).starts_with(char::is_uppercase));
+        let arguments = self.arguments(call.args.iter().filter(|_| !is_constructor))?;
+        let [inside, after] = vocabulary::inside_or_after(call, quote_spanned!(span=> (#(#arguments),*)));
+        let function = match peel(&call.func) {
+            closure if resolve::is_closure(closure) => self.argument(closure).map(|closure| quote!((#closure)))?,
+            Expr::Path(path) if path.path.is_ident(messages::FAIL) => quote_spanned!(span=> __xpu::fail_with),
+            Expr::Path(path) if path.path.is_ident(messages::PRINT) => quote_spanned!(span=> __xpu::print),
+            Expr::Path(path) if path.attrs.is_empty() => match self.function(path, call.args.len(), inside)? {
+                Some(function) => function,
+                None if !is_constructor => return Ok(constant(call)),
+                // The pattern refuses a function with a capital letter, which the host form would call.
+                None => {
+                    let (parts, whole) = (call.args.iter().enumerate().map(|(at, part)| (at.to_string(), part)), self.temporary("whole"));
+                    return self.aggregate(span, last_name(&path.path), parts.collect(), None, |parts, _| {
+                        quote!(match #path(#(#parts),*) { #whole @ #path(..) => #whole, _ => __xpu::diverge() })
+                    });
+                }
+            },
+            other => return refuse(other, "a kernel can call a function, or a closure that a `let` or a parameter names"),
+        };
+        Ok(quote_spanned!(span=> #function #after))
+    }
+
+    /// Calls the twin of the method that rustc would call.
+    pub(super) fn method_call<'e>(
+        &mut self,
+        receiver: &Expr,
+        name: &Ident,
+        types: Option<&AngleBracketedGenericArguments>,
+        arguments: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<TokenStream> {
+        let (place, span, own) = (self.place(receiver)?, name.span(), self.temporary("receiver"));
+        let text = |argument: &Expr| name == "expect" && matches!(peel(argument), Expr::Lit(_));
+        let lower = |argument| if text(argument) { Ok(quote!(__xpu::text(#argument))) } else { self.argument(argument) };
+        let arguments = arguments.into_iter().map(lower).collect::<Result<Vec<_>>>()?;
+        let (subject, root) = (quote_spanned!(span=> (*#own.witness())), self.root);
+        let (mut found, probe) = if vocabulary::is_number_method(name, arguments.len()) {
+            self.numbers.extend((!self.numbers.contains(name)).then(|| name.clone()));
+            let (finder, traits) = (suffixed(name, NUMBER_FINDER), vocabulary::number_traits(root, name));
+            (quote_spanned!(span=> #subject.xpu_value().#finder()), Some(quote!(#traits::xpu_probe)))
+        } else {
+            let (finder, is_length) = (suffixed(name, FINDER), arguments.is_empty() && vocabulary::is_in("len is_empty", name));
+            (quote_spanned!(span=> #subject.#finder()), is_length.then(|| quote!(#root::__private::length_probe)))
+        };
+        // A method that kernels only lend a type must not stand in for one that an unmarked trait gives it.
+        if let Some(probe) = probe {
+            let anything = arguments.iter().map(|_| quote!(__xpu::anything()));
+            found = quote_spanned!(span=> __xpu::agree(#found, { use #probe::*; #subject.#name(#(#anything),*) }));
         }
+        let (found, mut types) = (type_of(quote_spanned!(span=> __xpu::type_of(#found))), types.cloned());
+        types.iter_mut().for_each(|types| self.lifetimes.visit_angle_bracketed_generic_arguments_mut(types));
+        Ok(quote_spanned!(span=> ({ let #own = #place; __xpu::receive(#own, #found) }).#name #types(#(#arguments),*)))
+    }
+
+    fn closure(&mut self, closure: &ExprClosure) -> Result<TokenStream> {
+        let (mut parameters, mut bindings) = (Vec::new(), Vec::new());
+        for input in &closure.inputs {
+            let (pattern, ty) = if let Pat::Type(typed) = input { (&*typed.pat, self.lifetimes.ty(&typed.ty).into_token_stream()) } else { (input, quote!(_)) };
+            let name = self.temporary("parameter");
+            parameters.push(quote!(#name: __xpu::Val<#ty>));
+            bindings.push(self.bind(pattern, quote!(#name), None)?);
+        }
+        let body = self.body(&closure.output, super::flow::diverges(&closure.body), |lowering| lowering.value(&closure.body))?;
+        let lowered = quote_spanned!(closure.span()=> move |#(#parameters),*| { #(#bindings)* #body });
+        let Some(moves) = closure.attrs.iter().find(|attribute| attribute.path().is_ident(MOVES)) else { return Ok(lowered) };
+        let names = moves.parse_args_with(|input: syn::parse::ParseStream<'_>| {
+            Punctuated::<Ident, Token![,]>::parse_terminated_with(input, <Ident as syn::ext::IdentExt>::parse_any)
+        })?;
+        let copies = names.iter().map(own_name).map(|name| patterns::variable(&name, true, quote!(#name)));
+        Ok(quote!({ #(#copies)* #lowered }))
     }
 }

@@ -1,25 +1,34 @@
 //! Values, places and operators.
 
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, quote, quote_spanned};
-use syn::{BinOp, Expr, ExprBinary, ExprIndex, Lit, Member, RangeLimits, Result, UnOp, spanned::Spanned};
+use quote::{ToTokens, format_ident, quote, quote_spanned};
+use syn::{Expr, ExprBinary, ExprIndex, Lit, Member, Pat, Result, UnOp, spanned::Spanned};
 
-use super::{Lowering, refuse};
-use crate::vocabulary::{self, is_capitalised, is_plain_constant, member_name, peel, runtime};
+use super::{Lowering, own_name, refuse, type_of};
+use crate::{
+    host,
+    resolve::{self, TABLE, VARIABLE},
+    vocabulary::{self, Binary, TWIN, is_plain_constant, last_name, member_name, operator_function, peel, temporary},
+};
 
 pub(super) fn constant(value: &impl ToTokens) -> TokenStream {
     quote_spanned!(value.span()=> __xpu::constant(#value))
 }
 
 pub(super) fn field(base: &TokenStream, member: &Member) -> TokenStream {
-    let (name, whole) = (member_name(member), vocabulary::temporary("whole", 0));
-    quote_spanned!(member.span()=> (#base).field(#name, |#whole| &#whole.#member))
+    let (name, whole, span) = (member_name(member), temporary("whole", 0), member.span());
+    let ty = type_of(quote_spanned!(span=> __xpu::type_at(&(*#whole.witness()).#member)));
+    quote_spanned!(span=> ({ let #whole = #base; #ty.with(__xpu::field(#whole.id(), #name)) }))
+}
+
+fn is_variable(expression: &Expr) -> bool {
+    resolve::is(expression, VARIABLE) || resolve::is(expression, TABLE)
 }
 
 fn is_place(expression: &Expr) -> bool {
     match peel(expression) {
         Expr::Unary(unary) => matches!(unary.op, UnOp::Deref(_)),
-        other => matches!(other, Expr::Path(_) | Expr::Field(_) | Expr::Index(_)),
+        other => matches!(other, Expr::Field(_) | Expr::Index(_)) || is_variable(other),
     }
 }
 
@@ -27,11 +36,17 @@ impl Lowering<'_> {
     /// A handle of the expression's value as it is now.
     pub(super) fn value(&mut self, expression: &Expr) -> Result<TokenStream> {
         let place = self.place(expression)?;
-        Ok(if is_place(expression) { quote_spanned!(expression.span()=> __xpu::Handle::read(#place)) } else { place })
+        Ok(if is_place(expression) { quote_spanned!(expression.span()=> __xpu::read(#place)) } else { place })
     }
 
     pub(super) fn values<'e>(&mut self, expressions: impl IntoIterator<Item = &'e Expr>) -> Result<Vec<TokenStream>> {
         expressions.into_iter().map(|expression| self.value(expression)).collect()
+    }
+
+    /// The handle of what these patterns are matched against.
+    pub(super) fn subject<'p>(&mut self, subject: &Expr, patterns: impl IntoIterator<Item = &'p Pat>) -> Result<TokenStream> {
+        let mut bindings = patterns.into_iter().flat_map(resolve::bindings);
+        if bindings.any(|named| named.by_ref.is_some() && named.mutability.is_some()) { self.mutable(subject) } else { self.place(subject) }
     }
 
     /// A handle of the place that the expression names, or else of its value.
@@ -39,41 +54,30 @@ impl Lowering<'_> {
         let expression = peel(expression);
         let span = expression.span();
         Ok(match expression {
-            Expr::Path(path) if self.variable(expression).is_some() => path.to_token_stream(),
-            Expr::Path(path)
-                if self.name.is_none() && path.path.get_ident().is_some_and(|name| !is_capitalised(name)) =>
-            {
-                let name = &path.path.segments[0].ident;
-                if name == "self" {
-                    return refuse(name, "an operator cannot capture `self`; copy the field to a variable first");
-                }
-                self.captures.extend((!self.captures.contains(name)).then(|| name.clone()));
-                name.to_token_stream()
+            Expr::Path(path) if is_variable(expression) => own_name(&path.path.segments[0].ident).into_token_stream(),
+            _ if resolve::is_closure(expression) => {
+                return refuse(expression, "a kernel can call a closure, pass it on or name it with `let`, but not keep it in a value");
             }
             Expr::Lit(literal) if !matches!(literal.lit, Lit::Int(_) | Lit::Float(_) | Lit::Bool(_) | Lit::Byte(_)) => {
                 return refuse(literal, "a kernel has no text; use numbers, or a byte such as `b'a'`");
             }
+            Expr::Path(path) if last_name(&path.path) == "None" => self.aggregate(span, "None".into(), Vec::new(), None, |_, _| quote!(#path))?,
             Expr::Path(_) | Expr::Lit(_) | Expr::Const(_) => constant(expression),
             Expr::Field(access) => field(&self.place(&access.base)?, &access.member),
-            Expr::Index(index) => self.index(index)?,
+            Expr::Index(index) => self.index(index, "")?,
             Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => {
                 let reference = self.place(&unary.expr)?;
-                quote_spanned!(span=> (*(#reference)))
+                quote_spanned!(unary.op.span()=> __xpu::dereference(#reference))
             }
-            Expr::Unary(unary) if matches!(unary.op, UnOp::Neg(_)) && is_plain_constant(expression) => constant(unary),
+            Expr::Unary(unary) if matches!(peel(&unary.expr), Expr::Lit(_)) => constant(unary),
             Expr::Unary(unary) => {
-                let function =
-                    runtime(if matches!(unary.op, UnOp::Neg(_)) { "negate" } else { "not" }, unary.op.span());
-                let operand = self.value(&unary.expr)?;
+                let (function, operand) = (operator_function(vocabulary::unary(&unary.op), TWIN, unary.op.span()), self.value(&unary.expr)?);
                 quote_spanned!(unary.op.span()=> #function(#operand))
             }
-            Expr::Reference(reference) => {
-                let mut place = self.place(&reference.expr)?;
-                if reference.mutability.is_some() && !self.is_in_variable(&reference.expr)? {
-                    place = quote_spanned!(span=> __xpu::Handle::bind_mut(#place, ""));
-                }
-                quote_spanned!(span=> __xpu::Handle::borrow(#place))
+            Expr::Reference(reference) if reference.mutability.is_some() => {
+                self.mutable(&reference.expr).map(|place| quote_spanned!(span=> __xpu::borrow_mut(#place)))?
             }
+            Expr::Reference(reference) => self.place(&reference.expr).map(|place| quote_spanned!(span=> __xpu::borrow(#place)))?,
             Expr::Cast(cast) if is_plain_constant(&cast.expr) => constant(cast),
             Expr::Cast(cast) => {
                 let (ty, operand) = (&cast.ty, self.value(&cast.expr)?);
@@ -86,32 +90,31 @@ impl Lowering<'_> {
                 quote!({ let #name = #value; #stores __xpu::unit() })
             }
             Expr::Tuple(tuple) if tuple.elems.is_empty() => quote_spanned!(span=> __xpu::unit()),
-            Expr::Tuple(tuple) => self.positional(span, &tuple.elems, |parts| quote!((#(#parts,)*)))?,
-            Expr::Array(array) => self.positional(span, &array.elems, |parts| quote!([#(#parts),*]))?,
+            Expr::Array(array) if array.elems.is_empty() => constant(array),
+            Expr::Tuple(tuple) => self.sequence(span, "tuple", &tuple.elems, |parts| quote!((#(#parts,)*)))?,
+            Expr::Array(array) => self.sequence(span, "array", &array.elems, |parts| quote!([#(#parts),*]))?,
             Expr::Repeat(repeat) => {
                 let (element, len) = (self.value(&repeat.expr)?, &repeat.len);
-                quote_spanned!(span=> __xpu::repeat(__xpu::result(#element), [(); #len]))
+                quote_spanned!(span=> __xpu::repeat(#element, [(); #len]))
             }
             Expr::Struct(literal) => {
                 let (path, members) = (&literal.path, literal.fields.iter().map(|field| &field.member));
                 let parts = literal.fields.iter().map(|field| (member_name(&field.member), &field.expr));
-                self.aggregate(span, parts.collect(), literal.rest.as_deref(), |parts, rest| {
+                self.aggregate(span, last_name(path), parts.collect(), literal.rest.as_deref(), |parts, rest| {
                     let rest = rest.iter();
                     quote!(#path { #(#members: #parts,)* #(..#rest)* })
                 })?
             }
-            Expr::Call(call) => self.call(call)?,
-            Expr::MethodCall(call) => self.method_call(call)?,
-            Expr::Macro(call) => self.invocation(&call.mac)?,
-            Expr::Closure(_) => {
-                return refuse(
-                    expression,
-                    "a kernel has closures only as a group's arguments; write a `#[xpu::function]`",
-                );
+            Expr::Range(syn::ExprRange { start: Some(start), limits, end, .. }) => {
+                let parts = [("start", Some(&**start)), ("end", end.as_deref())].into_iter().filter_map(|(name, part)| Some((name.into(), part?)));
+                self.aggregate(span, String::new(), parts.collect(), None, |parts, _| {
+                    let (start, end) = (&parts[0], parts.get(1));
+                    quote!(#start #limits #end)
+                })?
             }
-            Expr::Range(_) => return refuse(expression, "a kernel has ranges only in `for`, and in `[...]`"),
-            Expr::Let(_) => return refuse(expression, "a kernel has no `if let` or `while let`; write a `match`"),
-            Expr::Try(_) => return refuse(expression, "a kernel has no `?`; to report a failure, write an `assert!`"),
+            Expr::Call(call) => self.call(call)?,
+            Expr::MethodCall(call) => self.method_call(&call.receiver, &call.method, call.turbofish.as_ref(), &call.args)?,
+            Expr::Range(_) => return refuse(expression, "give this range a start"),
             Expr::Unsafe(_) | Expr::RawAddr(_) => {
                 return refuse(expression, "a kernel has no `unsafe` or pointers; write OpenCL C for what needs them");
             }
@@ -119,26 +122,13 @@ impl Lowering<'_> {
         })
     }
 
-    /// Whether a place that is written lies in a variable or a parameter, and not in a temporary.
-    fn is_in_variable(&self, place: &Expr) -> Result<bool> {
+    /// The handle of a place that is written, or borrowed mutably. A temporary becomes a variable for that.
+    fn mutable(&mut self, place: &Expr) -> Result<TokenStream> {
         match peel(place) {
-            Expr::Field(field) => self.is_in_variable(&field.base),
-            Expr::Index(index) => self.is_in_variable(&index.expr),
-            Expr::Unary(unary) if matches!(unary.op, UnOp::Deref(_)) => self.is_in_variable(&unary.expr).map(|_| true),
-            root if self.variable(root).is_some_and(|variable| variable.is_table) => refuse(
-                root,
-                "this slice is only for reading. An item writes to its own `#[item] y: &mut T` or \
-                 `#[row] y: &mut [T]`, or to a table of `&[Atomic<T>]`",
-            ),
-            root => Ok(self.variable(root).is_some() || matches!(root, Expr::Reference(_))),
-        }
-    }
-
-    fn written(&mut self, place: &Expr) -> Result<TokenStream> {
-        let is_variable = self.variable(peel(place)).is_some();
-        match is_variable || self.is_in_variable(place)? {
-            true => self.place(place),
-            false => refuse(place, "a kernel assigns only to its variables and parameters"),
+            Expr::Field(access) => Ok(field(&self.mutable(&access.base)?, &access.member)),
+            Expr::Index(index) => self.index(index, "_mut"),
+            other if is_place(other) => self.place(other),
+            other => self.value(other).map(|value| quote_spanned!(other.span()=> __xpu::variable(#value, ""))),
         }
     }
 
@@ -146,81 +136,90 @@ impl Lowering<'_> {
     fn assign(&mut self, target: &Expr, value: TokenStream) -> Result<TokenStream> {
         match peel(target) {
             Expr::Infer(_) => Ok(TokenStream::new()),
-            Expr::Tuple(tuple) => {
-                let parts = tuple.elems.iter().enumerate();
-                parts.map(|(number, part)| self.assign(part, field(&value, &number.into()))).collect()
-            }
+            Expr::Tuple(tuple) => tuple.elems.iter().enumerate().map(|(at, part)| self.assign(part, field(&value, &at.into()))).collect(),
             Expr::Array(array) => {
-                let parts = array.elems.iter().enumerate();
-                parts.map(|(number, part)| self.assign(part, quote!((#value).at(__xpu::constant(#number))))).collect()
+                array.elems.iter().enumerate().map(|(at, part)| self.assign(part, quote!((#value).at(__xpu::constant(#at))))).collect()
             }
-            place => self.written(place).map(|place| quote_spanned!(target.span()=> __xpu::assign(#place, #value);)),
+            place if is_place(place) => self.mutable(place).map(|place| quote_spanned!(target.span()=> __xpu::assign(#place, #value);)),
+            other => refuse(other, "a kernel assigns only to its variables and parameters"),
         }
     }
 
-    fn index(&mut self, index: &ExprIndex) -> Result<TokenStream> {
-        let (span, base) = (index.bracket_token.span.join(), self.place(&index.expr)?);
-        let Expr::Range(range) = peel(&index.index) else {
-            return self.value(&index.index).map(|at| quote_spanned!(span=> (#base).at(#at)));
+    fn index(&mut self, index: &ExprIndex, mutability: &str) -> Result<TokenStream> {
+        if !mutability.is_empty() && resolve::is(&index.expr, TABLE) {
+            let advice = "this slice is only for reading. An item writes to its own `#[item] y: &mut T` or \
+                `#[row] y: &mut [T]`, or to a table of `&[Atomic<T>]`";
+            return refuse(peel(&index.expr).to_token_stream().into_iter().last(), advice);
+        }
+        let (name, arguments) = match peel(&index.index) {
+            Expr::Range(range) => host::slicing(range),
+            other => ("operator_index", vec![other.clone()]),
         };
-        let start = range.start.as_ref().map_or(Ok(quote!(__xpu::constant(0))), |start| self.value(start))?;
-        let end = range.end.as_ref().map(|end| self.value(end)).transpose()?;
-        let end = end.map_or(quote!(::core::option::Option::None), |end| quote!(::core::option::Option::Some(#end)));
-        let inclusive = matches!(range.limits, RangeLimits::Closed(_));
-        Ok(quote_spanned!(span=> (#base).range(#start, #end, #inclusive)))
+        let name = format_ident!("{name}{mutability}", span = index.bracket_token.span.join());
+        self.method_call(&index.expr, &name, None, &arguments).map(|element| quote_spanned!(name.span()=> __xpu::dereference(#element)))
     }
 
     fn binary(&mut self, binary: &ExprBinary) -> Result<TokenStream> {
-        let (span, right) = (binary.op.span(), self.value(&binary.right)?);
-        let Some((name, assigns)) = vocabulary::arithmetic(&binary.op).or(vocabulary::logic(&binary.op)) else {
-            let left = self.value(&binary.left)?;
-            return Ok(match binary.op {
-                BinOp::And(_) => self.choose(left, right, constant(&false)),
-                _ => self.choose(left, constant(&true), right),
-            });
-        };
-        let function = runtime(name, span);
-        if !assigns {
-            return self.value(&binary.left).map(|left| quote_spanned!(span=> #function(#left, #right)));
-        }
-        let (left, value, place) = (self.written(&binary.left)?, self.temporary("value"), self.temporary("place"));
-        Ok(quote_spanned! {span=> {
-            let #value = #right;
-            let #place = #left;
-            __xpu::assign(#place, #function(#place.value(), #value))
-        }})
+        let (span, function) = (binary.op.span(), |owner, method| operator_function((owner, method), TWIN, binary.op.span()));
+        Ok(match vocabulary::binary(&binary.op) {
+            Binary::Value(owner, method) => {
+                let (function, operands) = (function(owner, method), self.values([&*binary.left, &*binary.right])?);
+                quote_spanned!(span=> #function(#(#operands),*))
+            }
+            Binary::Comparison(owner, method) => {
+                let (function, left, right) = (function(owner, method), self.place(&binary.left)?, self.place(&binary.right)?);
+                quote_spanned!(span=> #function(__xpu::borrow(#left), __xpu::borrow(#right)))
+            }
+            Binary::Assignment(owner, method) => {
+                let (function, value) = (function(owner, method), self.temporary("value"));
+                let (right, left) = (self.value(&binary.right)?, self.mutable(&binary.left)?);
+                quote_spanned!(span=> { let #value = #right; #function(__xpu::borrow_mut(#left), #value) })
+            }
+            kind => {
+                let (left, right) = (self.value(&binary.left)?, self.value(&binary.right)?);
+                if matches!(kind, Binary::And) { self.choose(left, right, constant(&false)) } else { self.choose(left, constant(&true), right) }
+            }
+        })
     }
 
-    pub(super) fn positional<'e>(
+    /// Evaluates the parts in order. Gives those statements, the parts' handles, and stand-ins for their values.
+    fn parts<'e>(&mut self, parts: impl IntoIterator<Item = &'e Expr>) -> Result<(TokenStream, Vec<TokenStream>, Vec<TokenStream>)> {
+        let values = self.values(parts)?;
+        let handles = Vec::from_iter(values.iter().map(|_| self.temporary("part")));
+        let [ids, ghosts] = [quote!(id), quote!(ghost)].map(|method| handles.iter().map(|handle| quote!(#handle.#method())).collect());
+        Ok((quote!(#(let #handles = #values;)*), ids, ghosts))
+    }
+
+    /// A tuple or an array, by the runtime's function of this name. `whole` writes the same literal from stand-ins.
+    fn sequence<'e>(
         &mut self,
         span: Span,
+        function: &str,
         parts: impl IntoIterator<Item = &'e Expr>,
         whole: impl FnOnce(&[TokenStream]) -> TokenStream,
     ) -> Result<TokenStream> {
-        let parts = parts.into_iter().enumerate().map(|(number, part)| (number.to_string(), part));
-        self.aggregate(span, parts.collect(), None, |parts, _| whole(parts))
+        let ((statements, ids, ghosts), function) = (self.parts(parts)?, syn::Ident::new(function, span));
+        let whole = whole(&ghosts);
+        let ty = type_of(quote_spanned!(span=> __xpu::type_of(#whole)));
+        Ok(quote_spanned!(span=> { #statements #ty.with(__xpu::#function(&[#(#ids),*])) }))
     }
 
-    /// `whole` writes the same literal from stand-ins for the parts, so that rustc gives it its type.
-    fn aggregate(
+    /// A struct, or the variant of this name, in the same way.
+    pub(super) fn aggregate(
         &mut self,
         span: Span,
+        name: String,
         parts: Vec<(String, &Expr)>,
         rest: Option<&Expr>,
         whole: impl FnOnce(&[TokenStream], Option<TokenStream>) -> TokenStream,
     ) -> Result<TokenStream> {
-        let values = self.values(parts.iter().map(|(_, part)| *part).chain(rest))?;
-        let handles: Vec<_> = values.iter().map(|_| self.temporary("part")).collect();
-        let mut witnesses: Vec<_> = handles.iter().map(|handle| quote!(#handle.witness())).collect();
-        let (rest, rest_witness) = match rest.and(handles.last()) {
-            Some(handle) => (quote!(::core::option::Option::Some(#handle.id())), witnesses.pop()),
+        let (statements, mut ids, mut ghosts) = self.parts(parts.iter().map(|(_, part)| *part).chain(rest))?;
+        let (rest, rest_ghost) = match rest.and_then(|_| ids.pop()) {
+            Some(id) => (quote!(::core::option::Option::Some(#id)), ghosts.pop()),
             None => (quote!(::core::option::Option::None), None),
         };
-        let whole = whole(&witnesses, rest_witness);
-        let named = parts.iter().zip(&handles).map(|((name, _), handle)| quote!((#name, #handle.id())));
-        Ok(quote_spanned! {span=> {
-            #(let #handles = __xpu::result(#values);)*
-            __xpu::aggregate(&[#(#named),*], #rest, || #whole)
-        }})
+        let (whole, names) = (whole(&ghosts, rest_ghost), parts.iter().map(|(name, _)| name));
+        let ty = type_of(quote_spanned!(span=> __xpu::type_of(#whole)));
+        Ok(quote_spanned!(span=> { #statements __xpu::aggregate(#ty, #name, &[#((#names, #ids)),*], #rest) }))
     }
 }

@@ -3,12 +3,12 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    Block, Expr, ExprBreak, ExprForLoop, ExprMatch, Ident, Label, Lifetime, Macro, Pat, RangeLimits, Result, Stmt,
-    spanned::Spanned, visit::Visit,
+    BinOp, Block, Expr, ExprBreak, ExprForLoop, ExprMatch, Ident, Label, Lifetime, Pat, RangeLimits, Result, ReturnType,
+    Stmt, spanned::Spanned, visit::Visit,
 };
 
-use super::{Lowering, Target, refuse};
-use crate::vocabulary::{self, Assertion, Invocation, peel};
+use super::{Exit, Lowering, Target, refuse};
+use crate::{messages, vocabulary::peel};
 
 /// Whether a `break` in `body` leaves the loop or block that has it, and this label.
 fn is_left(body: &Block, label: Option<&Label>, is_loop: bool) -> bool {
@@ -39,15 +39,20 @@ fn variable_of(label: &Lifetime) -> Ident {
     format_ident!("__xpu_label_{}", label.ident, span = label.ident.span())
 }
 
-fn panics(call: &Macro) -> bool {
-    matches!(vocabulary::invocation(call), Ok(Invocation::Assertion(Assertion { condition: None, .. })))
+/// The conditions that `&&` joins.
+fn conjuncts(condition: &Expr) -> Vec<&Expr> {
+    match condition {
+        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => [conjuncts(&both.left), conjuncts(&both.right)].concat(),
+        Expr::Group(inner) => conjuncts(&inner.expr),
+        other => vec![other],
+    }
 }
 
 /// Whether the expression is sure not to return, so that it may have any type.
 pub(super) fn diverges(expression: &Expr) -> bool {
     match peel(expression) {
         Expr::Return(_) | Expr::Break(_) | Expr::Continue(_) => true,
-        Expr::Macro(call) => panics(&call.mac),
+        Expr::Call(call) => matches!(&*call.func, Expr::Path(path) if path.path.is_ident(messages::FAIL)),
         Expr::Loop(endless) => !is_left(&endless.body, endless.label.as_ref(), true),
         Expr::Block(block) => block_diverges(&block.block) && !is_left(&block.block, block.label.as_ref(), false),
         Expr::If(branch) => {
@@ -61,27 +66,51 @@ pub(super) fn diverges(expression: &Expr) -> bool {
 pub(super) fn block_diverges(block: &Block) -> bool {
     block.stmts.iter().any(|statement| match statement {
         Stmt::Expr(expression, _) => diverges(expression),
-        Stmt::Macro(call) => panics(&call.mac),
-        Stmt::Local(_) | Stmt::Item(_) => false,
+        _ => false,
     })
 }
 
 impl Lowering<'_> {
     /// The body of a function or a closure, which `return` may leave and `break` may not.
-    pub(super) fn body(&mut self, inside: impl FnOnce(&mut Self) -> Result<TokenStream>) -> Result<TokenStream> {
-        let exit = (self.temporary("exit"), false);
+    pub(super) fn body(&mut self, output: &ReturnType, diverges: bool, inside: impl FnOnce(&mut Self) -> Result<TokenStream>) -> Result<TokenStream> {
+        let ty = if let ReturnType::Type(_, ty) = output { Some((**ty).clone()) } else { None };
+        let exit = Exit { handle: self.temporary("exit"), is_used: false, ty };
         let (outer_exit, outer_targets) = (std::mem::replace(&mut self.exit, exit), std::mem::take(&mut self.targets));
         let body = inside(self)?;
+        let body = if diverges { body } else { self.returned(body) };
         self.targets = outer_targets;
-        Ok(match std::mem::replace(&mut self.exit, outer_exit) {
-            (exit, true) => self.leavable(&exit, body),
-            (_, false) => body,
-        })
+        let exit = std::mem::replace(&mut self.exit, outer_exit);
+        Ok(if exit.is_used { self.leavable(&exit.handle, body) } else { body })
     }
 
-    fn leavable(&mut self, handle: &Ident, body: TokenStream) -> TokenStream {
+    /// The value, as one of the type that the function returns.
+    fn returned(&mut self, value: TokenStream) -> TokenStream {
+        match self.exit.ty.clone() {
+            Some(ty) => self.coerce(value, &ty),
+            None => value,
+        }
+    }
+
+    pub(super) fn leavable(&mut self, handle: &Ident, body: TokenStream) -> TokenStream {
         let value = self.temporary("value");
         quote!({ let #handle = __xpu::Label::block(); let #value = #body; #handle.close_block(#value) })
+    }
+
+    /// The statements that leave a block unless a condition holds, and bind the variables of its `let`s.
+    fn require(&mut self, condition: &Expr, otherwise: &Ident) -> Result<TokenStream> {
+        let require = |part: &Expr| match part {
+            Expr::Let(test) => self.subject(&test.expr, [&*test.pat]).and_then(|subject| self.bind(&test.pat, subject, Some(otherwise))),
+            other => self.value(other).map(|holds| quote_spanned!(other.span()=> #otherwise.leave_unless(#holds);)),
+        };
+        conjuncts(condition).into_iter().map(require).collect()
+    }
+
+    /// A statement that leaves `end` with a value, unless `tests` leave it first, by the label that they are given.
+    fn attempt(&mut self, end: &Ident, tests: impl FnOnce(&mut Self, &Ident) -> Result<TokenStream>, value: &Expr) -> Result<TokenStream> {
+        let next = self.temporary("label");
+        let (tests, value) = (tests(self, &next)?, self.value(value)?);
+        let tried = self.leavable(&next, quote!({ #tests #end.leave(#value); __xpu::unit() }));
+        Ok(quote!(#tried;))
     }
 
     pub(super) fn choose(&mut self, condition: TokenStream, then: TokenStream, otherwise: TokenStream) -> TokenStream {
@@ -102,10 +131,10 @@ impl Lowering<'_> {
     ) -> Result<(Ident, TokenStream)> {
         let handle = self.temporary("label");
         self.targets.push(Target { label: label.map(|label| label.name.clone()), is_loop, handle: handle.clone() });
-        let body = self.scoped(|lowering| inside(lowering, &handle))?;
+        let body = inside(self, &handle)?;
         self.targets.pop();
         let Some(name) = label.map(|label| variable_of(&label.name)) else { return Ok((handle, body)) };
-        let body = quote!({ let #name = &#handle; #body });
+        let body = quote!({ let #name = #handle; #body });
         Ok((handle, body))
     }
 
@@ -135,10 +164,15 @@ impl Lowering<'_> {
                 self.leavable(&handle, body)
             }
             Expr::If(branch) => {
-                let (condition, then) = (self.value(&branch.cond)?, self.block(&branch.then_branch)?);
-                let otherwise =
-                    branch.else_branch.as_ref().map_or(Ok(quote!(__xpu::unit())), |(_, other)| self.value(other))?;
-                self.choose(condition, then, otherwise)
+                let otherwise = |lowering: &mut Self| branch.else_branch.as_ref().map_or(Ok(quote!(__xpu::unit())), |(_, other)| lowering.value(other));
+                if !conjuncts(&branch.cond).iter().any(|part| matches!(part, Expr::Let(_))) {
+                    let (condition, then, otherwise) = (self.value(&branch.cond)?, self.block(&branch.then_branch)?, otherwise(self)?);
+                    return Ok(self.choose(condition, then, otherwise));
+                }
+                let then = Expr::Block(syn::ExprBlock { attrs: Vec::new(), label: None, block: branch.then_branch.clone() });
+                let end = self.temporary("label");
+                let (then, otherwise) = (self.attempt(&end, |lowering, next| lowering.require(&branch.cond, next), &then)?, otherwise(self)?);
+                self.leavable(&end, quote!({ #then #otherwise }))
             }
             Expr::Match(choice) => self.choice(choice)?,
             Expr::Loop(endless) => {
@@ -152,10 +186,8 @@ impl Lowering<'_> {
             }
             Expr::While(repeated) => {
                 let (handle, body) = self.targeted(repeated.label.as_ref(), true, |lowering, handle| {
-                    let (condition, leave) = (lowering.value(&repeated.cond)?, lowering.leave(handle.clone(), None)?);
-                    let (test, body) =
-                        (lowering.choose(condition, quote!(__xpu::unit()), leave), lowering.block(&repeated.body)?);
-                    Ok(quote!({ #test; #body }))
+                    let (test, body) = (lowering.require(&repeated.cond, handle)?, lowering.block(&repeated.body)?);
+                    Ok(quote!({ #test #body }))
                 })?;
                 self.close_loop(
                     quote_spanned!(repeated.while_token.span=> let #handle = __xpu::Label::endless();),
@@ -172,30 +204,14 @@ impl Lowering<'_> {
                 quote!({ #handle.next_round(); __xpu::never() })
             }
             Expr::Return(jump) => {
-                self.exit.1 = true;
-                self.leave(self.exit.0.clone(), jump.expr.as_deref())?
+                let value = jump.expr.as_ref().map_or(Ok(quote!(__xpu::unit())), |value| self.value(value))?;
+                let (value, handle) = (self.returned(value), &self.exit.handle);
+                let jump = quote!({ #handle.leave(#value); __xpu::never() });
+                self.exit.is_used = true;
+                jump
             }
             _ => return refuse(expression, "a kernel cannot have this kind of expression; do it on the host"),
         })
-    }
-
-    /// A range with its adaptors.
-    fn numbers(&mut self, range: &Expr) -> Result<TokenStream> {
-        match peel(range) {
-            Expr::Range(syn::ExprRange { start: Some(start), limits, end: Some(end), .. }) => {
-                let (start, end, inclusive) =
-                    (self.value(start)?, self.value(end)?, matches!(limits, RangeLimits::Closed(_)));
-                Ok(quote_spanned!(limits.span()=> __xpu::Numbers::new(#start, #end, #inclusive)))
-            }
-            Expr::MethodCall(call) if call.method == "step_by" || call.method == "rev" => {
-                let (inner, name, arguments) = (self.numbers(&call.receiver)?, &call.method, self.values(&call.args)?);
-                Ok(quote_spanned!(name.span()=> #inner.#name(#(#arguments),*)))
-            }
-            other => refuse(
-                other,
-                "a kernel's `for` takes `a..b` or `a..=b`, with `step_by` and `rev`; write `for i in 0..x.len()`, and index",
-            ),
-        }
     }
 
     fn counted(&mut self, counted: &ExprForLoop) -> Result<TokenStream> {
@@ -209,12 +225,12 @@ impl Lowering<'_> {
                 let (start, end) = (self.value(start)?, self.value(end)?);
                 quote_spanned!(dots.span()=> __xpu::counted(#start, #end))
             }
-            other => self.numbers(other).map(|numbers| quote!(#numbers.open()))?,
+            other => self.value(other).map(|items| quote_spanned!(other.span()=> __xpu::iterate(#items)))?,
         };
         let number = self.temporary("number");
         let (handle, body) = self.targeted(counted.label.as_ref(), true, |lowering, _| {
             let (binding, body) =
-                (lowering.bind(&counted.pat, number.to_token_stream())?, lowering.block(&counted.body)?);
+                (lowering.bind(&counted.pat, number.to_token_stream(), None)?, lowering.block(&counted.body)?);
             Ok(quote!({ #binding #body }))
         })?;
         Ok(self.close_loop(quote!(let (#handle, #number) = #open;), &handle, body))
@@ -222,29 +238,27 @@ impl Lowering<'_> {
 
     /// Tries the arms in turn. rustc has checked the host form, so the last one is sure to match.
     fn choice(&mut self, choice: &ExprMatch) -> Result<TokenStream> {
-        let (subject, value, end) = (self.temporary("subject"), self.value(&choice.expr)?, self.temporary("label"));
-        let mut arms = Vec::new();
+        let (subject, end, mut arms) = (self.temporary("subject"), self.temporary("label"), Vec::new());
+        let value = self.subject(&choice.expr, choice.arms.iter().map(|arm| &arm.pat))?;
         for (number, arm) in choice.arms.iter().enumerate() {
             let (pattern, guard) = match &arm.pat {
                 Pat::Guard(guarded) => (&*guarded.pat, Some(&guarded.guard)),
                 pattern => (pattern, None),
             };
-            arms.push(self.scoped(|lowering| {
-                let test = lowering.test(pattern, &subject.to_token_stream())?;
-                let bindings = lowering.bind(pattern, subject.to_token_stream())?;
-                let guard = guard.map(|guard| lowering.value(guard)).transpose()?;
-                let mut taken = lowering.value(&arm.body)?;
-                if number + 1 == choice.arms.len() {
-                    return Ok(quote!({ #bindings #taken }));
-                }
-                taken = quote!({ #end.leave(#taken); __xpu::unit() });
-                if let Some(guard) = guard {
-                    taken = lowering.choose(guard, taken, quote!(__xpu::unit()));
-                }
-                taken = quote!({ #bindings #taken });
-                let tried = test.map_or(taken.clone(), |test| lowering.choose(test, taken, quote!(__xpu::unit())));
-                Ok(quote!(#tried;))
-            })?);
+            if number + 1 == choice.arms.len() {
+                let (bindings, value) = (self.bind(pattern, quote!(#subject), None)?, self.value(&arm.body)?);
+                arms.push(quote!({ #bindings #value }));
+                break;
+            }
+            // Rust tries a guard again for each case that matches.
+            let cases = if let (Pat::Or(either), Some(_)) = (pattern, guard) { either.cases.iter().collect() } else { vec![pattern] };
+            for case in cases {
+                let tests = |lowering: &mut Self, next: &Ident| {
+                    let bindings = lowering.bind(case, quote!(#subject), Some(next))?;
+                    guard.map(|guard| lowering.require(guard, next)).transpose().map(|guard| quote!(#bindings #guard))
+                };
+                arms.push(self.attempt(&end, tests, &arm.body)?);
+            }
         }
         let arms = self.leavable(&end, quote!({ #(#arms)* }));
         Ok(quote!({ let #subject = #value; #arms }))

@@ -1,5 +1,9 @@
 //! The twin: the user's body over handles, with a call of the runtime for each construct. This is also where anything
-//! outside the subset is refused.
+//! outside the language is refused.
+//!
+//! The handle of a `T` is a `Val<T>`, for references too. Where only rustc can tell a type, as for a field or a pattern's
+//! variable, the twin has the user's own construct in code that [never runs](type_of). A closure has no handle: it stays a
+//! closure, which takes and gives handles.
 
 mod calls;
 mod expressions;
@@ -8,36 +12,14 @@ mod patterns;
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
-use syn::{
-    Block, Error, Expr, ExprMacro, Ident, Item, ItemFn, Lifetime, Local, Pat, Result, Stmt, Type, spanned::Spanned,
-};
+use syn::{Block, Error, Expr, Ident, Item, Lifetime, Local, Pat, Result, ReturnType, Stmt, Type, spanned::Spanned};
 
 use crate::{
-    function::parameters,
+    function::Function,
+    host, resolve,
+    signature::{self, Static, closure_type, parameters},
     vocabulary::{peel_type, temporary},
 };
-
-pub(crate) struct Twin {
-    /// Its one parameter, a tuple.
-    pub(crate) pattern: TokenStream,
-    pub(crate) types: TokenStream,
-    pub(crate) body: TokenStream,
-    /// For each call, the callee's `MUST_NOT_RECURSE`.
-    pub(crate) callees: Vec<TokenStream>,
-}
-
-/// What the user's code can name in one block.
-#[derive(Default)]
-struct Scope {
-    variables: Vec<Variable>,
-    imports: Vec<TokenStream>,
-}
-
-struct Variable {
-    name: Ident,
-    /// It is a `&[T]` parameter.
-    is_table: bool,
-}
 
 /// A loop or a labelled block, and the variable that holds its handle.
 struct Target {
@@ -46,64 +28,72 @@ struct Target {
     handle: Ident,
 }
 
+/// Where `return` goes.
+struct Exit {
+    handle: Ident,
+    is_used: bool,
+    ty: Option<Type>,
+}
+
 struct Lowering<'a> {
     root: &'a TokenStream,
-    /// The function's name. An operator has none.
+    /// The name of a free function.
     name: Option<&'a Ident>,
-    /// The variables from outside that an operator has named.
-    captures: Vec<Ident>,
-    scopes: Vec<Scope>,
+    lifetimes: Static,
+    /// The `use` items of each open block.
+    imports: Vec<Vec<TokenStream>>,
     targets: Vec<Target>,
-    /// The handle that `return` leaves, and whether anything has used it.
-    exit: (Ident, bool),
+    exit: Exit,
+    /// For each call of a free function, its `MUST_NOT_RECURSE`.
     callees: Vec<TokenStream>,
+    /// The methods of numbers that it may call.
+    numbers: Vec<Ident>,
     serial: usize,
 }
 
-/// An operator's twin, apart from its captures.
-pub(crate) struct OperatorTwin {
-    pub(crate) names: Vec<Ident>,
-    pub(crate) body: TokenStream,
+/// A variable's name in the twin, which has no `self`.
+pub(crate) fn own_name(name: &Ident) -> Ident {
+    if name == "self" { Ident::new("__xpu_self", name.span()) } else { name.clone() }
 }
 
-/// Gives the twin, and the variables that it captures.
-pub(crate) fn lower_operator(root: &TokenStream, closure: &syn::ExprClosure) -> Result<(OperatorTwin, Vec<Ident>)> {
-    let mut lowering = Lowering::new(root, None);
-    let names: Vec<_> = closure.inputs.iter().map(|_| lowering.temporary("parameter")).collect();
-    let body = lowering.closure_body(closure, &names)?;
-    Ok((OperatorTwin { names, body }, lowering.captures))
+/// A handle of nothing, whose type is that of the expression. That is neither run nor borrow-checked.
+fn type_of(expression: TokenStream) -> TokenStream {
+    quote_spanned!(expression.span()=> (if false { __xpu::diverge(); #expression } else { __xpu::unknown() }))
 }
 
-pub(crate) fn lower(root: &TokenStream, function: &ItemFn) -> Result<Twin> {
-    let mut lowering = Lowering::new(root, Some(&function.sig.ident));
-    let (mut names, mut types, mut bindings) = (Vec::new(), Vec::new(), Vec::new());
-    for parameter in parameters(&function.sig) {
-        let name = lowering.temporary("argument");
-        types.push(match slice_element(&parameter.ty) {
-            Some(element) => quote!(impl #root::__private::twin::IntoSlice<#element>),
-            None => lowering.handle_type(&parameter.ty)?,
-        });
-        let value = lowering.coerce(name.to_token_stream(), &parameter.ty)?;
-        bindings.push(lowering.bind(&parameter.pat, value)?);
-        let is_shared =
-            matches!(peel_type(&parameter.ty), Type::Reference(reference) if reference.mutability.is_none());
-        if let (Pat::Ident(_), Some(variable)) = (&*parameter.pat, lowering.scopes[0].variables.last_mut()) {
-            variable.is_table = is_shared && slice_element(&parameter.ty).is_some();
-        }
-        names.push(name);
+/// Gives the name of its one parameter, and its body.
+pub(crate) fn lower_operator(root: &TokenStream, pattern: &Pat, body: &Block, output: &ReturnType) -> Result<(Ident, TokenStream)> {
+    let mut lowering = Lowering::new(root, None, Static(Vec::new()));
+    let handle = lowering.temporary("parameter");
+    let (bindings, body) = (lowering.bind(pattern, quote!(#handle), None)?, lowering.body(output, flow::block_diverges(body), |lowering| lowering.block(body))?);
+    let imports = host::imports(root, "twin", &lowering.numbers);
+    Ok((handle, quote!({ #imports #bindings #body })))
+}
+
+/// Gives the twin's body, and the guards of the functions that it calls.
+pub(crate) fn lower(function: &Function<'_>, body: &Block, twin: &signature::Twin, is_free: bool) -> Result<(TokenStream, Vec<TokenStream>)> {
+    let (sig, mut bindings) = (&function.sig, Vec::new());
+    let mut lowering = Lowering::new(function.root, is_free.then_some(&sig.ident), Static::of(sig));
+    if let Some(receiver) = sig.receiver() {
+        let own = own_name(&receiver.self_token.into());
+        bindings.push(patterns::variable(&own, receiver.mutability.is_some(), quote!(#own)));
     }
-    let (call, body) = (lowering.temporary("call"), lowering.body(|lowering| lowering.block(&function.block))?);
-    let body = quote! {
+    for (typed, (.., handle)) in parameters(sig).zip(&twin.parameters) {
+        let pattern = &typed.pat;
+        bindings.push(match closure_type(&sig.generics, &typed.ty) {
+            Some(_) => quote!(let #pattern = #handle;),
+            None => lowering.bind(pattern, handle.clone(), None)?,
+        });
+    }
+    let (call, body) = (lowering.temporary("call"), lowering.body(&sig.output, flow::block_diverges(body), |lowering| lowering.block(body))?);
+    let imports = host::imports(function.root, "twin", &lowering.numbers);
+    let body = quote!({
+        #imports
         let ::core::option::Option::Some(#call) = __xpu::Call::enter() else { return __xpu::never() };
         #(#bindings)*
         #body
-    };
-    Ok(Twin { pattern: quote!((#(#names,)*)), types: quote!((#(#types,)*)), body, callees: lowering.callees })
-}
-
-fn slice_element(ty: &Type) -> Option<&Type> {
-    let Type::Reference(reference) = peel_type(ty) else { return None };
-    if let Type::Slice(slice) = peel_type(&reference.elem) { Some(&slice.elem) } else { None }
+    });
+    Ok((body, lowering.callees))
 }
 
 fn refuse<T>(culprit: impl ToTokens, message: &str) -> Result<T> {
@@ -111,9 +101,10 @@ fn refuse<T>(culprit: impl ToTokens, message: &str) -> Result<T> {
 }
 
 impl<'a> Lowering<'a> {
-    fn new(root: &'a TokenStream, name: Option<&'a Ident>) -> Self {
-        let (scopes, exit) = (vec![Scope::default()], (temporary("exit", 0), false));
-        Self { root, name, captures: Vec::new(), scopes, targets: Vec::new(), exit, callees: Vec::new(), serial: 0 }
+    fn new(root: &'a TokenStream, name: Option<&'a Ident>, lifetimes: Static) -> Self {
+        let exit = Exit { handle: temporary("exit", 0), is_used: false, ty: None };
+        let (imports, targets, callees, numbers) = Default::default();
+        Self { root, name, lifetimes, imports, targets, exit, callees, numbers, serial: 0 }
     }
 
     fn temporary(&mut self, name: &str) -> Ident {
@@ -121,96 +112,69 @@ impl<'a> Lowering<'a> {
         temporary(name, self.serial)
     }
 
-    fn variable(&self, expression: &Expr) -> Option<&Variable> {
-        let Expr::Path(path) = expression else { return None };
-        let name = path.path.get_ident().filter(|_| path.qself.is_none())?;
-        self.scopes.iter().rev().flat_map(|scope| scope.variables.iter().rev()).find(|variable| variable.name == *name)
-    }
-
-    fn scoped<T>(&mut self, inside: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
-        self.scopes.push(Scope::default());
-        let lowered = inside(self);
-        self.scopes.pop();
-        lowered
-    }
-
-    /// The type of the handle for a value of this type.
-    fn handle_type(&self, ty: &Type) -> Result<TokenStream> {
-        let root = self.root;
-        match peel_type(ty) {
-            Type::Reference(reference) => {
-                let target = &reference.elem;
-                Ok(quote!(#root::__private::twin::Ref<#target>))
-            }
-            Type::ImplTrait(_) => {
-                refuse(ty, "a kernel has no `impl Trait`; write a type parameter, such as `T: Float`")
-            }
-            Type::Infer(_) => Ok(quote!(_)),
-            _ => Ok(quote!(#root::__private::twin::Val<#ty>)),
-        }
-    }
-
     /// The handle, as one of this type.
-    fn coerce(&mut self, value: TokenStream, ty: &Type) -> Result<TokenStream> {
-        if let Some(element) = slice_element(ty) {
-            return Ok(quote_spanned!(ty.span()=> __xpu::IntoSlice::<#element>::into_slice(#value)));
+    fn coerce(&mut self, value: TokenStream, ty: &Type) -> TokenStream {
+        let (name, own) = (self.temporary("typed"), self.lifetimes.ty(ty));
+        match peel_type(ty) {
+            Type::Reference(to) if !matches!(*to.elem, Type::Infer(_)) => quote_spanned!(ty.span()=> __xpu::coerce::<#own, _>(#value)),
+            _ => quote_spanned!(ty.span()=> { let #name: __xpu::Val<#own> = #value; #name }),
         }
-        let (name, ty) = (self.temporary("typed"), self.handle_type(ty)?);
-        Ok(quote!({ let #name: #ty = #value; #name }))
     }
 
     fn block(&mut self, block: &Block) -> Result<TokenStream> {
-        self.scoped(|lowering| {
-            let imports = block.stmts.iter().filter(|statement| matches!(statement, Stmt::Item(Item::Use(_))));
-            lowering
-                .scopes
-                .last_mut()
-                .into_iter()
-                .for_each(|scope| scope.imports.extend(imports.clone().map(ToTokens::to_token_stream)));
-            let mut lowered = Vec::new();
-            for (number, statement) in block.stmts.iter().enumerate() {
-                let (expression, has_semicolon) = match statement {
-                    Stmt::Local(local) => {
-                        lowered.push(lowering.local(local)?);
-                        continue;
-                    }
-                    Stmt::Item(Item::Const(_) | Item::Use(_) | Item::Type(_)) => {
-                        lowered.push(statement.to_token_stream());
-                        continue;
-                    }
-                    Stmt::Item(item) => {
-                        return refuse(
-                            item,
-                            "a kernel can hold only `const`, `type` and `use` items; move this one out",
-                        );
-                    }
-                    Stmt::Expr(expression, semicolon) => (expression, semicolon.is_some()),
-                    Stmt::Macro(call) => (
-                        &Expr::Macro(ExprMacro { attrs: Vec::new(), mac: call.mac.clone() }),
-                        call.semi_token.is_some(),
-                    ),
-                };
-                let value = lowering.value(expression)?;
-                if !has_semicolon && number + 1 == block.stmts.len() {
+        let imports = block.stmts.iter().filter(|statement| matches!(statement, Stmt::Item(Item::Use(_))));
+        self.imports.push(imports.map(ToTokens::to_token_stream).collect());
+        let lowered = self.statements(block);
+        self.imports.pop();
+        lowered
+    }
+
+    fn statements(&mut self, block: &Block) -> Result<TokenStream> {
+        let mut lowered = Vec::new();
+        for (number, statement) in block.stmts.iter().enumerate() {
+            match statement {
+                Stmt::Local(local) => lowered.push(self.local(local)?),
+                Stmt::Item(Item::Const(_) | Item::Use(_) | Item::Type(_)) => lowered.push(statement.to_token_stream()),
+                Stmt::Item(item) => return refuse(item, "a kernel can hold only `const`, `type` and `use` items; move this one out"),
+                // What is verbatim is for the host form, and macros have been written out.
+                Stmt::Expr(Expr::Verbatim(_), _) | Stmt::Macro(_) => {}
+                Stmt::Expr(expression, None) if number + 1 == block.stmts.len() => {
+                    let value = self.value(expression)?;
                     return Ok(quote_spanned!(expression.span()=> { #(#lowered)* (#value) }));
                 }
-                // Nothing else would tell rustc the type of an expression that does not return.
-                let ty = (!has_semicolon || flow::diverges(expression)).then(|| quote!(: __xpu::Val<()>));
-                lowered.push(quote!(let _ #ty = #value;));
+                Stmt::Expr(expression, semicolon) => {
+                    // Nothing else would tell rustc the type of an expression that does not return.
+                    let ty = (semicolon.is_none() || flow::diverges(expression)).then(|| quote!(: __xpu::Val<()>));
+                    let value = self.value(expression)?;
+                    lowered.push(quote!(let _ #ty = #value;));
+                }
             }
-            let end = if flow::block_diverges(block) { quote!(__xpu::never()) } else { quote!(__xpu::unit()) };
-            Ok(quote_spanned!(block.span()=> { #(#lowered)* #end }))
-        })
+        }
+        let end = if flow::block_diverges(block) { quote!(__xpu::never()) } else { quote!(__xpu::unit()) };
+        Ok(quote_spanned!(block.span()=> { #(#lowered)* #end }))
     }
 
     fn local(&mut self, local: &Local) -> Result<TokenStream> {
-        let (pattern, ty) =
-            if let Pat::Type(typed) = &local.pat { (&*typed.pat, Some(&*typed.ty)) } else { (&local.pat, None) };
+        let (pattern, ty) = if let Pat::Type(typed) = &local.pat { (&*typed.pat, Some(&*typed.ty)) } else { (&local.pat, None) };
         let Some(init) = &local.init else { return self.declare(pattern, ty) };
-        if let Some((keyword, _)) = &init.diverge {
-            return refuse(keyword, "a kernel has no `let ... else`; write an `if` or a `match`");
+        if resolve::is_closure(&init.expr) {
+            let closure = self.argument(&init.expr)?;
+            return Ok(quote!(let #pattern = #closure;));
         }
-        let value = self.value(&init.expr)?;
-        self.bind(&local.pat, value)
+        let subject = self.subject(&init.expr, [&local.pat])?;
+        let Some((_, otherwise)) = &init.diverge else { return self.bind(&local.pat, subject, None) };
+
+        // The variables must outlive the block that a mismatch leaves, so they are its value.
+        let ([end, mismatch], names) = (["label"; 2].map(|name| self.temporary(name)), resolve::bindings(pattern));
+        let (bindings, otherwise) = (self.bind(&local.pat, subject, Some(&mismatch))?, self.value(otherwise)?);
+        let (all, names_only) = (self.temporary("variables"), Vec::from_iter(names.iter().map(|named| &named.ident)));
+        let tuple = type_of(quote!(__xpu::type_of((#(#names_only.ghost(),)*))));
+        let tried = self.leavable(&mismatch, quote!({ #bindings #end.leave(#tuple.with(__xpu::tuple(&[#(#names_only.id()),*]))); __xpu::unit() }));
+        let chosen = self.leavable(&end, quote!({ #tried; let _: __xpu::Val<()> = #otherwise; __xpu::never() }));
+        let variables = names.iter().enumerate().map(|(number, named)| {
+            let is_mutable = named.mutability.is_some() && named.by_ref.is_none();
+            patterns::variable(&named.ident, is_mutable, expressions::field(&quote!(#all), &number.into()))
+        });
+        Ok(quote!(let #all = #chosen; #(#variables)*))
     }
 }

@@ -1,0 +1,224 @@
+//! A run of items with their share of each argument, which one thread works through.
+
+use std::{marker::PhantomData, sync::atomic::AtomicU8};
+
+use bytemuck::Pod;
+use smallvec::SmallVec;
+
+use super::{Outcome, fault};
+use crate::{
+    Atomic, Value, Word,
+    lang::operator::{Captures, Operator},
+};
+
+/// One argument's share. Widths and strides are in bytes, and an item is a row of one element.
+#[derive(Default)]
+pub(crate) enum Part<'a> {
+    #[default]
+    Missing,
+    /// A table or a value.
+    Whole(&'a [u8]),
+    /// Elements of this size.
+    Atomics(&'a [AtomicU8], usize),
+    Scattered(&'a [AtomicU8]),
+    Read {
+        bytes: &'a [u8],
+        width: usize,
+        stride: usize,
+    },
+    Write {
+        bytes: &'a mut [u8],
+        width: usize,
+        stride: usize,
+    },
+}
+
+impl<'a> Part<'a> {
+    fn shared(bytes: &'a mut [u8]) -> &'a [AtomicU8] {
+        // SAFETY: an `AtomicU8` has the layout of a `u8`, and the bytes are borrowed mutably for as long.
+        unsafe { &*(std::ptr::from_mut(bytes) as *const [AtomicU8]) }
+    }
+
+    pub(crate) fn atomics(bytes: &'a mut [u8], size: usize) -> Self {
+        Self::Atomics(Self::shared(bytes), size)
+    }
+
+    pub(crate) fn scattered(bytes: &'a mut [u8]) -> Self {
+        Self::Scattered(Self::shared(bytes))
+    }
+
+    /// The shares of the first `items`, and of the rest.
+    pub(crate) fn split(&mut self, items: usize) -> (Part<'_>, Part<'_>) {
+        match *self {
+            Self::Missing => (Part::Missing, Part::Missing),
+            Self::Whole(bytes) => (Part::Whole(bytes), Part::Whole(bytes)),
+            Self::Atomics(bytes, size) => (Part::Atomics(bytes, size), Part::Atomics(bytes, size)),
+            Self::Scattered(bytes) => (Part::Scattered(bytes), Part::Scattered(bytes)),
+            Self::Read { bytes, width, stride } => {
+                let rest = &bytes[bytes.len().min(items * stride)..];
+                (Part::Read { bytes, width, stride }, Part::Read { bytes: rest, width, stride })
+            }
+            Self::Write { ref mut bytes, width, stride } => {
+                let (bytes, rest) = bytes.split_at_mut(bytes.len().min(items * stride));
+                (Part::Write { bytes, width, stride }, Part::Write { bytes: rest, width, stride })
+            }
+        }
+    }
+}
+
+pub(crate) type Parts<'a> = SmallVec<[Part<'a>; 8]>;
+
+/// What a kernel's host form is given. It takes each argument once, in their order, and then runs the items.
+pub struct Chunk<'a> {
+    parts: smallvec::IntoIter<[Part<'a>; 8]>,
+    first: usize,
+    len: usize,
+}
+
+/// An empty argument is not aligned for anything.
+#[inline]
+fn typed<T: Pod>(bytes: &[u8]) -> &[T] {
+    if bytes.is_empty() { &[] } else { bytemuck::cast_slice(&bytes[..bytes.len() / size_of::<T>() * size_of::<T>()]) }
+}
+
+#[inline]
+fn typed_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
+    let whole = bytes.len() / size_of::<T>() * size_of::<T>();
+    if bytes.is_empty() { &mut [] } else { bytemuck::cast_slice_mut(&mut bytes[..whole]) }
+}
+
+fn mismatch() -> ! {
+    panic!("a kernel's host form and its twin have different parameters")
+}
+
+/// The rows of a chunk.
+pub struct RowsOf<Elements> {
+    elements: Elements,
+    width: usize,
+    stride: usize,
+}
+
+impl<T> RowsOf<&[T]> {
+    #[inline(always)]
+    pub fn row(&self, item: usize) -> &[T] {
+        &self.elements[item * self.stride..][..self.width]
+    }
+}
+
+impl<T> RowsOf<&mut [T]> {
+    #[inline(always)]
+    pub fn row(&mut self, item: usize) -> &mut [T] {
+        &mut self.elements[item * self.stride..][..self.width]
+    }
+}
+
+/// Elements that any item may store to, and none may read.
+pub struct Scattered<'a, T>(&'a [AtomicU8], PhantomData<T>);
+
+impl<T: Pod> Scattered<'_, T> {
+    /// # Safety
+    /// No other item of the launch stores to this element.
+    #[inline(always)]
+    #[track_caller]
+    pub unsafe fn store(&self, index: usize, value: T) -> Outcome<()> {
+        let len = self.0.len() / size_of::<T>();
+        if index >= len {
+            return Err(fault::bad_index(index, len));
+        }
+        // SAFETY: the element lies within bytes that may be changed through a shared borrow, and is the caller's alone.
+        unsafe { self.0.as_ptr().cast::<T>().cast_mut().add(index).write_unaligned(value) };
+        Ok(())
+    }
+}
+
+impl<'a> Chunk<'a> {
+    pub(crate) fn new(parts: Parts<'a>, first: usize, len: usize) -> Self {
+        Self { parts: parts.into_iter(), first, len }
+    }
+
+    pub fn scattered<T: Pod>(&mut self) -> Scattered<'a, T> {
+        let Part::Scattered(bytes) = self.take() else { mismatch() };
+        Scattered(bytes, PhantomData)
+    }
+
+    /// The number of its first item, and how many it has.
+    #[inline]
+    pub fn items(&self) -> (usize, usize) {
+        (self.first, self.len)
+    }
+
+    fn take(&mut self) -> Part<'a> {
+        self.parts.next().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn item<T: Pod>(&mut self) -> &'a [T] {
+        self.row().elements
+    }
+
+    #[inline]
+    pub fn item_mut<T: Pod>(&mut self) -> &'a mut [T] {
+        self.row_mut().elements
+    }
+
+    #[inline]
+    pub fn row<T: Pod>(&mut self) -> RowsOf<&'a [T]> {
+        let Part::Read { bytes, width, stride } = self.take() else { mismatch() };
+        RowsOf { elements: typed(bytes), width: width / size_of::<T>(), stride: stride / size_of::<T>() }
+    }
+
+    #[inline]
+    pub fn row_mut<T: Pod>(&mut self) -> RowsOf<&'a mut [T]> {
+        let Part::Write { bytes, width, stride } = self.take() else { mismatch() };
+        RowsOf { elements: typed_mut(bytes), width: width / size_of::<T>(), stride: stride / size_of::<T>() }
+    }
+
+    #[inline]
+    pub fn table<T: Pod>(&mut self) -> &'a [T] {
+        let Part::Whole(bytes) = self.take() else { mismatch() };
+        typed(bytes)
+    }
+
+    #[inline]
+    pub fn optional_table<T: Pod>(&mut self) -> Option<&'a [T]> {
+        self.value::<bool>().then_some(self.table())
+    }
+
+    #[inline]
+    pub fn value<T: Value>(&mut self) -> T {
+        T::load_bytes(self.table())
+    }
+
+    #[inline]
+    pub fn values<C: Captures>(&mut self) -> C {
+        C::take(&mut |_| self.table())
+    }
+
+    #[inline]
+    pub fn captures<O: Operator>(&mut self, _: &O) -> O::Captures {
+        self.values()
+    }
+
+    pub fn atomics<T: Word>(&mut self) -> &'a [Atomic<T>] {
+        let Part::Atomics(bytes, size) = self.take() else { mismatch() };
+        let start = bytes.as_ptr().cast::<Atomic<T>>();
+        if bytes.is_empty() {
+            return &[];
+        }
+        if size != size_of::<T>() || !start.is_aligned() {
+            mismatch();
+        }
+        // SAFETY: the bytes are aligned and may be shared, any are a valid `T`, and every chunk uses them in this size.
+        unsafe { std::slice::from_raw_parts(start, bytes.len() / size) }
+    }
+
+    /// Calls `item` for `0..len`, which may each fault.
+    #[inline(always)]
+    pub fn each(&self, len: usize, mut item: impl FnMut(usize) -> Outcome<()>) {
+        for i in 0..len {
+            if item(i).is_err() {
+                fault::blame(self.first + i);
+            }
+        }
+    }
+}

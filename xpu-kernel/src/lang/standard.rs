@@ -1,0 +1,63 @@
+//! The free functions of `std::mem`, `std::array` and `std::cmp` that kernels have.
+
+#![allow(missing_docs, reason = "only the macros use these")]
+
+use super::{
+    twin::{self, Val, dereference, steps},
+    value::Local,
+};
+use crate::{Integer, function};
+
+#[function]
+#[track_caller]
+pub fn replace<T>(place: &mut T, new: T) -> T {
+    forms!({ Ok(std::mem::replace(place, new)) }, {
+        let old = twin::read(dereference(place));
+        twin::assign(dereference(place), new);
+        old
+    })
+}
+
+#[function]
+#[track_caller]
+pub fn swap<T>(first: &mut T, second: &mut T) {
+    forms!({ Ok(std::mem::swap(first, second)) }, {
+        let old = replace::twin(first, twin::read(dereference(second)));
+        twin::assign(dereference(second), old)
+    })
+}
+
+#[function]
+#[track_caller]
+pub fn from_fn<T: Local + Copy, const N: usize, F: FnMut(usize) -> T>(element: F) -> [T; N] {
+    forms!(
+        {
+            let mut element = element;
+            if N == 0 {
+                return Ok(std::array::from_fn(|_| twin::diverge()));
+            }
+            let mut array = [element(0)?; N];
+            for (index, slot) in array.iter_mut().enumerate().skip(1) {
+                *slot = element(index)?;
+            }
+            Ok(array)
+        },
+        {
+            let array = twin::declare::<[T; N]>("");
+            let (rounds, index) = twin::counted(twin::constant(0), twin::constant(N));
+            let value = element(index);
+            rounds.close_loop(twin::assign(array.at(index), value));
+            Val::of(steps::freeze(array.id()))
+        }
+    )
+}
+
+#[function]
+pub fn min<T: Integer>(a: T, b: T) -> T {
+    a.min(b)
+}
+
+#[function]
+pub fn max<T: Integer>(a: T, b: T) -> T {
+    a.max(b)
+}

@@ -1,0 +1,60 @@
+//! The handles of a kernel's parameters, which it asks for in their order.
+
+use super::{If, Val, aggregate, steps, unknown};
+use crate::{Atomic, Data, Group, Value, Word, ir::Role, record::step};
+
+#[track_caller]
+fn reference<T: Data, R>(name: &'static str, role: Role) -> Val<R> {
+    Val::of(steps::borrow(steps::parameter(name, role, T::kernel_type())))
+}
+
+#[track_caller]
+pub fn item<T: Data>(name: &'static str) -> Val<T> {
+    Val::of(steps::read(steps::parameter(name, Role::Item, T::kernel_type())))
+}
+
+pub fn item_mut<T: Data>(name: &'static str) -> Val<&'static mut T> {
+    reference::<T, _>(name, Role::ItemMut)
+}
+
+pub fn row<T: Data>(name: &'static str) -> Val<&'static [T]> {
+    reference::<T, _>(name, Role::Row)
+}
+
+pub fn row_mut<T: Data>(name: &'static str) -> Val<&'static mut [T]> {
+    reference::<T, _>(name, Role::RowMut)
+}
+
+pub fn table<T: Data>(name: &'static str) -> Val<&'static [T]> {
+    reference::<T, _>(name, Role::Table)
+}
+
+/// Two parameters: whether there is a table, and the table.
+pub fn optional_table<T: Data>(name: &'static str) -> Val<Option<&'static [T]>> {
+    let (is_some, table) = (value(name), table::<T>(name));
+    let branch = If::open(is_some);
+    branch.otherwise(aggregate(unknown(), "Some", &[("0", table.id())], None));
+    branch.close(aggregate(unknown(), "None", &[], None))
+}
+
+pub fn atomics<T: Word>(name: &'static str) -> Val<&'static [Atomic<T>]> {
+    reference::<T, _>(name, Role::Atomics)
+}
+
+/// # Safety
+/// The kernel does not read it, and no two items store to the same element. It has no group, unless it is a sweep.
+pub unsafe fn scattered<T: Data>(name: &'static str) -> Val<&'static mut [T]> {
+    reference::<T, _>(name, Role::Scattered)
+}
+
+pub fn value<T: Value>(name: &'static str) -> Val<T> {
+    Val::of(steps::argument(name, T::kernel_type()))
+}
+
+pub fn index() -> Val<usize> {
+    Val::of(step(|recorder| Ok(recorder.item_index())))
+}
+
+pub fn group() -> Val<&'static mut Group> {
+    Val::of(steps::group())
+}

@@ -1,0 +1,65 @@
+//! The recorder's steps, as functions of untyped handles.
+
+use crate::{
+    ir::{AtomicOperation, Formatter, Operation, Role, Scope},
+    record::{Id, Pattern, Type, control, step},
+};
+
+macro_rules! steps {
+    ($take:ident: $($name:ident($($argument:ident: $ty:ty),*) $(-> $result:ty)?;)*) => {$(
+        #[track_caller]
+        #[allow(unreachable_pub, private_interfaces, reason = "the twin exports a few")]
+        pub fn $name($($argument: $ty),*) $(-> $result)? {
+            $take(|recorder| recorder.$name($($argument),*))
+        }
+    )*};
+}
+
+steps! { step:
+    read(place: Id) -> Id;
+    bind(value: Id, name: &'static str) -> Id;
+    variable(value: Id, name: &'static str) -> Id;
+    declare(name: &'static str, ty: &Type) -> Id;
+    freeze(variable: Id) -> Id;
+    assign(target: Id, value: Id);
+    borrow(place: Id) -> Id;
+    borrow_mut(place: Id) -> Id;
+    dereference(reference: Id) -> Id;
+    field(whole: Id, name: &str) -> Id;
+    elements(array: Id) -> Id;
+    len(slice: Id) -> Id;
+    element(slice: Id, index: Id) -> Id;
+    range(slice: Id, start: Id, end: Option<Id>, is_inclusive: bool) -> Id;
+    fill(target: Id, value: Id);
+    copy(target: Id, source: Id);
+    constant(ty: &Type, bytes: &[u8]) -> Id;
+    tuple(parts: &[Id]) -> Id;
+    array(elements: &[Id]) -> Id;
+    repeat(element: Id, len: usize) -> Id;
+    aggregate(ty: Type, name: &str, parts: &[(&str, Id)], rest: Option<Id>) -> Id;
+    destructure(subject: Id, pattern: &Pattern<'_>, otherwise: Option<usize>) -> Vec<Id>;
+    apply(operation: Operation, operands: &[Id]) -> Id;
+    atomic(operation: AtomicOperation, target: Id, operands: &[Id]) -> Id;
+    check(holds: Id, text: &'static str);
+    fail(text: &'static str, values: Id, ty: (&'static str, Type), format: Formatter);
+    print(values: Id, ty: &Type, format: Formatter);
+    leave(label: usize, value: Id);
+    enter_call() -> bool;
+    argument(name: &'static str, ty: Type) -> Id;
+    parameter(name: &'static str, role: Role, ty: Type) -> Id;
+    group() -> Id;
+    add_to_bin(bins: Id, index: Id, value: Id);
+    barrier(scope: Scope);
+}
+
+steps! { control:
+    open_then(condition: Id);
+    open_else(value: Id);
+    open_labelled() -> usize;
+    close(value: Id) -> Id;
+    open_endless();
+    open_counted(start: Id, end: Id) -> Id;
+    close_loop();
+    open_operator(value: Id) -> (Id, Id);
+    close_closure(result: Id, commutes: bool) -> Id;
+}

@@ -1,0 +1,55 @@
+//! For tests: runs the kernels of a host engine on the [interpreter](crate::target::interpreter), as lowered for a GPU.
+
+use std::sync::OnceLock;
+
+use xpu_core::{
+    Engine, FaultMessage, Kernel, NdRange, Result, Source,
+    host::{Untyped, UntypedFunction},
+};
+
+use super::{device::Geometry, host};
+use crate::{
+    ir::{self, Program, Statement},
+    passes::{self, Machine, Style},
+    target::interpreter::{Buffer, Interpreter},
+};
+
+#[derive(Default)]
+struct Seed(OnceLock<u64>);
+
+/// Makes a host engine that has built no kernel yet interpret them, in this style, with a schedule from this seed. What the
+/// interpreter finds is a fault of the launch.
+pub fn interpret(engine: &Engine, style: Style, seed: u64) -> Result<()> {
+    engine.attachment::<Seed>().0.get_or_init(|| seed);
+    style.force(engine)
+}
+
+pub(super) fn is_chosen(engine: &Engine) -> bool {
+    engine.attachment::<Seed>().0.get().is_some()
+}
+
+pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Option<Geometry>, bool)> {
+    let (style, name, seed) = (Style::of(engine), prepared.name, *engine.attachment::<Seed>().0.get().unwrap_or(&0));
+    let has_loops = ir::any(&prepared.body, Statement::is_loop);
+    let lowered = passes::lower(prepared, Machine { style, has_c_compiler: false })?;
+    // It counts as a small device, so that a few thousand items reach the forms for large launches.
+    let geometry = Geometry::new(&lowered, style, has_loops, [256, 512])?;
+    let parameters = host::parameters(&lowered.program, true);
+    let buffers = parameters.len() - 4;
+    let interpreter = Interpreter::new(lowered.program, if let Style::SubGroups(width) = style { width } else { 1 }, seed);
+    let function = move |range: &NdRange, args: &mut [Untyped<'_>]| {
+        let (buffers, [Untyped::Read(arguments), slots @ ..]) = args.split_at_mut(buffers) else { return };
+        let buffers = buffers.iter_mut().map(|buffer| match buffer {
+            Untyped::Read(bytes) => Buffer::Read(bytes),
+            Untyped::Write(bytes) => Buffer::Write(bytes),
+        });
+        let local = range.local().map_or(1, |local| local[0]);
+        let slot = interpreter.run([range.global()[0] / local, local], buffers.collect(), arguments).unwrap_or_else(|finding| {
+            let said = format!("the interpreter has stopped kernel `{name}`: {finding}");
+            xpu_core::register_faults(vec![FaultMessage::new(said.clone(), move |_| said.clone())]).to_ne_bytes().into()
+        });
+        host::report(slots, &slot);
+    };
+    let source = Source::new().host_kernel(name, UntypedFunction(parameters, function));
+    Ok((engine.build(source)?.kernel(name)?, Some(geometry), true))
+}

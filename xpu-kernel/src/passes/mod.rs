@@ -1,0 +1,143 @@
+//! The passes that take a recorded program to one that a target only has to print. Each makes one kind of decision.
+//!
+//! [`prepare`] does what is the same for every device, and leaves the work of one item, with no references and with its
+//! variables in registers. [`lower`] then shares that work among the lanes of a [`Machine`].
+//!
+//! Every pass keeps the [invariants](crate::ir) of a program, and what it computes. None removes a check that could fail.
+
+mod algebra;
+mod bounds;
+mod dead;
+mod faults;
+mod groups;
+mod invariants;
+mod items;
+mod reductions;
+mod references;
+mod registers;
+mod simplify;
+mod unroll;
+mod vectors;
+mod wide;
+
+use xpu_core::{Error, ErrorKind, Result};
+
+use crate::ir::{self, Form, Program, Space, Statement};
+
+/// How a device runs kernels. It is public so that tests can run a GPU's form on a CPU, and may change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Style {
+    /// For CPUs: a lane for each item, with plain loops for a group's closures.
+    Serial,
+    /// For any GPU: memory moves in vectors, and a work-group runs each item of a kernel with a group.
+    Groups,
+    /// The same, with shuffles in sub-groups of this many lanes, and with several short rows in a work-group.
+    SubGroups(usize),
+}
+
+/// What the passes must know of a device, and of the compiler that follows them.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Machine {
+    pub(crate) style: Style,
+    /// A C compiler unrolls loops when it is asked, and may assume that they end. An assembler does neither.
+    pub(crate) has_c_compiler: bool,
+}
+
+/// A program for one lane, with what the launch must know to divide the items.
+pub(crate) struct Lowered {
+    pub(crate) program: Program,
+    pub(crate) division: Division,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Division {
+    /// A lane takes one item, or this many neighbours, whose elements then move as vectors.
+    Items(usize),
+    /// A group has a power of two of lanes, up to `most`. With `packed`, groups of just that many may share a work-group.
+    Groups { most: usize, packed: Option<usize> },
+    /// A work-group of so many lanes runs each item.
+    Lanes(usize),
+}
+
+/// What every OpenCL 1.2 device has.
+const MAX_SHARED_BYTES: usize = 32 << 10;
+/// A CPU driver copies arguments to a stack too. NVIDIA takes no more than this, and some devices only 1 KiB.
+const MAX_ARGUMENT_BYTES: usize = 4 << 10;
+const MAX_CONSTANT_BYTES: usize = 64 << 10;
+/// The host form keeps each copy of an array on its thread's stack, also those that a device does without.
+const MAX_HOST_BYTES: usize = 512 << 10;
+
+fn verify(program: &Program, is_lowered: bool) -> Result<()> {
+    ir::check(program, is_lowered).map_err(|fault| Error::new(ErrorKind::InvalidInput, format!("it breaks a rule of kernels: {fault}")))
+}
+
+/// Runs the passes that tidy up, until they find little more.
+fn optimise(program: &mut Program) {
+    for _ in 0..16 {
+        let before = ir::size(&program.body);
+        simplify::run(program);
+        dead::remove(program);
+        let has_changed = references::resolve_known(program) | registers::promote(program);
+        if !has_changed && ir::size(&program.body) >= before {
+            break;
+        }
+    }
+}
+
+/// Gives the work of one item, or the reason that no device can do it.
+pub(crate) fn prepare(mut program: Program, max_private_bytes: usize) -> Result<Program> {
+    let arrays = program.memories.iter().filter(|memory| memory.space == Space::Private && memory.size > 256);
+    let host_bytes = arrays.map(|memory| memory.size).sum();
+    optimise(&mut program);
+    if unroll::early(&mut program) {
+        optimise(&mut program);
+    }
+    if references::resolve_all(&mut program) {
+        optimise(&mut program);
+    }
+    verify(&program, false)?;
+    groups::share_written_arrays(&mut program);
+
+    let values = program.parameters.iter().filter(|parameter| parameter.memory.is_none());
+    let shared_bytes = if matches!(program.form, Form::Lanes(_)) { 0 } else { program.bytes_in(|space| *space == Space::Shared) };
+    for (what, bytes, most) in [
+        ("arrays, with their copies,", program.bytes_in(|space| *space == Space::Private), max_private_bytes),
+        ("group's arrays", shared_bytes, MAX_SHARED_BYTES),
+        ("arguments", values.map(|parameter| parameter.size).sum(), MAX_ARGUMENT_BYTES),
+        ("constants", program.bytes_in(|space| matches!(space, Space::Constant(_))), MAX_CONSTANT_BYTES),
+        ("arrays on the host, with their copies,", host_bytes, MAX_HOST_BYTES),
+    ] {
+        if bytes > most {
+            let message = format!("its {what} take {bytes} bytes, and the limit is {most}; pass a vector");
+            return Err(Error::new(ErrorKind::Unsupported, message));
+        }
+    }
+    Ok(program)
+}
+
+/// Takes a [prepared](prepare) program.
+pub(crate) fn lower(mut program: Program, machine: Machine) -> Result<Lowered> {
+    program.here = None;
+    if machine.has_c_compiler {
+        faults::end_endless_loops(&mut program);
+    }
+    let division = match (program.form, machine.style) {
+        (Form::Lanes(lanes), _) => groups::lower_lanes(&mut program, lanes),
+        (Form::Items, _) | (Form::Groups, Style::Serial) => items::lower(&mut program, machine.style),
+        (Form::Groups, style) => groups::lower(&mut program, style),
+    };
+    // Only the vectors needed to know which elements exist.
+    ir::walk_mut(&mut program.body, &mut |statement: &mut Statement| {
+        statement.address_mut().and_then(|address| address.element.as_mut()).into_iter().for_each(|element| element.len = None);
+    });
+    optimise(&mut program);
+    bounds::hoist_from_loops(&mut program);
+    optimise(&mut program);
+    unroll::late(&mut program, machine);
+    optimise(&mut program);
+    wide::merge_accesses(&mut program);
+    faults::lower(&mut program);
+    optimise(&mut program);
+    verify(&program, true).map(|()| Lowered { program, division })
+}
+

@@ -1,0 +1,137 @@
+//! The steps of a group's reduction: each lane adds up its own values, and then the lanes' totals are combined.
+
+use super::{Style, groups::Group};
+use crate::ir::{Operation::*, *};
+
+/// Declares a lane's totals, and gives what it runs for each index, which adds to them. Without a reduction there are none.
+pub(super) fn round(program: &mut Program, parallel: &Parallel) -> (Part, Vec<Var>) {
+    let (mut round, mut totals) = (parallel.closure.clone(), Vec::new());
+    if let Some(reduction) = &parallel.reduction {
+        totals.extend(reduction.identity.iter().map(|&scalar| program.declare("total", scalar)));
+        let values = std::mem::take(&mut round.outputs);
+        round.body.extend(program.nested(|program| combine(program, reduction, &totals, &values)));
+    }
+    (round, totals)
+}
+
+fn get(program: &mut Program, totals: &[Var]) -> Vec<Operand> {
+    totals.iter().map(|&total| program.get(total)).collect()
+}
+
+fn set(program: &mut Program, totals: &[Var], values: Vec<Operand>) {
+    totals.iter().zip(values).for_each(|(&total, value)| program.set(total, value));
+}
+
+/// Applies the operator to the totals and a later value.
+fn combine(program: &mut Program, reduction: &Reduction, totals: &[Var], later: &[Operand]) {
+    let operands = [&get(program, totals), later].concat();
+    let results = program.inline(&reduction.operator, &operands);
+    set(program, totals, results);
+}
+
+/// Makes the totals the results of the closure's call.
+pub(super) fn publish(program: &mut Program, parallel: &Parallel, totals: &[Var]) {
+    for (&result, &total) in parallel.reduction.iter().flat_map(|reduction| &reduction.totals).zip(totals) {
+        program.set(result, Operand::Var(total));
+    }
+}
+
+/// Shared memory through which lanes exchange values. It has an array for each of their scalars.
+#[derive(Clone)]
+pub(super) struct Room(Vec<(Address, Scalar)>);
+
+impl Room {
+    pub(super) fn new(program: &mut Program, types: &[Scalar], len: usize) -> Self {
+        let array = |&ty: &Scalar| (Address::of(program.new_memory(Memory::new("room", Space::Shared, ty.size() * len, 8)), 8), ty);
+        Self(types.iter().map(array).collect())
+    }
+
+    pub(super) fn holds(&self, types: &[Scalar]) -> bool {
+        self.0.iter().map(|(_, ty)| ty).eq(types)
+    }
+
+    pub(super) fn put(&self, program: &mut Program, place: Operand, values: &[Operand]) {
+        for (&(array, ty), &value) in self.0.iter().zip(values) {
+            let address = program.element(array, place, ty.size(), None);
+            program.store(address, value);
+        }
+    }
+
+    pub(super) fn take(&self, program: &mut Program, place: Operand) -> Vec<Operand> {
+        let load = |&(array, ty): &(Address, Scalar)| {
+            let address = program.element(array, place, ty.size(), None);
+            program.load(ty, address)
+        };
+        self.0.iter().map(load).collect()
+    }
+}
+
+impl Group {
+    /// Combines the lanes' totals in their order, and gives every lane the same bits.
+    pub(super) fn combine_lanes(&mut self, program: &mut Program, reduction: &Reduction, totals: &[Var], is_in_loop: bool) {
+        let room = self.room(program, &Vec::from_iter(totals.iter().map(|&total| program.variable(total).ty)));
+        let (lane, lanes, zero) = (self.lane, self.lanes, Operand::u32(0));
+        let combine = |program: &mut Program, later: &[Operand]| self.attempt(program, |program| combine(program, reduction, totals, later));
+        // Whether this lane's total is the earlier of two that are so far apart.
+        let leads = |program: &mut Program, gap: Operand| {
+            let span = program.apply(Add, [gap, gap]);
+            let mask = program.apply_constant(Sub, span, 1);
+            let rest = program.apply(And, [lane, mask]);
+            program.apply_constant(Eq, rest, 0)
+        };
+        let put = |program: &mut Program, place| {
+            let own = get(program, totals);
+            room.put(program, place, &own);
+        };
+        let take_first = |program: &mut Program| {
+            program.push(Statement::Barrier(Scope::WorkGroup));
+            let first = room.take(program, zero);
+            set(program, totals, first);
+        };
+        let Style::SubGroups(width) = self.style else {
+            program.push(Statement::Barrier(Scope::WorkGroup));
+            put(program, lane);
+            let last = program.apply_constant(Sub, lanes, 1);
+            let levels = program.apply(CountOnes, [last]);
+            program.counted([zero, levels, Operand::u32(1)], Hint::Cold, |program, level| {
+                program.push(Statement::Barrier(Scope::WorkGroup));
+                let gap = program.apply(Shl, [Operand::u32(1), level]);
+                let leads = leads(program, gap);
+                program.when(leads, |program| {
+                    let other = program.apply(Add, [lane, gap]);
+                    let later = room.take(program, other);
+                    combine(program, &later);
+                    put(program, lane);
+                });
+            });
+            return take_first(program);
+        };
+
+        let shuffled = |program: &mut Program, from| Vec::from_iter(get(program, totals).into_iter().map(|own| program.shuffle(own, from)));
+        for gap in (0..width.ilog2()).map(|level| Operand::u32(1 << level)) {
+            let other = program.apply(Add, [lane, gap]);
+            let later = shuffled(program, other);
+            // Only lane 0's total counts in the end, but a user's operator must not see values out of order.
+            let counts = if reduction.commutes { Operand::TRUE } else { leads(program, gap) };
+            program.when(counts, |program| combine(program, &later));
+        }
+        let in_one = |program: &mut Program| {
+            let first = shuffled(program, zero);
+            set(program, totals, first);
+        };
+        program.either(self.is_one_sub_group, in_one, |program| {
+            // The room may still be being read from the last round.
+            if is_in_loop {
+                program.push(Statement::Barrier(Scope::WorkGroup));
+            }
+            let [own, count] = [lane, lanes].map(|number| program.apply_constant(Div, number, width));
+            let is_first = leads(program, Operand::u32(width / 2));
+            program.when(is_first, |program| put(program, own));
+            take_first(program);
+            program.counted([Operand::u32(1), count, Operand::u32(1)], Hint::None, |program, other| {
+                let later = room.take(program, other);
+                combine(program, &later);
+            });
+        });
+    }
+}

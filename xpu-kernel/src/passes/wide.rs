@@ -1,0 +1,110 @@
+//! Wide loads and stores, which move several scalars in one instruction.
+
+use crate::ir::{Operation::*, *};
+
+/// The bytes in a GPU's widest access.
+pub(super) const MAX_BYTES: usize = 16;
+
+/// The type in which these scalars travel. Small or mixed ones share words.
+fn carrier(mut types: impl Iterator<Item = Scalar>) -> Scalar {
+    let first = types.next().filter(|first| first.size() >= 4);
+    first.filter(|first| types.all(|ty| ty == *first)).unwrap_or(Scalar::U32)
+}
+
+/// Loads so many bytes, which are aligned to their number, and gives the scalars at these offsets in them.
+pub(super) fn load(program: &mut Program, address: Address, bytes: usize, fields: &[(usize, Scalar)]) -> Vec<Operand> {
+    let carrier = carrier(fields.iter().map(|(_, ty)| *ty));
+    let vars: Vec<_> = (0..bytes / carrier.size()).map(|_| program.new_var(carrier)).collect();
+    program.push(Statement::Load(vars[..].into(), address));
+    let parts = Vec::from_iter(vars.into_iter().map(Operand::Var));
+    let unpack = |&(offset, ty): &(usize, Scalar)| match ty.size() {
+        _ if ty == carrier => parts[offset / ty.size()],
+        4.. => program.join_words(ty, &parts[offset / 4..]),
+        _ => {
+            let low = program.apply_constant(Shr, parts[offset / 4], offset % 4 * 8);
+            program.join_words(ty, &[low])
+        }
+    };
+    fields.iter().map(unpack).collect()
+}
+
+/// Stores values that lie side by side, and together are aligned to their size.
+pub(super) fn store(program: &mut Program, address: Address, values: &[Operand]) {
+    let types = || values.iter().map(|&value| program.type_of(value));
+    if types().all(|ty| ty == carrier(types())) {
+        return program.push(Statement::Store(address, values.into()));
+    }
+    let (mut words, mut offset) = (Operands::new(), 0);
+    for &value in values {
+        let own = program.split_into_words(value);
+        match words.last_mut().filter(|_| offset % 4 != 0) {
+            Some(word) => {
+                let shifted = program.apply_constant(Shl, own[0], offset % 4 * 8);
+                *word = program.apply(Or, [*word, shifted]);
+            }
+            None => words.extend(own),
+        }
+        offset += program.type_of(value).size();
+    }
+    program.push(Statement::Store(address, words));
+}
+
+/// An access to one scalar of a buffer: its position in its block, its offset in an aligned stretch, and its value.
+type Member = (usize, usize, Operand);
+
+/// Merges the accesses to neighbouring fields of a struct that is aligned for that.
+pub(super) fn merge_accesses(program: &mut Program) {
+    let mut body = std::mem::take(&mut program.body);
+    merge_in(program, &mut body);
+    program.body = body;
+}
+
+fn merge_in(program: &mut Program, block: &mut Block) {
+    let mut pending: Vec<_> = std::mem::take(block).into_iter().map(Some).collect();
+    *block = program.nested(|program| {
+        for at in 0..pending.len() {
+            let Some(mut statement) = pending[at].take() else { continue };
+            statement.blocks_mut().into_iter().for_each(|block| merge_in(program, block));
+            let stretch = [MAX_BYTES, 8].into_iter().find_map(|bytes| neighbours(program, &statement, &pending[at + 1..], bytes));
+            let Some((address, bytes, members)) = stretch else {
+                program.push(statement);
+                continue;
+            };
+            members.iter().for_each(|(position, ..)| pending[at + position] = None);
+            if matches!(statement, Statement::Store(..)) {
+                store(program, address, &Vec::from_iter(members.iter().map(|(.., value)| *value)));
+                continue;
+            }
+            let fields = Vec::from_iter(members.iter().map(|&(_, offset, value)| (offset, program.type_of(value))));
+            for (value, (.., own)) in load(program, address, bytes, &fields).into_iter().zip(members) {
+                own.var().into_iter().for_each(|var| program.set(var, value));
+            }
+        }
+    });
+}
+
+/// The accesses like this one, among those that follow, that lie in the same aligned stretch of so many bytes, if there are
+/// enough. Loads may leave gaps and pass arithmetic. Stores must fill the stretch, one after another.
+fn neighbours(program: &Program, first: &Statement, later: &[Option<Statement>], bytes: usize) -> Option<(Address, usize, Vec<Member>)> {
+    let (address, access) = first.access()?;
+    let is_wide_enough = matches!(program.space(address), Some(Space::Global(_))) && address.base_alignment() >= bytes;
+    let start = is_wide_enough.then_some(Address { displacement: address.displacement & !(bytes as u64 - 1), ..*address })?;
+    let mut members = Vec::new();
+    for (position, statement) in [Some(first)].into_iter().chain(later.iter().map(Option::as_ref)).enumerate().take(64) {
+        let (own, value) = match (statement, access) {
+            (Some(Statement::Load(vars, own)), Access::Load) if vars.len() == 1 => (own, Operand::Var(vars[0])),
+            (Some(Statement::Store(own, values)), Access::Store) if values.len() == 1 => (own, values[0]),
+            (None | Some(Statement::Set(..)), Access::Load) => continue,
+            _ => break,
+        };
+        let offset = own.displacement.wrapping_sub(start.displacement);
+        if offset < bytes as u64 && (Address { displacement: start.displacement, origin: start.origin, ..*own }) == start {
+            members.push((position, offset as usize, value));
+        } else if access == Access::Store {
+            break;
+        }
+    }
+    let end = members.iter().try_fold(0, |end, &(_, offset, value)| (offset == end).then(|| end + program.type_of(value).size()));
+    let is_enough = members.len() > 1 && members[0].0 == 0 && (access == Access::Load || end == Some(bytes));
+    is_enough.then_some((start, bytes, members))
+}
