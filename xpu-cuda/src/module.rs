@@ -20,8 +20,9 @@ use crate::{
     release::Unused,
 };
 
-/// `CU_JIT_ERROR_LOG_BUFFER` and `CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES`
-const LOG_OPTIONS: [c_int; 2] = [5, 6];
+/// `CU_JIT_ERROR_LOG_BUFFER`, `CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES`, and `CU_JIT_GENERATE_LINE_INFO`, with which a profiler
+/// can show the source lines that the PTX names.
+const OPTIONS: [c_int; 3] = [5, 6, 13];
 const LOG_BYTES: usize = 16 << 10;
 
 pub(crate) struct Module {
@@ -39,8 +40,8 @@ impl Module {
     pub(crate) unsafe fn load(context: &Arc<Context>, image: &[u8]) -> Result<Self> {
         // PTX must end in a NUL. The copy also aligns a cubin's headers.
         let mut terminated = vec![0u64; image.len() / 8 + 1];
-        let (mut handle, mut log, mut keys) = (Handle::NULL, vec![0u8; LOG_BYTES], LOG_OPTIONS);
-        let mut values: [*mut c_void; 2] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES)];
+        let (mut handle, mut log, mut keys) = (Handle::NULL, vec![0u8; LOG_BYTES], OPTIONS);
+        let mut values: [*mut c_void; 3] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES), ptr::without_provenance_mut(1)];
         let _no_gates = Exclusion::wait_for(context.handle, Side::DeviceWait);
         // SAFETY: the copy has room for the image, and each option has its value. The caller vouches for the image.
         let loaded = unsafe {

@@ -5,7 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_void};
 use crate::{
     compilers,
     device::{MAX_GRID, SHARED_MEMORY},
-    faults::{INVALID_PTX, INVALID_VALUE, NOT_FOUND, Status, exports},
+    faults::{INVALID_PTX, INVALID_VALUE, NOT_FOUND, NOT_SUPPORTED, Status, exports},
     state::{Handle, State, lock},
     stream::{Command, wait_for_device},
 };
@@ -119,6 +119,10 @@ exports! {
     state;
     call fn cuModuleLoadDataEx(module: &mut Handle, image: *const c_char, _count: u32, _keys: *mut c_int, _values: *mut c_void) {
         let text = CStr::from_ptr(image).to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
+        // A test would take the results of a Rust kernel for real, unless it is only after the assembler's verdict.
+        if text.contains(".entry Rust_") && std::env::var_os("XPU_CUDA_PTXAS").is_none() {
+            return Err(NOT_SUPPORTED);
+        }
         compilers::check_image(text)?;
         let mut state = wait_for_device(state);
         let functions: Option<Vec<_>> = text.split(".entry").skip(1).map(|text| Function::read(0, text)).collect();

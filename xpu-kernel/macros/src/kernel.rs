@@ -1,4 +1,4 @@
-//! `launch` and `opencl_c`, from the roles of a kernel's parameters.
+//! `launch`, `opencl_c` and `ptx`, from the roles of a kernel's parameters.
 
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
@@ -275,6 +275,14 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
         /// If the kernel is past a limit on its size.
         #vis fn opencl_c #generics(#device: &#private::Device, #(#operators: #operator_types),*) -> #private::Result<::std::string::String> #bounds {
             Self::definition #types(#(#operators),*).opencl_c(#device)
+        }
+
+        /// The PTX that CUDA would load. For a device that is not NVIDIA's, it is that for compute capability 7.0.
+        ///
+        /// # Errors
+        /// If the kernel is past a limit on its size.
+        #vis fn ptx #generics(#device: &#private::Device, #(#operators: #operator_types),*) -> #private::Result<::std::string::String> #bounds {
+            Self::definition #types(#(#operators),*).ptx(#device)
         }
     })
 }

@@ -6,14 +6,15 @@ use std::sync::{
 };
 
 use xpu_core::{
-    BackendId, ComputeCapability, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source,
+    BackendId, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source,
 };
 
 use super::{Binding, unsupported};
 use crate::{
     ir::{self, Form, MemoryId, Program, Scalar, Space, Statement},
+    lang::math,
     passes::{self, Lowered, Machine, Style},
-    target::{kernel_name, opencl_c},
+    target::{kernel_name, opencl_c, ptx},
 };
 
 /// The most work-items in one launch. Some drivers count them in 32 bits, so a longer range is split.
@@ -34,7 +35,7 @@ impl Style {
     pub fn available(device: &Device) -> Vec<Self> {
         let info = device.info();
         match info.kind() {
-            _ if info.compute_capability() >= Some(ComputeCapability::new(7, 0)) => {
+            _ if info.compute_capability() >= Some(ptx::OLDEST) => {
                 vec![Self::SubGroups(32), Self::Groups, Self::Serial]
             }
             DeviceKind::Cpu => vec![Self::Serial, Self::Groups],
@@ -76,27 +77,37 @@ pub(super) struct Division {
 
 /// The OpenCL C of a prepared program.
 pub(super) fn opencl_c(program: Program, style: Style) -> Result<(Lowered, String)> {
-    let lowered = passes::lower(program, Machine { style, has_c_compiler: true })?;
+    let lowered = passes::lower(program, Machine { style, library: None })?;
     let text = opencl_c::print(&lowered.program, style);
     Ok((lowered, text))
 }
 
-/// Gives the kernel, its geometry, and whether it can fault.
-pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Geometry, bool)> {
+/// Lowers a prepared program for a target that has no functions such as `exp`.
+pub(super) fn with_own_math(program: Program, style: Style) -> Result<Lowered> {
+    let library = |operation, ty| math::twin_of(operation, ty).map(|twin| super::prepare("math", &twin).map(|(program, _)| program));
+    passes::lower(program, Machine { style, library: Some(library) })
+}
+
+/// The PTX of a prepared program, for this device, or for the oldest cards if it is not NVIDIA's.
+pub(super) fn ptx(program: Program, style: Style, device: &Device) -> Result<(Lowered, String)> {
+    let lowered = with_own_math(program, style)?;
+    let text = ptx::print(&lowered.program, device.info().compute_capability().unwrap_or(ptx::OLDEST));
+    Ok((lowered, text))
+}
+
+fn build_opencl_c(engine: &Engine, program: &Program, text: &str) -> Result<xpu_core::Program> {
     let (device, settings) = (engine.device(), engine.attachment::<Settings>());
-    let (info, style, has_loops) = (device.info(), Style::of(engine), ir::any(&prepared.body, Statement::is_loop));
-    let (lowered, text) = opencl_c(prepared, style)?;
-    let program = &lowered.program;
+    let info = device.info();
     if program.uses(Scalar::F64) && !info.extensions().contains(Extensions::FP64) {
         return Err(unsupported(format!("{} has no f64 arithmetic (cl_khr_fp64); use f32", device.id())));
     }
     let wide_atomics = Extensions::INT64_BASE_ATOMICS | Extensions::INT64_EXTENDED_ATOMICS;
-    if opencl_c::uses_wide_atomics(program, style) && !info.extensions().contains(wide_atomics) {
+    if opencl_c::uses_wide_atomics(program, Style::of(engine)) && !info.extensions().contains(wide_atomics) {
         return Err(unsupported(format!("{} has no 64-bit atomics; use 32 bits", device.id())));
     }
 
     // PoCL would warn on standard error that wide vectors change its ABI.
-    let mut source = Source::from(&text).option("-w");
+    let mut source = Source::from(text).option("-w");
     if info.name().contains("Oclgrind") {
         // It cannot interpret all that its optimiser makes, such as rotations and saturating sums.
         source = source.option("-cl-opt-disable");
@@ -107,13 +118,23 @@ pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Geome
     // No query that all backends have tells whether a device offers exact division, but a build does.
     let exact =
         (!settings.is_inexact.load(Ordering::Relaxed)).then(|| engine.build(source.clone().option(EXACT_DIVISION)));
-    let built = match exact {
+    match exact {
         Some(Err(error)) if error.kind() == ErrorKind::Build => {
             engine.build(source).inspect(|_| settings.is_inexact.store(true, Ordering::Relaxed))
         }
         Some(outcome) => outcome,
         None => engine.build(source),
-    };
+    }
+}
+
+/// Gives the kernel, its geometry, and whether it can fault.
+pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Geometry, bool)> {
+    let (device, style, has_loops) = (engine.device(), Style::of(engine), ir::any(&prepared.body, Statement::is_loop));
+    let (info, is_cuda) = (device.info(), device.backend() == BackendId::CUDA);
+    let takes_ptx = is_cuda && info.compute_capability() >= Some(ptx::OLDEST);
+    let (lowered, text) = if takes_ptx { ptx(prepared, style, device) } else { opencl_c(prepared, style) }?;
+    let program = &lowered.program;
+    let built = if takes_ptx { engine.build(Source::new().ptx(&text)) } else { build_opencl_c(engine, program, &text) };
     let kernel = built.map_err(|error| explain(error, program, device))?.kernel(&kernel_name(program))?;
 
     let limits = kernel.limits();

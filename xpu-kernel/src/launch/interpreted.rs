@@ -3,35 +3,37 @@
 use std::sync::OnceLock;
 
 use xpu_core::{
-    Engine, FaultMessage, Kernel, NdRange, Result, Source,
+    ComputeCapability, Engine, FaultMessage, Kernel, NdRange, Result, Source,
     host::{Untyped, UntypedFunction},
 };
 
-use super::{device::Geometry, host};
+use super::{device::{self, Geometry}, host};
 use crate::{
     ir::{self, Program, Statement},
-    passes::{self, Machine, Style},
-    target::interpreter::{Buffer, Interpreter},
+    passes::Style,
+    target::{interpreter::{Buffer, Interpreter}, ptx},
 };
 
 #[derive(Default)]
-struct Seed(OnceLock<u64>);
+struct Chosen(OnceLock<(u64, fn(&str))>);
 
 /// Makes a host engine that has built no kernel yet interpret them, in this style, with a schedule from this seed. What the
-/// interpreter finds is a fault of the launch.
-pub fn interpret(engine: &Engine, style: Style, seed: u64) -> Result<()> {
-    engine.attachment::<Seed>().0.get_or_init(|| seed);
+/// interpreter finds is a fault of the launch. `show` is given each kernel's PTX, for the oldest cards and for the newest.
+pub fn interpret(engine: &Engine, style: Style, seed: u64, show: fn(&str)) -> Result<()> {
+    engine.attachment::<Chosen>().0.get_or_init(|| (seed, show));
     style.force(engine)
 }
 
 pub(super) fn is_chosen(engine: &Engine) -> bool {
-    engine.attachment::<Seed>().0.get().is_some()
+    engine.attachment::<Chosen>().0.get().is_some()
 }
 
 pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Option<Geometry>, bool)> {
-    let (style, name, seed) = (Style::of(engine), prepared.name, *engine.attachment::<Seed>().0.get().unwrap_or(&0));
+    let (seed, show) = engine.attachment::<Chosen>().0.get().copied().unwrap_or((0, |_| {}));
+    let (style, name) = (Style::of(engine), prepared.name);
     let has_loops = ir::any(&prepared.body, Statement::is_loop);
-    let lowered = passes::lower(prepared, Machine { style, has_c_compiler: false })?;
+    let lowered = device::with_own_math(prepared, style)?;
+    [ptx::OLDEST, ComputeCapability::new(12, 0)].into_iter().for_each(|card| show(&ptx::print(&lowered.program, card)));
     // It counts as a small device, so that a few thousand items reach the forms for large launches.
     let geometry = Geometry::new(&lowered, style, has_loops, [256, 512])?;
     let parameters = host::parameters(&lowered.program, true);

@@ -94,6 +94,11 @@ impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
         self.print(Style::available(device)[0])
     }
 
+    pub fn ptx(&self, device: &Device) -> Result<String> {
+        let print = |(program, _)| device::ptx(program, Style::SubGroups(32), device).map(|(_, text)| text);
+        prepare(self.name, &self.twin).and_then(print).map_err(|error| named(self.name, error))
+    }
+
     /// The OpenCL C in this style.
     pub fn print(&self, style: Style) -> Result<String> {
         let print = |(program, _)| device::opencl_c(program, style).map(|(_, text)| text);

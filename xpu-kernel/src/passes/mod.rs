@@ -8,10 +8,12 @@
 mod algebra;
 mod bounds;
 mod dead;
+mod division;
 mod faults;
 mod groups;
 mod invariants;
 mod items;
+mod library;
 mod reductions;
 mod references;
 mod registers;
@@ -39,8 +41,15 @@ pub enum Style {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Machine {
     pub(crate) style: Style,
-    /// A C compiler unrolls loops when it is asked, and may assume that they end. An assembler does neither.
-    pub(crate) has_c_compiler: bool,
+    /// Given if only an assembler follows. A C compiler has functions of its own, unrolls loops when it is asked, and may
+    /// assume that they end.
+    pub(crate) library: Option<library::Library>,
+}
+
+impl Machine {
+    fn has_c_compiler(self) -> bool {
+        self.library.is_none()
+    }
 }
 
 /// A program for one lane, with what the launch must know to divide the items.
@@ -118,7 +127,7 @@ pub(crate) fn prepare(mut program: Program, max_private_bytes: usize) -> Result<
 /// Takes a [prepared](prepare) program.
 pub(crate) fn lower(mut program: Program, machine: Machine) -> Result<Lowered> {
     program.here = None;
-    if machine.has_c_compiler {
+    if machine.has_c_compiler() {
         faults::end_endless_loops(&mut program);
     }
     let division = match (program.form, machine.style) {
@@ -133,6 +142,11 @@ pub(crate) fn lower(mut program: Program, machine: Machine) -> Result<Lowered> {
     optimise(&mut program);
     bounds::hoist_from_loops(&mut program);
     optimise(&mut program);
+    if let Some(library) = machine.library {
+        library::inline(&mut program, library)?;
+        division::reduce(&mut program);
+        optimise(&mut program);
+    }
     unroll::late(&mut program, machine);
     optimise(&mut program);
     wide::merge_accesses(&mut program);

@@ -99,7 +99,7 @@ pub(super) fn late(program: &mut Program, machine: Machine) {
             _ => 1,
         };
         match repeated.rounds {
-            Rounds::Counted { .. } if times > 1 && machine.has_c_compiler => repeated.hint = Hint::Unroll(times),
+            Rounds::Counted { .. } if times > 1 && machine.has_c_compiler() => repeated.hint = Hint::Unroll(times),
             Rounds::Counted { .. } if times > 1 => unroll_partly(program, &mut repeated, times),
             _ => {}
         }

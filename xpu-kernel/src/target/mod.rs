@@ -6,6 +6,7 @@
 #[cfg(feature = "interpreter")]
 pub(crate) mod interpreter;
 pub(crate) mod opencl_c;
+pub(crate) mod ptx;
 
 use crate::ir::{MemoryId, Program};
 

@@ -63,7 +63,7 @@ fn a_fault_is_not_lost_to_polls_uploads_or_many_markers() {
     each_default_queue(|queue| {
         let (before, mut out) = (queue.event()?, fault_on(queue, OnDevice)?);
         let mut events = Vec::new();
-        for _ in 0..if is_oclgrind(queue.device()) { 3 } else { 300 } {
+        for _ in 0..if is_slow(queue.device()) { 3 } else { 300 } {
             look_up::launch(queue, out.slice_mut(..1)?, &vector(queue, [0]), &vector(queue, [5]))?;
             events.push(queue.event()?);
         }
@@ -172,7 +172,7 @@ fn misbehave(#[item] out: &mut u32, how: u32) {
 #[test]
 fn each_kind_of_fault_says_what_it_is() {
     let (division, index, range) = ("division by zero", "index out of range", "slice range");
-    let messages = [division, division, index, range, range, index, "assertion failed: zero > 0", "zero is {zero}"];
+    let messages = [division, division, index, range, range, index, "assertion failed: zero > 0", "zero is 0"];
     let more =
         ["gave up", "unreachable", "logarithm", "square root", "`clamp`", "`step_by`", division, index, division];
     each_default_queue(|queue| {
@@ -233,9 +233,10 @@ fn checks_that_are_made_before_a_loop_miss_nothing() {
         out.to_vec()
     };
     let host = xpu::host::device().open().unwrap().create_queue().unwrap();
-    assert_eq!(stride::opencl_c(host.device()).unwrap().matches("if (stays_below").count(), 7);
+    // Each loop has a form with checks, which is not worth unrolling, and one without.
+    assert_eq!(stride::opencl_c(host.device()).unwrap().matches("#pragma unroll 1").count(), 7);
     each_default_queue(|queue| {
-        let cases = Vec::from_iter(cases.iter().copied().step_by(if is_oclgrind(queue.device()) { 5 } else { 1 }));
+        let cases = Vec::from_iter(cases.iter().copied().step_by(if is_slow(queue.device()) { 5 } else { 1 }));
         let outcomes = run(queue, &cases)?.into_iter().zip(run(&host, &cases)?);
         assert_eq!(cases.iter().zip(outcomes).find(|(_, (found, expected))| found != expected), None);
         Ok(())

@@ -70,10 +70,10 @@ fn message_that_panics(#[item] at: usize, table: &[u32]) {
 }
 
 #[test]
-fn a_launch_does_not_evaluate_a_message() {
+fn a_fault_in_a_message_is_the_one_that_is_reported() {
     each_default_queue(|queue| {
         message_that_panics::launch(queue, &vector(queue, [7]), &vector(queue, [1]))?;
-        refused(queue.finish(), ErrorKind::Fault, &["{} is past the end"]);
+        refused(queue.finish(), ErrorKind::Fault, &["the index is 7, and the length is 1"]);
         queue.finish()
     });
 }

@@ -284,7 +284,7 @@ fn last_of_each<T: Numeric>(group: &mut Group, #[item] last: &mut T, #[row] x: &
 fn lengths_past_32_bits_work() {
     each_default_queue(|queue| {
         let len = (1 << 32) + (1 << 20);
-        if len > queue.engine().max_allocation() || is_oclgrind(queue.device()) {
+        if len > queue.engine().max_allocation() || is_slow(queue.device()) {
             skip("the device has no room");
             return Ok(());
         }
@@ -300,7 +300,7 @@ fn lengths_past_32_bits_work() {
 #[test]
 fn the_printed_code_is_readable() {
     let text = axpy::opencl_c(&xpu::host::device()).unwrap();
-    assert!(text.contains("kernel void xpu_axpy(") && text.lines().count() < 30, "{text}");
+    assert!(text.contains("kernel void Rust_axpy(") && text.lines().count() < 30, "{text}");
     let words = |line: &str| line.replace(|c: char| c.is_ascii_digit() || c == '_', "");
-    assert!(text.lines().any(|line| words(line).trim() == "y[item] = y[item] + (a * x);"), "{text}");
+    assert!(text.lines().any(|line| words(line).trim() == "const float t = a * x;"), "{text}");
 }

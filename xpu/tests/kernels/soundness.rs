@@ -146,7 +146,7 @@ fn empty_array(#[item] x: &mut u32) {
 #[test]
 fn arrays_cannot_overflow_a_drivers_stack() {
     each_default_queue(|queue| {
-        let mut x = UsmVec::filled(queue, if is_oclgrind(queue.device()) { 2 } else { 3000 }, 7)?;
+        let mut x = UsmVec::filled(queue, if is_slow(queue.device()) { 2 } else { 3000 }, 7)?;
         refused(huge_array::launch(queue, &mut x), ErrorKind::Unsupported, &["huge_array", "4194304 bytes"]);
         refused(huge_local_array::launch(queue, &mut x), ErrorKind::Unsupported, &["40000 bytes"]);
         let mut one = vector(queue, [0]);

@@ -98,7 +98,7 @@ fn scratch_that_is_never_read_loses_a_reported_fault_when_it_is_written_anew() {
 fn no_fault_is_lost_or_misplaced_among_many_launches_and_batches() {
     each_default_queue(|queue| {
         // That is more than two pages of latches, and nothing waits meanwhile.
-        let launches = if is_oclgrind(queue.device()) { 40 } else { 20_000 };
+        let launches = if is_slow(queue.device()) { 40 } else { 20_000 };
         let (table, mut busy, mut kept) = (vector(queue, [5]), vector(queue, [0]), Vec::new());
         for round in 0..launches / 10 {
             let (mut out, is_bad) = (UsmVec::unfilled(queue, 1)?, round % 3 != 0);

@@ -71,7 +71,7 @@ fn totals<T: Float>(terms: &UsmVec<T>, add: impl xpu::BinaryOp<T>) -> xpu::Resul
 #[test]
 fn long_rows_segments_and_runs_add_up_as_accurately_as_a_vector() {
     each_style(|queue| {
-        let len = if is_oclgrind(queue.device()) { 4_500 } else { (1 << 20) + 77 };
+        let len = if is_slow(queue.device()) { 4_500 } else { (1 << 20) + 77 };
         // This operator is not known to be a sum, so only the order of its calls can keep it accurate.
         let found = totals(&UsmVec::filled(queue, len, 0.1f32)?, op!(|a: f32, b: f32| a * 1.0 + b))?;
         assert!(found.iter().all(|total| (total / (0.1 * len as f32) - 1.0).abs() < 1e-5), "{found:?}");

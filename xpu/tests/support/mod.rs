@@ -66,9 +66,10 @@ pub(crate) fn each_device(test: impl Fn(&Device)) {
         let _alone = is_oclgrind(device).then(|| ONE_THREAD.lock().unwrap_or_else(PoisonError::into_inner));
         println!("on {device}");
         let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| test(device))) else { continue };
-        // The stand-in for CUDA has no compiler, so there a test runs as far as its first kernel.
+        // The stand-in for CUDA runs no kernel, so there a test runs as far as its first.
+        let is_refusal = |said: &str| said.contains("OpenCL C needs") || said.contains("cuModuleLoadDataEx");
         match panic.downcast_ref::<String>() {
-            Some(said) if setup() == "cuda-stub" && said.contains("OpenCL C needs") => skip("it needs a kernel to run"),
+            Some(said) if setup() == "cuda-stub" && is_refusal(said) => skip("it needs a kernel to run"),
             _ => panic::resume_unwind(panic),
         }
     }
@@ -123,10 +124,18 @@ pub(crate) fn interpreted_style() -> Option<Style> {
     Some(if width == 0 { Style::Groups } else { Style::SubGroups(width) })
 }
 
+/// With `XPU_TEST_PTX` set, the PTX of each interpreted kernel is kept in that folder, for `scripts/assemble-ptx`.
+fn keep_ptx(text: &str) {
+    if let Some(folder) = std::env::var_os("XPU_TEST_PTX") {
+        let name = format!("{:x}.ptx", twox_hash::XxHash3_128::oneshot(text.as_bytes()));
+        std::fs::write(std::path::Path::new(&folder).join(name), text).unwrap();
+    }
+}
+
 /// A fresh engine on the device's default route.
 pub(crate) fn open(device: &Device) -> Engine {
     let (engine, seed) = (device.open().unwrap(), thread::current().name().map_or(0, str::len));
-    interpreted_style().into_iter().for_each(|style| xpu::__private::interpret(&engine, style, seed as u64).unwrap());
+    interpreted_style().into_iter().for_each(|style| xpu::__private::interpret(&engine, style, seed as u64, keep_ptx).unwrap());
     engine
 }
 

@@ -53,7 +53,8 @@ pub(crate) fn print(program: &Program, style: Style) -> String {
     }
     _ = writeln!(text, "\ntypedef struct {{ ulong words[{}]; }} Arguments;", program.memory(MemoryId::ARGUMENTS).size / 8);
     // Memory is declared as words, and accessed as whatever lies in it. Without this, a compiler could take the two apart.
-    for ty in ["ushort", "short", "uint", "int", "ulong", "long", "float"].into_iter().chain(extensions[0].1.then_some("double")) {
+    let types = ["ushort", "short", "uint", "int", "ulong", "long", "float", "double"];
+    for ty in types.into_iter().filter(|ty| printer.code.contains(&format!("Any_{ty}*"))) {
         _ = writeln!(text, "typedef {ty} __attribute__((may_alias)) Any_{ty};");
     }
     printer.definitions.iter().for_each(|definition| _ = writeln!(text, "{definition}"));
@@ -215,7 +216,10 @@ impl Printer<'_> {
             }
             Statement::Load(vars, address) => {
                 let ty = self.program.variable(vars[0]).ty;
-                let loaded = format!("*{}", self.pointer(address, ty, vars.len()));
+                let loaded = match (address.memory(), address.known_offset(), ty) {
+                    (Some(memory @ MemoryId::ARGUMENTS), Some(offset), Scalar::U64) => format!("{}.words[{}]", self.memory_name(memory), offset / 8),
+                    _ => format!("*{}", self.pointer(address, ty, vars.len())),
+                };
                 if let [var] = vars[..] {
                     return self.define(var, &loaded);
                 }
