@@ -36,7 +36,7 @@ mod target;
 
 pub use half::{self, bf16, f16};
 pub use lang::{
-    Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Group, InPlaceOp, Integer, Numeric, UnaryOp, Value, Word, approx,
+    Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Function, Group, InPlaceOp, Integer, Numeric, UnaryOp, Value, Word, approx,
     dot4,
 };
 pub use launch::{Readable, ReadableByReference, Rows, RowsMut, Writable};

@@ -32,7 +32,7 @@ pub use numbers::{
     primitives::dot4,
     traits::{Float, Integer, Numeric},
 };
-pub use operator::{BinaryOp, InPlaceOp, UnaryOp};
+pub use operator::{BinaryOp, Function, InPlaceOp, UnaryOp};
 pub use value::{Data, Value};
 
 /// The traits that give Rust's own types their methods in a kernel. Each form imports them all.

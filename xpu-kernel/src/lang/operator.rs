@@ -100,18 +100,23 @@ pub fn declare_captures<O: Operator>(_: &O) -> Captured<O> {
     O::Captures::declare()
 }
 
-/// An operator that takes the values of this tuple.
+/// An `op!` or a [`Formula`](crate::Formula) that takes the values of this tuple. A kernel's `impl Fn(A, B) -> C` takes an
+/// `impl Function<(A, B), Result = C>`.
 #[diagnostic::on_unimplemented(
     message = "this is no operator that takes `{Arguments}`",
     label = "expected `xpu::op!(|...| ...)` with such parameters",
     note = "a plain closure cannot run on a device, so wrap it in `op!`"
 )]
 pub trait Function<Arguments>: Operator {
+    /// What it gives.
     type Result: Value;
     /// Whether it is just `a + b`.
+    #[doc(hidden)]
     const IS_SUM: bool = false;
 
+    #[doc(hidden)]
     fn apply(self, captures: Self::Captures, arguments: Arguments) -> Outcome<Self::Result>;
+    #[doc(hidden)]
     fn apply_twin(self, captures: Captured<Self>, arguments: Val<Arguments>) -> Val<Self::Result>;
 }
 

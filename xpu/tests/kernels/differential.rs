@@ -111,6 +111,11 @@ macro_rules! integers {
                     int $a.rotate_left($b as u32); int $a.rotate_right($b as u32); int $a.abs_diff($b);
                     int $a.count_ones(); int $a.count_zeros(); int $a.leading_zeros(); int $a.leading_ones();
                     int $a.trailing_zeros(); int $a.trailing_ones(); int $a.swap_bytes(); int $a.reverse_bits();
+                    int $a.checked_add($b).unwrap_or(c); int $a.checked_sub($b).unwrap_or(c); int $a.checked_mul($b).unwrap_or(c);
+                    int $a.checked_div($b).unwrap_or(c); int $a.checked_rem($b).unwrap_or(c); int $a.checked_neg().unwrap_or(c);
+                    int $a.checked_shl($b as u32).unwrap_or(c); int $a.checked_pow($b as u32 % 70).unwrap_or(c);
+                    test $a.overflowing_add($b).1; test $a.overflowing_sub($b).1; test $a.overflowing_mul($b).1;
+                    int $a / 7; int $a % 100; int $a / ($type::MAX - 2); int $a % 3;
                     int $a.max(1).ilog2(); int $a.max(1).ilog10(); int $a.max(0).isqrt();
                     int $a as u8; int $a as i8; int $a as u16; int $a as i16; int $a as u32; int $a as i32;
                     int $a as i64; int $a as usize; int $a as isize; int ($a > $b) as $type;
@@ -298,6 +303,48 @@ transcendental! { functions_of_f32: f32, functions_of_f64: f64; [a b:
     a.asin(), 4.0; a.acos(), 4.0; a.atan(), 5.0; a.atan2(b), 6.0; a.sinh(), 4.0; a.cosh(), 4.0; a.tanh(), 5.0;
     a.clamp(-1e30, 1e30).asinh(), 4.0; a.clamp(-9.0, 1e30).acosh(), 4.0; a.abs().atanh(), 5.0;
 ]}
+
+#[xpu::kernel]
+fn beyond_rust(#[item] out: &mut [f32; 11], #[item] x: f32) {
+    use xpu::approx::*;
+    let (sine, cosine) = x.sin_cos();
+    *out = [exp(x), ln(x.abs()), sin(x), cos(x), tanh(x), recip(x), rsqrt(x.abs()), x.abs().rsqrt(), sine, cosine, x.erf()];
+}
+
+/// The sum of its Taylor series, which loses little up to 3.2.
+fn erf(x: f64) -> f64 {
+    let powers = (0..80).scan(x, |power, n| Some(std::mem::replace(power, *power * -x * x / f64::from(n + 1)) / f64::from(2 * n + 1)));
+    powers.sum::<f64>() * std::f64::consts::FRAC_2_SQRT_PI
+}
+
+#[xpu::kernel]
+fn bytes_times_bytes(#[item] out: &mut [u32; 2], #[item] [a, b, c]: [u32; 3]) {
+    *out = [xpu::dot4(a, b, c), xpu::dot4(a as i32, b as i32, c as i32) as u32];
+}
+
+#[test]
+fn the_functions_that_rust_lacks_keep_their_stated_errors() {
+    each_default_queue(|queue| {
+        let inputs = Vec::from_iter((-314..314).map(|n| n as f32 / 100.0 + 0.003));
+        let mut out = UsmVec::zeroed(queue, inputs.len())?;
+        beyond_rust::launch(queue, &mut out, &vector(queue, inputs.clone()))?;
+        for (found, x) in out.to_vec()?.into_iter().zip(inputs.into_iter().map(f64::from)) {
+            let root = x.abs().sqrt().recip();
+            let exact = [x.exp(), x.abs().ln(), x.sin(), x.cos(), x.tanh(), x.recip(), root, root, x.sin(), x.cos(), erf(x)];
+            for (number, (found, exact)) in found.into_iter().zip(exact).enumerate() {
+                assert!((f64::from(found) - exact).abs() <= exact.abs().max(1.0) / f64::from(1 << 20), "{number} of {x}: {found}");
+            }
+        }
+        let words = triples(queue, &[0, !0, 0x8080_8080, 0x7f80_01ff], |rng| rng.u32(..));
+        let mut out = UsmVec::zeroed(queue, words.len())?;
+        bytes_times_bytes::launch(queue, &mut out, &vector(queue, words.clone()))?;
+        for (found, [a, b, c]) in out.to_vec()?.into_iter().zip(words) {
+            let dot = |widen: fn(u8) -> i32| (0..4).map(|i| widen((a >> 8 * i) as u8) * widen((b >> 8 * i) as u8)).sum();
+            assert_eq!(found, [c.wrapping_add_signed(dot(i32::from)), c.wrapping_add_signed(dot(|byte| byte as i8 as i32))]);
+        }
+        Ok(())
+    });
+}
 
 /// The kernel and the plain function of a nest that `scripts/generate-kernel-nests` wrote.
 pub(crate) type Nest = (fn(&Queue, &mut UsmVec<u64>, &UsmVec<[u64; 2]>) -> xpu::Result<()>, fn(u64, u64) -> u64);

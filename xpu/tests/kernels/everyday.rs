@@ -2,7 +2,7 @@
 
 use xpu::{Atomic, ErrorKind, prelude::*};
 
-use crate::{each_style, support::*, vector};
+use crate::{each_style, scene, support::*, vector};
 
 #[xpu::kernel]
 fn sparse_product(#[item] y: &mut f32, #[row] bounds: &[usize], columns: &[u32], values: &[f32], x: &[f32]) {
@@ -61,6 +61,20 @@ fn they_compile_as_written_and_are_right() {
         let mut middle = UsmVec::zeroed(queue, 2)?;
         median::launch(queue, &mut middle, &vector(queue, [[9, 1, 7, 3, 5], [2, 2, 8, 8, 1]]))?;
         assert_eq!(middle.to_vec()?, [5, 2]);
+        Ok(())
+    });
+}
+
+#[test]
+fn the_ray_tracer_gives_the_picture_that_ordinary_rust_does() {
+    let (spheres, camera) = (scene::spheres(), scene::Camera { width: 23, height: 13, samples: 2 });
+    let mut expected = vec![[0; 3]; 23 * 13];
+    expected.iter_mut().enumerate().for_each(|(number, pixel)| scene::render(pixel, number, &spheres, camera));
+    assert!(std::collections::HashSet::<_>::from_iter(&expected).len() > 100);
+    each_default_queue(|queue| {
+        let mut pixels = UsmVec::zeroed(queue, expected.len())?;
+        scene::render::launch(queue, &mut pixels, &vector(queue, spheres.clone()), camera)?;
+        assert!(pixels.to_vec()? == expected);
         Ok(())
     });
 }

@@ -22,6 +22,8 @@ mod nests;
 mod oddities;
 mod own_types;
 mod parameters;
+#[path = "../../examples/raytrace/scene.rs"]
+mod scene;
 mod soundness;
 mod spoiled;
 mod subset;
