@@ -38,8 +38,10 @@ fn sample<T: Float>(#[item] [a, b, result]: &mut [T; 3], function: impl Fn(T, T)
 fn print_samples<T: Float>(queue: &Queue, name: &str, function: impl Function<(T, T), Result = T>) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(3);
     let mut number = |kind: usize| {
-        let any = if size_of::<T>() == 4 { f32::from_bits(random.u32(..)).into() } else { f64::from_bits(random.u64(..)) };
-        let [moderate, tiny] = [-8..11, -50..0].map(|exponents| (2.0 * random.f64() - 1.0) * 2f64.powi(random.i32(exponents)));
+        let any =
+            if size_of::<T>() == 4 { f32::from_bits(random.u32(..)).into() } else { f64::from_bits(random.u64(..)) };
+        let [moderate, tiny] =
+            [-8..11, -50..0].map(|exponents| (2.0 * random.f64() - 1.0) * 2f64.powi(random.i32(exponents)));
         T::from_f64([any, moderate, moderate, 1.0 + tiny][kind % 4])
     };
     let mut rows = UsmVec::from_iter(queue, (0..8000).map(|row| [number(row), number(row / 4), T::ZERO]))?;

@@ -87,7 +87,7 @@ REPEATED(repeated_sin, sinf)
 
 // A block of 256 keeps its row of 4,096 in registers.
 #define EACH _Pragma("unroll") for (int k = 0; k < 4; k++)
-#define ROW(x) x[blockIdx.x * 1024 + threadIdx.x + 256 * k]
+#define ROW(rows) rows[blockIdx.x * 1024 + threadIdx.x + 256 * k]
 
 template <typename Join> __device__ float over_block(float value, float* room, Join join) {
     for (int gap = 16; gap; gap /= 2) value = join(value, __shfl_xor_sync(~0u, value, gap));

@@ -53,7 +53,8 @@ fn dot_by_index(#[item] y: &mut f32, #[row] w: &[f32], x: &[f32]) {
 
 #[xpu::kernel]
 fn rises_by_chain(#[item] y: &mut f32, #[row] w: &[f32], x: &[f32]) {
-    *y = x.windows(2).enumerate().filter(|(_, pair)| pair[1] > pair[0] * w[0]).map(|(i, _)| i as u32).sum::<u32>() as f32;
+    *y = x.windows(2).enumerate().filter(|(_, pair)| pair[1] > pair[0] * w[0]).map(|(i, _)| i as u32).sum::<u32>()
+        as f32;
 }
 
 #[xpu::kernel]
@@ -101,13 +102,26 @@ fn chains(queue: &Queue, elements: usize) -> Result<()> {
         let (w, y) = (numbers(queue, rows * width)?, UsmVec::zeroed(queue, rows)?);
         let w = w.rows(width)?;
         let name = |work| format!("{work} of {rows} rows of {width}: chain; index loop");
-        compare((&name("Products"), &y, 0.0), |y| dot_by_chain::launch(queue, y, w, &x), |y| dot_by_index::launch(queue, y, w, &x))?;
-        compare((&name("Rises"), &y, 0.0), |y| rises_by_chain::launch(queue, y, w, &x), |y| rises_by_index::launch(queue, y, w, &x))?;
+        compare(
+            (&name("Products"), &y, 0.0),
+            |y| dot_by_chain::launch(queue, y, w, &x),
+            |y| dot_by_index::launch(queue, y, w, &x),
+        )?;
+        compare(
+            (&name("Rises"), &y, 0.0),
+            |y| rises_by_chain::launch(queue, y, w, &x),
+            |y| rises_by_index::launch(queue, y, w, &x),
+        )?;
     }
     Ok(())
 }
 
-fn render(queue: &Queue, bytes: &mut UsmVec<u8>, spheres: &UsmVec<scene::Sphere>, [width, height, samples]: [u32; 3]) -> Result<()> {
+fn render(
+    queue: &Queue,
+    bytes: &mut UsmVec<u8>,
+    spheres: &UsmVec<scene::Sphere>,
+    [width, height, samples]: [u32; 3],
+) -> Result<()> {
     scene::render::launch(queue, bytes.view_mut().cast()?, spheres, scene::Camera { width, height, samples })
 }
 
@@ -128,7 +142,8 @@ fn beside_cuda(queue: &Queue) -> Result<()> {
     }
     let (x, gain) = (numbers(queue, 1 << 24)?, numbers(queue, 4096)?);
     for rows in [4096, 333, 1] {
-        let (x, [first, second]) = (UsmVec::from_view(queue, x.slice(..rows * 4096)?)?, ["rmsnorm", "softmax"].map(|name| peers.kernel(name)));
+        let (x, [first, second]) =
+            (UsmVec::from_view(queue, x.slice(..rows * 4096)?)?, ["rmsnorm", "softmax"].map(|name| peers.kernel(name)));
         let (first, second, range) = (first?, second?, [256 * rows, 256]);
         compare(
             (&format!("rmsnorm of {rows} rows of 4,096"), &x, 1e-6),
@@ -160,19 +175,28 @@ fn beside_rayon(queue: &Queue) -> Result<()> {
     let (camera @ [width, height, samples], start) = ([160, 90, 4], UsmVec::zeroed(queue, 160 * 90 * 3)?);
     /// The peer gets the instructions that xpu chooses by itself.
     #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-    unsafe fn render_row(row: &mut [[u8; 3]], first: usize, spheres: &[plain_scene::Sphere], camera: plain_scene::Camera) {
+    unsafe fn render_row(
+        row: &mut [[u8; 3]],
+        first: usize,
+        spheres: &[plain_scene::Sphere],
+        camera: plain_scene::Camera,
+    ) {
         for (number, pixel) in (first..).zip(row) {
             plain_scene::render(pixel, number, spheres, camera);
         }
     }
-    compare(("raytrace, 160 × 90 × 4", &start, 0.0), |bytes| render(queue, bytes, &spheres, camera), |bytes| {
-        let mut pixels = vec![[0; 3]; bytes.len() / 3];
-        pixels.par_chunks_mut(width as usize).enumerate().for_each(|(y, row)| {
-            // SAFETY: a machine that runs benchmarks has those instructions.
-            unsafe { render_row(row, y * width as usize, &plain, plain_scene::Camera { width, height, samples }) }
-        });
-        bytes.copy_from_slice(pixels.as_flattened())
-    })?;
+    compare(
+        ("raytrace, 160 × 90 × 4", &start, 0.0),
+        |bytes| render(queue, bytes, &spheres, camera),
+        |bytes| {
+            let mut pixels = vec![[0; 3]; bytes.len() / 3];
+            pixels.par_chunks_mut(width as usize).enumerate().for_each(|(y, row)| {
+                // SAFETY: a machine that runs benchmarks has those instructions.
+                unsafe { render_row(row, y * width as usize, &plain, plain_scene::Camera { width, height, samples }) }
+            });
+            bytes.copy_from_slice(pixels.as_flattened())
+        },
+    )?;
     compare(
         ("A loop of `mul_add`; of `a * b + c`", &numbers(queue, 1 << 16)?, 1e-6),
         |values| values.for_each(op!(|x: &mut f32| *x = (0..32).fold(0.0, |sum: f32, _| sum.mul_add(*x - 1.0, 0.5)))),
@@ -186,7 +210,9 @@ fn first_launches(queue: &Queue) -> Result<()> {
     values.wait()?;
     let mut time = |name, launch: &dyn Fn(&mut UsmVec<f32>) -> Result<()>| {
         let begun = Instant::now();
-        launch(&mut values).and_then(|()| values.wait()).map(|()| println!("{name} first launch: {:.1?}", begun.elapsed()))
+        launch(&mut values)
+            .and_then(|()| values.wait())
+            .map(|()| println!("{name} first launch: {:.1?}", begun.elapsed()))
     };
     time("The process's", &|values| values.for_each(op!(|x: &mut f32| *x = 2.0 * *x + 1.0)))?;
     time("Another kernel's", &|values| values.for_each(op!(|x: &mut f32| *x = (-*x).exp())))

@@ -32,24 +32,46 @@ pub(crate) struct Module {
     pub(crate) context: Arc<Context>,
 }
 
+/// Calls the driver with the count, the keys and the values of the options, and adds its log to an error.
+fn with_options<T>(call: impl FnOnce(c_uint, *mut c_int, *mut *mut c_void) -> Result<T>) -> Result<T> {
+    let (mut log, mut keys) = (vec![0u8; LOG_BYTES], OPTIONS);
+    let mut values = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES), ptr::without_provenance_mut(1)];
+    call(keys.len() as c_uint, keys.as_mut_ptr(), values.as_mut_ptr())
+        .map_err(|error| error.with_build_log(loader::text(&log)))
+}
+
+/// Makes machine code of PTX. A load could too, but would hold up the calls of all other threads meanwhile.
+pub(crate) fn assemble(context: &Context, text: &[u8]) -> Result<Vec<u8>> {
+    const INPUT_PTX: c_int = 1;
+    let (cu, mut terminated) = (context.enter()?, [text, &[0]].concat());
+    // SAFETY: each option has its value, and the log outlives the link. That owns the cubin, which is copied first.
+    with_options(|count, keys, values| unsafe {
+        let (mut link, mut cubin, mut bytes) = (Handle::NULL, ptr::null_mut(), 0);
+        cu.cuLinkCreate_v2(count, keys, values, &mut link)?;
+        let (data, len) = (terminated.as_mut_ptr().cast(), terminated.len());
+        let added =
+            cu.cuLinkAddData_v2(link, INPUT_PTX, data, len, c"program".as_ptr(), 0, ptr::null_mut(), ptr::null_mut());
+        let linked = added.and_then(|()| cu.cuLinkComplete(link, &mut cubin, &mut bytes));
+        let copy = linked.map(|()| std::slice::from_raw_parts(cubin.cast::<u8>(), bytes).to_vec());
+        let destroyed = cu.cuLinkDestroy(link);
+        copy.and_then(|copy| destroyed.map(|()| copy))
+    })
+}
+
 impl Module {
     /// Waits for all work on the device, as every load does.
     ///
     /// # Safety
-    /// The image is text, or a whole cubin or fatbin.
+    /// The image is a whole cubin or fatbin.
     pub(crate) unsafe fn load(context: &Arc<Context>, image: &[u8]) -> Result<Self> {
-        // PTX must end in a NUL. The copy also aligns a cubin's headers.
-        let mut terminated = vec![0u64; image.len() / 8 + 1];
-        let (mut handle, mut log, mut keys) = (Handle::NULL, vec![0u8; LOG_BYTES], OPTIONS);
-        let mut values: [*mut c_void; 3] = [log.as_mut_ptr().cast(), ptr::without_provenance_mut(LOG_BYTES), ptr::without_provenance_mut(1)];
+        // The copy aligns its headers.
+        let (mut aligned, mut handle) = (vec![0u64; image.len() / 8 + 1], Handle::NULL);
+        bytemuck::cast_slice_mut(&mut aligned)[..image.len()].copy_from_slice(image);
         let _no_gates = Exclusion::wait_for(context.handle, Side::DeviceWait);
-        // SAFETY: the copy has room for the image, and each option has its value. The caller vouches for the image.
-        let loaded = unsafe {
-            terminated.as_mut_ptr().cast::<u8>().copy_from_nonoverlapping(image.as_ptr(), image.len());
-            let (image, count) = (terminated.as_ptr().cast(), keys.len() as c_uint);
-            context.enter()?.cuModuleLoadDataEx(&mut handle, image, count, keys.as_mut_ptr(), values.as_mut_ptr())
-        };
-        loaded.map_err(|error| error.with_build_log(loader::text(&log)))?;
+        // SAFETY: each option has its value. The caller vouches for the image.
+        with_options(|count, keys, values| unsafe {
+            context.enter()?.cuModuleLoadDataEx(&mut handle, aligned.as_ptr().cast(), count, keys, values)
+        })?;
         static LOADED: AtomicU64 = AtomicU64::new(0);
         Ok(Self { handle, serial: LOADED.fetch_add(1, Ordering::Relaxed), context: context.clone() })
     }

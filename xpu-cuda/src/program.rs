@@ -1,8 +1,8 @@
 //! Builds, signatures and binaries.
 //!
 //! Every text form ends as PTX, which is also the program's binary unless NVRTC has made a cubin too.
-//! The driver compiles PTX for the card when it
-//! loads it, and keeps the result in a cache of its own. The kernels' names and the sizes of their parameters are read
+//! The driver compiles PTX for the card,
+//! and keeps the result in a cache of its own. The kernels' names and the sizes of their parameters are read
 //! from the text, since drivers before CUDA 12.4 do not tell them.
 
 use std::{collections::BTreeMap, sync::Arc};
@@ -17,7 +17,7 @@ use crate::{
     context::Context,
     kernel::Kernel,
     loader,
-    module::Module,
+    module::{self, Module},
     ptx::{self, Entry, Signatures},
 };
 
@@ -56,9 +56,10 @@ impl Program {
         let is_machine_code =
             matches!(code, Code::Native(_)) && MACHINE_CODE.iter().any(|magic| image.starts_with(magic));
         let declared = (!is_machine_code).then(|| ptx::entries(&loader::text(&image))).transpose()?;
+        let assembled = (!is_machine_code && cubin.is_none()).then(|| module::assemble(context, &image)).transpose()?;
         let image = cubin.unwrap_or(image);
-        // SAFETY: the image has just been read as PTX or made by NVRTC, or the caller vouches for it.
-        let module = unsafe { Module::load(context, &image) }?;
+        // SAFETY: the driver or NVRTC has just made the image, or the caller vouches for it.
+        let module = unsafe { Module::load(context, assembled.as_ref().unwrap_or(&image)) }?;
         let entries = declared.map_or_else(|| module.entries(), Ok)?;
         let entries = entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect();
         Ok(Self { module: Arc::new(module), entries, signatures, image, log })

@@ -36,8 +36,8 @@ mod target;
 
 pub use half::{self, bf16, f16};
 pub use lang::{
-    Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Function, Group, InPlaceOp, Integer, Numeric, UnaryOp, Value, Word, approx,
-    dot4,
+    Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Function, Group, InPlaceOp, Integer, Numeric, UnaryOp, Value,
+    Word, approx, dot4,
 };
 pub use launch::{Readable, ReadableByReference, Rows, RowsMut, Writable};
 #[doc = include_str!("../docs/data.md")]
@@ -69,7 +69,10 @@ pub mod __private {
             ops, standard,
             sweep::{Sweep, Swept},
             twin,
-            value::{Layout, Local, Omitted, data_type, load_at, load_data, local_type, store_at, store_data, unless_recursive},
+            value::{
+                Layout, Local, Omitted, data_type, load_at, load_data, local_type, store_at, store_data,
+                unless_recursive,
+            },
         },
         launch::{
             Binding, Bindings, Definition,

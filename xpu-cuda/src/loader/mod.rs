@@ -118,6 +118,13 @@ functions! {
     cuEventSynchronize(event: Handle);
     cuEventElapsedTime(milliseconds: &mut f32, start: Handle, end: Handle);
 
+    cuLinkCreate_v2(count: c_uint, keys: *mut c_int, values: *mut *mut c_void, link: &mut Handle);
+    cuLinkAddData_v2(
+        link: Handle, kind: c_int, data: *mut c_void, bytes: usize, name: *const c_char,
+        count: c_uint, keys: *mut c_int, values: *mut *mut c_void
+    );
+    cuLinkComplete(link: Handle, cubin: &mut *mut c_void, bytes: &mut usize);
+    cuLinkDestroy(link: Handle);
     cuModuleLoadDataEx(
         module: &mut Handle, image: *const c_void, count: c_uint, keys: *mut c_int, values: *mut *mut c_void
     );

@@ -117,17 +117,38 @@ extern "C" fn test_take_launches(
 
 exports! {
     state;
-    call fn cuModuleLoadDataEx(module: &mut Handle, image: *const c_char, _count: u32, _keys: *mut c_int, _values: *mut c_void) {
-        let text = CStr::from_ptr(image).to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
+    call fn cuLinkCreate_v2(_count: u32, _keys: *mut c_int, _values: *mut c_void, link: &mut Handle) {
+        *link = state.modules.add(Vec::new());
+        Ok(())
+    }
+    // The stand-in's machine code is the text itself.
+    call fn cuLinkAddData_v2(
+        link: Handle, _kind: c_int, data: *const c_char, _bytes: usize, _name: *const c_char, _count: u32, _keys: *mut c_int, _values: *mut c_void,
+    ) {
+        let text = CStr::from_ptr(data).to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
         // A test would take the results of a Rust kernel for real, unless it is only after the assembler's verdict.
         if text.contains(".entry Rust_") && std::env::var_os("XPU_CUDA_PTXAS").is_none() {
             return Err(NOT_SUPPORTED);
         }
         compilers::check_image(text)?;
+        *state.modules.live(link) = text.into();
+        Ok(())
+    }
+    call fn cuLinkComplete(link: Handle, cubin: &mut *const u8, bytes: &mut usize) {
+        let code = state.modules.live(link);
+        (*cubin, *bytes) = (code.as_ptr(), code.len());
+        Ok(())
+    }
+    release fn cuLinkDestroy(link: Handle) {
+        state.modules.destroy(link);
+        Ok(())
+    }
+    call fn cuModuleLoadDataEx(module: &mut Handle, image: *const c_char, _count: u32, _keys: *mut c_int, _values: *mut c_void) {
+        let text = CStr::from_ptr(image).to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
         let mut state = wait_for_device(state);
         let functions: Option<Vec<_>> = text.split(".entry").skip(1).map(|text| Function::read(0, text)).collect();
         let functions = functions.ok_or(INVALID_PTX)?;
-        *module = state.modules.add(());
+        *module = state.modules.add(Vec::new());
         for function in functions {
             state.functions.add(Function { module: *module, ..function });
         }

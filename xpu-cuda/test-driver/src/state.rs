@@ -29,7 +29,8 @@ pub(crate) struct State {
     pub(crate) pages: Pages,
     pub(crate) streams: Table<Stream>,
     pub(crate) events: Table<Option<Point>>,
-    pub(crate) modules: Table<()>,
+    /// Links too, each with its code.
+    pub(crate) modules: Table<Vec<u8>>,
     pub(crate) functions: Table<Function>,
     pub(crate) graphs: Table<Graph>,
 }

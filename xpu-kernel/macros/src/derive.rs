@@ -36,7 +36,10 @@ pub(crate) fn data(root: TokenStream, item: TokenStream) -> Result<TokenStream> 
     let input: DeriveInput = syn::parse2(item)?;
     let (root, ident) = (root_of(&input, root)?, &input.ident);
     let Data::Struct(data) = &input.data else {
-        return Err(Error::new(ident.span(), "only a struct can be `Data`; an enum derives `Value`, and a vector holds its number"));
+        return Err(Error::new(
+            ident.span(),
+            "only a struct can be `Data`; an enum derives `Value`, and a vector holds its number",
+        ));
     };
     if data.fields.is_empty() {
         return Err(Error::new(ident.span(), "a `Data` struct needs a field"));
@@ -49,7 +52,8 @@ pub(crate) fn data(root: TokenStream, item: TokenStream) -> Result<TokenStream> 
     let (generics, private) = (bounded(&input.generics, quote!(#root::Data)), quote!(#root::__private));
     let (implementation, arguments, bounds) = generics.split_for_impl();
     let (fields, members) = (described(&private, &data.fields, "data_type"), data.fields.members());
-    let [size, alignment] = [quote!(size_of), quote!(align_of)].map(|function| quote!(::core::mem::#function::<Self>()));
+    let [size, alignment] =
+        [quote!(size_of), quote!(align_of)].map(|function| quote!(::core::mem::#function::<Self>()));
     Ok(quote! {
         #[automatically_derived]
         impl #implementation #private::Local for #ident #arguments #bounds {
@@ -96,7 +100,8 @@ pub(crate) fn value(root: TokenStream, item: TokenStream) -> Result<TokenStream>
         Data::Enum(data) if !data.variants.is_empty() => {
             let names = data.variants.iter().map(|variant| member_name(&variant.ident.clone().into()));
             let fields = data.variants.iter().map(|variant| described(&private, &variant.fields, "local_type"));
-            let variants = data.variants.iter().map(|syn::Variant { ident, fields, .. }| (quote!(Self::#ident), fields));
+            let variants =
+                data.variants.iter().map(|syn::Variant { ident, fields, .. }| (quote!(Self::#ident), fields));
             (variants.collect(), quote!(#private::Type::enumeration(&[#((#names, #fields)),*])))
         }
         _ => return Err(Error::new(ident.span(), "a `Value` is a struct, or an enum with a variant")),
@@ -105,7 +110,8 @@ pub(crate) fn value(root: TokenStream, item: TokenStream) -> Result<TokenStream>
     let borrows = input.generics.lifetimes().next().is_some();
     let generics = bounded(&input.generics, if borrows { quote!(#private::Local) } else { quote!(#root::Value) });
     let (implementation, arguments, bounds) = generics.split_for_impl();
-    let (plain_type, plain) = if borrows { (quote!(#private::Omitted), quote!(#private::Omitted)) } else { (quote!(Self), quote!(*self)) };
+    let (plain_type, plain) =
+        if borrows { (quote!(#private::Omitted), quote!(#private::Omitted)) } else { (quote!(Self), quote!(*self)) };
     let mut expansion = quote! {
         #[automatically_derived]
         impl #implementation #private::Local for #ident #arguments #bounds {
@@ -125,7 +131,8 @@ pub(crate) fn value(root: TokenStream, item: TokenStream) -> Result<TokenStream>
         let members = bytes(&private, &variants, is_enum);
         expansion.extend(quote!(#[automatically_derived] impl #implementation #root::Value for #ident #arguments #bounds { #members }));
     }
-    if is_enum && input.generics.params.is_empty() && variants.iter().all(|(_, fields)| matches!(fields, Fields::Unit)) {
+    if is_enum && input.generics.params.is_empty() && variants.iter().all(|(_, fields)| matches!(fields, Fields::Unit))
+    {
         expansion.extend(without_fields(&private, ident, &Vec::from_iter(variants.into_iter().map(|(path, _)| path))));
     }
     Ok(expansion)
@@ -137,7 +144,8 @@ fn bytes(private: &TokenStream, variants: &[(TokenStream, &Fields)], is_enum: bo
     let mut before = Vec::from_iter(is_enum.then(|| word.clone()));
     let (mut stores, mut loads) = (Vec::new(), Vec::new());
     for (number, (path, fields)) in (0u32..).zip(variants) {
-        let (members, names) = (Vec::from_iter(fields.members()), Vec::from_iter((0..fields.len()).map(|at| temporary("field", at))));
+        let (members, names) =
+            (Vec::from_iter(fields.members()), Vec::from_iter((0..fields.len()).map(|at| temporary("field", at))));
         let offsets = Vec::from_iter(fields.iter().map(|field| {
             let ty = field.ty.to_token_stream();
             let offset = quote!(const { #private::Layout::EMPTY #(.then::<#before>())* .offset_of::<#ty>() });
@@ -145,7 +153,9 @@ fn bytes(private: &TokenStream, variants: &[(TokenStream, &Fields)], is_enum: bo
             offset
         }));
         let tag = is_enum.then(|| quote!(#private::store_at(&#number, #bytes, 0);));
-        stores.push(quote!(#path { #(#members: #names),* } => { #tag #(#private::store_at(#names, #bytes, #offsets);)* }));
+        stores.push(
+            quote!(#path { #(#members: #names),* } => { #tag #(#private::store_at(#names, #bytes, #offsets);)* }),
+        );
         let pattern = if number as usize + 1 == variants.len() { quote!(_) } else { quote!(#number) };
         loads.push(quote!(#pattern => #path { #(#members: #private::load_at(#bytes, #offsets)),* },));
     }

@@ -24,7 +24,9 @@ pub(crate) fn crate_path(default: TokenStream, options: TokenStream) -> Result<T
         return Ok(default);
     }
     let parse = |input: ParseStream<'_>| {
-        input.parse::<Token![crate]>().map_err(|error| Error::new(error.span(), "the only option is `crate = path`"))?;
+        input
+            .parse::<Token![crate]>()
+            .map_err(|error| Error::new(error.span(), "the only option is `crate = path`"))?;
         input.parse::<Token![=]>()?;
         input.parse::<syn::Path>()
     };
@@ -32,10 +34,11 @@ pub(crate) fn crate_path(default: TokenStream, options: TokenStream) -> Result<T
 }
 
 pub(crate) fn expand(root: TokenStream, options: TokenStream, tokens: TokenStream, is_kernel: bool) -> TokenStream {
-    let (root, mut item) = match crate_path(root, options).and_then(|root| Ok((root, syn::parse2::<Item>(tokens.clone())?))) {
-        Ok(parsed) => parsed,
-        Err(error) => return [error.into_compile_error(), tokens].into_iter().collect(),
-    };
+    let (root, mut item) =
+        match crate_path(root, options).and_then(|root| Ok((root, syn::parse2::<Item>(tokens.clone())?))) {
+            Ok(parsed) => parsed,
+            Err(error) => return [error.into_compile_error(), tokens].into_iter().collect(),
+        };
     let name = if is_kernel { quote!(kernel) } else { quote!(function) };
     if let Some(both) = conditional::split(&tokens, |tokens| quote!(#[#root::#name(crate = #root)] #tokens)) {
         return both;
@@ -46,7 +49,10 @@ pub(crate) fn expand(root: TokenStream, options: TokenStream, tokens: TokenStrea
         Item::Impl(block) if !is_kernel => methods::implementation(&root, block, methods::Author::User),
         Item::Trait(declared) if !is_kernel => methods::declaration(&root, declared, methods::Author::User),
         _ if is_kernel => Err(Error::new(proc_macro2::Span::call_site(), "only a function can be a kernel")),
-        _ => Err(Error::new(proc_macro2::Span::call_site(), "this marks a function, an `impl` or a trait; a type derives `Value` or `Data`")),
+        _ => Err(Error::new(
+            proc_macro2::Span::call_site(),
+            "this marks a function, an `impl` or a trait; a type derives `Value` or `Data`",
+        )),
     };
     expansion.unwrap_or_else(|error| {
         // The signatures stay, so that callers cause no further errors. The bodies go, with rustc's advice about them.
@@ -91,9 +97,16 @@ fn separate_bodies(body: &Block) -> Option<(Block, Block)> {
 }
 
 impl<'a> Function<'a> {
-    pub(crate) fn new(root: &'a TokenStream, attrs: &[Attribute], vis: &Visibility, sig: &Signature, mut body: Option<Block>) -> Result<Self> {
+    pub(crate) fn new(
+        root: &'a TokenStream,
+        attrs: &[Attribute],
+        vis: &Visibility,
+        sig: &Signature,
+        mut body: Option<Block>,
+    ) -> Result<Self> {
         signature::check(sig)?;
-        if let Some(role) = parameters(sig).flat_map(|typed| &typed.attrs).find(|attribute| kernel::is_role(attribute)) {
+        if let Some(role) = parameters(sig).flat_map(|typed| &typed.attrs).find(|attribute| kernel::is_role(attribute))
+        {
             return Err(Error::new_spanned(role, "only a `#[kernel]` has such parameters; pass this one as it is"));
         }
         if let Some(keyword) = sig.constness {
@@ -104,7 +117,13 @@ impl<'a> Function<'a> {
         sig.receiver().into_iter().for_each(|receiver| resolver.declare_self(receiver));
         for typed in parameters(&sig) {
             let is_table = matches!(peel_type(&typed.ty), Type::Reference(to) if to.mutability.is_none() && matches!(peel_type(&to.elem), Type::Slice(_)));
-            let mark = if closure_type(&sig.generics, &typed.ty).is_some() { CLOSURE } else if is_table { TABLE } else { VARIABLE };
+            let mark = if closure_type(&sig.generics, &typed.ty).is_some() {
+                CLOSURE
+            } else if is_table {
+                TABLE
+            } else {
+                VARIABLE
+            };
             resolver.declare(&typed.pat, mark);
         }
         body.iter_mut().filter(|body| separate_bodies(body).is_none()).try_for_each(|body| resolver.run(body))?;
@@ -115,7 +134,8 @@ impl<'a> Function<'a> {
     fn hidden_attributes(&self, kept: &[&str]) -> TokenStream {
         let own = self.attrs.iter().filter(|attribute| kept.iter().any(|name| attribute.path().is_ident(name)));
         // An expectation would hold for one form alone.
-        let own = own.map(|attribute| replace_names(quote!(#attribute), &|name, _| (name == "expect").then(|| quote!(allow))));
+        let own = own
+            .map(|attribute| replace_names(quote!(#attribute), &|name, _| (name == "expect").then(|| quote!(allow))));
         quote! {
             #[doc(hidden)]
             #[allow(unused_parens, unused_braces, unreachable_code, dead_code, unstable_name_collisions, unused_imports)]
@@ -125,10 +145,12 @@ impl<'a> Function<'a> {
     }
 
     pub(crate) fn host_form(&self, name: Ident) -> TokenStream {
-        let attributes = self.hidden_attributes(&["allow", "expect", "warn", "deny", "forbid", "inline", "cold", "track_caller"]);
+        let attributes =
+            self.hidden_attributes(&["allow", "expect", "warn", "deny", "forbid", "inline", "cold", "track_caller"]);
         let (vis, sig) = (&self.vis, signature::host(self.root, &self.sig, name));
         let Some(body) = &self.body else { return quote!(#attributes #sig;) };
-        let inlining = (!has_attribute(&self.attrs, "inline") && !has_attribute(&self.attrs, "cold")).then(host::inlining);
+        let inlining =
+            (!has_attribute(&self.attrs, "inline") && !has_attribute(&self.attrs, "cold")).then(host::inlining);
         match separate_bodies(body) {
             Some((body, _)) => quote!(#attributes #[allow(unused_variables)] #inlining #vis #sig #body),
             None => {
@@ -139,30 +161,47 @@ impl<'a> Function<'a> {
     }
 
     /// Gives it with the guard of each function that it calls. The arguments are as for [`signature::twin`].
-    pub(crate) fn twin_form(&self, name: &Ident, outer: Option<&Generics>, coerces: bool) -> Result<(TokenStream, Vec<TokenStream>)> {
+    pub(crate) fn twin_form(
+        &self,
+        name: &Ident,
+        outer: Option<&Generics>,
+        coerces: bool,
+    ) -> Result<(TokenStream, Vec<TokenStream>)> {
         let (root, vis, signature) = (self.root, &self.vis, signature::twin(self.root, &self.sig, outer, coerces));
         let receiver = self.sig.receiver().map(|receiver| {
             let (own, mutability) = (twin::own_name(&receiver.self_token.into()), methods::borrow_of(receiver));
             let borrow = mutability.map(|mutability| quote!(&'static #mutability));
             quote!(#own: #root::__private::twin::Val<#borrow Self>,)
         });
-        let (attributes, declaration) = (self.hidden_attributes(&["track_caller"]), signature.declaration(name, quote!(#receiver)));
+        let (attributes, declaration) =
+            (self.hidden_attributes(&["track_caller"]), signature.declaration(name, quote!(#receiver)));
         let (body, callees) = match self.body.as_ref().map(|body| (body, separate_bodies(body))) {
             None => (quote!(;), Vec::new()),
             Some((_, Some((_, body)))) => {
-                let (names, handles) = (parameters(&self.sig).map(|typed| &typed.pat), signature.parameters.iter().map(|(.., handle)| handle));
-                let body = replace_names(quote!(#body), &|name, is_path| (name == "self" && !is_path).then(|| twin::own_name(name).into_token_stream()));
+                let (names, handles) = (
+                    parameters(&self.sig).map(|typed| &typed.pat),
+                    signature.parameters.iter().map(|(.., handle)| handle),
+                );
+                let body = replace_names(quote!(#body), &|name, is_path| {
+                    (name == "self" && !is_path).then(|| twin::own_name(name).into_token_stream())
+                });
                 (quote!({ #(let #names = #handles;)* #body }), Vec::new())
             }
             Some((body, None)) => twin::lower(self, body, &signature, outer.is_none())?,
         };
-        Ok((quote!(#attributes #[allow(unused, non_snake_case, overflowing_literals)] #vis #declaration #body), callees))
+        Ok((
+            quote!(#attributes #[allow(unused, non_snake_case, overflowing_literals)] #vis #declaration #body),
+            callees,
+        ))
     }
 
     /// The function that ordinary Rust calls. It calls this host form, which then panics at a fault.
     pub(crate) fn plain_form(&self, host: TokenStream) -> TokenStream {
         let (mut sig, mut arguments, Self { root, vis, .. }) = (self.sig.clone(), Vec::new(), self);
-        let attrs = self.attrs.iter().filter(|attribute| !["expect", "inline"].iter().any(|name| attribute.path().is_ident(name)));
+        let attrs = self
+            .attrs
+            .iter()
+            .filter(|attribute| !["expect", "inline"].iter().any(|name| attribute.path().is_ident(name)));
         if self.body.is_none() {
             return quote!(#(#attrs)* #sig;);
         }
@@ -175,13 +214,18 @@ impl<'a> Function<'a> {
                     continue;
                 }
             };
-            let name = if let Pat::Ident(named) = &*typed.pat { named.ident.clone() } else { temporary("argument", number) };
+            let name =
+                if let Pat::Ident(named) = &*typed.pat { named.ident.clone() } else { temporary("argument", number) };
             let closure = closure_type(&self.sig.generics, &typed.ty);
             let mutability = closure.map(|_| quote!(mut));
             (*typed.pat, typed.attrs) = (parse_quote!(#mutability #name), Vec::new());
             arguments.push(closure.map_or(quote!(#name), |closure| {
                 let names = Vec::from_iter((0..closure.inputs.len()).map(|number| temporary("operand", number)));
-                let borrow = if let Type::Reference(syn::TypeReference { mutability, .. }) = peel_type(&typed.ty) { Some(quote!(&#mutability)) } else { None };
+                let borrow = if let Type::Reference(syn::TypeReference { mutability, .. }) = peel_type(&typed.ty) {
+                    Some(quote!(&#mutability))
+                } else {
+                    None
+                };
                 quote!(#borrow |#(#names),*| ::core::result::Result::Ok(#name(#(#names),*)))
             }));
         }
@@ -229,7 +273,11 @@ impl<'a> Function<'a> {
 
 fn free_function(root: &TokenStream, mut item: ItemFn, is_kernel: bool) -> Result<TokenStream> {
     if item.sig.receiver().is_some() || mentions(quote!(#item), "Self") {
-        let advice = if is_kernel { "a kernel is a free function; move it out of the `impl`, and take the value as a parameter" } else { "put `#[xpu::function]` on the whole `impl` or trait, and not on its function" };
+        let advice = if is_kernel {
+            "a kernel is a free function; move it out of the `impl`, and take the value as a parameter"
+        } else {
+            "put `#[xpu::function]` on the whole `impl` or trait, and not on its function"
+        };
         return Err(Error::new(item.sig.ident.span(), advice));
     }
     let marked = item.sig.clone();
@@ -237,9 +285,11 @@ fn free_function(root: &TokenStream, mut item: ItemFn, is_kernel: bool) -> Resul
         Hollow.visit_signature_mut(&mut item.sig);
     }
     let launcher = is_kernel.then(|| kernel::launcher(root, &item.vis, marked)).transpose()?;
-    let (function, name) = (Function::new(root, &item.attrs, &item.vis, &item.sig, Some(*item.block))?, &item.sig.ident);
+    let (function, name) =
+        (Function::new(root, &item.attrs, &item.vis, &item.sig, Some(*item.block))?, &item.sig.ident);
     let description = format!("Launches the kernel [`{name}()`].");
     let documentation = if is_kernel { quote!(#[doc = #description]) } else { quote!(#[doc(hidden)]) };
-    let (plain, holder) = (function.plain_form(quote!(#name::host)), function.holder(documentation, quote!(#launcher))?);
+    let (plain, holder) =
+        (function.plain_form(quote!(#name::host)), function.holder(documentation, quote!(#launcher))?);
     Ok(quote!(#plain #holder))
 }

@@ -5,8 +5,8 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    Block, Expr, ExprBinary, ExprCall, ExprClosure, ExprIndex, ExprMethodCall, Ident, Pat, RangeLimits, ReturnType, UnOp,
-    parse_quote,
+    Block, Expr, ExprBinary, ExprCall, ExprClosure, ExprIndex, ExprMethodCall, Ident, Pat, RangeLimits, ReturnType,
+    UnOp, parse_quote,
     spanned::Spanned,
     visit_mut::{self, VisitMut},
 };
@@ -14,7 +14,9 @@ use syn::{
 use crate::{
     messages,
     resolve::{self, CLOSURE, FUNCTION},
-    vocabulary::{self, Binary, Callee, HOST, NUMBER_HOST, is_plain_constant, operator_function, peel, suffixed, temporary},
+    vocabulary::{
+        self, Binary, Callee, HOST, NUMBER_HOST, is_plain_constant, operator_function, peel, suffixed, temporary,
+    },
 };
 
 /// What both forms import, and the module of this one as `__xpu`.
@@ -79,12 +81,17 @@ fn base_of(place: &Expr) -> Option<&Expr> {
 
 /// The variable or the constant in which a place lies.
 fn variable_of(place: &Expr) -> Option<&Ident> {
-    if let Expr::Path(path) = peel(place) { Some(&path.path.segments.last()?.ident) } else { variable_of(base_of(place)?) }
+    if let Expr::Path(path) = peel(place) {
+        Some(&path.path.segments.last()?.ident)
+    } else {
+        variable_of(base_of(place)?)
+    }
 }
 
 fn indices_of(place: &Expr) -> TokenStream {
     let path = std::iter::successors(Some(place), |place| base_of(place)).map(peel);
-    path.filter_map(|step| if let Expr::Index(index) = step { Some(index.index.to_token_stream()) } else { None }).collect()
+    path.filter_map(|step| if let Expr::Index(index) = step { Some(index.index.to_token_stream()) } else { None })
+        .collect()
 }
 
 struct Host<'a> {
@@ -201,7 +208,8 @@ impl Host<'_> {
     }
 
     fn closure(&mut self, closure: &ExprClosure) -> TokenStream {
-        let (ExprClosure { capture, inputs, .. }, result, body) = (closure, result_type(&closure.output), self.value(&closure.body));
+        let (ExprClosure { capture, inputs, .. }, result, body) =
+            (closure, result_type(&closure.output), self.value(&closure.body));
         quote_spanned!(closure.span()=> #capture |#inputs| -> __xpu::Outcome<#result> { ::core::result::Result::Ok(#body) })
     }
 
@@ -210,7 +218,9 @@ impl Host<'_> {
         match vocabulary::callee(self.root, path, arguments).ok()? {
             Callee::Function(path) => Some(vocabulary::function_form(path, "host", arguments, call)),
             Callee::Associated(path) => Some(vocabulary::associated_form(self.root, path, HOST)),
-            Callee::From(owner) => Some(quote_spanned!(path.span()=> <#owner as __xpu::ops::From<_>>::operator_from_in_a_kernel)),
+            Callee::From(owner) => {
+                Some(quote_spanned!(path.span()=> <#owner as __xpu::ops::From<_>>::operator_from_in_a_kernel))
+            }
             Callee::Constant | Callee::Constructor => None,
         }
     }
@@ -220,10 +230,15 @@ impl Host<'_> {
         let [inside, after] = vocabulary::inside_or_after(call, quote_spanned!(span=> (#(#arguments),*)));
         let function = match peel(&call.func) {
             Expr::Path(path) if path.path.is_ident(messages::FAIL) => {
-                return Some(quote_spanned!(span=> return ::core::result::Result::Err(__xpu::fault_with(#(#arguments),*))));
+                return Some(
+                    quote_spanned!(span=> return ::core::result::Result::Err(__xpu::fault_with(#(#arguments),*))),
+                );
             }
-            Expr::Path(path) if path.path.is_ident(messages::PRINT) => return Some(quote_spanned!(span=> __xpu::print(#(#arguments),*))),
-            Expr::Path(path) if !resolve::is(&call.func, CLOSURE) => match self.function(path, arguments.len(), inside) {
+            Expr::Path(path) if path.path.is_ident(messages::PRINT) => {
+                return Some(quote_spanned!(span=> __xpu::print(#(#arguments),*)));
+            }
+            Expr::Path(path) if !resolve::is(&call.func, CLOSURE) => match self.function(path, arguments.len(), inside)
+            {
                 Some(function) => function,
                 None => return Some(quote_spanned!(span=> #path(#(#arguments),*))),
             },
@@ -237,7 +252,9 @@ impl Host<'_> {
 
     fn binary(&mut self, binary: &mut ExprBinary) -> Option<TokenStream> {
         let (span, kind) = (binary.op.span(), vocabulary::binary(&binary.op));
-        let (Binary::Value(owner, method) | Binary::Assignment(owner, method) | Binary::Comparison(owner, method)) = kind else {
+        let (Binary::Value(owner, method) | Binary::Assignment(owner, method) | Binary::Comparison(owner, method)) =
+            kind
+        else {
             return None;
         };
         let (function, right) = (operator_function((owner, method), HOST, span), self.value(&binary.right));
@@ -247,14 +264,19 @@ impl Host<'_> {
             let call = unless_fault(quote_spanned!(span=> #function(&mut (#left), #value)));
             return Some(quote_spanned!(span=> (match (#right) { #value => #call })));
         }
-        let (left, borrow) = (self.value(&binary.left), matches!(kind, Binary::Comparison(..)).then(|| quote_spanned!(span=> &)));
+        let (left, borrow) =
+            (self.value(&binary.left), matches!(kind, Binary::Comparison(..)).then(|| quote_spanned!(span=> &)));
         Some(unless_fault(quote_spanned!(span=> #function(#borrow (#left), #borrow (#right)))))
     }
 
     /// Rewrites what a pattern is matched against.
     fn subject<'p>(&mut self, subject: &mut Expr, patterns: impl IntoIterator<Item = &'p Pat>) {
         let mut bindings = patterns.into_iter().flat_map(resolve::bindings);
-        if bindings.any(|named| named.by_ref.is_some() && named.mutability.is_some()) { self.mutable(subject) } else { self.visit_expr_mut(subject) }
+        if bindings.any(|named| named.by_ref.is_some() && named.mutability.is_some()) {
+            self.mutable(subject)
+        } else {
+            self.visit_expr_mut(subject)
+        }
     }
 
     fn replacement(&mut self, expression: &mut Expr) -> Option<TokenStream> {
@@ -285,9 +307,11 @@ impl Host<'_> {
             Expr::ForLoop(repeated) if !matches!(peel(&repeated.expr), Expr::Range(_)) => {
                 self.visit_block_mut(&mut repeated.body);
                 let (items, syn::ExprForLoop { label, pat, body, .. }) = (self.value(&repeated.expr), &*repeated);
-                let item = temporary("item", 0);
-                let value = unless_fault(quote!(#item));
-                quote_spanned!(items.span()=> #label for #item in __xpu::iterate(#items) { let #pat = #value; #body })
+                let [rounds, stage, element] = ["rounds", "stage", "element"].map(|name| temporary(name, 0));
+                let item = unless_fault(quote!(#stage(#element)));
+                quote_spanned! {items.span()=> match __xpu::iterate(#items) { (#rounds, #stage) => #label for #element in #rounds {
+                    if let ::core::option::Option::Some(#element) = #element { let #pat = #item; #body }
+                }}}
             }
             _ => return None,
         })

@@ -78,12 +78,16 @@ fn role<'a>(parameter: &'a PatType, generics: &'a Generics) -> Result<Role<'a>> 
         return Ok(Role::OptionalTable(element));
     }
     let advice = match (&*mark, mutability, element) {
-        ("", None, _) if closure_type(generics, target).is_some() => return Ok(closure_type(generics, target).map_or(Role::Index, Role::Operator)),
+        ("", None, _) if closure_type(generics, target).is_some() => {
+            return Ok(closure_type(generics, target).map_or(Role::Index, Role::Operator));
+        }
         (_, _, Some(element)) if has_reference(element) => {
             "a device's memory holds no references. Keep the elements in one vector, and pass it as `#[row]`, or beside a \
              table of offsets"
         }
-        _ if has_reference(target) => "a launch cannot pass references inside a value; make each slice a parameter of its own",
+        _ if has_reference(target) => {
+            "a launch cannot pass references inside a value; make each slice a parameter of its own"
+        }
         ("item", None, _) => return Ok(Role::Item(target)),
         ("item", Some(true), None) => return Ok(Role::ItemMut(target)),
         ("item", _, Some(_)) => "an item is one element; for a slice of them, write `#[row]`",
@@ -93,14 +97,18 @@ fn role<'a>(parameter: &'a PatType, generics: &'a Generics) -> Result<Role<'a>> 
         ("row", ..) => "a row is `&[T]` or `&mut [T]`; for one element, write `#[item]`",
         ("index", None, _) => return Ok(Role::Index),
         ("index", ..) => "the index is a `usize`",
-        (_, Some(false), Some(element)) => return Ok(inside(element, "Atomic").map_or(Role::Table(element), Role::Atomics)),
+        (_, Some(false), Some(element)) => {
+            return Ok(inside(element, "Atomic").map_or(Role::Table(element), Role::Atomics));
+        }
         (_, Some(true), None) if last_segment(target, "Group").is_some() => return Ok(Role::Group),
         (_, Some(true), Some(_)) => {
             "all items would write this at once. Give each its own part with `#[item] x: &mut T` or \
              `#[row] x: &mut [T]`, or share it as `&[Atomic<T>]`"
         }
         (_, Some(_), _) => "write `#[item] x: &mut T` for an element, `x: T` for a value, or `group: &mut Group`",
-        (_, None, _) if matches!(target, Type::ImplTrait(_)) => "give this type a name, as in `<A: Trait + xpu::Value>`",
+        (_, None, _) if matches!(target, Type::ImplTrait(_)) => {
+            "give this type a name, as in `<A: Trait + xpu::Value>`"
+        }
         (_, None, _) => return Ok(Role::Value(target)),
     };
     Err(Error::new_spanned(&parameter.ty, advice))
@@ -123,7 +131,8 @@ struct Parts {
 
 impl Parts {
     fn add(&mut self, root: &TokenStream, name: &Ident, role: Role<'_>) -> Result<()> {
-        let [chunk, first, len, item, list] = ["chunk", "first", "len", "item", "bindings"].map(|name| temporary(name, 0));
+        let [chunk, first, len, item, list] =
+            ["chunk", "first", "len", "item", "bindings"].map(|name| temporary(name, 0));
         let (share, private) = (temporary("share", self.handles.len()), quote!(#root::__private));
         let (readable, writable) = (quote!(impl #root::Readable), quote!(impl #root::Writable));
         let (function, ty, input, argument) = match role {
@@ -132,7 +141,12 @@ impl Parts {
             Role::Row(ty) => ("row", ty, quote!(#root::Rows<'_, #ty>), quote!(#share.row(#item))),
             Role::RowMut(ty) => ("row_mut", ty, quote!(#root::RowsMut<'_, #ty>), quote!(#share.row(#item))),
             Role::Table(ty) => ("table", ty, quote!(#readable<#ty>), quote!(#share)),
-            Role::OptionalTable(ty) => ("optional_table", ty, quote!(::core::option::Option<&dyn #root::ReadableByReference<#ty>>), quote!(#share)),
+            Role::OptionalTable(ty) => (
+                "optional_table",
+                ty,
+                quote!(::core::option::Option<&dyn #root::ReadableByReference<#ty>>),
+                quote!(#share),
+            ),
             Role::Atomics(ty) => ("atomics", ty, quote!(#writable<#ty>), quote!(#share)),
             Role::Value(ty) => ("value", ty, quote!(#ty), quote!(#share)),
             Role::Operator(closure) => return self.operator(root, name, closure),
@@ -165,8 +179,12 @@ impl Parts {
 
     fn operator(&mut self, root: &TokenStream, name: &Ident, closure: &ParenthesizedGenericArguments) -> Result<()> {
         let ([chunk, list], private) = (["chunk", "bindings"].map(|name| temporary(name, 0)), quote!(#root::__private));
-        let (share, types) = (temporary("share", self.handles.len()), Vec::from_iter(closure.inputs.iter().map(|input| &input.ty)));
-        let (names, result) = (Vec::from_iter((0..types.len()).map(|at| temporary("operand", at))), signature::result_type(&closure.output));
+        let (share, types) =
+            (temporary("share", self.handles.len()), Vec::from_iter(closure.inputs.iter().map(|input| &input.ty)));
+        let (names, result) = (
+            Vec::from_iter((0..types.len()).map(|at| temporary("operand", at))),
+            signature::result_type(&closure.output),
+        );
         let (bound, host, twin) = match types.iter().map(|ty| taken_apart(ty)).collect::<Vec<_>>()[..] {
             [(Some(true), target, None)] => (
                 quote!(#root::InPlaceOp<#target>),
@@ -174,7 +192,10 @@ impl Parts {
                 quote!(#root::InPlaceOp::record(#name, #share, #(#names),*)),
             ),
             _ if types.iter().any(|ty| has_reference(ty)) => {
-                return Err(Error::new_spanned(&closure.inputs, "an operator takes values, or one `&mut T`: leave out the `&`"));
+                return Err(Error::new_spanned(
+                    &closure.inputs,
+                    "an operator takes values, or one `&mut T`: leave out the `&`",
+                ));
             }
             _ => (
                 quote!(#private::Function<(#(#types,)*), Result = #result>),
@@ -197,11 +218,14 @@ impl Parts {
 fn without_closures(all: &Generics) -> Generics {
     let is_closure = |name: &Ident| closure_parameter(all, name).is_some();
     let mut generics = all.clone();
-    generics.params = all.params.iter().filter(|parameter| !matches!(parameter, GenericParam::Type(ty) if is_closure(&ty.ident))).cloned().collect();
+    generics.params = all
+        .params
+        .iter()
+        .filter(|parameter| !matches!(parameter, GenericParam::Type(ty) if is_closure(&ty.ident)))
+        .cloned()
+        .collect();
     if let Some(clause) = &mut generics.where_clause {
-        let is_of_closure = |predicate: &WherePredicate| {
-            matches!(predicate, WherePredicate::Type(own) if syn::parse2(own.bounded_ty.to_token_stream()).is_ok_and(|name| is_closure(&name)))
-        };
+        let is_of_closure = |predicate: &WherePredicate| matches!(predicate, WherePredicate::Type(own) if syn::parse2(own.bounded_ty.to_token_stream()).is_ok_and(|name| is_closure(&name)));
         clause.predicates = clause.predicates.iter().filter(|predicate| !is_of_closure(predicate)).cloned().collect();
     }
     generics
@@ -215,32 +239,41 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
     if let Some(lifetime) = signature.generics.lifetimes().next() {
         return Err(Error::new_spanned(lifetime, "a kernel's references need no lifetimes; leave this one out"));
     }
-    let roles = parameters(&signature).map(|parameter| role(parameter, &signature.generics)).collect::<Result<Vec<_>>>()?;
-    let is_counted = roles.iter().any(|role| matches!(role, Role::Item(_) | Role::ItemMut(_) | Role::Row(_) | Role::RowMut(_)));
+    let roles =
+        parameters(&signature).map(|parameter| role(parameter, &signature.generics)).collect::<Result<Vec<_>>>()?;
+    let is_counted =
+        roles.iter().any(|role| matches!(role, Role::Item(_) | Role::ItemMut(_) | Role::Row(_) | Role::RowMut(_)));
     let (mut parts, mut count) = (Parts::default(), None);
     for (number, (parameter, role)) in parameters(&signature).zip(roles).enumerate() {
         if matches!(role, Role::Index) && !is_counted && count.is_none() {
             let name = count.insert(Ident::new("count", Span::mixed_site()));
             parts.inputs.push(quote!(#name: ::core::primitive::usize));
         }
-        let name = if let Pat::Ident(pattern) = &*parameter.pat { pattern.ident.clone() } else { temporary("argument", number) };
+        let name = if let Pat::Ident(pattern) = &*parameter.pat {
+            pattern.ident.clone()
+        } else {
+            temporary("argument", number)
+        };
         parts.add(root, &name, role)?;
     }
     let count = match count {
         Some(count) => quote!(::core::option::Option::Some(#count)),
         None if is_counted => quote!(::core::option::Option::None),
         None => {
-            let advice = "nothing says how many items this kernel has; mark a parameter `#[item]`, `#[row]` or `#[index]`";
+            let advice =
+                "nothing says how many items this kernel has; mark a parameter `#[item]`, `#[row]` or `#[index]`";
             return Err(Error::new(signature.ident.span(), advice));
         }
     };
 
     let (generics, label) = (without_closures(&signature.generics), signature.ident.unraw().to_string());
-    let ([all_types, types], bounds) = ([&signature.generics, &generics].map(signature::generic_arguments), &generics.where_clause);
+    let ([all_types, types], bounds) =
+        ([&signature.generics, &generics].map(signature::generic_arguments), &generics.where_clause);
     let [chunk, first, len, item, list] = ["chunk", "first", "len", "item", "bindings"].map(|name| temporary(name, 0));
     let [queue, device] = ["queue", "device"].map(|name| Ident::new(name, Span::mixed_site()));
     let Parts { inputs, bindings, operators, handles, shares, arguments } = parts;
-    let ((operators, operator_types), private): ((Vec<_>, Vec<_>), _) = (operators.into_iter().unzip(), quote!(#root::__private));
+    let ((operators, operator_types), private): ((Vec<_>, Vec<_>), _) =
+        (operators.into_iter().unzip(), quote!(#root::__private));
     let inlining = host::inlining();
     Ok(quote! {
         #[inline]

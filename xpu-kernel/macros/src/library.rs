@@ -33,12 +33,18 @@ pub(crate) fn extension(name: TokenStream, item: TokenStream) -> Result<TokenStr
         let mut signature = method.sig.clone();
         signature.inputs.iter_mut().enumerate().for_each(|(number, input)| match input {
             syn::FnArg::Receiver(receiver) => receiver.mutability = None,
-            syn::FnArg::Typed(typed) => *typed.pat = syn::Pat::Verbatim(format_ident!("argument_{number}").into_token_stream()),
+            syn::FnArg::Typed(typed) => {
+                *typed.pat = syn::Pat::Verbatim(format_ident!("argument_{number}").into_token_stream())
+            }
         });
         Some(signature)
     });
     let (generics, (_, arguments, bounds)) = (&block.generics, block.generics.split_for_impl());
-    let declared = methods::declaration(&root(), parse_quote!(pub trait #name #generics #bounds { #(#signatures;)* }), Author::Library)?;
+    let declared = methods::declaration(
+        &root(),
+        parse_quote!(pub trait #name #generics #bounds { #(#signatures;)* }),
+        Author::Library,
+    )?;
     block.trait_ = Some((parse_quote!(#name #arguments), Default::default()));
     let implemented = methods::implementation(&root(), block, Author::Library)?;
     Ok(quote!(#declared #implemented))
@@ -89,17 +95,22 @@ pub(crate) fn method(classes: TokenStream, item: TokenStream) -> Result<TokenStr
     let (ItemFn { mut attrs, sig, block, .. }, root) = (syn::parse2(item)?, root());
     attrs.push(parse_quote!(#[track_caller]));
     let holder = Function::new(&root, &attrs, &parse_quote!(pub), &sig, Some(*block))?.holder(quote!(), quote!())?;
-    let (name, bound) = (&sig.ident, sig.generics.type_params().map(|parameter| &parameter.bounds).next().into_token_stream());
+    let (name, bound) =
+        (&sig.ident, sig.generics.type_params().map(|parameter| &parameter.bounds).next().into_token_stream());
     if vocabulary::number_traits(&root, name).is_none() {
         return Err(Error::new(name.span(), "this is not in the macros' list of numbers' methods"));
     }
     let as_self = |tokens: TokenStream| replace_names(tokens, &|name, _| (name == "T").then(|| quote!(Self)));
-    let generic_types = Vec::from_iter(parameters(&sig).map(|typed| crate::signature::Static(Vec::new()).ty(&typed.ty)));
+    let generic_types =
+        Vec::from_iter(parameters(&sig).map(|typed| crate::signature::Static(Vec::new()).ty(&typed.ty)));
     let types = Vec::from_iter(parameters(&sig).map(|typed| as_self(typed.ty.to_token_stream())));
     let names = Vec::from_iter((0..types.len()).map(|number| temporary("operand", number)));
-    let (generic_result, twin, host) = (result_type(&sig.output), quote!(crate::__private::twin), quote!(crate::__private::host));
-    let (result, [host_name, twin_name, method, finder]) =
-        (as_self(quote!(#generic_result)), [HOST, TWIN, NUMBER_HOST, NUMBER_FINDER].map(|suffix| suffixed(name, suffix)));
+    let (generic_result, twin, host) =
+        (result_type(&sig.output), quote!(crate::__private::twin), quote!(crate::__private::host));
+    let (result, [host_name, twin_name, method, finder]) = (
+        as_self(quote!(#generic_result)),
+        [HOST, TWIN, NUMBER_HOST, NUMBER_FINDER].map(|suffix| suffixed(name, suffix)),
+    );
     let handle_types = generic_types.iter().map(|ty| as_self(quote!(#twin::Val<#ty>)));
     let mut traits = quote! {
         pub trait Function: #bound {
@@ -111,14 +122,21 @@ pub(crate) fn method(classes: TokenStream, item: TokenStream) -> Result<TokenStr
         }
         impl<T: #bound> Function for T {}
     };
-    let (mut exports, mut probe) = (quote!(Function as _), quote!(pub use crate::__private::Convertible as _;));
+    let (mut exports, mut probe) = (
+        quote!(Function as _),
+        quote!(
+            pub use crate::__private::Convertible as _;
+        ),
+    );
     if vocabulary::number_arity(name).is_some() {
         let (names, types, generic_types) = (&names[1..], &types[1..], &generic_types[1..]);
-        let methods = |receiver: TokenStream, own: TokenStream, kind: Ident| quote! {
-            #[inline(always)]
-            #[track_caller]
-            fn #method(#receiver, #(#names: #types),*) -> #host::Outcome<#result> { super::#name::host::<Self>(#own, #(#names),*) }
-            fn #finder(#receiver) -> #twin::Found<Relay<Self>, Self, #twin::#kind> { #twin::diverge() }
+        let methods = |receiver: TokenStream, own: TokenStream, kind: Ident| {
+            quote! {
+                #[inline(always)]
+                #[track_caller]
+                fn #method(#receiver, #(#names: #types),*) -> #host::Outcome<#result> { super::#name::host::<Self>(#own, #(#names),*) }
+                fn #finder(#receiver) -> #twin::Found<Relay<Self>, Self, #twin::#kind> { #twin::diverge() }
+            }
         };
         let own = methods(quote!(self), quote!(self), format_ident!("ByValue"));
         let lent = methods(quote!(&mut self), quote!(*self), format_ident!("Lent"));
@@ -143,10 +161,15 @@ pub(crate) fn method(classes: TokenStream, item: TokenStream) -> Result<TokenStr
         });
         exports.extend(quote!(, Own as _, Lent as _));
         if !is_generic {
-            probe = quote!(pub use super::traits::Unclaimed as _;);
+            probe = quote!(
+                pub use super::traits::Unclaimed as _;
+            );
         }
     }
-    let (module, traits) = (format_ident!("{name}_traits"), replace_names(traits, &|name, is_path| (name == "super" && is_path).then(|| quote!(super::super))));
+    let (module, traits) = (
+        format_ident!("{name}_traits"),
+        replace_names(traits, &|name, is_path| (name == "super" && is_path).then(|| quote!(super::super))),
+    );
     Ok(quote! {
         #holder
         #[allow(clippy::all)]

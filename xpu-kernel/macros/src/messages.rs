@@ -41,7 +41,9 @@ fn message(format: &Expr, arguments: &[Expr], ending: &str) -> (TokenStream, Tok
         Expr::Assign(assign) => (Some(assign.left.to_token_stream()), (*assign.right).clone()),
         value => (None, value.clone()),
     }));
-    for (text, name) in text_of(format).iter().flat_map(|text| captured_names(&text.value()).into_iter().map(move |name| (text, name))) {
+    for (text, name) in
+        text_of(format).iter().flat_map(|text| captured_names(&text.value()).into_iter().map(move |name| (text, name)))
+    {
         if !named.iter().any(|(given, _)| given.as_ref().is_some_and(|given| given.to_string() == name)) {
             let name = Ident::new(&name, text.span());
             named.push((Some(quote!(#name)), parse_quote_spanned!(text.span()=> #name)));
@@ -88,7 +90,10 @@ fn name_check(call: &Macro, name: &str) -> Expr {
 pub(crate) fn expand(call: &Macro) -> Result<Expr> {
     let (name, span) = (last_name(&call.path), call.path.span());
     if call.path.segments.len() > 1 && !is_in("core std", &call.path.segments[0].ident) {
-        return Err(Error::new_spanned(&call.path, "a kernel can use only Rust's own macros: write a `#[xpu::function]`"));
+        return Err(Error::new_spanned(
+            &call.path,
+            "a kernel can use only Rust's own macros: write a `#[xpu::function]`",
+        ));
     }
     let mut block: syn::ExprBlock = parse_quote_spanned!(span=> {});
     let meaning = match &*name {
@@ -107,7 +112,8 @@ pub(crate) fn expand(call: &Macro) -> Result<Expr> {
         }
         _ => assertion(call, &name)?,
     };
-    block.block.stmts = vec![syn::Stmt::Expr(name_check(call, &name), Some(Default::default())), syn::Stmt::Expr(meaning, None)];
+    block.block.stmts =
+        vec![syn::Stmt::Expr(name_check(call, &name), Some(Default::default())), syn::Stmt::Expr(meaning, None)];
     Ok(Expr::Block(block))
 }
 
@@ -139,7 +145,8 @@ fn assertion(call: &Macro, name: &str) -> Result<Expr> {
         }
     };
     let (arguments, span) = (arguments(call)?, call.path.span());
-    let (operands, given) = arguments.split_at_checked(operands).ok_or_else(|| Error::new(span, "too few arguments"))?;
+    let (operands, given) =
+        arguments.split_at_checked(operands).ok_or_else(|| Error::new(span, "too few arguments"))?;
     let text = match given.first().and_then(text_of) {
         Some(text) => text.value(),
         None if operands.is_empty() => label.to_owned(),
@@ -148,15 +155,24 @@ fn assertion(call: &Macro, name: &str) -> Result<Expr> {
     let [left, right] = [0, 1].map(|side| temporary("side", side));
     let (values, format) = match (given, operands) {
         ([format, rest @ ..], _) => message(format, rest, ""),
-        (_, [_, _]) => message(&parse_quote_spanned!(span=> "{}: {:?} and {:?}"), &[quote!(#text), quote!(#left), quote!(#right)].map(|part| syn::parse_quote!(#part)), ""),
+        (_, [_, _]) => message(
+            &parse_quote_spanned!(span=> "{}: {:?} and {:?}"),
+            &[quote!(#text), quote!(#left), quote!(#right)].map(|part| syn::parse_quote!(#part)),
+            "",
+        ),
         _ => (quote!(()), quote!(|()| #text.into())),
     };
     let fail = call_of(FAIL, call, values, quote!(#text, #format));
     let check = match operands {
         [holds] => when(quote_spanned!(span=> !(#holds)), fail),
         [first, second] => {
-            let fails = if name.ends_with("eq") { quote_spanned!(span=> !(*#left == *#right)) } else { quote_spanned!(span=> *#left == *#right) };
-            let mut both: syn::ExprMatch = parse_quote_spanned!(span=> match (&(#first), &(#second)) { (#left, #right) => () });
+            let fails = if name.ends_with("eq") {
+                quote_spanned!(span=> !(*#left == *#right))
+            } else {
+                quote_spanned!(span=> *#left == *#right)
+            };
+            let mut both: syn::ExprMatch =
+                parse_quote_spanned!(span=> match (&(#first), &(#second)) { (#left, #right) => () });
             *both.arms[0].body = when(fails, fail);
             Expr::Match(both)
         }

@@ -8,8 +8,8 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
 use syn::{
-    Error, GenericParam, Generics, Ident, ImplItem, ItemImpl, ItemTrait, Receiver, ReceiverKind, Result, Token, TraitItem,
-    Visibility, parse_quote, visit_mut::VisitMut,
+    Error, GenericParam, Generics, Ident, ImplItem, ItemImpl, ItemTrait, Receiver, ReceiverKind, Result, Token,
+    TraitItem, Visibility, parse_quote, visit_mut::VisitMut,
 };
 
 use crate::{
@@ -45,16 +45,22 @@ struct Relay {
 
 fn without_self(tokens: TokenStream, own_type: &TokenStream) -> TokenStream {
     let is_name = syn::parse2::<Ident>(own_type.clone()).is_ok();
-    replace_names(tokens, &|name, is_path| (name == "Self").then(|| if is_path && !is_name { quote!(<#own_type>) } else { own_type.clone() }))
+    replace_names(tokens, &|name, is_path| {
+        (name == "Self").then(|| if is_path && !is_name { quote!(<#own_type>) } else { own_type.clone() })
+    })
 }
 
 impl Relay {
     /// Gives the hidden functions by which a call of this method finds its forms.
     fn add(&mut self, function: &Function<'_>, outer: &Generics) -> Result<TokenStream> {
-        let (Function { root, vis, sig, .. }, Some(receiver)) = (function, function.sig.receiver()) else { return Ok(quote!()) };
+        let (Function { root, vis, sig, .. }, Some(receiver)) = (function, function.sig.receiver()) else {
+            return Ok(quote!());
+        };
         let (name, runtime, borrow) = (&sig.ident, quote!(#root::__private::twin), borrow_of(receiver));
-        let (twin, types) = (signature::twin(root, sig, Some(outer), true), signature::generic_arguments(&sig.generics));
-        let (declaration, handles) = (twin.declaration(name, quote!(self,)), twin.parameters.iter().map(|(.., handle)| handle));
+        let (twin, types) =
+            (signature::twin(root, sig, Some(outer), true), signature::generic_arguments(&sig.generics));
+        let (declaration, handles) =
+            (twin.declaration(name, quote!(self,)), twin.parameters.iter().map(|(.., handle)| handle));
         let (owner, twin_name) = (&self.owner, suffixed(name, TWIN));
         let declaration = without_self(declaration, &self.own_type);
         let call = without_self(quote!(#twin_name #types(#runtime::Val::of(self.0), #(#handles),*)), &self.own_type);
@@ -62,16 +68,25 @@ impl Relay {
         let own_vis = if self.own_type.to_string() == "__Self" { quote!(pub) } else { quote!(#vis) };
         self.methods.extend(quote!(#[track_caller] #own_vis #declaration { #owner::#call }));
 
-        let kind = format_ident!("{}", borrow.map_or("ByValue", |mutability| if mutability.is_some() { "ByMut" } else { "ByRef" }));
-        let (found, hidden) = (&self.found, quote!(#[doc(hidden)] #[allow(dead_code, private_interfaces, clippy::all, clippy::pedantic)]));
+        let kind = format_ident!(
+            "{}",
+            borrow.map_or("ByValue", |mutability| if mutability.is_some() { "ByMut" } else { "ByRef" })
+        );
+        let (found, hidden) = (
+            &self.found,
+            quote!(#[doc(hidden)] #[allow(dead_code, private_interfaces, clippy::all, clippy::pedantic)]),
+        );
         let finds = quote!(-> #runtime::Found<#found, Self, #runtime::#kind>);
         if !vocabulary::is_number_method(name, sig.inputs.len() - 1) {
-            let (finder, sized) = (suffixed(name, FINDER), borrow.is_none().then(|| quote!(where Self: ::core::marker::Sized)));
+            let (finder, sized) =
+                (suffixed(name, FINDER), borrow.is_none().then(|| quote!(where Self: ::core::marker::Sized)));
             let borrow = borrow.map(|mutability| quote!(&#mutability));
             return Ok(quote!(#hidden #vis fn #finder(#borrow self) #finds #sized { #runtime::diverge() }));
         }
         if borrow.is_some_and(|mutability| mutability.is_some()) {
-            let advice = format!("numbers have a method `{name}`, so in a kernel one of that name takes `self` or `&self`; rename this one");
+            let advice = format!(
+                "numbers have a method `{name}`, so in a kernel one of that name takes `self` or `&self`; rename this one"
+            );
             return Err(Error::new(name.span(), advice));
         }
         // With `&self`, these rank below the method that a number has in Rust, and above one that kernels lend it.
@@ -83,7 +98,11 @@ impl Relay {
                 *typed.pat = parse_quote!(#name);
             }
         }
-        let (finder, host, own) = (suffixed(name, NUMBER_FINDER), suffixed(name, HOST), if borrow.is_some() { quote!(self) } else { quote!(*self) });
+        let (finder, host, own) = (
+            suffixed(name, NUMBER_FINDER),
+            suffixed(name, HOST),
+            if borrow.is_some() { quote!(self) } else { quote!(*self) },
+        );
         let owner = replace_names(owner.clone(), &|name, _| (name == "__Self").then(|| quote!(Self)));
         Ok(quote! {
             #hidden #[inline(always)] #vis #lent { #owner::#host #types(#own, #(#names),*) }
@@ -136,8 +155,14 @@ pub(crate) fn implementation(root: &TokenStream, mut block: ItemImpl, author: Au
     if named.as_ref().is_some_and(|path| ["Default", "Clone", "Copy", "Eq"].contains(&&*vocabulary::last_name(path))) {
         return Ok(block.into_token_stream());
     }
-    if let Some(path) = named.as_ref().filter(|path| ["Deref", "DerefMut", "Drop", "Iterator", "Sum", "Ord"].contains(&&*vocabulary::last_name(path))) {
-        let advice = format!("kernels do not use `{}`; leave this `impl` unmarked, and give kernels a method", vocabulary::last_name(path));
+    if let Some(path) = named
+        .as_ref()
+        .filter(|path| ["Deref", "DerefMut", "Drop", "Iterator", "Sum", "Ord"].contains(&&*vocabulary::last_name(path)))
+    {
+        let advice = format!(
+            "kernels do not use `{}`; leave this `impl` unmarked, and give kernels a method",
+            vocabulary::last_name(path)
+        );
         return Err(Error::new_spanned(path, advice));
     }
     if author == Author::User {
@@ -145,7 +170,10 @@ pub(crate) fn implementation(root: &TokenStream, mut block: ItemImpl, author: Au
     }
     let mirror = named.as_ref().and_then(|path| vocabulary::mirrored(root, path));
     let ItemImpl { attrs, generics, self_ty, items, .. } = &block;
-    let owner = mirror.clone().or(named.as_ref().map(ToTokens::to_token_stream)).map_or(quote!(Self), |named| quote!(<Self as #named>));
+    let owner = mirror
+        .clone()
+        .or(named.as_ref().map(ToTokens::to_token_stream))
+        .map_or(quote!(Self), |named| quote!(<Self as #named>));
     let (parameters, arguments, bounds) = generics.split_for_impl();
     let mut relay = named.is_none().then(|| {
         let own_type = signature::Static(Vec::new()).ty(self_ty).into_token_stream();
@@ -202,8 +230,16 @@ pub(crate) fn declaration(root: &TokenStream, mut declared: ItemTrait, author: A
     let (own, own_bounds) = (without_self(quote!(#generics), &own_type), without_self(quote!(#bounds), &own_type));
     let mut own = Generics { where_clause: parse_quote!(#own_bounds), ..parse_quote!(#own) };
     own.params.push(parse_quote!(__Self: ?::core::marker::Sized + #ident #arguments));
-    let found = replace_names(own.split_for_impl().1.into_token_stream(), &|name, _| (name == "__Self").then(|| quote!(Self)));
-    let mut relay = Relay { found: quote!(#name #found), name, generics: own, own_type, owner: quote!(<__Self as #ident #arguments>), methods: quote!() };
+    let found =
+        replace_names(own.split_for_impl().1.into_token_stream(), &|name, _| (name == "__Self").then(|| quote!(Self)));
+    let mut relay = Relay {
+        found: quote!(#name #found),
+        name,
+        generics: own,
+        own_type,
+        owner: quote!(<__Self as #ident #arguments>),
+        methods: quote!(),
+    };
 
     let mut members = TokenStream::new();
     for item in items {

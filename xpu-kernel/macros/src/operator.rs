@@ -36,7 +36,9 @@ pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenS
     });
     let (patterns, types): (Vec<_>, Vec<_>) = typed.collect::<Result<Vec<_>>>()?.into_iter().unzip();
     let (kind, pattern, ty): (_, Pat, Type) = match types[..] {
-        [ty @ Type::Reference(reference)] if reference.mutability.is_some() => ("in_place", (**patterns[0]).clone(), ty.clone()),
+        [ty @ Type::Reference(reference)] if reference.mutability.is_some() => {
+            ("in_place", (**patterns[0]).clone(), ty.clone())
+        }
         _ if types.iter().any(|ty| matches!(ty, Type::Reference(_))) => {
             return Err(Error::new_spanned(&closure.inputs, "an operator takes values: leave out the `&`"));
         }

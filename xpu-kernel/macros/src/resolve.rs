@@ -103,12 +103,20 @@ fn must_stay_in_place(expression: &Expr) -> bool {
 impl Resolver {
     pub(crate) fn declare(&mut self, pattern: &Pat, mark: &'static str) {
         for named in bindings(pattern) {
-            self.variables.push(Variable { is_mutable: named.mutability.is_some() && named.by_ref.is_none(), name: named.ident, mark });
+            self.variables.push(Variable {
+                is_mutable: named.mutability.is_some() && named.by_ref.is_none(),
+                name: named.ident,
+                mark,
+            });
         }
     }
 
     pub(crate) fn declare_self(&mut self, receiver: &syn::Receiver) {
-        self.variables.push(Variable { name: receiver.self_token.into(), mark: VARIABLE, is_mutable: receiver.mutability.is_some() });
+        self.variables.push(Variable {
+            name: receiver.self_token.into(),
+            mark: VARIABLE,
+            is_mutable: receiver.mutability.is_some(),
+        });
     }
 
     pub(crate) fn run(&mut self, body: &mut Block) -> Result<()> {
@@ -135,11 +143,16 @@ impl Resolver {
         if let Some(position) = self.find(path) {
             self.named.push(position);
             path.attrs.push(attribute(self.variables[position].mark));
-        } else if let (Some(captures), Some(name)) = (&mut self.captures, path.path.get_ident().filter(|name| !is_capitalised(name))) {
+        } else if let (Some(captures), Some(name)) =
+            (&mut self.captures, path.path.get_ident().filter(|name| !is_capitalised(name)))
+        {
             captures.extend((!captures.contains(name)).then(|| name.clone()));
             path.attrs.push(attribute(VARIABLE));
             if name == "self" {
-                self.refuse(Error::new_spanned(name, "an operator cannot capture `self`; copy the field to a variable first"));
+                self.refuse(Error::new_spanned(
+                    name,
+                    "an operator cannot capture `self`; copy the field to a variable first",
+                ));
             }
         }
     }
@@ -163,22 +176,32 @@ impl Resolver {
     /// `f32::abs(x)` as `x.abs()`, so that it means the number's own method whatever traits are in scope.
     fn as_method_call(call: &syn::ExprCall) -> Option<Expr> {
         let Expr::Path(path) = peel(&call.func) else { return None };
-        let (mut segments, mut arguments) = (path.path.segments.iter().rev().map(|segment| &segment.ident), call.args.iter());
+        let (mut segments, mut arguments) =
+            (path.path.segments.iter().rev().map(|segment| &segment.ident), call.args.iter());
         let (name, owner, receiver) = (segments.next()?, segments.next(), arguments.next()?);
         let ty = match (&path.qself, owner) {
-            (Some(qualified), None) if vocabulary::is_in("u8 u16 u32 u64 usize i8 i16 i32 i64 isize f32 f64", &syn::parse2(qualified.ty.to_token_stream()).ok()?) => {
+            (Some(qualified), None)
+                if vocabulary::is_in(
+                    "u8 u16 u32 u64 usize i8 i16 i32 i64 isize f32 f64",
+                    &syn::parse2(qualified.ty.to_token_stream()).ok()?,
+                ) =>
+            {
                 qualified.ty.to_token_stream()
             }
-            (qualified, Some(owner)) if owner == "Ord" || owner == "Into" => qualified.as_ref().map_or(quote!(_), |own| own.ty.to_token_stream()),
+            (qualified, Some(owner)) if owner == "Ord" || owner == "Into" => {
+                qualified.as_ref().map_or(quote!(_), |own| own.ty.to_token_stream())
+            }
             (None, Some(owner)) if is_primitive(owner) => {
-                let (leading, before) = (path.path.leading_colon, path.path.segments.iter().take(path.path.segments.len() - 1));
+                let (leading, before) =
+                    (path.path.leading_colon, path.path.segments.iter().take(path.path.segments.len() - 1));
                 quote!(#leading #(#before)::*)
             }
             _ => return None,
         };
         let typed = temporary("receiver", 0);
-        (vocabulary::is_number_method(name, arguments.len()) || name == "into")
-            .then(|| parse_quote_spanned!(name.span()=> ({ let #typed: #ty = #receiver; #typed }).#name(#(#arguments),*)))
+        (vocabulary::is_number_method(name, arguments.len()) || name == "into").then(
+            || parse_quote_spanned!(name.span()=> ({ let #typed: #ty = #receiver; #typed }).#name(#(#arguments),*)),
+        )
     }
 
     fn written_out(expression: &Expr) -> Option<Result<Expr>> {
@@ -202,9 +225,12 @@ impl Resolver {
             closure.inputs.iter().for_each(|input| resolver.declare(input, VARIABLE));
             resolver.visit_expr_mut(&mut closure.body);
         });
-        let copied = std::collections::BTreeSet::from_iter(self.named[named..].iter().filter(|&&position| position < outer));
+        let copied =
+            std::collections::BTreeSet::from_iter(self.named[named..].iter().filter(|&&position| position < outer));
         let copied = copied.into_iter().map(|&position| &self.variables[position]);
-        let names = Vec::from_iter(copied.filter(|variable| variable.is_mutable && variable.mark != CLOSURE).map(|variable| &variable.name));
+        let names = Vec::from_iter(
+            copied.filter(|variable| variable.is_mutable && variable.mark != CLOSURE).map(|variable| &variable.name),
+        );
         if closure.capture.is_some() && !names.is_empty() {
             let mark = Ident::new(MOVES, closure.span());
             closure.attrs.push(parse_quote!(#[#mark(#(#names),*)]));
@@ -220,7 +246,8 @@ impl VisitMut for Resolver {
     fn visit_stmt_mut(&mut self, statement: &mut Stmt) {
         match statement {
             Stmt::Macro(call) => {
-                *statement = Stmt::Expr(Expr::Macro(ExprMacro { attrs: Vec::new(), mac: call.mac.clone() }), call.semi_token);
+                *statement =
+                    Stmt::Expr(Expr::Macro(ExprMacro { attrs: Vec::new(), mac: call.mac.clone() }), call.semi_token);
                 self.visit_stmt_mut(statement);
             }
             Stmt::Local(local) => {

@@ -32,17 +32,23 @@ fn is_named(ty: &Type, name: &Ident) -> bool {
 fn closure_in<'b>(bounds: impl IntoIterator<Item = &'b TypeParamBound>) -> Option<&'b ParenthesizedGenericArguments> {
     bounds.into_iter().find_map(|bound| {
         let TypeParamBound::Trait(bound) = bound else { return None };
-        if let PathArguments::Parenthesized(closure) = &bound.path.segments.last()?.arguments { Some(closure) } else { None }
+        if let PathArguments::Parenthesized(closure) = &bound.path.segments.last()?.arguments {
+            Some(closure)
+        } else {
+            None
+        }
     })
 }
 
 /// The same for the type parameter of this name.
 pub(crate) fn closure_parameter<'g>(generics: &'g Generics, name: &Ident) -> Option<&'g ParenthesizedGenericArguments> {
-    let own = generics.type_params().filter(|parameter| parameter.ident == *name).flat_map(|parameter| &parameter.bounds);
-    let others = generics.where_clause.iter().flat_map(|clause| &clause.predicates).filter_map(|predicate| match predicate {
-        WherePredicate::Type(predicate) if is_named(&predicate.bounded_ty, name) => Some(&predicate.bounds),
-        _ => None,
-    });
+    let own =
+        generics.type_params().filter(|parameter| parameter.ident == *name).flat_map(|parameter| &parameter.bounds);
+    let others =
+        generics.where_clause.iter().flat_map(|clause| &clause.predicates).filter_map(|predicate| match predicate {
+            WherePredicate::Type(predicate) if is_named(&predicate.bounded_ty, name) => Some(&predicate.bounds),
+            _ => None,
+        });
     closure_in(own.chain(others.flatten()))
 }
 
@@ -72,12 +78,16 @@ pub(crate) fn generic_arguments(generics: &Generics) -> TokenStream {
 pub(crate) fn check(signature: &Signature) -> Result<()> {
     let typed_self = signature.receiver().filter(|receiver| matches!(receiver.kind, ReceiverKind::Typed(..)));
     let opaque = Some(result_type(&signature.output)).filter(|ty| matches!(ty, Type::ImplTrait(_)));
-    let iterator = parameters(signature).map(|typed| &typed.ty).find(|ty| ty.to_token_stream().to_string().contains("Iterator"));
+    let iterator =
+        parameters(signature).map(|typed| &typed.ty).find(|ty| ty.to_token_stream().to_string().contains("Iterator"));
     let refusals = [
         (signature.asyncness.to_token_stream(), "this cannot be `async`"),
         (signature.safety.to_token_stream(), "this cannot be `unsafe`; write OpenCL C for what the language lacks"),
         (typed_self.to_token_stream(), "write `self`, `&self` or `&mut self`"),
-        (opaque.to_token_stream(), "a kernel cannot return a closure or an iterator; take a closure, and call it for each item"),
+        (
+            opaque.to_token_stream(),
+            "a kernel cannot return a closure or an iterator; take a closure, and call it for each item",
+        ),
         (iterator.to_token_stream(), "a kernel cannot pass an iterator; take a slice, or a closure"),
     ];
     let refusal = refusals.into_iter().find(|(tokens, _)| !tokens.is_empty());
@@ -90,7 +100,11 @@ pub(crate) struct Mirror<'a>(pub(crate) &'a TokenStream);
 impl Mirror<'_> {
     pub(crate) fn bounds(&self, bounds: &mut Bounds) {
         let root = self.0;
-        let paths = Vec::from_iter(bounds.iter().filter_map(|bound| if let TypeParamBound::Trait(bound) = bound { Some(&bound.path) } else { None }));
+        let paths = Vec::from_iter(
+            bounds
+                .iter()
+                .filter_map(|bound| if let TypeParamBound::Trait(bound) = bound { Some(&bound.path) } else { None }),
+        );
         let names = Vec::from_iter(paths.iter().map(|path| vocabulary::last_name(path)));
         // Such a bound is mostly there for the host's sake, and a struct that derives its comparison has none in kernels.
         let compares = !names.iter().any(|name| name == "Data");
@@ -198,13 +212,19 @@ pub(crate) struct Twin {
 pub(crate) fn twin(root: &TokenStream, signature: &Signature, outer: Option<&Generics>, coerces: bool) -> Twin {
     let (runtime, mut lifetimes) = (quote!(#root::__private::twin), Static::of(signature));
     let mut generics = signature.generics.clone();
-    generics.params = generics.params.into_iter().filter(|parameter| !matches!(parameter, GenericParam::Lifetime(_))).collect();
+    generics.params =
+        generics.params.into_iter().filter(|parameter| !matches!(parameter, GenericParam::Lifetime(_))).collect();
     lifetimes.visit_generics_mut(&mut generics);
     OnHandles(root).visit_generics_mut(&mut generics);
-    let types = Vec::from_iter(outer.into_iter().chain([&signature.generics]).flat_map(Generics::type_params).map(|ty| &ty.ident));
+    let types = Vec::from_iter(
+        outer.into_iter().chain([&signature.generics]).flat_map(Generics::type_params).map(|ty| &ty.ident),
+    );
     let own = outer.map(|_| quote!(Self));
     let outliving = types.iter().map(ToTokens::to_token_stream).chain(own);
-    generics.make_where_clause().predicates.extend(outliving.map(|ty| -> WherePredicate { parse_quote!(#ty: 'static) }));
+    generics
+        .make_where_clause()
+        .predicates
+        .extend(outliving.map(|ty| -> WherePredicate { parse_quote!(#ty: 'static) }));
 
     let parameter = |(number, typed): (usize, &PatType)| {
         let (name, mut ty) = (temporary("argument", number), lifetimes.ty(peel_type(&typed.ty)));
@@ -226,7 +246,11 @@ pub(crate) fn twin(root: &TokenStream, signature: &Signature, outer: Option<&Gen
         // Any reference reaches a type parameter, so rustc could not tell which one is meant.
         let is_parameter = types.iter().any(|name| is_named(target, name));
         let bound = if is_parameter { quote!(Target = #target) } else { quote!(Target: #runtime::Reaches<#target>) };
-        (name.clone(), parse_quote!(#runtime::Val<impl #runtime::Pointer<#bound>>), quote!(#runtime::coerce::<#ty, _>(#name)))
+        (
+            name.clone(),
+            parse_quote!(#runtime::Val<impl #runtime::Pointer<#bound>>),
+            quote!(#runtime::coerce::<#ty, _>(#name)),
+        )
     };
     let parameters = parameters(signature).enumerate().map(parameter).collect();
     let output = lifetimes.ty(&result_type(&signature.output));

@@ -175,12 +175,17 @@ pub(crate) fn mentions(tokens: TokenStream, name: &str) -> bool {
 }
 
 /// Replaces each identifier for which `replace` gives tokens. That is also told whether `::` follows.
-pub(crate) fn replace_names(tokens: TokenStream, replace: &impl Fn(&Ident, bool) -> Option<TokenStream>) -> TokenStream {
+pub(crate) fn replace_names(
+    tokens: TokenStream,
+    replace: &impl Fn(&Ident, bool) -> Option<TokenStream>,
+) -> TokenStream {
     let (tokens, mut replaced) = (Vec::from_iter(tokens), TokenStream::new());
     for (at, token) in tokens.iter().enumerate() {
         let is_colon = |at: usize| matches!(tokens.get(at), Some(TokenTree::Punct(mark)) if mark.as_char() == ':');
         match token {
-            TokenTree::Ident(name) => replaced.extend(replace(name, is_colon(at + 1) && is_colon(at + 2)).unwrap_or(quote!(#name))),
+            TokenTree::Ident(name) => {
+                replaced.extend(replace(name, is_colon(at + 1) && is_colon(at + 2)).unwrap_or(quote!(#name)))
+            }
             TokenTree::Group(group) => {
                 let mut inner = Group::new(group.delimiter(), replace_names(group.stream(), replace));
                 inner.set_span(group.span());

@@ -121,7 +121,13 @@ impl Program {
         self.push(Statement::Store(Address { origin: self.here.or(address.origin), ..address }, smallvec![value]));
     }
 
-    pub(crate) fn atomic(&mut self, operation: AtomicOperation, ty: Scalar, at: Address, operands: &[Operand]) -> Operand {
+    pub(crate) fn atomic(
+        &mut self,
+        operation: AtomicOperation,
+        ty: Scalar,
+        at: Address,
+        operands: &[Operand],
+    ) -> Operand {
         let var = self.new_var(ty);
         self.push(Statement::Atomic(var, operation, Address { origin: self.here, ..at }, operands.into()));
         Operand::Var(var)
@@ -163,7 +169,12 @@ impl Program {
         self.either(condition, then, |_| {});
     }
 
-    pub(crate) fn either(&mut self, condition: Operand, then: impl FnOnce(&mut Self), otherwise: impl FnOnce(&mut Self)) {
+    pub(crate) fn either(
+        &mut self,
+        condition: Operand,
+        then: impl FnOnce(&mut Self),
+        otherwise: impl FnOnce(&mut Self),
+    ) {
         let (then, otherwise) = (self.nested(then), self.nested(otherwise));
         self.push(Statement::If(condition, then, otherwise));
     }
@@ -175,10 +186,19 @@ impl Program {
     }
 
     /// A loop from `start` to `end` by `step`, whose body is given the counter.
-    pub(crate) fn counted(&mut self, [start, end, step]: [Operand; 3], hint: Hint, body: impl FnOnce(&mut Self, Operand)) {
+    pub(crate) fn counted(
+        &mut self,
+        [start, end, step]: [Operand; 3],
+        hint: Hint,
+        body: impl FnOnce(&mut Self, Operand),
+    ) {
         let counter = self.new_var(self.type_of(start));
         let body = self.nested(|program| body(program, Operand::Var(counter)));
-        self.push(Statement::Loop(Box::new(Loop { rounds: Rounds::Counted { counter, start, end, step }, body, hint })));
+        self.push(Statement::Loop(Box::new(Loop {
+            rounds: Rounds::Counted { counter, start, end, step },
+            body,
+            hint,
+        })));
     }
 
     /// A scalar's bits as one or two `u32`s, the low one first.
@@ -240,7 +260,8 @@ impl Program {
                 _ => {}
             }
         });
-        let mut rename = |operand: &mut Operand| *operand = *operand.var().and_then(|var| renamed.get(&var)).unwrap_or(operand);
+        let mut rename =
+            |operand: &mut Operand| *operand = *operand.var().and_then(|var| renamed.get(&var)).unwrap_or(operand);
         walk_mut(&mut body, &mut |statement| statement.operands_mut(&mut rename));
         let mut outputs = part.outputs.clone();
         outputs.iter_mut().for_each(rename);

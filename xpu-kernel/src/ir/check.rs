@@ -57,7 +57,9 @@ impl Checker<'_> {
             Statement::Parallel(parallel) => self.parallel(parallel)?,
             _ => {
                 let mut verdict = Ok(());
-                statement.operands(&mut |operand| verdict = std::mem::replace(&mut verdict, Ok(())).and(self.operand(operand)));
+                statement.operands(&mut |operand| {
+                    verdict = std::mem::replace(&mut verdict, Ok(())).and(self.operand(operand))
+                });
                 verdict?;
             }
         }
@@ -104,10 +106,13 @@ impl Checker<'_> {
 
     fn has_right_types(&self, statement: &Statement) -> bool {
         let of = |operand: &Operand| self.program.type_of(*operand);
-        let (types, of_var) = (|operands: &[Operand]| Vec::from_iter(operands.iter().map(of)), |var: &Var| of(&Operand::Var(*var)));
+        let (types, of_var) =
+            (|operands: &[Operand]| Vec::from_iter(operands.iter().map(of)), |var: &Var| of(&Operand::Var(*var)));
         let is_offset = |operand: &Operand| of(operand) == Scalar::U64;
         let has_offsets = statement.access().is_none_or(|(address, _)| {
-            is_offset(&address.start) && address.element.is_none_or(|element| is_offset(&element.index))
+            of(&address.guard) == Scalar::Bool
+                && is_offset(&address.start)
+                && address.element.is_none_or(|element| is_offset(&element.index))
         });
         has_offsets
             && match statement {
@@ -118,7 +123,8 @@ impl Checker<'_> {
                 Statement::Load(vars, _) => vars.iter().all(|var| of_var(var) == of_var(&vars[0])),
                 Statement::Store(_, values) => values.iter().all(|value| of(value) == of(&values[0])),
                 Statement::Atomic(var, operation, _, operands) => {
-                    operation.takes(of_var(var), operands.len()) && operands.iter().all(|value| of(value) == of_var(var))
+                    operation.takes(of_var(var), operands.len())
+                        && operands.iter().all(|value| of(value) == of_var(var))
                 }
                 Statement::If(condition, ..) | Statement::Check(condition, ..) => of(condition) == Scalar::Bool,
                 Statement::Exchange(_, Exchange::Shuffle, operands) => types(operands) == [Scalar::U32; 2],

@@ -144,7 +144,10 @@ fn math(function: Math, a: f64, b: f64) -> f64 {
 pub(crate) fn fold(operation: Operation, [ty, result]: [Scalar; 2], operands: &[Operand]) -> Option<Operand> {
     use Operation::*;
     if let (Select, &[condition, then, otherwise]) = (operation, operands) {
-        return condition.bits().map(|holds| if holds != 0 { then } else { otherwise }).or((then == otherwise).then_some(then));
+        return condition
+            .bits()
+            .map(|holds| if holds != 0 { then } else { otherwise })
+            .or((then == otherwise).then_some(then));
     }
     if operands.iter().all(|operand| operand.bits().is_some()) && !matches!(operation, Math(_) | Approximate(_)) {
         let bits = std::array::from_fn(|at| operands.get(at).and_then(|operand| operand.bits()).unwrap_or(0));

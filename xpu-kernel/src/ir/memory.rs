@@ -142,12 +142,23 @@ pub(crate) struct Address {
     pub(crate) alignment: usize,
     /// The group's method chose it, as this round's own element or as a bin, so a closure may write there.
     pub(crate) is_own: bool,
+    /// Unless this is true, a load gives zeros and a store does nothing. Only a lowered program has another than `TRUE`.
+    pub(crate) guard: Operand,
     pub(crate) origin: Option<Origin>,
 }
 
 impl Address {
     pub(crate) fn new(base: Base, start: Operand, alignment: usize) -> Self {
-        Self { base, start, element: None, displacement: 0, alignment, is_own: false, origin: None }
+        Self {
+            base,
+            start,
+            element: None,
+            displacement: 0,
+            alignment,
+            is_own: false,
+            guard: Operand::TRUE,
+            origin: None,
+        }
     }
 
     /// The first byte of a memory.
@@ -176,7 +187,8 @@ impl Address {
     /// Takes a constant start or index into the displacement.
     pub(crate) fn settle(&mut self) {
         if let Some(Element { index: Operand::Constant(_, index), stride, .. }) = self.element {
-            (self.element, self.displacement) = (None, self.displacement.wrapping_add(index.wrapping_mul(stride as u64)));
+            (self.element, self.displacement) =
+                (None, self.displacement.wrapping_add(index.wrapping_mul(stride as u64)));
         }
         if let Operand::Constant(_, start @ 1..) = self.start {
             self.alignment = self.alignment.min(1 << start.trailing_zeros().min(12));
@@ -189,6 +201,7 @@ impl Address {
             visit(tag);
         }
         visit(&mut self.start);
+        visit(&mut self.guard);
         if let Some(Element { index, len, .. }) = &mut self.element {
             visit(index);
             len.iter_mut().for_each(visit);

@@ -17,6 +17,7 @@ mod check;
 mod evaluate;
 mod memory;
 mod operation;
+mod pressure;
 mod scalar;
 mod statement;
 
@@ -26,6 +27,7 @@ pub(crate) use check::check;
 pub(crate) use evaluate::{evaluate, fold};
 pub(crate) use memory::{Access, Address, Base, Element, Memory, MemoryId, Role, Space};
 pub(crate) use operation::{AtomicOperation, Math, Operation};
+pub(crate) use pressure::live_words;
 pub use scalar::Scalar;
 pub(crate) use statement::*;
 
@@ -206,7 +208,11 @@ impl Program {
     pub(crate) fn used_memories(&self) -> Vec<MemoryId> {
         let mut is_used = vec![false; self.memories.len()];
         walk(&self.body, &mut |statement| {
-            statement.access().and_then(|(address, _)| address.memory()).into_iter().for_each(|id| is_used[id.0] = true);
+            statement
+                .access()
+                .and_then(|(address, _)| address.memory())
+                .into_iter()
+                .for_each(|id| is_used[id.0] = true);
         });
         (0..is_used.len()).filter(|&number| is_used[number]).map(MemoryId).collect()
     }

@@ -159,7 +159,9 @@ impl<T: Word + Integer> Atomic<T> {
     /// Clears the bits that `value` lacks.
     #[track_caller]
     pub fn fetch_and(&self, value: T) -> T {
-        forms!({ Ok(with_cell!(self, |cell| cast(cell.fetch_and(cast(value), Relaxed)))) }, { record!(And, self, value) })
+        forms!({ Ok(with_cell!(self, |cell| cast(cell.fetch_and(cast(value), Relaxed)))) }, {
+            record!(And, self, value)
+        })
     }
 
     /// Sets the bits that `value` has.
@@ -171,7 +173,9 @@ impl<T: Word + Integer> Atomic<T> {
     /// Flips the bits that `value` has.
     #[track_caller]
     pub fn fetch_xor(&self, value: T) -> T {
-        forms!({ Ok(with_cell!(self, |cell| cast(cell.fetch_xor(cast(value), Relaxed)))) }, { record!(Xor, self, value) })
+        forms!({ Ok(with_cell!(self, |cell| cast(cell.fetch_xor(cast(value), Relaxed)))) }, {
+            record!(Xor, self, value)
+        })
     }
 }
 

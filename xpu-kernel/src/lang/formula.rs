@@ -106,7 +106,8 @@ impl<T> fmt::Debug for Expr<T> {
 fn applied<A: Arguments, O: Function<A>>(operator: O, operands: Vec<(&Arc<Node>, usize)>) -> Expr<O::Result> {
     let (mut captures, depth) = (Vec::new(), operands.iter().map(|(_, depth)| depth + 1).max().unwrap_or(0));
     operator.captures().each(&mut |capture| captures.push(capture));
-    let (piece, operands) = (Arc::new(Typed(operator, PhantomData)), operands.into_iter().map(|(node, _)| node.clone()).collect());
+    let (piece, operands) =
+        (Arc::new(Typed(operator, PhantomData)), operands.into_iter().map(|(node, _)| node.clone()).collect());
     let node = Node::Apply { code: TypeId::of::<O>(), piece, captures, operands, size: O::Result::LAYOUT.size };
     Expr { node: Arc::new(if depth > MAX_DEPTH { Node::TooDeep } else { node }), depth, ty: PhantomData }
 }
@@ -145,7 +146,12 @@ impl<T: Value> Expr<T> {
     }
 
     /// The result of an operator with three.
-    pub fn zip3<U: Value, V: Value, O: Function<(T, U, V)>>(&self, second: &Expr<U>, third: &Expr<V>, operator: O) -> Expr<O::Result> {
+    pub fn zip3<U: Value, V: Value, O: Function<(T, U, V)>>(
+        &self,
+        second: &Expr<U>,
+        third: &Expr<V>,
+        operator: O,
+    ) -> Expr<O::Result> {
         applied(operator, vec![self.operand(), second.operand(), third.operand()])
     }
 }
@@ -287,15 +293,22 @@ impl Flattener {
         let (code, piece, captures, operands, size) = match &**node {
             Node::TooDeep => return Err(format!("it nests more than {MAX_DEPTH} deep")),
             Node::Input(number, ty) => {
-                let found = self.inputs.get(*number).filter(|(own, _)| own == ty).map(|(_, offset)| (Source::Input(*number), *offset));
-                return found.ok_or_else(|| format!("it has no parameter {number} of the type that its expression uses"));
+                let found = self
+                    .inputs
+                    .get(*number)
+                    .filter(|(own, _)| own == ty)
+                    .map(|(_, offset)| (Source::Input(*number), *offset));
+                return found
+                    .ok_or_else(|| format!("it has no parameter {number} of the type that its expression uses"));
             }
             Node::Apply { code, piece, captures, operands, size } => (*code, piece.clone(), captures, operands, size),
         };
         let (sources, operands) = operands.iter().map(|operand| self.add(operand)).collect::<Result<_, _>>()?;
         let shape = Shape { code, operands: sources, values: (!captures.is_empty()).then_some(self.values.len()) };
         for capture in captures {
-            let Capture::Value(bytes) = capture else { return Err("a formula cannot be a piece of another; use its expression".into()) };
+            let Capture::Value(bytes) = capture else {
+                return Err("a formula cannot be a piece of another; use its expression".into());
+            };
             self.values.extend_from_slice(bytes);
             self.values.resize(self.values.len().next_multiple_of(8), 0);
         }
@@ -325,7 +338,8 @@ impl<A: Arguments, T: Value> Formula<A, T> {
         let (result, mut values) = (flattener.add(&expression.node).map_err(invalid)?, Values::default());
         let (Flattener { steps: all, bytes, values: given, .. }, most) = (flattener, size_of::<Values>());
         let room = bytemuck::bytes_of_mut(&mut values).get_mut(..given.len());
-        room.ok_or_else(|| invalid(format!("its values take {} bytes, and the limit is {most}", given.len())))?.copy_from_slice(&given);
+        room.ok_or_else(|| invalid(format!("its values take {} bytes, and the limit is {most}", given.len())))?
+            .copy_from_slice(&given);
 
         let key = (TypeId::of::<A>(), all.iter().map(|step| step.shape.clone()).collect(), result.0);
         let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
@@ -383,7 +397,10 @@ impl<A: Arguments, T: Value> Function<A> for Formula<A, T> {
             Source::Step(number) => results[number],
         };
         for Step { shape, piece, .. } in &self.steps.all {
-            let (operands, mut next) = (Vec::from_iter(shape.operands.iter().map(|&source| find(&results, source))), shape.values.unwrap_or(0));
+            let (operands, mut next) = (
+                Vec::from_iter(shape.operands.iter().map(|&source| find(&results, source))),
+                shape.values.unwrap_or(0),
+            );
             results.push(piece.record(&operands, &mut |ty| {
                 let offset = next;
                 next += ty.size().next_multiple_of(8);

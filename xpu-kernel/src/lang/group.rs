@@ -90,8 +90,15 @@ fn close<T>(result: Id) -> Val<T> {
 }
 
 #[track_caller]
-fn fold_twin<T: Numeric>(len: Val<usize>, identity: f64, operation: Operation, value: impl Fn(Val<usize>) -> Val<T>) -> Val<T> {
-    let (identity, operator) = (twin::constant(cast::<T::Wide, f64>(identity)), |a: Val<_>, b: Val<_>| twin::apply(operation, &[a.id(), b.id()]));
+fn fold_twin<T: Numeric>(
+    len: Val<usize>,
+    identity: f64,
+    operation: Operation,
+    value: impl Fn(Val<usize>) -> Val<T>,
+) -> Val<T> {
+    let (identity, operator) = (twin::constant(cast::<T::Wide, f64>(identity)), |a: Val<_>, b: Val<_>| {
+        twin::apply(operation, &[a.id(), b.id()])
+    });
     twin::cast(Group::combine(len, identity, true, |i| twin::cast(value(i)), operator))
 }
 
@@ -120,13 +127,17 @@ impl Group {
     /// the launch and where its views start, so a float sum repeats bit for bit only while those stay the same.
     #[track_caller]
     pub fn sum<T: Numeric>(&mut self, len: usize, value: impl Fn(usize) -> T) -> T {
-        forms!({ fold(len, 0.0, value, |a, b| Ok(Arithmetic::plus(a, b))) }, { fold_twin(len, 0.0, Operation::Add, value) })
+        forms!({ fold(len, 0.0, value, |a, b| Ok(Arithmetic::plus(a, b))) }, {
+            fold_twin(len, 0.0, Operation::Add, value)
+        })
     }
 
     /// The least `value(i)` for `i` in `0..len`, leaving out NaNs. With none, it is ∞ or the greatest integer.
     #[track_caller]
     pub fn min<T: Numeric>(&mut self, len: usize, value: impl Fn(usize) -> T) -> T {
-        forms!({ fold(len, f64::INFINITY, value, numbers::min::host) }, { fold_twin(len, f64::INFINITY, Operation::Min, value) })
+        forms!({ fold(len, f64::INFINITY, value, numbers::min::host) }, {
+            fold_twin(len, f64::INFINITY, Operation::Min, value)
+        })
     }
 
     /// The greatest `value(i)` for `i` in `0..len`, leaving out NaNs. With none, it is -∞ or the least integer.

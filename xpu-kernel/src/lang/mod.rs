@@ -39,7 +39,9 @@ pub use value::{Data, Value};
 pub mod methods {
     pub use super::{
         host::Receiver as _,
-        iterators::{AdaptorTwins as _, Adaptors as _, Consumers as _, IntoIterators as _, SourceTwins as _, Sources as _},
+        iterators::{
+            AdaptorTwins as _, Adaptors as _, Consumers as _, IntoIterators as _, SourceTwins as _, Sources as _,
+        },
         ops::{Compared as _, Conversions as _, Copies as _, Index as _, IndexMut as _, Orderings as _, Ranked as _},
         option::{Booleans as _, MutableOptions as _, NestedOptions as _, Options as _, SharedOptions as _},
         slices::{ArrayLength as _, Arrays as _, ClosedRanges as _, Ranges as _, Slices as _},

@@ -4,11 +4,7 @@
 
 use xpu_kernel_macros::extension;
 
-use super::{
-    host::fail,
-    twin,
-    value::Local,
-};
+use super::{host::fail, twin, value::Local};
 use crate::{Value, function, record::step};
 
 /// Faults with the message of an `expect`, unless the condition holds.

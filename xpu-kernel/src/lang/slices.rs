@@ -24,7 +24,11 @@ pub(super) fn at_mut<T>(slice: &mut [T], index: usize) -> Outcome<&mut T> {
 #[track_caller]
 fn checked(len: usize, start: usize, last: usize, is_inclusive: bool) -> Outcome<Range<usize>> {
     let end = last.wrapping_add(is_inclusive.into());
-    if (if is_inclusive { last < len } else { end <= len }) && start <= end { Ok(start..end) } else { Err(fault::bad_range(start, end, len)) }
+    if (if is_inclusive { last < len } else { end <= len }) && start <= end {
+        Ok(start..end)
+    } else {
+        Err(fault::bad_range(start, end, len))
+    }
 }
 
 #[track_caller]
@@ -73,15 +77,21 @@ impl<T> [T] {
     }
 
     fn operator_tail_mut(&mut self, start: usize) -> &mut [T] {
-        forms!({ checked(self.len(), start, self.len(), false).map(|range| &mut self[range]) }, { part(self.id(), start, None, false) })
+        forms!({ checked(self.len(), start, self.len(), false).map(|range| &mut self[range]) }, {
+            part(self.id(), start, None, false)
+        })
     }
 
     fn operator_range_mut(&mut self, start: usize, end: usize) -> &mut [T] {
-        forms!({ checked(self.len(), start, end, false).map(|range| &mut self[range]) }, { part(self.id(), start, Some(end), false) })
+        forms!({ checked(self.len(), start, end, false).map(|range| &mut self[range]) }, {
+            part(self.id(), start, Some(end), false)
+        })
     }
 
     fn operator_closed_range_mut(&mut self, start: usize, last: usize) -> &mut [T] {
-        forms!({ checked(self.len(), start, last, true).map(|range| &mut self[range]) }, { part(self.id(), start, Some(last), true) })
+        forms!({ checked(self.len(), start, last, true).map(|range| &mut self[range]) }, {
+            part(self.id(), start, Some(last), true)
+        })
     }
 
     fn get(&self, index: usize) -> Option<&T>

@@ -115,11 +115,15 @@ impl<T: Value> Shared<T> {
     }
 
     fn get(self, index: u32) -> T {
-        forms!({ diverge() }, { Val::of(steps::read(step(|recorder| recorder.element_unchecked(self.id(), index.id())))) })
+        forms!({ diverge() }, {
+            Val::of(steps::read(step(|recorder| recorder.element_unchecked(self.id(), index.id()))))
+        })
     }
 
     fn set(self, index: u32, value: T) {
-        forms!({ diverge() }, { twin::assign(Val::of(step(|recorder| recorder.element_unchecked(self.id(), index.id()))), value) })
+        forms!({ diverge() }, {
+            twin::assign(Val::of(step(|recorder| recorder.element_unchecked(self.id(), index.id()))), value)
+        })
     }
 }
 
@@ -163,7 +167,9 @@ fn prefetch(len: usize, first: usize, count: usize) {
 
 #[function]
 fn slot(slots: &[Atomic<u64>], index: usize) -> &Atomic<u64> {
-    forms!({ diverge() }, { Val::of(steps::borrow(step(|recorder| recorder.element_unchecked(slots.id(), index.id())))) })
+    forms!({ diverge() }, {
+        Val::of(steps::borrow(step(|recorder| recorder.element_unchecked(slots.id(), index.id()))))
+    })
 }
 
 /// Stores a value's words at every 32nd slot from `first` on, each with a bit that says it is there.
@@ -172,7 +178,11 @@ fn post<T: Value>(slots: &[Atomic<u64>], first: usize, value: T) {
     forms!({ diverge() }, {
         for (number, word) in step(|recorder| recorder.words_of(value.id())).into_iter().enumerate() {
             let marked = twin::bitor(twin::cast::<u64, u32>(Val::of(word)), constant(1 << 32));
-            steps::atomic(AtomicOperation::Store, slot::twin(slots, twin::add(first, constant(32 * number))).id(), &[marked.id()]);
+            steps::atomic(
+                AtomicOperation::Store,
+                slot::twin(slots, twin::add(first, constant(32 * number))).id(),
+                &[marked.id()],
+            );
         }
         twin::unit()
     })
@@ -201,7 +211,10 @@ struct Stretch<T> {
 impl<T: Value> Stretch<T> {
     /// This and then a later one.
     fn join(self, later: Self, combine: impl Fn(T, T) -> T) -> Self {
-        Self { total: if later.ends == 0 { combine(self.total, later.total) } else { later.total }, ends: self.ends + later.ends }
+        Self {
+            total: if later.ends == 0 { combine(self.total, later.total) } else { later.total },
+            ends: self.ends + later.ends,
+        }
     }
 }
 
@@ -294,7 +307,8 @@ fn sweep<T: Value, K: Numeric>(
     look_back(shape, (tile, tiles), number, (slots, stretches), nothing, combine);
 
     // There is a result for each item, or with segments for each end.
-    let (results, ends_before_run) = (if has_ends { shuffle(ended, WARP - 1) } else { left.min(share) }, ended - marks.count_ones());
+    let (results, ends_before_run) =
+        (if has_ends { shuffle(ended, WARP - 1) } else { left.min(share) }, ended - marks.count_ones());
     let mut rest = marks;
     for end in ends_before_run..ended {
         ends.set(base + end, (lane * rows + rest.trailing_zeros()) as u16);
@@ -324,7 +338,9 @@ fn sweep<T: Value, K: Numeric>(
         let result = lane + round * WARP;
         let position = if has_ends { ends.get(base + result) as u32 } else { result };
         let (total, beside) = (items.get(base + position), if has_ends { kept.get(base + position) } else { K::ZERO });
-        attempt(|| store(first_result + lane as usize + round as usize * WARP as usize, position + 1 == left, total, beside));
+        attempt(|| {
+            store(first_result + lane as usize + round as usize * WARP as usize, position + 1 == left, total, beside)
+        });
     }
 }
 
@@ -354,7 +370,8 @@ fn look_back<T: Value>(
             let mut is_missing = !is_reading || (lane as usize) < node % 32;
             while any_lane(is_missing) {
                 if is_missing {
-                    let ((total, has_total), (ends, has_count)) = (peek(slots, own), if has_ends { peek(slots, own + block_len - 64) } else { (0, true) });
+                    let ((total, has_total), (ends, has_count)) =
+                        (peek(slots, own), if has_ends { peek(slots, own + block_len - 64) } else { (0, true) });
                     (found, is_missing) = (Stretch { total, ends }, !(has_total & has_count));
                 }
             }
@@ -363,7 +380,10 @@ fn look_back<T: Value>(
         }
         for depth in 0..5 {
             let from = lane + (1 << depth);
-            let later = Stretch { total: shuffle(found.total, from), ends: if has_ends { shuffle(found.ends, from) } else { 0 } };
+            let later = Stretch {
+                total: shuffle(found.total, from),
+                ends: if has_ends { shuffle(found.ends, from) } else { 0 },
+            };
             if lane & ((2 << depth) - 1) == 0 {
                 found = found.join(later, &combine);
             }

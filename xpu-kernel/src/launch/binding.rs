@@ -50,7 +50,15 @@ impl<'a> Binding<'a> {
         let ((arg, skipped), len) = (arg.rebased(), bytes.checked_div(size).unwrap_or(0));
         let (count, width) = if role.is_item() { (len, 1) } else { (1, len) };
         let (is_whole, offset) = (len * size == bytes, if bytes == 0 { 0 } else { offset });
-        Self::Memory(Memory { arg, skipped, role, size, is_whole, offset, grid: grid.unwrap_or(Grid { count, width, stride: 1 }) })
+        Self::Memory(Memory {
+            arg,
+            skipped,
+            role,
+            size,
+            is_whole,
+            offset,
+            grid: grid.unwrap_or(Grid { count, width, stride: 1 }),
+        })
     }
 
     #[inline]
@@ -130,7 +138,12 @@ impl<'a> Binding<'a> {
 /// Makes sure that the arguments fit the parameters, and gives the number of items. Writes each value, and each memory's
 /// extents, to its place among the kernel's `arguments`.
 #[inline]
-pub(super) fn bind(parameters: &[Parameter], bindings: &[Binding<'_>], given: Option<usize>, arguments: &mut [u8]) -> Result<usize> {
+pub(super) fn bind(
+    parameters: &[Parameter],
+    bindings: &[Binding<'_>],
+    given: Option<usize>,
+    arguments: &mut [u8],
+) -> Result<usize> {
     let mismatch = |message| Err(Error::new(ErrorKind::ArgumentMismatch, message));
     let bindings = || bindings.iter().filter(|binding| !matches!(binding, Binding::Capture(Capture::Code(_))));
     if parameters.len() != bindings().count() {
@@ -143,7 +156,9 @@ pub(super) fn bind(parameters: &[Parameter], bindings: &[Binding<'_>], given: Op
                 arguments[offset..][..size].copy_from_slice(bytes);
                 continue;
             }
-            (Some((_, role)), Binding::Memory(binding)) if (role, size) == (binding.role, binding.size) => (role, binding),
+            (Some((_, role)), Binding::Memory(binding)) if (role, size) == (binding.role, binding.size) => {
+                (role, binding)
+            }
             _ => return mismatch(format!("`{name}` was recorded with another role, or a type of another size")),
         };
         if binding.offset & (alignment - 1) != 0 || !binding.is_whole {

@@ -5,9 +5,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use xpu_core::{
-    BackendId, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source,
-};
+use xpu_core::{BackendId, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source};
 
 use super::{Binding, unsupported};
 use crate::{
@@ -63,7 +61,7 @@ pub(super) enum Geometry {
     /// A work-item takes one item, or `vector_len` if there are at least `plenty`.
     Items { local: usize, vector_len: usize, plenty: usize },
     /// It takes `busy` lanes to keep the device busy.
-    Groups { least: usize, most: usize, packed: Option<usize>, busy: usize },
+    Groups { least: usize, most: usize, packed: Option<usize>, keeps_rows: bool, busy: usize },
     /// A work-group of this size for each item.
     Lanes(usize),
 }
@@ -84,7 +82,9 @@ pub(super) fn opencl_c(program: Program, style: Style) -> Result<(Lowered, Strin
 
 /// Lowers a prepared program for a target that has no functions such as `exp`.
 pub(super) fn with_own_math(program: Program, style: Style) -> Result<Lowered> {
-    let library = |operation, ty| math::twin_of(operation, ty).map(|twin| super::prepare("math", &twin).map(|(program, _)| program));
+    let library = |operation, ty| {
+        math::twin_of(operation, ty).map(|twin| super::prepare("math", &twin).map(|(program, _)| program))
+    };
     passes::lower(program, Machine { style, library: Some(library) })
 }
 
@@ -182,11 +182,15 @@ impl Geometry {
             _ => 1,
         };
         if most < needed {
-            return Err(unsupported(format!("it needs work-groups of {needed} lanes, and the device can run only {most}")));
+            return Err(unsupported(format!(
+                "it needs work-groups of {needed} lanes, and the device can run only {most}"
+            )));
         }
         Ok(match lowered.division {
             passes::Division::Lanes(lanes) => Self::Lanes(lanes),
-            passes::Division::Groups { most: room, packed } => Self::Groups { least: needed, most: room.min(most), packed, busy },
+            passes::Division::Groups { most: room, packed, keeps_rows } => {
+                Self::Groups { least: needed, most: room.min(most), packed, keeps_rows, busy }
+            }
             passes::Division::Items(vector_len) => {
                 // A few long items should still spread over the device. A group's arrays are its work-group's alone.
                 let wanted = match (style, has_loops) {
@@ -207,10 +211,12 @@ impl Geometry {
                 let share = if count >= plenty { vector_len } else { 1 };
                 Division { local, items_per_group: local * share, share }
             }
-            Self::Groups { least, most, packed, busy } => {
-                // A lane does best with about 64 bytes of a row. A row of up to 4 KiB is better off without barriers.
+            Self::Groups { least, most, packed, keeps_rows, busy } => {
+                // A lane does best with about 64 bytes of a row. A row of up to 4 KiB is better off without barriers,
+                // unless more lanes would keep it in their registers.
                 let fitting = match bindings.iter().filter_map(Binding::row_bytes).max() {
-                    Some(..=4096) => packed.unwrap_or(32),
+                    Some(..=4096) if !keeps_rows => packed.unwrap_or(32),
+                    Some(bytes) if keeps_rows => bytes.div_ceil(64).next_power_of_two(),
                     Some(bytes) => bytes / 64,
                     None => 256,
                 };

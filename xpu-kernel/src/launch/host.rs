@@ -55,9 +55,15 @@ pub(super) fn report(arguments: &mut [Untyped<'_>], words: &[u8]) {
 /// Gives the kernel, and whether it can fault.
 pub(super) fn build(engine: &Engine, program: &Program, run: Run, log: Option<&Log>) -> Result<(Kernel, bool)> {
     let (body, name, mut own) = (&program.body, program.name, program.parameters.clone());
-    let runner = Runner { run, weight: ir::size(body).max(1), has_loops: ir::any(body, Statement::is_loop), is_ordered: is_ordered(program) };
+    let runner = Runner {
+        run,
+        weight: ir::size(body).max(1),
+        has_loops: ir::any(body, Statement::is_loop),
+        is_ordered: is_ordered(program),
+    };
     // The host form may meet a check that the program has lost, together with a closure whose result nothing uses.
-    let (can_fault, buffers) = (!program.sites.is_empty(), own.iter().filter(|parameter| parameter.memory.is_some()).count());
+    let (can_fault, buffers) =
+        (!program.sites.is_empty(), own.iter().filter(|parameter| parameter.memory.is_some()).count());
     own.iter_mut().skip(log.map_or(usize::MAX, |log| log.parameter)).take(1).for_each(|log| log.size = 0);
     let function = move |_: &xpu_core::NdRange, args: &mut [Untyped<'_>]| {
         let (buffers, [Untyped::Read(arguments), slots @ ..]) = args.split_at_mut(buffers) else { return };
@@ -81,7 +87,8 @@ pub(super) fn build(engine: &Engine, program: &Program, run: Run, log: Option<&L
         }
         let Some(fault) = runner.run_all(&mut parts, word(8 * Head::Count as usize)) else { return };
         assert!(can_fault, "kernel `{name}` has faulted at {}, where its twin has no check", fault.site.origin);
-        let (code, item) = (xpu_core::register_faults(vec![message(name, &fault.site)]), fault.item.unwrap_or(0) as u64);
+        let (code, item) =
+            (xpu_core::register_faults(vec![message(name, &fault.site)]), fault.item.unwrap_or(0) as u64);
         report(slots, bytemuck::cast_slice(&[&[code, item as u32, (item >> 32) as u32], &fault.words[..]].concat()));
     };
     let source = Source::new().host_kernel(name, UntypedFunction(parameters(program, can_fault), function));

@@ -7,11 +7,17 @@ use xpu_core::{
     host::{Untyped, UntypedFunction},
 };
 
-use super::{device::{self, Geometry}, host};
+use super::{
+    device::{self, Geometry},
+    host,
+};
 use crate::{
     ir::{self, Program, Statement},
     passes::Style,
-    target::{interpreter::{Buffer, Interpreter}, ptx},
+    target::{
+        interpreter::{Buffer, Interpreter},
+        ptx,
+    },
 };
 
 #[derive(Default)]
@@ -38,7 +44,8 @@ pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Optio
     let geometry = Geometry::new(&lowered, style, has_loops, [256, 512])?;
     let parameters = host::parameters(&lowered.program, true);
     let buffers = parameters.len() - 4;
-    let interpreter = Interpreter::new(lowered.program, if let Style::SubGroups(width) = style { width } else { 1 }, seed);
+    let interpreter =
+        Interpreter::new(lowered.program, if let Style::SubGroups(width) = style { width } else { 1 }, seed);
     let function = move |range: &NdRange, args: &mut [Untyped<'_>]| {
         let (buffers, [Untyped::Read(arguments), slots @ ..]) = args.split_at_mut(buffers) else { return };
         let buffers = buffers.iter_mut().map(|buffer| match buffer {
@@ -46,10 +53,14 @@ pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Optio
             Untyped::Write(bytes) => Buffer::Write(bytes),
         });
         let local = range.local().map_or(1, |local| local[0]);
-        let slot = interpreter.run([range.global()[0] / local, local], buffers.collect(), arguments).unwrap_or_else(|finding| {
-            let said = format!("the interpreter has stopped kernel `{name}`: {finding}");
-            xpu_core::register_faults(vec![FaultMessage::new(said.clone(), move |_| said.clone())]).to_ne_bytes().into()
-        });
+        let slot = interpreter.run([range.global()[0] / local, local], buffers.collect(), arguments).unwrap_or_else(
+            |finding| {
+                let said = format!("the interpreter has stopped kernel `{name}`: {finding}");
+                xpu_core::register_faults(vec![FaultMessage::new(said.clone(), move |_| said.clone())])
+                    .to_ne_bytes()
+                    .into()
+            },
+        );
         host::report(slots, &slot);
     };
     let source = Source::new().host_kernel(name, UntypedFunction(parameters, function));

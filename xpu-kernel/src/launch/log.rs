@@ -17,7 +17,8 @@ pub(super) fn with_printing(
     {
         let mut whole = &mut buffer;
         let mut all = Bindings::from_iter(bindings.iter_mut().map(Binding::reborrow));
-        let parameters = all.iter().enumerate().filter(|(_, binding)| binding.is_parameter()).map(|(position, _)| position);
+        let parameters =
+            all.iter().enumerate().filter(|(_, binding)| binding.is_parameter()).map(|(position, _)| position);
         let position = parameters.chain([all.len()]).nth(log.parameter).unwrap_or(all.len());
         all.insert(position, Binding::atomics::<u32>(&mut whole));
         launch(&mut all)?;

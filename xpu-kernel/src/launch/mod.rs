@@ -66,11 +66,15 @@ struct Cache(RwLock<BTreeMap<(TypeId, SmallVec<[usize; 1]>), Arc<Built>>>);
 
 /// What core is to say of a fault at this site. Its words are two of the item's number, and then those of its values.
 fn message(kernel: &'static str, site: &Site) -> FaultMessage {
-    let (Site { origin, text, values }, place) = (site.clone(), format!("{}:{}", site.origin.file(), site.origin.line()));
+    let (Site { origin, text, values }, place) =
+        (site.clone(), format!("{}:{}", site.origin.file(), site.origin.line()));
     let key = format!("{kernel} {origin} {text} {:?}", site.key().2);
     FaultMessage::new(key, move |words| {
         let what = values.as_ref().map_or_else(|| text.to_owned(), |(_, format)| format(&words[2..]));
-        format!("kernel `{kernel}` faulted at {place}: {what} (item {})", u64::from(words[0]) | u64::from(words[1]) << 32)
+        format!(
+            "kernel `{kernel}` faulted at {place}: {what} (item {})",
+            u64::from(words[0]) | u64::from(words[1]) << 32
+        )
     })
 }
 
@@ -124,7 +128,9 @@ struct Forms<'a> {
 impl Forms<'_> {
     #[inline]
     fn built(&self, engine: &Engine, bindings: &[Binding<'_>]) -> Result<Arc<Built>> {
-        let formula = |binding: &Binding<'_>| if let Binding::Capture(Capture::Code(code)) = binding { Some(*code) } else { None };
+        let formula = |binding: &Binding<'_>| {
+            if let Binding::Capture(Capture::Code(code)) = binding { Some(*code) } else { None }
+        };
         let (cache, key) = (&engine.attachment::<Cache>().0, (self.key, bindings.iter().filter_map(formula).collect()));
         if let Some(built) = cache.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
             return Ok(built.clone());
@@ -138,7 +144,9 @@ impl Forms<'_> {
     fn build(&self, engine: &Engine) -> Result<Built> {
         let (program, log) = prepare(self.name, self.twin)?;
         let is_read = |memory| {
-            ir::any(&program.body, |statement| statement.access().is_some_and(|(at, access)| at.memory() == Some(memory) && access != Access::Store))
+            ir::any(&program.body, |statement| {
+                statement.access().is_some_and(|(at, access)| at.memory() == Some(memory) && access != Access::Store)
+            })
         };
         let memories = program.parameters.iter().filter_map(|parameter| parameter.memory);
         let are_only_written = memories.map(|(memory, role)| role.is_written() && !is_read(memory)).collect();
@@ -147,8 +155,10 @@ impl Forms<'_> {
         let (kernel, geometry, can_fault) = match engine.device().backend() {
             #[cfg(feature = "interpreter")]
             BackendId::HOST if interpreted::is_chosen(engine) => interpreted::build(engine, program)?,
-            BackendId::HOST => host::build(engine, &program, (self.run)(), log.as_ref()).map(|(kernel, can_fault)| (kernel, None, can_fault))?,
-            _ => device::build(engine, program).map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
+            BackendId::HOST => host::build(engine, &program, (self.run)(), log.as_ref())
+                .map(|(kernel, can_fault)| (kernel, None, can_fault))?,
+            _ => device::build(engine, program)
+                .map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
         };
         let code = can_fault.then(|| xpu_core::register_faults(messages));
         Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, log })
@@ -157,7 +167,9 @@ impl Forms<'_> {
     fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
         let built = self.built(queue.engine(), bindings)?;
         match &built.log {
-            Some(log) => log::with_printing(queue, log, bindings, |bindings| self.enqueue(&built, queue, count, bindings)),
+            Some(log) => {
+                log::with_printing(queue, log, bindings, |bindings| self.enqueue(&built, queue, count, bindings))
+            }
             None => self.enqueue(&built, queue, count, bindings),
         }
     }
@@ -176,7 +188,9 @@ impl Forms<'_> {
             words[..4].copy_from_slice(&[first as u64, count as u64, share as u64, built.code.unwrap_or(0).into()]);
             // Collecting would move the whole array, which takes as long as the rest of this function.
             let mut args = SmallVec::<[Arg<'_>; 29]>::new();
-            let memories = bindings.iter_mut().filter_map(|binding| if let Binding::Memory(memory) = binding { Some(memory) } else { None });
+            let memories = bindings
+                .iter_mut()
+                .filter_map(|binding| if let Binding::Memory(memory) = binding { Some(memory) } else { None });
             for (memory, &is_only_written) in memories.zip(&built.are_only_written) {
                 if is_only_written {
                     memory.arg.set_only_written();

@@ -27,7 +27,14 @@ pub(super) fn for_this_processor(host: impl Fn(Chunk<'_>) + Send + Sync + 'stati
         fn with_avx2(host: &impl Fn(Chunk<'_>), chunk: Chunk<'_>) {
             host(chunk);
         }
-        if has!("avx2") && has!("fma") && has!("f16c") && has!("bmi1") && has!("bmi2") && has!("lzcnt") && has!("popcnt") {
+        if has!("avx2")
+            && has!("fma")
+            && has!("f16c")
+            && has!("bmi1")
+            && has!("bmi2")
+            && has!("lzcnt")
+            && has!("popcnt")
+        {
             // SAFETY: the processor has those instructions.
             return Arc::new(move |chunk: Chunk<'_>| unsafe { with_avx2(&host, chunk) });
         }
@@ -93,7 +100,8 @@ impl Runner {
     }
 
     fn in_order(&self, parts: &mut [Part<'_>], first: usize, len: usize) -> Option<Report> {
-        let report = (len > 0).then(|| fault::in_launch(|| (self.run)(Chunk::new(split(parts, 0).1, first, len))))??;
+        let report =
+            (len > 0).then(|| fault::in_launch(|| (self.run)(Chunk::new(split(parts, 0).1, first, len))))??;
         Some(Report { item: report.item.or(Some(first)), ..report })
     }
 }

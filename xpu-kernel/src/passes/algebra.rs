@@ -19,7 +19,9 @@ impl Simplifier<'_> {
     /// A number that an unsigned integer is sure not to exceed.
     fn most(&self, operand: Operand, depth: usize) -> u64 {
         let any = self.program.type_of(operand).truncate(!0);
-        let Some((operation, operands)) = self.definition(operand).filter(|_| depth > 0) else { return operand.bits().unwrap_or(any) };
+        let Some((operation, operands)) = self.definition(operand).filter(|_| depth > 0) else {
+            return operand.bits().unwrap_or(any);
+        };
         let (most, from) = (|at: usize| self.most(operands[at], depth - 1), self.program.type_of(operands[0]));
         any.min(match operation {
             And | Min => most(0).min(most(1)),
@@ -38,7 +40,9 @@ impl Simplifier<'_> {
         let ty = self.program.type_of(operands[0]);
         match (operation, operands) {
             (Select, &[condition, then, otherwise]) => self.select(condition, then, otherwise),
-            (Reinterpret(to), &[value]) => self.made_by(Reinterpret(ty), value).map(|[inner]| self.apply(Reinterpret(to), &[inner])),
+            (Reinterpret(to), &[value]) => {
+                self.made_by(Reinterpret(ty), value).map(|[inner]| self.apply(Reinterpret(to), &[inner]))
+            }
             _ if ty.is_float() => None,
             (Not, &[value]) => match self.definition(value)? {
                 (Not, inner) => Some(inner[0]),
@@ -80,7 +84,9 @@ impl Simplifier<'_> {
             (Add, Some(bits)) if a_constant != 0 => (a, a_constant.wrapping_add(bits)),
             (Sub, Some(bits)) => (a, a_constant.wrapping_sub(bits)),
             (Mul, Some(bits)) if a_constant != 0 => (self.apply(Mul, &[a, right]), a_constant.wrapping_mul(bits)),
-            (Add, None) if a_constant | b_constant != 0 => (self.apply(Add, &[a, b]), a_constant.wrapping_add(b_constant)),
+            (Add, None) if a_constant | b_constant != 0 => {
+                (self.apply(Add, &[a, b]), a_constant.wrapping_add(b_constant))
+            }
             (Sub, None) if a == b => (number(0), a_constant.wrapping_sub(b_constant)),
             (Sub, None) => {
                 let [first, second] = self.made_by(Add, left)?;
@@ -89,7 +95,9 @@ impl Simplifier<'_> {
             (Div, Some(bits)) if is_unsigned && bits.is_power_of_two() => {
                 return Some(self.apply(Shr, &[left, Operand::u32(bits.ilog2() as usize)]));
             }
-            (Rem, Some(bits)) if is_unsigned && bits.is_power_of_two() => return Some(self.apply(And, &[left, number(bits - 1)])),
+            (Rem, Some(bits)) if is_unsigned && bits.is_power_of_two() => {
+                return Some(self.apply(And, &[left, number(bits - 1)]));
+            }
             (Lt, Some(bits)) if is_unsigned && self.most(left, 4) < bits => return Some(Operand::TRUE),
             (Le, Some(bits)) if is_unsigned && self.most(left, 4) <= bits => return Some(Operand::TRUE),
             (Min, Some(bits)) if is_unsigned && self.most(left, 4) <= bits => return Some(left),
@@ -105,13 +113,19 @@ impl Simplifier<'_> {
         Some(self.apply(Add, &[part, number(constant)]))
     }
 
-    /// Takes the constants in an address's start and index into its displacement.
+    /// Takes the constants in an address's start and index into its displacement and its stride.
     pub(super) fn simplify_address(&mut self, address: &mut Address) {
         if let Some(element) = &mut address.element
             && let (index, constant @ 1..) = self.split(element.index)
         {
             (element.index, element.len) = (index, None);
             address.displacement = address.displacement.wrapping_add(constant.wrapping_mul(element.stride as u64));
+        }
+        if let Some(element) = address.element.as_mut().filter(|element| element.len.is_none())
+            && let Some([index, Operand::Constant(_, factor @ ..0x1000)]) = self.made_by(Mul, element.index)
+            && element.stride < 0x1000
+        {
+            (element.index, element.stride) = (index, element.stride * factor as usize);
         }
         if let (start, constant @ 1..) = self.split(address.start) {
             (address.start, address.displacement) = (start, address.displacement.wrapping_add(constant));

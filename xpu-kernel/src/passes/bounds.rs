@@ -83,13 +83,15 @@ impl Analysis<'_> {
             Min | Lt if is_fixed && is_wide => self.require_below(&mut line, own, other.first),
             // A number is at least another if taking that away does not wrap.
             Max if is_fixed && is_wide => {
-                let (rest, limit) = (self.program.apply(Sub, [line.first, other.first]), self.program.apply(Not, [other.first]));
+                let (rest, limit) =
+                    (self.program.apply(Sub, [line.first, other.first]), self.program.apply(Not, [other.first]));
                 self.require_below(&mut line, [rest, own[1]], limit);
             }
             // The same, for two that are both far from wrapping.
             Lt | Le if is_wide => {
                 let least = self.program.apply_constant(Add, line.first, usize::from(operation == Lt));
-                let gap = [self.program.apply(Sub, [other.first, least]), self.program.apply(Sub, [other.step, line.step])];
+                let gap =
+                    [self.program.apply(Sub, [other.first, least]), self.program.apply(Sub, [other.step, line.step])];
                 for part in [own, gap] {
                     self.require_below(&mut line, part, Operand::Constant(Scalar::U64, 1 << 62));
                 }

@@ -13,9 +13,11 @@ fn is_pure(statement: &Statement) -> bool {
 
 pub(super) fn remove(program: &mut Program) {
     // A variable's memory is needed if something loads from it, or could through a reference.
-    let mut is_read: Vec<_> = program.memories.iter().map(|memory| !matches!(memory.space, Space::Private | Space::Shared)).collect();
+    let mut is_read: Vec<_> =
+        program.memories.iter().map(|memory| !matches!(memory.space, Space::Private | Space::Shared)).collect();
     ir::walk(&program.body, &mut |statement| {
-        let read = statement.access().filter(|(_, access)| *access != Access::Store).and_then(|(address, _)| address.memory());
+        let read =
+            statement.access().filter(|(_, access)| *access != Access::Store).and_then(|(address, _)| address.memory());
         read.into_iter().for_each(|memory| is_read[memory.0] = true);
         statement.operands(&mut |operand| {
             if let Operand::Tag(memory) = operand {
@@ -41,8 +43,10 @@ pub(super) fn remove(program: &mut Program) {
         needed.append(&mut sources[var.0]);
     }
     ir::retain(&mut program.body, &mut |statement| {
-        let (has_result, is_empty) =
-            (statement.results().iter().any(|var| is_needed[var.0]), statement.blocks().iter().all(|block| block.is_empty()));
+        let (has_result, is_empty) = (
+            statement.results().iter().any(|var| is_needed[var.0]),
+            statement.blocks().iter().all(|block| block.is_empty()),
+        );
         match statement {
             Statement::If(..) | Statement::Labelled(..) => !is_empty,
             Statement::Loop(repeated) => !is_empty || matches!(repeated.rounds, Rounds::Endless(_)),

@@ -4,7 +4,9 @@ use crate::ir::{Operation::*, *};
 
 pub(super) fn reduce(program: &mut Program) {
     program.rewrite(&mut |program, statement| {
-        let Statement::Set(var, Expression::Apply(operation @ (Div | Rem), operands)) = &statement else { return program.push(statement) };
+        let Statement::Set(var, Expression::Apply(operation @ (Div | Rem), operands)) = &statement else {
+            return program.push(statement);
+        };
         let (Variable { ty, origin, .. }, dividend, divisor) = (*program.variable(*var), operands[0], operands[1]);
         program.here = origin;
         let result = match (ty, divisor.bits()) {

@@ -39,14 +39,20 @@ pub(super) fn lower(program: &mut Program) {
             program.labelled(|program, failed| {
                 program.body = body;
                 program.rewrite(&mut |program, statement| match statement {
-                    Statement::Check(holds, site, values) => program.either(holds, |_| {}, |program| {
-                        let own = Vec::from_iter(values.into_iter().flat_map(|value| program.split_into_words(value)));
-                        for (number, word) in [Operand::u32(site)].into_iter().chain(own).enumerate() {
-                            words.extend((number == words.len()).then(|| program.new_mutable("fault", Scalar::U32)));
-                            program.set(words[number], word);
-                        }
-                        program.push(Statement::Jump(failed));
-                    }),
+                    Statement::Check(holds, site, values) => program.either(
+                        holds,
+                        |_| {},
+                        |program| {
+                            let own =
+                                Vec::from_iter(values.into_iter().flat_map(|value| program.split_into_words(value)));
+                            for (number, word) in [Operand::u32(site)].into_iter().chain(own).enumerate() {
+                                words
+                                    .extend((number == words.len()).then(|| program.new_mutable("fault", Scalar::U32)));
+                                program.set(words[number], word);
+                            }
+                            program.push(Statement::Jump(failed));
+                        },
+                    ),
                     other => program.push(other),
                 });
                 program.push(Statement::Jump(done));

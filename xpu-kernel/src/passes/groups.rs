@@ -19,8 +19,11 @@ const LANE_BYTES: usize = 64;
 pub(super) fn share_written_arrays(program: &mut Program) {
     let memories = &mut program.memories;
     ir::walk(&program.body, &mut |statement| {
-        let written = statement.access().filter(|(address, _)| address.is_own).and_then(|(address, _)| address.memory());
-        if let Some(memory) = written.map(|memory| &mut memories[memory.0]).filter(|memory| memory.space == Space::Private) {
+        let written =
+            statement.access().filter(|(address, _)| address.is_own).and_then(|(address, _)| address.memory());
+        if let Some(memory) =
+            written.map(|memory| &mut memories[memory.0]).filter(|memory| memory.space == Space::Private)
+        {
             memory.space = Space::Shared;
         }
     });
@@ -64,12 +67,16 @@ pub(super) struct Group {
     users: HashMap<MemoryId, Users>,
     used: HashSet<Var>,
     rooms: Vec<Room>,
+    keeps_rows: bool,
 }
 
 pub(super) fn lower(program: &mut Program, style: Style) -> Division {
     program.rewrite(&mut share_out_copy);
     let width = if let Style::SubGroups(width) = style { Some(width) } else { None };
-    let (most, packed) = (if width.is_some() { 1024 } else { 256 }, width.filter(|_| program.bytes_in(|space| *space == Space::Shared) == 0));
+    let (most, packed) = (
+        if width.is_some() { 1024 } else { 256 },
+        width.filter(|_| program.bytes_in(|space| *space == Space::Shared) == 0),
+    );
     let body = std::mem::take(&mut program.body);
     let (share, local) = (program.head(Head::Share), program.builtin(Builtin::LocalId));
     let lanes = program.cast(share, Scalar::U32);
@@ -86,12 +93,15 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
         users: HashMap::new(),
         used: HashSet::new(),
         rooms: Vec::new(),
+        keeps_rows: false,
     };
     group.count_users(&body, 1);
     ir::walk(&body, &mut |statement| statement.operands(&mut |operand| group.used.extend(operand.var())));
     let body = program.nested(|program| group.uniform(program, body, false, true));
     if let Some(vote) = group.vote {
-        group.fenced(program, [false, true], |group, program| group.once(program, |program| program.store(vote, Operand::u32(0))));
+        group.fenced(program, [false, true], |group, program| {
+            group.once(program, |program| program.store(vote, Operand::u32(0)))
+        });
     }
 
     let mut in_launch = program.builtin(Builtin::GroupId);
@@ -105,8 +115,10 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
     let (item, count) = (item_number(program, in_launch), program.head(Head::Count));
     let exists = if packed.is_some() { program.apply(Lt, [item, count]) } else { Operand::TRUE };
     let body = vec![Statement::Labelled(group.exit, vec![Statement::Attempt(body, Block::new())])];
-    program.when(exists, |program| drop(program.inline(&Part { inputs: vec![Program::ITEM], body, outputs: Vec::new() }, &[item])));
-    Division::Groups { most, packed }
+    program.when(exists, |program| {
+        drop(program.inline(&Part { inputs: vec![Program::ITEM], body, outputs: Vec::new() }, &[item]))
+    });
+    Division::Groups { most, packed, keeps_rows: group.keeps_rows }
 }
 
 /// Makes a closure of a copy or a fill that writes to memory which the lanes share.
@@ -122,8 +134,11 @@ fn share_out_copy(program: &mut Program, mut statement: Statement) {
         _ => false,
     };
     match repeated.rounds {
-        Rounds::Counted { counter, end, .. } if repeated.hint == Hint::Independent && !ir::any(&repeated.body, stores_privately) => {
-            let mut closure = Part { inputs: vec![counter], body: std::mem::take(&mut repeated.body), outputs: Vec::new() };
+        Rounds::Counted { counter, end, .. }
+            if repeated.hint == Hint::Independent && !ir::any(&repeated.body, stores_privately) =>
+        {
+            let mut closure =
+                Part { inputs: vec![counter], body: std::mem::take(&mut repeated.body), outputs: Vec::new() };
             ir::walk_mut(&mut closure.body, &mut keep_in_one_lane);
             program.push(Statement::Parallel(Box::new(Parallel { number: 0, len: end, closure, reduction: None })));
         }
@@ -133,8 +148,14 @@ fn share_out_copy(program: &mut Program, mut statement: Statement) {
 
 fn keep_in_one_lane(statement: &mut Statement) {
     if let Statement::Parallel(inner) = statement {
-        let rounds = Rounds::Counted { counter: inner.closure.inputs[0], start: Operand::u64(0), end: inner.len, step: Operand::u64(1) };
-        *statement = Statement::Loop(Box::new(Loop { rounds, body: std::mem::take(&mut inner.closure.body), hint: Hint::None }));
+        let rounds = Rounds::Counted {
+            counter: inner.closure.inputs[0],
+            start: Operand::u64(0),
+            end: inner.len,
+            step: Operand::u64(1),
+        };
+        *statement =
+            Statement::Loop(Box::new(Loop { rounds, body: std::mem::take(&mut inner.closure.body), hint: Hint::None }));
     }
 }
 
@@ -142,7 +163,9 @@ fn keep_in_one_lane(statement: &mut Statement) {
 fn shared_memories(program: &Program, statement: &Statement, test: impl Fn(Access) -> bool) -> HashSet<MemoryId> {
     let mut found = HashSet::new();
     ir::walk(std::slice::from_ref(statement), &mut |statement| {
-        let shared = statement.access().filter(|(address, access)| test(*access) && program.space(address) != Some(&Space::Private));
+        let shared = statement
+            .access()
+            .filter(|(address, access)| test(*access) && program.space(address) != Some(&Space::Private));
         found.extend(shared.and_then(|(address, _)| address.memory()));
     });
     found
@@ -154,13 +177,22 @@ impl Group {
             match statement {
                 Statement::Parallel(_) | Statement::Load(..) | Statement::Store(..) => {
                     let mut memories = HashSet::new();
-                    ir::walk(std::slice::from_ref(statement), &mut |own| memories.extend(own.access().and_then(|(at, _)| at.memory())));
+                    ir::walk(std::slice::from_ref(statement), &mut |own| {
+                        memories.extend(own.access().and_then(|(at, _)| at.memory()))
+                    });
                     for memory in memories {
                         let users = self.users.entry(memory).or_default();
-                        *(if matches!(statement, Statement::Store(..)) { &mut users.stores } else { &mut users.others }) += weight;
+                        *(if matches!(statement, Statement::Store(..)) {
+                            &mut users.stores
+                        } else {
+                            &mut users.others
+                        }) += weight;
                     }
                 }
-                _ => statement.blocks().into_iter().for_each(|block| self.count_users(block, if statement.is_loop() { 2 } else { weight })),
+                _ => statement
+                    .blocks()
+                    .into_iter()
+                    .for_each(|block| self.count_users(block, if statement.is_loop() { 2 } else { weight })),
             }
         }
     }
@@ -172,7 +204,12 @@ impl Group {
     }
 
     /// Puts a barrier before the statements and one after them, where each is asked for.
-    fn fenced(&mut self, program: &mut Program, [before, after]: [bool; 2], inside: impl FnOnce(&mut Self, &mut Program)) {
+    fn fenced(
+        &mut self,
+        program: &mut Program,
+        [before, after]: [bool; 2],
+        inside: impl FnOnce(&mut Self, &mut Program),
+    ) {
         before.then(|| self.barrier(program));
         inside(self, program);
         after.then(|| self.barrier(program));
@@ -185,7 +222,8 @@ impl Group {
 
     /// Runs statements whose fault only marks this lane.
     pub(super) fn attempt(&self, program: &mut Program, inside: impl FnOnce(&mut Program)) {
-        let (body, handler) = (program.nested(inside), program.nested(|program| program.set(self.has_faulted, Operand::TRUE)));
+        let (body, handler) =
+            (program.nested(inside), program.nested(|program| program.set(self.has_faulted, Operand::TRUE)));
         program.push(Statement::Attempt(body, handler));
     }
 
@@ -203,25 +241,28 @@ impl Group {
 
     /// Lowers code that all lanes run alike. `is_last` if the item ends with it.
     fn uniform(&mut self, program: &mut Program, block: Block, is_in_loop: bool, is_last: bool) {
-        let is_shared_store = |program: &Program, statement: &Statement| {
-            matches!(statement, Statement::Store(address, _) if program.space(address) != Some(&Space::Private))
-        };
+        let is_shared_store = |program: &Program, statement: &Statement| matches!(statement, Statement::Store(address, _) if program.space(address) != Some(&Space::Private));
         let mut rest = block.into_iter().peekable();
         while let Some(mut statement) = rest.next() {
             match statement {
-                Statement::Parallel(_) => self.closure(program, statement, is_in_loop, is_last && rest.peek().is_none()),
+                Statement::Parallel(_) => {
+                    self.closure(program, statement, is_in_loop, is_last && rest.peek().is_none())
+                }
                 Statement::Atomic(result, ..) => self.atomic(program, result, statement),
                 _ if is_shared_store(program, &statement) => {
                     let mut stores = vec![statement];
                     stores.extend(std::iter::from_fn(|| rest.next_if(|next| is_shared_store(program, next))));
                     let mut memories = stores.iter().filter_map(|store| store.access()?.0.memory());
                     let is_seen = memories.any(|memory| self.users[&memory].others > 0);
-                    self.fenced(program, [is_seen; 2], |group, program| group.once(program, |program| program.body = stores));
+                    self.fenced(program, [is_seen; 2], |group, program| {
+                        group.once(program, |program| program.body = stores)
+                    });
                 }
                 _ => {
                     let is_in_loop = is_in_loop || statement.is_loop();
                     for block in statement.blocks_mut() {
-                        *block = program.nested(|program| self.uniform(program, std::mem::take(block), is_in_loop, false));
+                        *block =
+                            program.nested(|program| self.uniform(program, std::mem::take(block), is_in_loop, false));
                     }
                     program.push(statement);
                 }
@@ -259,11 +300,13 @@ impl Group {
     fn closure(&mut self, program: &mut Program, statement: Statement, is_in_loop: bool, is_last: bool) {
         let written = shared_memories(program, &statement, |access| access == Access::Store);
         let is_seen = written.iter().map(|memory| self.users[memory]).any(|users| users.stores + users.others > 1);
-        let [has_atomics, can_fault] = [Statement::is_atomic, Statement::is_check].map(|test| ir::any(std::slice::from_ref(&statement), test));
+        let [has_atomics, can_fault] =
+            [Statement::is_atomic, Statement::is_check].map(|test| ir::any(std::slice::from_ref(&statement), test));
         let Statement::Parallel(parallel) = statement else { return };
         let (round, totals) = reductions::round(program, &parallel);
         self.fenced(program, [is_seen, (is_seen || has_atomics) && !is_last], |group, program| {
-            group.attempt(program, |program| group.share_out(program, &parallel, round));
+            let rounds = program.nested(|program| group.share_out(program, &parallel, round));
+            group.attempt(program, |program| program.body = rounds);
         });
         if let Some(reduction) = &parallel.reduction {
             self.combine_lanes(program, reduction, &totals, is_in_loop);
@@ -287,7 +330,9 @@ impl Group {
             program.push(Statement::If(self.is_one_sub_group, narrow, wide));
             return program.get(any);
         }
-        let vote = *self.vote.get_or_insert_with(|| Address::of(program.new_memory(Memory::new("vote", Space::Shared, 4, 4)), 4));
+        let vote = *self
+            .vote
+            .get_or_insert_with(|| Address::of(program.new_memory(Memory::new("vote", Space::Shared, 4, 4)), 4));
         program.when(own, |program| _ = program.atomic(AtomicOperation::Or, Scalar::U32, vote, &[Operand::u32(1)]));
         self.barrier(program);
         let votes = program.load(Scalar::U32, vote);
@@ -296,7 +341,7 @@ impl Group {
     }
 
     /// Runs a round for each index, on one lane or another.
-    fn share_out(&self, program: &mut Program, parallel: &Parallel, mut round: Part) {
+    fn share_out(&mut self, program: &mut Program, parallel: &Parallel, mut round: Part) {
         let (index, len) = (round.inputs[0], parallel.len);
         let varying = invariants::hoist(program, &mut round.body, index);
         let [lane, lanes] = [self.lane, self.lanes].map(|number| program.cast(number, Scalar::U64));
@@ -319,22 +364,29 @@ impl Group {
     }
 
     /// Runs the body for the indices that make whole vectors, and gives their number.
-    fn in_vectors(&self, program: &mut Program, streams: &Streams, mut body: Block, len: Operand) -> Operand {
+    fn in_vectors(&mut self, program: &mut Program, streams: &Streams, mut body: Block, len: Operand) -> Operand {
         streams.remove_checks(&mut body);
-        let count = streams.count(program, len);
-        let count = program.apply_constant(Min, count, 1 << 30);
-        let (vectors, next, most) = (program.cast(count, Scalar::U32), program.declare("", self.lane), streams.rounds(LANE_BYTES));
-        for rounds in [most].into_iter().chain((most > 1).then_some(1)) {
+        let (vectors, next, most) =
+            (streams.short_count(program, len), program.declare("", self.lane), streams.rounds(LANE_BYTES));
+        // The start of a row that is read again stays in registers. A launch has enough lanes for that to be all of it.
+        let is_read_again = streams.reads_row(program, |memory| self.users[&memory].others > 1);
+        self.keeps_rows |= is_read_again;
+        let run = |program: &mut Program, first: Operand, rounds: usize, limit: Option<Operand>| {
+            let mut own = vec![first];
+            (1..=rounds).for_each(|round| own.push(program.apply(Add, [own[round - 1], self.lanes])));
+            streams.run(program, &body, &own[..rounds], limit);
+            program.set(next, own[rounds]);
+        };
+        if is_read_again {
+            run(program, self.lane, most, Some(vectors));
+        }
+        for rounds in [most].into_iter().filter(|&most| most > 1 && !is_read_again).chain([1]) {
             let [reach, step] = [rounds - 1, rounds].map(|times| program.apply_constant(Mul, self.lanes, times));
             let end = program.apply(Max, [vectors, reach]);
             let bounds = [program.get(next), program.apply(Sub, [end, reach]), step];
-            program.counted(bounds, Hint::Cold, |program, first| {
-                let mut own = vec![first];
-                (1..=rounds).for_each(|round| own.push(program.apply(Add, [own[round - 1], self.lanes])));
-                streams.run(program, &body, &own[..rounds]);
-                program.set(next, own[rounds]);
-            });
+            program.counted(bounds, Hint::Cold, |program, first| run(program, first, rounds, None));
         }
-        program.apply_constant(Mul, count, streams.len)
+        let done = program.cast(vectors, Scalar::U64);
+        program.apply_constant(Mul, done, streams.len)
     }
 }

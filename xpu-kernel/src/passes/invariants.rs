@@ -22,7 +22,8 @@ pub(super) fn hoist(program: &mut Program, block: &mut Block, counter: Var) -> H
             Statement::Set(_, Expression::Builtin(_)) => true,
             Statement::Load(_, address) => {
                 let size = program.memory(MemoryId::ARGUMENTS).size as u64;
-                address.memory() == Some(MemoryId::ARGUMENTS) && address.known_offset().is_some_and(|offset| offset < size)
+                address.memory() == Some(MemoryId::ARGUMENTS)
+                    && address.known_offset().is_some_and(|offset| offset < size)
             }
             _ => false,
         };

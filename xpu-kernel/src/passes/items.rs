@@ -14,7 +14,8 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
     let mut body = vec![Statement::Attempt(std::mem::take(&mut program.body), Block::new())];
     let varying = invariants::hoist(program, &mut body, Program::ITEM);
     let has_rows = program.parameters.iter().any(|parameter| parameter.memory.is_some_and(|(_, role)| role.is_row()));
-    let streams = Streams::find(program, &body, Program::ITEM, &varying).filter(|_| style != Style::Serial && !has_rows);
+    let streams =
+        Streams::find(program, &body, Program::ITEM, &varying).filter(|_| style != Style::Serial && !has_rows);
     let item = Part { inputs: vec![Program::ITEM], body, outputs: Vec::new() };
     let [first, count, share] = [Head::First, Head::Count, Head::Share].map(|word| program.head(word));
     let run_item = |program: &mut Program, start: Operand, offset: Operand| {
@@ -31,13 +32,16 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
 
     // A work-group takes a tile of `share` items for each lane. If that is whole and aligned, its elements move as vectors.
     let (rounds, share) = (streams.rounds(LANE_BYTES), program.cast(share, Scalar::U32));
-    let [lane, lanes, group] = [Builtin::LocalId, Builtin::LocalSize, Builtin::GroupId].map(|builtin| program.builtin(builtin));
+    let [lane, lanes, group] =
+        [Builtin::LocalId, Builtin::LocalSize, Builtin::GroupId].map(|builtin| program.builtin(builtin));
     let tile_len = program.apply(Mul, [lanes, share]);
-    let [wide_lane, wide_lanes, group, wide_len] = [lane, lanes, group, tile_len].map(|number| program.cast(number, Scalar::U64));
+    let [wide_lane, wide_lanes, group, wide_len] =
+        [lane, lanes, group, tile_len].map(|number| program.cast(number, Scalar::U64));
     let before = program.apply(Mul, [group, wide_len]);
     let tile = program.apply(Add, [first, before]);
 
-    let (first_vector, vectors) = (program.apply_constant(Div, tile, streams.len), program.apply_constant(Mul, wide_lanes, rounds));
+    let (first_vector, vectors) =
+        (program.apply_constant(Div, tile, streams.len), program.apply_constant(Mul, wide_lanes, rounds));
     let (end, available) = (program.apply(Add, [first_vector, vectors]), streams.count(program, count));
     let (is_inside, is_wide) = (program.apply(Le, [end, available]), program.apply_constant(Ne, share, 1));
     let (mut quick, more) = (item.body.clone(), program.apply_constant(Sub, wide_len, 1));
@@ -50,7 +54,7 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
             let offset = program.apply_constant(Mul, wide_lanes, round);
             program.apply(Add, [own, offset])
         }));
-        streams.run(program, &quick, &vectors);
+        streams.run(program, &quick, &vectors, None);
     };
     program.either(is_whole, in_vectors, |program| {
         program.counted([lane, tile_len, lanes], Hint::Cold, |program, offset| run_item(program, tile, offset));

@@ -13,10 +13,19 @@ pub(crate) type Library = fn(Operation, Scalar) -> Option<Result<Program>>;
 pub(super) fn inline(program: &mut Program, library: Library) -> Result<()> {
     let (mut known, mut outcome) = (HashMap::new(), Ok(()));
     program.rewrite(&mut |program, statement| {
-        let Statement::Set(var, Expression::Apply(operation, operands)) = &statement else { return program.push(statement) };
+        let Statement::Set(var, Expression::Apply(operation, operands)) = &statement else {
+            return program.push(statement);
+        };
         let Variable { ty, origin, .. } = *program.variable(*var);
-        let find = || library(*operation, ty)?.map_err(|error| outcome = Err(error)).ok().map(|definition| import(program, definition, ty));
-        let Some(definition) = known.entry((*operation, ty)).or_insert_with(find) else { return program.push(statement) };
+        let find = || {
+            library(*operation, ty)?
+                .map_err(|error| outcome = Err(error))
+                .ok()
+                .map(|definition| import(program, definition, ty))
+        };
+        let Some(definition) = known.entry((*operation, ty)).or_insert_with(find) else {
+            return program.push(statement);
+        };
         let first = program.variables.len();
         let result = program.inline(definition, &[operands[0], operands[operands.len() - 1]]);
         // A profiler is to show the user's line.
@@ -36,14 +45,19 @@ fn import(program: &mut Program, mut definition: Program, ty: Scalar) -> Part {
     ir::retain(&mut body, &mut |statement| !statement.is_check());
     ir::walk_mut(&mut body, &mut |statement| {
         statement.definitions_mut(&mut |var| var.0 += first_var);
-        statement.operands_mut(&mut |operand| *operand = operand.var().map_or(*operand, |var| Operand::Var(Var(var.0 + first_var))));
+        statement.operands_mut(&mut |operand| {
+            *operand = operand.var().map_or(*operand, |var| Operand::Var(Var(var.0 + first_var)))
+        });
         match statement {
             Statement::Load(vars, address) if address.memory() == Some(MemoryId::ARGUMENTS) => {
-                let number = definition.parameters[..2].iter().position(|own| address.known_offset() == Some(own.offset as u64));
+                let number =
+                    definition.parameters[..2].iter().position(|own| address.known_offset() == Some(own.offset as u64));
                 let value = number.map_or(Operand::u64(0), |number| Operand::Var(inputs[number]));
                 *statement = Statement::Set(vars[0], Expression::Copy(value));
             }
-            Statement::Store(address, values) if address.memory() == definition.parameters[2].memory.map(|(memory, _)| memory) => {
+            Statement::Store(address, values)
+                if address.memory() == definition.parameters[2].memory.map(|(memory, _)| memory) =>
+            {
                 *statement = Statement::Set(result, Expression::Copy(values[0]));
             }
             _ => {

@@ -18,6 +18,7 @@ mod reductions;
 mod references;
 mod registers;
 mod simplify;
+mod threading;
 mod unroll;
 mod vectors;
 mod wide;
@@ -63,7 +64,8 @@ pub(crate) enum Division {
     /// A lane takes one item, or this many neighbours, whose elements then move as vectors.
     Items(usize),
     /// A group has a power of two of lanes, up to `most`. With `packed`, groups of just that many may share a work-group.
-    Groups { most: usize, packed: Option<usize> },
+    /// With `keeps_rows`, each lane keeps its first 64 bytes of a row in registers.
+    Groups { most: usize, packed: Option<usize>, keeps_rows: bool },
     /// A work-group of so many lanes runs each item.
     Lanes(usize),
 }
@@ -77,7 +79,8 @@ const MAX_CONSTANT_BYTES: usize = 64 << 10;
 const MAX_HOST_BYTES: usize = 512 << 10;
 
 fn verify(program: &Program, is_lowered: bool) -> Result<()> {
-    ir::check(program, is_lowered).map_err(|fault| Error::new(ErrorKind::InvalidInput, format!("it breaks a rule of kernels: {fault}")))
+    ir::check(program, is_lowered)
+        .map_err(|fault| Error::new(ErrorKind::InvalidInput, format!("it breaks a rule of kernels: {fault}")))
 }
 
 /// Runs the passes that tidy up, until they find little more.
@@ -108,7 +111,8 @@ pub(crate) fn prepare(mut program: Program, max_private_bytes: usize) -> Result<
     groups::share_written_arrays(&mut program);
 
     let values = program.parameters.iter().filter(|parameter| parameter.memory.is_none());
-    let shared_bytes = if matches!(program.form, Form::Lanes(_)) { 0 } else { program.bytes_in(|space| *space == Space::Shared) };
+    let shared_bytes =
+        if matches!(program.form, Form::Lanes(_)) { 0 } else { program.bytes_in(|space| *space == Space::Shared) };
     for (what, bytes, most) in [
         ("arrays, with their copies,", program.bytes_in(|space| *space == Space::Private), max_private_bytes),
         ("group's arrays", shared_bytes, MAX_SHARED_BYTES),
@@ -137,12 +141,21 @@ pub(crate) fn lower(mut program: Program, machine: Machine) -> Result<Lowered> {
     };
     // Only the vectors needed to know which elements exist.
     ir::walk_mut(&mut program.body, &mut |statement: &mut Statement| {
-        statement.address_mut().and_then(|address| address.element.as_mut()).into_iter().for_each(|element| element.len = None);
+        statement
+            .address_mut()
+            .and_then(|address| address.element.as_mut())
+            .into_iter()
+            .for_each(|element| element.len = None);
     });
     optimise(&mut program);
     bounds::hoist_from_loops(&mut program);
     optimise(&mut program);
     if let Some(library) = machine.library {
+        for _ in 0..3 {
+            if threading::run(&mut program) {
+                optimise(&mut program);
+            }
+        }
         library::inline(&mut program, library)?;
         division::reduce(&mut program);
         optimise(&mut program);
@@ -154,4 +167,3 @@ pub(crate) fn lower(mut program: Program, machine: Machine) -> Result<Lowered> {
     optimise(&mut program);
     verify(&program, true).map(|()| Lowered { program, division })
 }
-

@@ -42,7 +42,9 @@ pub(super) struct Room(Vec<(Address, Scalar)>);
 
 impl Room {
     pub(super) fn new(program: &mut Program, types: &[Scalar], len: usize) -> Self {
-        let array = |&ty: &Scalar| (Address::of(program.new_memory(Memory::new("room", Space::Shared, ty.size() * len, 8)), 8), ty);
+        let array = |&ty: &Scalar| {
+            (Address::of(program.new_memory(Memory::new("room", Space::Shared, ty.size() * len, 8)), 8), ty)
+        };
         Self(types.iter().map(array).collect())
     }
 
@@ -68,10 +70,18 @@ impl Room {
 
 impl Group {
     /// Combines the lanes' totals in their order, and gives every lane the same bits.
-    pub(super) fn combine_lanes(&mut self, program: &mut Program, reduction: &Reduction, totals: &[Var], is_in_loop: bool) {
+    pub(super) fn combine_lanes(
+        &mut self,
+        program: &mut Program,
+        reduction: &Reduction,
+        totals: &[Var],
+        is_in_loop: bool,
+    ) {
         let room = self.room(program, &Vec::from_iter(totals.iter().map(|&total| program.variable(total).ty)));
         let (lane, lanes, zero) = (self.lane, self.lanes, Operand::u32(0));
-        let combine = |program: &mut Program, later: &[Operand]| self.attempt(program, |program| combine(program, reduction, totals, later));
+        let combine = |program: &mut Program, later: &[Operand]| {
+            self.attempt(program, |program| combine(program, reduction, totals, later))
+        };
         // Whether this lane's total is the earlier of two that are so far apart.
         let leads = |program: &mut Program, gap: Operand| {
             let span = program.apply(Add, [gap, gap]);
@@ -107,7 +117,9 @@ impl Group {
             return take_first(program);
         };
 
-        let shuffled = |program: &mut Program, from| Vec::from_iter(get(program, totals).into_iter().map(|own| program.shuffle(own, from)));
+        let shuffled = |program: &mut Program, from| {
+            Vec::from_iter(get(program, totals).into_iter().map(|own| program.shuffle(own, from)))
+        };
         for gap in (0..width.ilog2()).map(|level| Operand::u32(1 << level)) {
             let other = program.apply(Add, [lane, gap]);
             let later = shuffled(program, other);

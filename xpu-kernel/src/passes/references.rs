@@ -58,12 +58,16 @@ impl Targets {
                         (vec![Holder::Variable(*var)], sources.iter().flat_map(|&source| targets.of(source)).collect())
                     }
                     Statement::Load(vars, address) if is_tag(Operand::Var(vars[0])) => {
-                        let held = targets.memories(address).into_iter().flat_map(|memory| targets.held_by(Holder::Memory(memory)));
+                        let held = targets
+                            .memories(address)
+                            .into_iter()
+                            .flat_map(|memory| targets.held_by(Holder::Memory(memory)));
                         (vec![Holder::Variable(vars[0])], held.chain([None]).collect())
                     }
-                    Statement::Store(address, values) if is_tag(values[0]) => {
-                        (targets.memories(address).into_iter().map(Holder::Memory).collect(), Vec::from_iter(targets.of(values[0])))
-                    }
+                    Statement::Store(address, values) if is_tag(values[0]) => (
+                        targets.memories(address).into_iter().map(Holder::Memory).collect(),
+                        Vec::from_iter(targets.of(values[0])),
+                    ),
                     _ => return,
                 };
                 for holder in holders {
@@ -111,7 +115,13 @@ fn resolve(program: &mut Program, is_due: impl Fn(Operand) -> bool + Copy, targe
     has_any
 }
 
-fn resolve_in(program: &mut Program, block: Block, closure: usize, is_due: &impl Fn(&Statement) -> bool, targets: &Targets) -> Block {
+fn resolve_in(
+    program: &mut Program,
+    block: Block,
+    closure: usize,
+    is_due: &impl Fn(&Statement) -> bool,
+    targets: &Targets,
+) -> Block {
     program.nested(|program| {
         for mut statement in block {
             let inner = if let Statement::Parallel(parallel) = &statement { parallel.number } else { closure };
@@ -127,7 +137,13 @@ fn resolve_in(program: &mut Program, block: Block, closure: usize, is_due: &impl
 }
 
 /// Makes the access in the one of these memories that has the tag.
-fn choose(program: &mut Program, statement: &Statement, tag: Operand, candidates: &BTreeSet<Option<MemoryId>>, closure: usize) {
+fn choose(
+    program: &mut Program,
+    statement: &Statement,
+    tag: Operand,
+    candidates: &BTreeSet<Option<MemoryId>>,
+    closure: usize,
+) {
     let Some((address, access)) = statement.access() else { return };
     let result = statement.results().first().map(|&var| (var, program.variable(var).ty));
     let found = result.map(|(_, ty)| program.declare("", Operand::Constant(ty, 0)));
@@ -135,7 +151,11 @@ fn choose(program: &mut Program, statement: &Statement, tag: Operand, candidates
         if program.memory(memory).permits(access, address, closure).is_err() {
             continue;
         }
-        let is_it = if candidates.len() == 1 { Operand::TRUE } else { program.apply(Operation::Eq, [tag, Operand::Tag(memory)]) };
+        let is_it = if candidates.len() == 1 {
+            Operand::TRUE
+        } else {
+            program.apply(Operation::Eq, [tag, Operand::Tag(memory)])
+        };
         let mut body = vec![statement.clone()];
         body[0].address_mut().into_iter().for_each(|address| address.base = Base::Known(memory));
         let part = Part { inputs: Vec::new(), body, outputs: Vec::from_iter(result.map(|(var, _)| Operand::Var(var))) };

@@ -32,7 +32,9 @@ pub(super) fn promote(program: &mut Program) -> bool {
             *variables.entry((memory, offset, ty)).or_insert_with(|| program.new_mutable(name, ty))
         };
         *statement = match statement {
-            Statement::Load(vars, _) => Statement::Set(vars[0], Expression::Copy(Operand::Var(variable(Operand::Var(vars[0]))))),
+            Statement::Load(vars, _) => {
+                Statement::Set(vars[0], Expression::Copy(Operand::Var(variable(Operand::Var(vars[0])))))
+            }
             Statement::Store(_, values) => Statement::Set(variable(values[0]), Expression::Copy(values[0])),
             _ => return,
         };

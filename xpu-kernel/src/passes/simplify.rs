@@ -14,8 +14,8 @@ type Values = Option<BTreeMap<Var, Operand>>;
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Pure {
     Expression(Expression),
-    /// From memory that does not change.
-    Load(Scalar, Address),
+    /// From memory that does not change: one of the scalars of a load of so many.
+    Load(Scalar, Address, [usize; 2]),
 }
 
 /// What must be forgotten at the end of a block.
@@ -149,7 +149,9 @@ impl Simplifier<'_> {
         }
         let types: smallvec::SmallVec<[_; 3]> = operands.iter().map(|&operand| self.program.type_of(operand)).collect();
         let result = operation.result(&types).unwrap_or(types[0]);
-        if let Some(simpler) = fold(operation, [types[0], result], &operands).or_else(|| self.by_algebra(operation, &operands)) {
+        if let Some(simpler) =
+            fold(operation, [types[0], result], &operands).or_else(|| self.by_algebra(operation, &operands))
+        {
             return simpler;
         }
         let expression = Expression::Apply(operation, operands);
@@ -163,7 +165,9 @@ impl Simplifier<'_> {
         let Some((operation, operands)) = self.facts(var).definition.clone() else { return };
         match (operation, holds) {
             (Operation::Not, _) => self.assume(operands[0], !holds),
-            (Operation::And, true) | (Operation::Or, false) => operands.iter().for_each(|&part| self.assume(part, holds)),
+            (Operation::And, true) | (Operation::Or, false) => {
+                operands.iter().for_each(|&part| self.assume(part, holds))
+            }
             _ if self.program.type_of(operands[0]).is_float() => {}
             (Operation::Lt, true) => self.assume_less(operands[0], operands[1]),
             (Operation::Le, false) => self.assume_less(operands[1], operands[0]),
@@ -181,7 +185,9 @@ impl Simplifier<'_> {
         }
         if let Some((Operation::Min, parts)) = self.definition(large) {
             let is_new = |simplifier: &Self, part| {
-                !simplifier.known.contains_key(&Pure::Expression(Expression::Apply(Operation::Lt, [small, part][..].into())))
+                !simplifier
+                    .known
+                    .contains_key(&Pure::Expression(Expression::Apply(Operation::Lt, [small, part][..].into())))
             };
             for part in parts {
                 if is_new(self, part) {
@@ -255,9 +261,26 @@ impl Simplifier<'_> {
         statement.address_mut().into_iter().for_each(|address| self.simplify_address(address));
         match statement {
             Statement::Set(var, expression) => self.assignment(var, expression),
-            Statement::Load(vars, address) if vars.len() == 1 && self.program.space(&address).is_some_and(Space::is_read_only) => {
+            Statement::Load(vars, address)
+                if vars.len() == 1 && self.program.space(&address).is_some_and(Space::is_read_only) =>
+            {
                 let value = self.unchanging(self.program.variable(vars[0]).ty, address);
                 self.replace(vars[0], value);
+            }
+            Statement::Load(vars, address) if self.program.space(&address).is_some_and(Space::is_read_only) => {
+                let (ty, place) = (self.program.variable(vars[0]).ty, Address { origin: None, ..address });
+                let keys = Vec::from_iter((0..vars.len()).map(|number| Pure::Load(ty, place, [number, vars.len()])));
+                let is_known = self.known.contains_key(&keys[0]);
+                for (&var, key) in vars.iter().zip(keys) {
+                    match self.known.get(&key) {
+                        Some(&value) => self.replace(var, value),
+                        None => {
+                            self.define(var);
+                            self.learn(key, Operand::Var(var));
+                        }
+                    }
+                }
+                self.program.body.extend((!is_known).then_some(Statement::Load(vars, address)));
             }
             Statement::Check(Operand::TRUE, ..) => {}
             Statement::Check(holds, ..) => {
@@ -302,7 +325,9 @@ impl Simplifier<'_> {
             }
             Expression::Copy(value) => value,
             Expression::Apply(operation, operands) => self.apply(operation, &operands),
-            Expression::Builtin(_) => self.once(Pure::Expression(expression.clone()), ty, |var| Statement::Set(var, expression)),
+            Expression::Builtin(_) => {
+                self.once(Pure::Expression(expression.clone()), ty, |var| Statement::Set(var, expression))
+            }
         };
         self.program.here = None;
         if is_mutable { self.set(var, value) } else { self.replace(var, value) }
@@ -315,7 +340,7 @@ impl Simplifier<'_> {
             let bytes = bytes.get(offset as usize..).filter(|rest| rest.len() >= ty.size());
             return Operand::Constant(ty, bytes.map_or(0, |bytes| ty.read(bytes)));
         }
-        let pure = Pure::Load(ty, Address { origin: None, ..address });
+        let pure = Pure::Load(ty, Address { origin: None, ..address }, [0, 1]);
         self.once(pure, ty, |var| Statement::Load([var][..].into(), address))
     }
 
@@ -323,7 +348,10 @@ impl Simplifier<'_> {
     fn is_cheap(&self, arm: &Block) -> bool {
         let cost = |statement: &Statement| match statement {
             Statement::Set(_, Expression::Copy(_)) => 1,
-            Statement::Set(_, Expression::Apply(Operation::Div | Operation::Rem | Operation::Sqrt | Operation::Math(_), _)) => 99,
+            Statement::Set(
+                _,
+                Expression::Apply(Operation::Div | Operation::Rem | Operation::Sqrt | Operation::Math(_), _),
+            ) => 99,
             Statement::Set(..) => 3,
             _ => 99,
         };
@@ -359,7 +387,8 @@ impl Simplifier<'_> {
                 let new = self.program.new_var(self.program.variable(var).ty);
                 self.statement(Statement::Set(new, expression));
                 let (new, old) = (Operand::Var(new), self.get(var));
-                let value = self.apply(Operation::Select, &if is_then { [condition, new, old] } else { [condition, old, new] });
+                let value =
+                    self.apply(Operation::Select, &if is_then { [condition, new, old] } else { [condition, old, new] });
                 self.set(var, value);
             }
         }
@@ -369,7 +398,8 @@ impl Simplifier<'_> {
         let jumps = |statement: &Statement| matches!(statement, Statement::Jump(to) if *to == label);
         drop_last_jumps(&mut body, label);
         // What comes before the first jump is no part of the block, and what it shows then holds afterwards too.
-        let rest = body.split_off(body.iter().position(|one| ir::any(std::slice::from_ref(one), jumps)).unwrap_or(body.len()));
+        let rest =
+            body.split_off(body.iter().position(|one| ir::any(std::slice::from_ref(one), jumps)).unwrap_or(body.len()));
         self.statements(body);
         if rest.is_empty() || self.values.is_none() {
             return;
@@ -400,7 +430,11 @@ impl Simplifier<'_> {
     fn parallel(&mut self, mut parallel: Box<Parallel>) {
         let len = self.resolve(parallel.len);
         parallel.len = len;
-        parallel.reduction.iter_mut().flat_map(|reduction| &mut reduction.identity).for_each(|value| *value = self.resolve(*value));
+        parallel
+            .reduction
+            .iter_mut()
+            .flat_map(|reduction| &mut reduction.identity)
+            .for_each(|value| *value = self.resolve(*value));
         let index = parallel.closure.inputs[0];
         for Part { inputs, body, outputs } in parallel.parts_mut() {
             self.forget_set_in(body);
@@ -412,7 +446,11 @@ impl Simplifier<'_> {
             let end = |own: &mut Self| {
                 let is_reached = own.values.is_some();
                 for output in outputs {
-                    *output = if is_reached { own.resolve(*output) } else { Operand::Constant(own.program.type_of(*output), 0) };
+                    *output = if is_reached {
+                        own.resolve(*output)
+                    } else {
+                        Operand::Constant(own.program.type_of(*output), 0)
+                    };
                 }
             };
             *body = self.block(std::mem::take(body), begin, end);

@@ -27,7 +27,8 @@ fn indexes_registers(program: &Program, repeated: &Loop) -> bool {
             (_, Some((address, _))) => {
                 address.clone().operands_mut(&mut |operand| note(*operand));
                 let memory = address.memory().map(|memory| program.memory(memory));
-                is_found |= uses_it && memory.is_none_or(|memory| memory.space == Space::Private && memory.size <= MAX_REGISTER_BYTES);
+                is_found |= uses_it
+                    && memory.is_none_or(|memory| memory.space == Space::Private && memory.size <= MAX_REGISTER_BYTES);
             }
             _ => {}
         }
@@ -38,7 +39,9 @@ fn indexes_registers(program: &Program, repeated: &Loop) -> bool {
 /// Appends each round of the loop, if they are a constant number that takes at most so many statements.
 fn unroll_whole(program: &mut Program, repeated: &Loop, max_size: usize) -> bool {
     let fits = |rounds: &u128| rounds * ir::size(&repeated.body).max(1) as u128 <= max_size as u128;
-    let (Rounds::Counted { counter, start, step, .. }, Some(rounds)) = (repeated.rounds, repeated.known_rounds().filter(fits)) else {
+    let (Rounds::Counted { counter, start, step, .. }, Some(rounds)) =
+        (repeated.rounds, repeated.known_rounds().filter(fits))
+    else {
         return false;
     };
     let (round, mut value) = (Part { inputs: vec![counter], body: repeated.body.clone(), outputs: Vec::new() }, start);
@@ -56,7 +59,8 @@ pub(super) fn early(program: &mut Program) -> bool {
         for mut statement in block {
             let is_loop = statement.is_loop();
             for block in statement.blocks_mut() {
-                *block = program.nested(|program| visit(program, std::mem::take(block), is_in_loop || is_loop, has_changed));
+                *block =
+                    program.nested(|program| visit(program, std::mem::take(block), is_in_loop || is_loop, has_changed));
             }
             if let Statement::Loop(repeated) = &statement
                 && let Some(rounds) = repeated.known_rounds()
@@ -76,7 +80,9 @@ pub(super) fn early(program: &mut Program) -> bool {
 }
 
 fn touches_buffers(program: &Program, block: &Block) -> bool {
-    ir::any(block, |statement| statement.access().is_some_and(|(address, _)| matches!(program.space(address), Some(Space::Global(_)))))
+    ir::any(block, |statement| {
+        statement.access().is_some_and(|(address, _)| matches!(program.space(address), Some(Space::Global(_))))
+    })
 }
 
 pub(super) fn late(program: &mut Program, machine: Machine) {
@@ -91,7 +97,8 @@ pub(super) fn late(program: &mut Program, machine: Machine) {
         if unroll_whole(program, &repeated, max_size) {
             return;
         }
-        let is_straight = !ir::any(&repeated.body, |statement| matches!(statement, Statement::Check(..) | Statement::Barrier(_)));
+        let is_straight =
+            !ir::any(&repeated.body, |statement| matches!(statement, Statement::Check(..) | Statement::Barrier(_)));
         let times = match ir::size(&repeated.body) {
             _ if !is_hot || !is_straight || machine.style == Style::Serial => 1,
             ..=24 => 8,

@@ -33,6 +33,11 @@ impl Stream {
     }
 }
 
+fn shortened(program: &mut Program, count: Operand) -> Operand {
+    let count = program.apply_constant(Min, count, 1 << 30);
+    program.cast(count, Scalar::U32)
+}
+
 /// The streams of one loop.
 pub(super) struct Streams {
     all: Vec<Stream>,
@@ -54,14 +59,26 @@ impl Streams {
                 Statement::Store(address, values) => (address, values[0], false),
                 _ => return,
             };
-            let (ty, is_fixed) = (program.type_of(value), |operand: Operand| operand.var().is_none_or(|var| !varying.contains(&var)));
+            let (ty, is_fixed) =
+                (program.type_of(value), |operand: Operand| operand.var().is_none_or(|var| !varying.contains(&var)));
             match (program.space(address), address.element) {
                 (Some(&Space::Global(role)), Some(Element { index: at, stride, len: Some(len) }))
-                    if at == Operand::Var(index) && stride == ty.size() && is_fixed(len) && is_fixed(address.start) && role != Role::Scattered =>
+                    if at == Operand::Var(index)
+                        && stride == ty.size()
+                        && is_fixed(len)
+                        && is_fixed(address.start)
+                        && role != Role::Scattered =>
                 {
                     let position = all.iter().position(|known| known.is_at(address)).unwrap_or(all.len());
                     if position == all.len() {
-                        all.push(Stream { address: *address, len, ty, is_read: false, is_written: false, is_cached: role == Role::Table });
+                        all.push(Stream {
+                            address: *address,
+                            len,
+                            ty,
+                            is_read: false,
+                            is_written: false,
+                            is_cached: role == Role::Table,
+                        });
                     }
                     all[position].is_read |= is_read;
                     all[position].is_written |= !is_read;
@@ -93,18 +110,40 @@ impl Streams {
         1 << in_flight.checked_div(bytes).unwrap_or(1).clamp(1, 4).ilog2()
     }
 
-    /// The number of whole vectors below `len`, or 0 if a stream is not aligned.
-    pub(super) fn count(&self, program: &mut Program, mut len: Operand) -> Operand {
+    /// The number of whole vectors below `len` that these streams have, or 0 if one is not aligned.
+    fn count_of(&self, program: &mut Program, streams: &[Stream], mut len: Operand) -> Operand {
         let mut misalignment = Operand::u64(0);
-        for stream in &self.all {
+        for stream in streams {
             let Some(memory) = stream.address.memory() else { continue };
-            let (base, offset) = (program.builtin(Builtin::Address(memory)), program.offset(Address { element: None, ..stream.address }));
+            let (base, offset) = (
+                program.builtin(Builtin::Address(memory)),
+                program.offset(Address { element: None, ..stream.address }),
+            );
             let start = program.apply(Add, [base, offset]);
             let own = program.apply_constant(Rem, start, (stream.ty.size() * self.len).min(wide::MAX_BYTES));
             (misalignment, len) = (program.apply(Or, [misalignment, own]), program.apply(Min, [len, stream.len]));
         }
-        let (is_aligned, vectors) = (program.apply_constant(Eq, misalignment, 0), program.apply_constant(Div, len, self.len));
+        let (is_aligned, vectors) =
+            (program.apply_constant(Eq, misalignment, 0), program.apply_constant(Div, len, self.len));
         program.apply(Select, [is_aligned, vectors, Operand::u64(0)])
+    }
+
+    /// That of all streams.
+    pub(super) fn count(&self, program: &mut Program, len: Operand) -> Operand {
+        self.count_of(program, &self.all, len)
+    }
+
+    /// The same as a `u32`, which is at most 2^30.
+    pub(super) fn short_count(&self, program: &mut Program, len: Operand) -> Operand {
+        let count = self.count(program, len);
+        shortened(program, count)
+    }
+
+    /// Whether it reads a row that does not change, and whose memory passes the test.
+    pub(super) fn reads_row(&self, program: &Program, test: impl Fn(MemoryId) -> bool) -> bool {
+        let mut rows =
+            self.all.iter().filter(|stream| program.space(&stream.address) == Some(&Space::Global(Role::Row)));
+        rows.any(|stream| stream.address.memory().is_some_and(&test))
     }
 
     /// Removes the checks of the streams' own indices.
@@ -112,25 +151,32 @@ impl Streams {
         let mut truths = HashSet::new();
         ir::walk_mut(body, &mut |statement| match statement {
             Statement::Set(var, Expression::Apply(Lt, operands))
-                if operands[0] == Operand::Var(self.index) && self.all.iter().any(|stream| stream.len == operands[1]) =>
+                if operands[0] == Operand::Var(self.index)
+                    && self.all.iter().any(|stream| stream.len == operands[1]) =>
             {
                 truths.insert(*var);
             }
-            Statement::Check(holds, ..) if holds.var().is_some_and(|var| truths.contains(&var)) => *holds = Operand::TRUE,
+            Statement::Check(holds, ..) if holds.var().is_some_and(|var| truths.contains(&var)) => {
+                *holds = Operand::TRUE
+            }
             _ => {}
         });
     }
 
-    fn load(&self, program: &mut Program, stream: &Stream, first: Operand) -> Vec<Operand> {
-        let (size, address) = (stream.ty.size(), stream.element(first));
+    fn load(&self, program: &mut Program, stream: &Stream, first: Operand, guard: Operand) -> Vec<Operand> {
+        let (size, address) = (stream.ty.size(), Address { guard, ..stream.element(first) });
         let bytes = (size * self.len).min(wide::MAX_BYTES);
         let fields = Vec::from_iter((0..bytes).step_by(size).map(|offset| (offset, stream.ty)));
-        (0..size * self.len).step_by(bytes).flat_map(|start| wide::load(program, address.plus(start), bytes, &fields)).collect()
+        (0..size * self.len)
+            .step_by(bytes)
+            .flat_map(|start| wide::load(program, address.plus(start), bytes, &fields))
+            .collect()
     }
 
     /// Stores the elements that were written. If the others were read, they are stored back with them.
     fn store(program: &mut Program, stream: &Stream, first: Operand, elements: &[[Var; 2]]) {
-        let [values, marks] = [0, 1].map(|part| Vec::from_iter(elements.iter().map(|element| program.get(element[part]))));
+        let [values, marks] =
+            [0, 1].map(|part| Vec::from_iter(elements.iter().map(|element| program.get(element[part]))));
         let (size, address, either) = (stream.ty.size(), stream.element(first), if stream.is_read { Or } else { And });
         let is_whole = marks[1..].iter().fold(marks[0], |all, &mark| program.apply(either, [all, mark]));
         let whole = |program: &mut Program| {
@@ -145,34 +191,84 @@ impl Streams {
         });
     }
 
-    /// Appends the body for each index of the vectors with these numbers.
-    pub(super) fn run(&self, program: &mut Program, body: &Block, vectors: &[Operand]) {
+    /// Appends the body for each index of the vectors with these numbers. With a `limit`, those from there on are left out.
+    ///
+    /// A row that does not change is then loaded, and a costly function of it computed, whatever the limit is. Where several
+    /// loops do that, the later ones find the values of the first still in their registers.
+    pub(super) fn run(&self, program: &mut Program, body: &Block, vectors: &[Operand], limit: Option<Operand>) {
+        let below = |program: &mut Program, limit: Option<Operand>| {
+            Vec::from_iter(
+                vectors.iter().map(|&vector| limit.map_or(Operand::TRUE, |limit| program.apply(Lt, [vector, limit]))),
+            )
+        };
         let firsts = Vec::from_iter(vectors.iter().map(|&vector| {
             let vector = program.cast(vector, Scalar::U64);
             program.apply_constant(Mul, vector, self.len)
         }));
-        let mut early = Vec::new();
+        let (exists, mut early) = (below(program, limit), Vec::new());
         for stream in &self.all {
-            let load = |&first: &Operand| self.is_early(stream).then(|| self.load(program, stream, first));
-            early.push(Vec::from_iter(firsts.iter().map(load)));
+            let own_limit = limit
+                .filter(|_| !stream.is_written)
+                .map(|_| self.count_of(program, std::slice::from_ref(stream), stream.len));
+            let own_limit = own_limit.map(|count| shortened(program, count)).or(limit);
+            let guards = below(program, own_limit);
+            let load = |(&first, guard)| self.is_early(stream).then(|| self.load(program, stream, first, guard));
+            early.push(Vec::from_iter(firsts.iter().zip(guards).map(load)));
         }
+        let is_costly =
+            ir::any(body, |statement| matches!(statement, Statement::Set(_, Expression::Apply(Math(_), _))));
         for (round, &first) in firsts.iter().enumerate() {
-            // For each stream and element: its value, and whether that has been written.
-            let mut held = Vec::new();
-            for (stream, early) in self.all.iter().zip(&mut early) {
-                let loaded = early[round].take().or_else(|| stream.is_read.then(|| self.load(program, stream, first)));
-                let values = loaded.unwrap_or_else(|| vec![Operand::Constant(stream.ty, 0); self.len]);
-                held.push(Vec::from_iter(values.into_iter().map(|value| [value, Operand::FALSE].map(|first| program.declare("", first)))));
+            let loaded = Vec::from_iter(early.iter_mut().map(|rounds| rounds[round].take()));
+            if limit.is_some() && is_costly {
+                (0..self.len).for_each(|number| self.compute_ahead(program, body, &loaded, number));
             }
-            for number in 0..self.len {
-                let own = Vec::from_iter(held.iter().map(|elements| elements[number]));
-                let part = Part { inputs: vec![self.index], body: self.in_registers(program, body, &own), outputs: Vec::new() };
-                let index = program.apply_constant(Add, first, number);
-                program.inline(&part, &[index]);
+            program.when(exists[round], |program| self.run_one(program, body, first, loaded));
+        }
+    }
+
+    /// Appends the body's float arithmetic that needs only the element of this number of some loaded vectors.
+    fn compute_ahead(&self, program: &mut Program, body: &Block, loaded: &[Option<Vec<Operand>>], number: usize) {
+        let (mut missing, mut ahead) = (HashSet::from([self.index]), Block::new());
+        for statement in body {
+            let stream =
+                statement.access().and_then(|(address, _)| self.all.iter().position(|stream| stream.is_at(address)));
+            let mut is_ready = true;
+            statement.operands(&mut |operand| is_ready &= operand.var().is_none_or(|var| !missing.contains(&var)));
+            match (statement, stream.and_then(|stream| loaded[stream].as_ref())) {
+                (Statement::Load(vars, _), Some(values)) => {
+                    ahead.push(Statement::Set(vars[0], Expression::Copy(values[number])))
+                }
+                (Statement::Set(var, Expression::Apply(_, operands)), _)
+                    if is_ready && program.type_of(operands[0]).is_float() && !program.variable(*var).is_mutable =>
+                {
+                    ahead.push(statement.clone());
+                }
+                _ => missing.extend(statement.results()),
             }
-            for (stream, elements) in self.all.iter().zip(&held).filter(|(stream, _)| stream.is_written) {
-                Self::store(program, stream, first, elements);
-            }
+        }
+        program.inline(&Part { body: ahead, ..Part::default() }, &[]);
+    }
+
+    /// Appends the body for one vector, of which some streams have been loaded.
+    fn run_one(&self, program: &mut Program, body: &Block, first: Operand, loaded: Vec<Option<Vec<Operand>>>) {
+        // For each stream and element: its value, and whether that has been written.
+        let mut held = Vec::new();
+        for (stream, loaded) in self.all.iter().zip(loaded) {
+            let loaded = loaded.or_else(|| stream.is_read.then(|| self.load(program, stream, first, Operand::TRUE)));
+            let values = loaded.unwrap_or_else(|| vec![Operand::Constant(stream.ty, 0); self.len]);
+            held.push(Vec::from_iter(
+                values.into_iter().map(|value| [value, Operand::FALSE].map(|first| program.declare("", first))),
+            ));
+        }
+        for number in 0..self.len {
+            let own = Vec::from_iter(held.iter().map(|elements| elements[number]));
+            let part =
+                Part { inputs: vec![self.index], body: self.in_registers(program, body, &own), outputs: Vec::new() };
+            let index = program.apply_constant(Add, first, number);
+            program.inline(&part, &[index]);
+        }
+        for (stream, elements) in self.all.iter().zip(&held).filter(|(stream, _)| stream.is_written) {
+            Self::store(program, stream, first, elements);
         }
     }
 
@@ -181,7 +277,9 @@ impl Streams {
         program.nested(|program| {
             program.body = body.clone();
             program.rewrite(&mut |program, statement| {
-                let stream = statement.access().and_then(|(address, _)| self.all.iter().position(|stream| stream.is_at(address)));
+                let stream = statement
+                    .access()
+                    .and_then(|(address, _)| self.all.iter().position(|stream| stream.is_at(address)));
                 match (&statement, stream.map(|stream| elements[stream])) {
                     (Statement::Load(vars, _), Some([value, _])) => program.set(vars[0], Operand::Var(value)),
                     (Statement::Store(_, values), Some([value, mark])) => {

@@ -65,7 +65,8 @@ fn merge_in(program: &mut Program, block: &mut Block) {
         for at in 0..pending.len() {
             let Some(mut statement) = pending[at].take() else { continue };
             statement.blocks_mut().into_iter().for_each(|block| merge_in(program, block));
-            let stretch = [MAX_BYTES, 8].into_iter().find_map(|bytes| neighbours(program, &statement, &pending[at + 1..], bytes));
+            let stretch =
+                [MAX_BYTES, 8].into_iter().find_map(|bytes| neighbours(program, &statement, &pending[at + 1..], bytes));
             let Some((address, bytes, members)) = stretch else {
                 program.push(statement);
                 continue;
@@ -85,12 +86,19 @@ fn merge_in(program: &mut Program, block: &mut Block) {
 
 /// The accesses like this one, among those that follow, that lie in the same aligned stretch of so many bytes, if there are
 /// enough. Loads may leave gaps and pass arithmetic. Stores must fill the stretch, one after another.
-fn neighbours(program: &Program, first: &Statement, later: &[Option<Statement>], bytes: usize) -> Option<(Address, usize, Vec<Member>)> {
+fn neighbours(
+    program: &Program,
+    first: &Statement,
+    later: &[Option<Statement>],
+    bytes: usize,
+) -> Option<(Address, usize, Vec<Member>)> {
     let (address, access) = first.access()?;
     let is_wide_enough = matches!(program.space(address), Some(Space::Global(_))) && address.base_alignment() >= bytes;
-    let start = is_wide_enough.then_some(Address { displacement: address.displacement & !(bytes as u64 - 1), ..*address })?;
+    let start =
+        is_wide_enough.then_some(Address { displacement: address.displacement & !(bytes as u64 - 1), ..*address })?;
     let mut members = Vec::new();
-    for (position, statement) in [Some(first)].into_iter().chain(later.iter().map(Option::as_ref)).enumerate().take(64) {
+    for (position, statement) in [Some(first)].into_iter().chain(later.iter().map(Option::as_ref)).enumerate().take(64)
+    {
         let (own, value) = match (statement, access) {
             (Some(Statement::Load(vars, own)), Access::Load) if vars.len() == 1 => (own, Operand::Var(vars[0])),
             (Some(Statement::Store(own, values)), Access::Store) if values.len() == 1 => (own, values[0]),
@@ -98,13 +106,17 @@ fn neighbours(program: &Program, first: &Statement, later: &[Option<Statement>],
             _ => break,
         };
         let offset = own.displacement.wrapping_sub(start.displacement);
-        if offset < bytes as u64 && (Address { displacement: start.displacement, origin: start.origin, ..*own }) == start {
+        if offset < bytes as u64
+            && (Address { displacement: start.displacement, origin: start.origin, ..*own }) == start
+        {
             members.push((position, offset as usize, value));
         } else if access == Access::Store {
             break;
         }
     }
-    let end = members.iter().try_fold(0, |end, &(_, offset, value)| (offset == end).then(|| end + program.type_of(value).size()));
+    let end = members
+        .iter()
+        .try_fold(0, |end, &(_, offset, value)| (offset == end).then(|| end + program.type_of(value).size()));
     let is_enough = members.len() > 1 && members[0].0 == 0 && (access == Access::Load || end == Some(bytes));
     is_enough.then_some((start, bytes, members))
 }

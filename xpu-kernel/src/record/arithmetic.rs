@@ -13,7 +13,8 @@ impl Recorder {
     /// Its operands may be references to scalars.
     pub(crate) fn apply(&mut self, operation: Operation, operands: &[Id]) -> Result<Id> {
         let operand = |id: &Id| {
-            let value = self.datum(*id).and_then(|datum| self.through_references(datum)).map(|datum| self.handle(datum))?;
+            let value =
+                self.datum(*id).and_then(|datum| self.through_references(datum)).map(|datum| self.handle(datum))?;
             self.operand(value)
         };
         let operands = operands.iter().map(operand).collect::<Result<Vec<_>>>()?;
@@ -71,7 +72,8 @@ impl Recorder {
     /// Faults unless the condition holds.
     pub(super) fn check_with(&mut self, holds: Operand, site: Site, values: &[Operand]) {
         if holds != Operand::TRUE {
-            let (site, values) = (self.site(site), [Operand::Var(Program::ITEM)].into_iter().chain(values.iter().copied()));
+            let (site, values) =
+                (self.site(site), [Operand::Var(Program::ITEM)].into_iter().chain(values.iter().copied()));
             self.program.push(Statement::Check(holds, site, values.collect()));
         }
     }
@@ -84,11 +86,18 @@ impl Recorder {
 
     /// Faults with a message that `format` makes from the values, whose type has this name. If a fault cannot carry them,
     /// the message is the text.
-    pub(crate) fn fail(&mut self, text: &'static str, values: Id, (name, ty): (&'static str, Type), format: Formatter) -> Result<()> {
+    pub(crate) fn fail(
+        &mut self,
+        text: &'static str,
+        values: Id,
+        (name, ty): (&'static str, Type),
+        format: Formatter,
+    ) -> Result<()> {
         let words = |scalars: &Vec<Operand>, program: &Program| -> usize {
             scalars.iter().map(|&scalar| program.type_of(scalar).size().div_ceil(4)).sum()
         };
-        let scalars = self.message_scalars(values, &ty)?.filter(|scalars| words(scalars, &self.program) <= Site::MAX_WORDS);
+        let scalars =
+            self.message_scalars(values, &ty)?.filter(|scalars| words(scalars, &self.program) <= Site::MAX_WORDS);
         let site = Site { origin: self.here(), text, values: scalars.is_some().then_some((name, format)) };
         self.check_with(Operand::FALSE, site, &scalars.unwrap_or_default());
         self.is_unreachable = true;

@@ -11,9 +11,16 @@ pub(super) enum Kind {
     /// It was opened where no run comes.
     Unreachable,
     /// An `if` on a constant. Its arm that runs is no block of its own, and has given this value if it has ended.
-    Decided { holds: bool, value: Option<Id> },
+    Decided {
+        holds: bool,
+        value: Option<Id>,
+    },
     /// The first arm's statements are here once it has ended.
-    Branch { condition: Operand, then: Option<Block>, end: Join },
+    Branch {
+        condition: Operand,
+        then: Option<Block>,
+        end: Join,
+    },
     Labelled(Label, Join),
     Loop(Rounds),
     Closure(Closure),
@@ -125,7 +132,9 @@ impl Recorder {
                 self.is_unreachable = value.is_none();
                 return Ok(value.unwrap_or_default());
             }
-            (Kind::Branch { condition, then: Some(then), end }, otherwise) => (Statement::If(condition, then, otherwise), end),
+            (Kind::Branch { condition, then: Some(then), end }, otherwise) => {
+                (Statement::If(condition, then, otherwise), end)
+            }
             (Kind::Labelled(label, end), body) => (Statement::Labelled(label, body), end),
             _ => return Err(misuse("a block was left open")),
         };
@@ -144,8 +153,12 @@ impl Recorder {
     pub(crate) fn leave(&mut self, label: usize, value: Id) -> Result<()> {
         let is_it = |scope: &Scope| matches!(scope.kind, Kind::Labelled(own, _) if own.0 == label);
         let is_wall = |scope: &Scope| matches!(scope.kind, Kind::Closure(_) | Kind::Attempt);
-        let depth = self.open.iter().rposition(|scope| is_it(scope) || is_wall(scope)).filter(|&at| is_it(&self.open[at]));
-        self.arrive(depth.ok_or_else(|| misuse("a jump leaves its closure, or goes to a block that has ended"))?, value)?;
+        let depth =
+            self.open.iter().rposition(|scope| is_it(scope) || is_wall(scope)).filter(|&at| is_it(&self.open[at]));
+        self.arrive(
+            depth.ok_or_else(|| misuse("a jump leaves its closure, or goes to a block that has ended"))?,
+            value,
+        )?;
         self.program.push(Statement::Jump(Label(label)));
         self.is_unreachable = true;
         Ok(())
@@ -196,8 +209,14 @@ impl Recorder {
     }
 
     /// A loop of the recorder's own over `0..len`, in which no handle is made.
-    pub(super) fn unscoped_loop(&mut self, len: Operand, hint: Hint, round: impl FnOnce(&mut Self, Operand) -> Result<()>) -> Result<()> {
-        let (counter, outer) = (self.program.new_var(self.program.type_of(len)), std::mem::take(&mut self.program.body));
+    pub(super) fn unscoped_loop(
+        &mut self,
+        len: Operand,
+        hint: Hint,
+        round: impl FnOnce(&mut Self, Operand) -> Result<()>,
+    ) -> Result<()> {
+        let (counter, outer) =
+            (self.program.new_var(self.program.type_of(len)), std::mem::take(&mut self.program.body));
         round(self, Operand::Var(counter))?;
         let body = std::mem::replace(&mut self.program.body, outer);
         let rounds = Rounds::Counted { counter, start: Operand::u64(0), end: len, step: Operand::u64(1) };

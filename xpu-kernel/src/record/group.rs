@@ -9,7 +9,9 @@ use std::rc::Rc;
 use xpu_core::Result;
 
 use super::{Datum, Id, Place, Recorder, Slice, Type, flow::Kind, misuse, require, values::tag_of};
-use crate::ir::{self, Address, AtomicOperation, Form, Operand, Operation, Parallel, Part, Reduction, Scalar, Site, Statement, Var};
+use crate::ir::{
+    self, Address, AtomicOperation, Form, Operand, Operation, Parallel, Part, Reduction, Scalar, Site, Statement, Var,
+};
 
 /// A closure that is being recorded.
 pub(super) struct Closure {
@@ -52,7 +54,9 @@ impl Recorder {
     /// Faults if a closure is about to load these bytes, and they lie in the slice that its lanes are writing. Rust's borrows
     /// rule that out, but allow the other half of a split row.
     pub(super) fn check_apart_from_target(&mut self, address: Address, size: usize) {
-        let Some(Closure { job: Job::Write(target, _), .. }) = self.closure().filter(|_| !address.is_own) else { return };
+        let Some(Closure { job: Job::Write(target, _), .. }) = self.closure().filter(|_| !address.is_own) else {
+            return;
+        };
         let (Slice { first, len }, program) = (target.clone(), &mut self.program);
         let mut is_apart = program.apply(Operation::Ne, [tag_of(&address), tag_of(&first.address)]);
         if is_apart == Operand::TRUE {
@@ -64,7 +68,11 @@ impl Recorder {
             let is_before = program.apply(Operation::Le, offsets);
             is_apart = program.apply(Operation::Or, [is_apart, is_before]);
         }
-        self.check_with(is_apart, Site { origin: self.here(), text: "a closure reads the row that it writes", values: None }, &[]);
+        self.check_with(
+            is_apart,
+            Site { origin: self.here(), text: "a closure reads the row that it writes", values: None },
+            &[],
+        );
     }
 
     /// Gives the closure's index.
@@ -83,7 +91,8 @@ impl Recorder {
 
     /// Lanes step through the indices, and must not wrap round at the end. No loop lives to see the difference.
     fn bounded(&mut self, len: Id) -> Result<Operand> {
-        self.position(len).map(|len| self.program.apply(Operation::Min, [len, Operand::Constant(Scalar::U64, i64::MAX as u64)]))
+        self.position(len)
+            .map(|len| self.program.apply(Operation::Min, [len, Operand::Constant(Scalar::U64, i64::MAX as u64)]))
     }
 
     pub(crate) fn open_for_each(&mut self, len: Id) -> Result<Id> {
@@ -97,7 +106,10 @@ impl Recorder {
     }
 
     fn open_write(&mut self, target: &Slice, outcome: Datum) -> Result<Operand> {
-        require(target.first.ty.is_plain() && target.first.ty.size() > 0, "lanes can write only numbers and structs of them")?;
+        require(
+            target.first.ty.is_plain() && target.first.ty.size() > 0,
+            "lanes can write only numbers and structs of them",
+        )?;
         self.open_closure(target.len, Job::Write(target.clone(), outcome))
     }
 
@@ -131,7 +143,12 @@ impl Recorder {
         let bins = self.datum(bins).and_then(|bins| self.through_references(bins)).map(|bins| self.handle(bins))?;
         let (bins, index) = (self.kept::<Bins>(bins)?, self.position(index)?);
         let bin = self.checked_element(&bins.0, index);
-        self.atomic_at(AtomicOperation::Add, Place { address: Address { is_own: true, ..bin.address }, ..bin }, &[value]).map(drop)
+        self.atomic_at(
+            AtomicOperation::Add,
+            Place { address: Address { is_own: true, ..bin.address }, ..bin },
+            &[value],
+        )
+        .map(drop)
     }
 
     /// The scalars of a value of this type, or zeros where no run comes.
@@ -205,12 +222,20 @@ impl Recorder {
         let (Closure { number, len, job, .. }, mut part) = self.pop_closure(result)?;
         match job {
             Job::Repeat(outcome) | Job::Write(_, outcome) => {
-                self.program.push(Statement::Parallel(Box::new(Parallel { number, len, closure: part, reduction: None })));
+                self.program.push(Statement::Parallel(Box::new(Parallel {
+                    number,
+                    len,
+                    closure: part,
+                    reduction: None,
+                })));
                 Ok(self.handle(outcome))
             }
             Job::Operator(ty, identity, closure) => {
                 // Each lane applies the operator to the last few values for itself, and all must get the same.
-                require(!ir::any(&part.body, Statement::is_atomic), "the operator of `reduce` uses an atomic, or prints")?;
+                require(
+                    !ir::any(&part.body, Statement::is_atomic),
+                    "the operator of `reduce` uses an atomic, or prints",
+                )?;
                 part.inputs.remove(0);
                 let totals = self.new_vars(&identity);
                 let reduction = Some(Reduction { totals: totals.clone(), identity, operator: part, commutes });

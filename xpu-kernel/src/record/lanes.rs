@@ -28,7 +28,9 @@ impl Recorder {
     pub(crate) fn shared(&mut self, element: Type, len: Id) -> Result<Id> {
         let ty = Type::Array(element.into(), self.known(len)?);
         let memory = self.program.new_memory(Memory::new("shared", Space::Shared, ty.size(), ty.alignment()));
-        Ok(self.handle(Datum::Place(Place { address: Address::of(memory, ty.alignment()), ty, is_frozen: false }).reference()))
+        Ok(self.handle(
+            Datum::Place(Place { address: Address::of(memory, ty.alignment()), ty, is_frozen: false }).reference(),
+        ))
     }
 
     /// The `u32`s that hold a value's scalars.
@@ -43,7 +45,9 @@ impl Recorder {
     pub(crate) fn of_words(&mut self, ty: Type, words: &[Id]) -> Result<Id> {
         let words = words.iter().map(|word| self.operand(*word)).collect::<Result<Vec<_>>>()?;
         let mut rest = &words[..];
-        let join = |(_, ty): (usize, Scalar)| rest.split_off(..ty.size().div_ceil(4)).map(|own| self.program.join_words(ty, own));
+        let join = |(_, ty): (usize, Scalar)| {
+            rest.split_off(..ty.size().div_ceil(4)).map(|own| self.program.join_words(ty, own))
+        };
         let scalars = Vec::from_iter(ty.scalars().into_iter().map_while(join));
         self.assemble(ty, scalars).map(|value| self.handle(value))
     }

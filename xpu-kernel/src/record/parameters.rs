@@ -3,7 +3,10 @@
 use xpu_core::Result;
 
 use super::{Datum, Id, Place, Recorder, Slice, Type, misuse, require, storable};
-use crate::ir::{Address, AtomicOperation, Base, Formatter, Memory, MemoryId, Operand, Operation, Parameter, Program, Role, Scalar, Space};
+use crate::ir::{
+    Address, AtomicOperation, Base, Formatter, Memory, MemoryId, Operand, Operation, Parameter, Program, Role, Scalar,
+    Space,
+};
 
 /// A parameter that the launch itself supplies: `u32`s that start as zeros. The first counts the words of the entries that
 /// follow, or that found no room. An entry is its format's number from 1, two words of its item's number, and its values.
@@ -25,7 +28,8 @@ impl Recorder {
         require(ty.is_plain(), "a parameter holds a reference")?;
         require(role.is_none() || ty.size() > 0, "an element has no bytes")?;
         let (size, alignment) = (ty.size(), ty.alignment());
-        let memory = role.map(|role| (self.program.new_memory(Memory::new(name, Space::Global(role), 0, alignment)), role));
+        let memory =
+            role.map(|role| (self.program.new_memory(Memory::new(name, Space::Global(role), 0, alignment)), role));
         let arguments = &mut self.program.memories[MemoryId::ARGUMENTS.0].size;
         let parameter = Parameter { name, memory, size, alignment, offset: *arguments };
         *arguments += role.map_or(size.next_multiple_of(8), |role| 8 * role.extents());
@@ -60,7 +64,8 @@ impl Recorder {
 
     fn share_of(&mut self, parameter: Parameter, ty: Type) -> Datum {
         let Some((memory, role)) = parameter.memory else { return Datum::unit() };
-        let extents = Vec::from_iter((0..role.extents()).map(|word| self.program.argument(parameter.offset + 8 * word)));
+        let extents =
+            Vec::from_iter((0..role.extents()).map(|word| self.program.argument(parameter.offset + 8 * word)));
         let address = Address::new(Base::Known(memory), extents[0], ty.alignment());
         let (first, item) = (Place { ty, address, is_frozen: !role.is_written() }, Operand::Var(Program::ITEM));
         match extents[..] {
@@ -93,7 +98,9 @@ impl Recorder {
     /// Adds an entry to the log, if there is room for it.
     pub(crate) fn print(&mut self, values: Id, ty: &Type, format: Formatter) -> Result<()> {
         let word = Type::Scalar(Scalar::U32);
-        let scalars = self.message_scalars(values, ty)?.ok_or_else(|| super::unsupported("it prints a struct with references"))?;
+        let scalars = self
+            .message_scalars(values, ty)?
+            .ok_or_else(|| super::unsupported("it prints a struct with references"))?;
         let mut log = match self.log.take() {
             Some(log) => log,
             None => {

@@ -52,7 +52,12 @@ struct Matching {
 
 impl Recorder {
     /// Gives the pattern's variables in the order of their numbers.
-    pub(crate) fn destructure(&mut self, subject: Id, pattern: &Pattern<'_>, otherwise: Option<usize>) -> Result<Vec<Id>> {
+    pub(crate) fn destructure(
+        &mut self,
+        subject: Id,
+        pattern: &Pattern<'_>,
+        otherwise: Option<usize>,
+    ) -> Result<Vec<Id>> {
         let (subject, mut matching) = (self.datum(subject)?, Matching { otherwise, bindings: BTreeMap::new() });
         self.matches(subject, pattern, Mode::Value, &mut matching)?;
         Ok(matching.bindings.into_values().map(|datum| self.handle(datum)).collect())
@@ -62,11 +67,18 @@ impl Recorder {
         matching.otherwise.map_or(Ok(()), |label| self.leave_unless(holds, label))
     }
 
-    fn matches(&mut self, mut subject: Datum, pattern: &Pattern<'_>, mut mode: Mode, matching: &mut Matching) -> Result<()> {
+    fn matches(
+        &mut self,
+        mut subject: Datum,
+        pattern: &Pattern<'_>,
+        mut mode: Mode,
+        matching: &mut Matching,
+    ) -> Result<()> {
         if self.is_unreachable {
             return Ok(());
         }
-        let looks_through = !matches!(pattern, Pattern::Any | Pattern::Bind(..) | Pattern::Reference(_) | Pattern::Either(_));
+        let looks_through =
+            !matches!(pattern, Pattern::Any | Pattern::Bind(..) | Pattern::Reference(_) | Pattern::Either(_));
         if looks_through && self.is_reference(&subject) {
             (subject, mode) = (self.through_references(subject)?, Mode::Reference);
         }
@@ -79,7 +91,9 @@ impl Recorder {
                 matching.bindings.insert(number, bound);
                 Ok(())
             }
-            Pattern::Reference(inner) => self.target_of(subject).and_then(|target| self.matches(target, inner, Mode::Value, matching)),
+            Pattern::Reference(inner) => {
+                self.target_of(subject).and_then(|target| self.matches(target, inner, Mode::Value, matching))
+            }
             Pattern::Named(name, fields) => self.fields_match(&subject, name, fields, mode, matching),
             Pattern::Positional(name, first, last) => {
                 let count = self.shape_of(&subject)?.variant(name)?.1.len();
@@ -87,7 +101,9 @@ impl Recorder {
                 let fields = Vec::from_iter(numbers.map(position_name).zip(first.iter().chain(last).copied()));
                 self.fields_match(&subject, name, &fields, mode, matching)
             }
-            Pattern::Elements(first, between, last) => self.elements_match(subject, (first, between, last), mode, matching),
+            Pattern::Elements(first, between, last) => {
+                self.elements_match(subject, (first, between, last), mode, matching)
+            }
             Pattern::Equal(literal) => {
                 let expected = self.literal(literal, &subject)?;
                 self.are_equal(subject, expected).and_then(|holds| self.test(holds, matching))
@@ -111,19 +127,30 @@ impl Recorder {
         Ok(Datum::Scalar(match (literal, self.type_of(like)?) {
             (Literal::Constant(id), _) => return self.datum(id),
             (Literal::Integer(number), Type::Scalar(ty)) => Operand::constant(ty, number as u64),
-            (Literal::Float(number, _), Type::Scalar(ty @ Scalar::F32)) => Operand::Constant(ty, number.to_bits().into()),
+            (Literal::Float(number, _), Type::Scalar(ty @ Scalar::F32)) => {
+                Operand::Constant(ty, number.to_bits().into())
+            }
             (Literal::Float(_, number), Type::Scalar(ty @ Scalar::F64)) => Operand::Constant(ty, number.to_bits()),
             _ => return Err(misuse("a value has the wrong type")),
         }))
     }
 
-    fn fields_match(&mut self, subject: &Datum, name: &str, fields: &[(&str, Pattern<'_>)], mode: Mode, matching: &mut Matching) -> Result<()> {
+    fn fields_match(
+        &mut self,
+        subject: &Datum,
+        name: &str,
+        fields: &[(&str, Pattern<'_>)],
+        mode: Mode,
+        matching: &mut Matching,
+    ) -> Result<()> {
         let (variant, own) = self.shape_of(subject)?.variant(name)?;
         if let Some(variant) = variant {
             let found = self.field_of(subject, 0..1, "variant")?;
             self.are_equal(found, Datum::Scalar(Operand::u32(variant))).and_then(|holds| self.test(holds, matching))?;
         }
-        fields.iter().try_for_each(|(name, pattern)| self.matches(self.field_of(subject, own.clone(), name)?, pattern, mode, matching))
+        fields.iter().try_for_each(|(name, pattern)| {
+            self.matches(self.field_of(subject, own.clone(), name)?, pattern, mode, matching)
+        })
     }
 
     fn elements_match(
@@ -135,7 +162,8 @@ impl Recorder {
     ) -> Result<()> {
         let is_array = matches!(subject, Datum::Place(_));
         let (slice, named) = (self.slice_of(subject)?, Operand::u64(first.len() + last.len()));
-        let fits = self.program.apply(if between.is_some() { Operation::Le } else { Operation::Eq }, [named, slice.len]);
+        let fits =
+            self.program.apply(if between.is_some() { Operation::Le } else { Operation::Eq }, [named, slice.len]);
         self.test(fits, matching)?;
         let end = self.program.apply_constant(Operation::Sub, slice.len, last.len());
         for (start, patterns) in [(Operand::u64(0), first), (end, last)] {
@@ -148,14 +176,22 @@ impl Recorder {
         let Some(between @ Pattern::Bind(..)) = between else { return Ok(()) };
         let part = self.checked_range(&slice, Operand::u64(first.len()), end, false);
         let part = match part.len.bits().filter(|_| is_array && !self.is_unreachable) {
-            Some(len) if fits == Operand::TRUE => Datum::Place(part.first.part(0, &Type::Array(part.first.ty.clone().into(), len as usize))),
+            Some(len) if fits == Operand::TRUE => {
+                Datum::Place(part.first.part(0, &Type::Array(part.first.ty.clone().into(), len as usize)))
+            }
             _ => Datum::Slice(part),
         };
         self.matches(part, between, mode, matching)
     }
 
     /// Tries the cases in turn. The one that matches leaves their block with its variables.
-    fn any_matches(&mut self, subject: &Datum, cases: &[Pattern<'_>], mode: Mode, matching: &mut Matching) -> Result<()> {
+    fn any_matches(
+        &mut self,
+        subject: &Datum,
+        cases: &[Pattern<'_>],
+        mode: Mode,
+        matching: &mut Matching,
+    ) -> Result<()> {
         let (end, mut numbers) = (self.open_labelled()?, Vec::new());
         for (at, case) in cases.iter().enumerate() {
             let next = self.open_labelled()?;

@@ -27,7 +27,11 @@ fn number_at(words: &[u32], at: usize) -> u64 {
 impl Site {
     pub(crate) fn index(origin: crate::ir::Origin) -> Self {
         let format = |words: &[u32]| {
-            format!("index out of range: the index is {}, and the length is {}", number_at(words, 0), number_at(words, 1))
+            format!(
+                "index out of range: the index is {}, and the length is {}",
+                number_at(words, 0),
+                number_at(words, 1)
+            )
         };
         Self { origin, text: "index out of range", values: Some(("", Arc::new(format))) }
     }
@@ -76,7 +80,8 @@ impl Recorder {
         // An array that was just made needs no copy, unless it has a name, or a later handle may be of a part of it.
         if let Datum::Place(place @ Place { is_frozen: true, .. }) = &datum
             && let Some(memory) = place.address.memory().map(|memory| &mut self.program.memories[memory.0])
-            && (memory.name, &memory.space, memory.size, memory.closure) == ("", &Space::Private, place.ty.size(), closure)
+            && (memory.name, &memory.space, memory.size, memory.closure)
+                == ("", &Space::Private, place.ty.size(), closure)
             && id.0 + 1 == self.data.len()
         {
             memory.name = if name.is_empty() { "temporary" } else { name };
@@ -131,7 +136,11 @@ impl Recorder {
     /// What a reference refers to.
     pub(super) fn target_of(&mut self, datum: Datum) -> Result<Datum> {
         require(self.is_reference(&datum), "this is not a reference")?;
-        if let Datum::Reference(target) = self.value_of(datum)? { Ok(*target) } else { Err(misuse("this is not a reference")) }
+        if let Datum::Reference(target) = self.value_of(datum)? {
+            Ok(*target)
+        } else {
+            Err(misuse("this is not a reference"))
+        }
     }
 
     /// What any number of references lead to.
@@ -154,7 +163,9 @@ impl Recorder {
     /// The field of this name, among those with these numbers.
     pub(super) fn field_of(&self, whole: &Datum, mut among: Range<usize>, name: &str) -> Result<Datum> {
         let shape = self.shape_of(whole)?;
-        let missing = || unsupported(format!("the struct has no field `{name}` of its own, and a kernel does not follow `Deref`"));
+        let missing = || {
+            unsupported(format!("the struct has no field `{name}` of its own, and a kernel does not follow `Deref`"))
+        };
         let number = among.find(|&number| shape.fields[number].name == name).ok_or_else(missing)?;
         match whole {
             Datum::Parts(_, parts) => Ok(parts[number].clone()),

@@ -76,7 +76,8 @@ impl Type {
     pub fn data(fields: Fields<'_>, offsets: &[usize], size: usize, alignment: usize) -> Self {
         let ours = Struct::new(fields, Vec::new());
         let is_placed = ours.fields.iter().map(|field| &field.offset).eq(offsets) && ours.size == size;
-        if !(is_placed && alignment.is_power_of_two() && alignment >= ours.alignment && size.is_multiple_of(alignment)) {
+        if !(is_placed && alignment.is_power_of_two() && alignment >= ours.alignment && size.is_multiple_of(alignment))
+        {
             return Self::Impossible("a struct's fields are not where C puts them; use #[repr(C)], without `packed`");
         }
         Self::Struct(Struct { alignment, ..ours }.into())

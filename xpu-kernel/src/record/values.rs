@@ -26,7 +26,9 @@ impl Recorder {
             },
             Datum::Slice(_) => return Err(misuse("a slice is used as a value")),
             Datum::Opaque(_) => {
-                return Err(unsupported("an iterator cannot be chosen in a branch, or kept in a tuple; use it where it is made"));
+                return Err(unsupported(
+                    "an iterator cannot be chosen in a branch, or kept in a tuple; use it where it is made",
+                ));
             }
         })
     }
@@ -43,7 +45,9 @@ impl Recorder {
     fn require_room_for(&self, ty: &Type) -> Result<()> {
         match ty.size() {
             0..=MAX_PRIVATE_BYTES => Ok(()),
-            bytes => Err(unsupported(format!("a value takes {bytes} bytes, and the limit is {MAX_PRIVATE_BYTES}; pass a vector"))),
+            bytes => Err(unsupported(format!(
+                "a value takes {bytes} bytes, and the limit is {MAX_PRIVATE_BYTES}; pass a vector"
+            ))),
         }
     }
 
@@ -76,18 +80,22 @@ impl Recorder {
         Ok(match &place.ty {
             Type::Scalar(ty) => Datum::Scalar(self.load_scalar(*ty, address)?),
             Type::Struct(shape) => {
-                let fields = shape.fields.iter().map(|field| self.value_of(Datum::Place(place.part(field.offset, &field.ty))));
+                let fields =
+                    shape.fields.iter().map(|field| self.value_of(Datum::Place(place.part(field.offset, &field.ty))));
                 Datum::Parts(place.ty.clone(), fields.collect::<Result<_>>()?)
             }
             // A device needs no copy of what cannot change. The host form makes one, so it must still fit.
             Type::Array(..) if place.is_frozen => self.require_room_for(&place.ty).map(|()| Datum::Place(place))?,
             Type::Array(..) => Datum::Place(Place { is_frozen: true, ..self.spill("", Datum::Place(place))? }),
             Type::Reference(target) | Type::Slice(target) => {
-                let (tag, start) = (self.load_scalar(Scalar::U32, address)?, self.load_scalar(Scalar::U64, address.plus(8))?);
+                let (tag, start) =
+                    (self.load_scalar(Scalar::U32, address)?, self.load_scalar(Scalar::U64, address.plus(8))?);
                 let address = Address::new(Base::Tagged(tag), start, target.alignment());
                 let first = Place { ty: (**target).clone(), address, is_frozen: false };
                 match place.ty {
-                    Type::Slice(_) => Datum::Slice(Slice { first, len: self.load_scalar(Scalar::U64, place.address.plus(16))? }),
+                    Type::Slice(_) => {
+                        Datum::Slice(Slice { first, len: self.load_scalar(Scalar::U64, place.address.plus(16))? })
+                    }
                     _ => Datum::Place(first),
                 }
                 .reference()
@@ -101,7 +109,11 @@ impl Recorder {
     }
 
     pub(super) fn operand(&mut self, id: Id) -> Result<Operand> {
-        if let Datum::Scalar(operand) = self.value(id)? { Ok(operand) } else { Err(misuse("a value has the wrong type")) }
+        if let Datum::Scalar(operand) = self.value(id)? {
+            Ok(operand)
+        } else {
+            Err(misuse("a value has the wrong type"))
+        }
     }
 
     pub(super) fn operand_of(&mut self, ty: &Type, id: Id) -> Result<Operand> {
@@ -124,7 +136,9 @@ impl Recorder {
         while self.type_of(&datum)? != *ty {
             let target = self.target_of(datum).map_err(|_| misuse("a value has the wrong type"))?;
             datum = match (&target, ty) {
-                (Datum::Place(Place { ty: Type::Array(..), .. }), Type::Slice(_)) => Datum::Slice(self.slice_of(target)?).reference(),
+                (Datum::Place(Place { ty: Type::Array(..), .. }), Type::Slice(_)) => {
+                    Datum::Slice(self.slice_of(target)?).reference()
+                }
                 _ if matches!(self.type_of(&target), Ok(Type::Reference(_) | Type::Slice(_))) => target,
                 _ => return Err(misuse("a value has the wrong type")),
             };
@@ -143,13 +157,17 @@ impl Recorder {
             }),
             (_, source @ Datum::Place(_)) => self.value_of(source).and_then(|value| self.store(target, value)),
             (_, Datum::Scalar(value)) => self.store_scalar(target.address, value),
-            (Type::Struct(shape), Datum::Parts(_, parts)) => {
-                shape.fields.iter().zip(parts).try_for_each(|(field, part)| self.store(&target.part(field.offset, &field.ty), part))
-            }
+            (Type::Struct(shape), Datum::Parts(_, parts)) => shape
+                .fields
+                .iter()
+                .zip(parts)
+                .try_for_each(|(field, part)| self.store(&target.part(field.offset, &field.ty), part)),
             (_, Datum::Reference(referent)) => {
                 let address = match *referent {
                     Datum::Place(place) => place.address,
-                    Datum::Slice(Slice { first, len }) => self.store_scalar(target.address.plus(16), len).map(|()| first.address)?,
+                    Datum::Slice(Slice { first, len }) => {
+                        self.store_scalar(target.address.plus(16), len).map(|()| first.address)?
+                    }
                     value => self.spill("", value)?.address,
                 };
                 let offset = self.program.offset(address);

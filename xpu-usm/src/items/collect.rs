@@ -13,8 +13,8 @@ use xpu_kernel::{
 
 use super::{
     Chain, Dense, DeviceItems, Items,
-    launch::Inputs,
-    stages::{Elements},
+    launch::{Inputs, inlined},
+    stages::Elements,
     sweep,
 };
 use crate::{UsmSliceMut, UsmVec, element::check_same_len, view::for_writers};
@@ -96,11 +96,18 @@ for_writers! {
 
 fn for_each<T: Data, O: InPlaceOp<T>>(mut target: UsmSliceMut<'_, T>, operator: O) -> Result<()> {
     let twin = || _ = operator.record(O::Captures::declare(), parameter::item_mut("element"));
-    let host = move |mut chunk: Chunk<'_>| {
-        let (captures, (_, len)) = (chunk.values(), chunk.items());
-        let target = &mut chunk.item_mut::<T>()[..len];
-        chunk.each(len, |i| operator.call(captures, &mut target[i]));
-    };
+    let host = inlined(
+        #[inline(always)]
+        move |mut chunk: Chunk<'_>| {
+            let (captures, (_, len)) = (chunk.values(), chunk.items());
+            let target = &mut chunk.item_mut::<T>()[..len];
+            chunk.each(
+                len,
+                #[inline(always)]
+                |i| operator.call(captures, &mut target[i]),
+            );
+        },
+    );
     let (inputs, count) = (Inputs::new(target.queue, 0), target.len());
     inputs.launch(("for_each", count), operator.captures(), [Binding::item_mut::<T>(&mut target)], twin, host)
 }
@@ -110,11 +117,18 @@ fn write<C: Chain<Item: Data>>(chain: C, inputs: &Inputs<'_>, mut target: UsmSli
         let (handles, target) = (C::declare(), parameter::item_mut("target"));
         chain.visit(handles, parameter::index(), &|item| _ = twin::assign(twin::dereference(target), item));
     };
-    let host = move |mut chunk: Chunk<'_>| {
-        let (reader, (first, len)) = (C::take(&mut chunk), chunk.items());
-        let (reader, target) = (C::window(reader, first, len), &mut chunk.item_mut()[..len]);
-        chunk.each(len, |i| chain.get(reader, i).map(|item| item.into_iter().for_each(|item| target[i] = item)));
-    };
+    let host = inlined(
+        #[inline(always)]
+        move |mut chunk: Chunk<'_>| {
+            let (reader, (first, len)) = (C::take(&mut chunk), chunk.items());
+            let (reader, target) = (C::window(reader, first, len), &mut chunk.item_mut()[..len]);
+            chunk.each(
+                len,
+                #[inline(always)]
+                |i| chain.get(reader, i).map(|item| item.into_iter().for_each(|item| target[i] = item)),
+            );
+        },
+    );
     inputs.launch(("write_items", inputs.len), (), [Binding::item_mut::<C::Item>(&mut target)], twin, host)
 }
 
@@ -132,21 +146,28 @@ fn mark<C: Chain>(chain: C, inputs: &Inputs<'_>) -> Result<(UsmVec<u32>, UsmVec<
         rounds.close_loop(twin::unit());
         twin::assign(twin::dereference(target), word);
     };
-    let host = move |mut chunk: Chunk<'_>| {
-        let (reader, (len, ())) = (C::take(&mut chunk), chunk.values::<(usize, ())>());
-        let (first, count) = chunk.items();
-        let marks = chunk.item_mut::<u32>();
-        let word = |first, size| {
-            let window = C::window(reader, first, size);
-            (0..size).try_fold(0, |word, bit| Ok(word | u32::from(chain.get(window, bit)?.is_some()) << bit))
-        };
-        // With a constant size, the compiler makes vectors of a whole word.
-        chunk.each(count, |i| {
-            let first = (first + i) * WORD;
-            marks[i] = if len - first >= WORD { word(first, WORD) } else { word(first, len - first) }?;
-            Ok(())
-        });
-    };
+    let host = inlined(
+        #[inline(always)]
+        move |mut chunk: Chunk<'_>| {
+            let (reader, (len, ())) = (C::take(&mut chunk), chunk.values::<(usize, ())>());
+            let (first, count) = chunk.items();
+            let marks = chunk.item_mut::<u32>();
+            let word = |first, size| {
+                let window = C::window(reader, first, size);
+                (0..size).try_fold(0, |word, bit| Ok(word | u32::from(chain.get(window, bit)?.is_some()) << bit))
+            };
+            // With a constant size, the compiler makes vectors of a whole word.
+            chunk.each(
+                count,
+                #[inline(always)]
+                |i| {
+                    let first = (first + i) * WORD;
+                    marks[i] = if len - first >= WORD { word(first, WORD) } else { word(first, len - first) }?;
+                    Ok(())
+                },
+            );
+        },
+    );
     // The exclusive scan turns the count of one more word, which is stale, into the total.
     let words = inputs.len.div_ceil(WORD);
     let mut marks = UsmVec::<u32>::unfilled(inputs.queue, words + 1)?;
@@ -191,22 +212,29 @@ fn place<C: Chain<Item: Data>>(
         branch.close(twin::unit());
         rounds.into_iter().for_each(|(rounds, _)| _ = rounds.close_loop(twin::unit()));
     };
-    let host = move |mut chunk: Chunk<'_>| {
-        let (reader, marks) = (C::take(&mut chunk), Elements::<u32>::take(&mut chunk));
-        let starts = chunk.table::<usize>();
-        let (target, (first, count)) = (chunk.scattered::<C::Item>(), chunk.items());
-        chunk.each(count, |i| {
-            let (mut word, mut slot) = (marks[first + i], starts[first + i]);
-            while word != 0 {
-                if let Some(item) = chain.get(reader, (first + i) * WORD + word.trailing_zeros() as usize)? {
-                    // SAFETY: as above.
-                    unsafe { target.store(slot, item) }?;
-                }
-                (word, slot) = (word & (word - 1), slot + 1);
-            }
-            Ok(())
-        });
-    };
+    let host = inlined(
+        #[inline(always)]
+        move |mut chunk: Chunk<'_>| {
+            let (reader, marks) = (C::take(&mut chunk), Elements::<u32>::take(&mut chunk));
+            let starts = chunk.table::<usize>();
+            let (target, (first, count)) = (chunk.scattered::<C::Item>(), chunk.items());
+            chunk.each(
+                count,
+                #[inline(always)]
+                |i| {
+                    let (mut word, mut slot) = (marks[first + i], starts[first + i]);
+                    while word != 0 {
+                        if let Some(item) = chain.get(reader, (first + i) * WORD + word.trailing_zeros() as usize)? {
+                            // SAFETY: as above.
+                            unsafe { target.store(slot, item) }?;
+                        }
+                        (word, slot) = (word & (word - 1), slot + 1);
+                    }
+                    Ok(())
+                },
+            );
+        },
+    );
     let memory =
         [Binding::table::<u32>(&marks), Binding::table::<usize>(&starts), Binding::scattered::<C::Item>(&mut target)];
     inputs.launch(("place_items", if is_gpu { inputs.len } else { marks.len() }), (), memory, twin, host)

@@ -10,7 +10,10 @@ use xpu_kernel::{
     Bins, Group, Integer, kernel, op,
 };
 
-use super::{Chain, Items, launch::Inputs};
+use super::{
+    Chain, Items,
+    launch::{Inputs, inlined},
+};
 use crate::{UsmVec, element::invalid};
 
 /// The most bins that are counted in local memory.
@@ -85,23 +88,30 @@ fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
         });
         Group::update_twin(group, row, move |bin, _| tally.at(bin).value());
     };
-    let host = move |mut chunk: Chunk<'_>| {
-        let (reader, (len, (span, ()))) = (C::take(&mut chunk), chunk.values::<(usize, (usize, ()))>());
-        let (first, count) = chunk.items();
-        let mut rows = chunk.row_mut::<u32>();
-        chunk.each(count, |i| {
-            let (row, first) = (rows.row(i), (first + i) * span);
-            let size = span.min(len - first);
-            let window = C::window(reader, first, size);
-            row.fill(0);
-            for index in 0..size {
-                if let Some(bin) = chain.get(window, index)? {
-                    row[bin] += 1;
-                }
-            }
-            Ok(())
-        });
-    };
+    let host = inlined(
+        #[inline(always)]
+        move |mut chunk: Chunk<'_>| {
+            let (reader, (len, (span, ()))) = (C::take(&mut chunk), chunk.values::<(usize, (usize, ()))>());
+            let (first, count) = chunk.items();
+            let mut rows = chunk.row_mut::<u32>();
+            chunk.each(
+                count,
+                #[inline(always)]
+                |i| {
+                    let (row, first) = (rows.row(i), (first + i) * span);
+                    let size = span.min(len - first);
+                    let window = C::window(reader, first, size);
+                    row.fill(0);
+                    for index in 0..size {
+                        if let Some(bin) = chain.get(window, index)? {
+                            row[bin] += 1;
+                        }
+                    }
+                    Ok(())
+                },
+            );
+        },
+    );
     // A part is long enough to repay its row, and short enough that no count overflows.
     let span = (inputs.len / 1024).clamp(16 * ROOM, 1 << 30).next_power_of_two();
     let parts = inputs.len.div_ceil(span);

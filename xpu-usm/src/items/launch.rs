@@ -77,3 +77,8 @@ impl<'a> Inputs<'a> {
         Definition::new(name, twin, host).launch(self.queue, Some(count), &mut bindings)
     }
 }
+
+/// Lets a host form have `#[inline(always)]`, without which it would not get the processor's widest instructions.
+pub(super) fn inlined<F: Fn(Chunk<'_>)>(host: F) -> F {
+    host
+}

@@ -16,7 +16,7 @@ use xpu_kernel::{
 
 use super::{
     Dense, Items, heads,
-    launch::Inputs,
+    launch::{Inputs, inlined},
     stages::{Chain, Elements},
     sweep,
     totals::{Monoid, Stretches},
@@ -141,26 +141,33 @@ fn scan_runs<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS: bool
         });
         rounds.close_loop(twin::unit());
     };
-    let host = move |mut chunk: Chunk<'_>| {
-        let (reader, (identity, (first_run, (run_len, (is_inclusive, captures))))) =
-            (C::take(&mut chunk), chunk.values::<Values<C, O::Captures>>());
-        let (carries, heads) = (Elements::<C::Item>::take(&mut chunk), Elements::<u64>::take(&mut chunk));
-        let (mut runs, (first, count)) = (chunk.row_mut::<C::Item>(), chunk.items());
-        chunk.each(count, |i| {
-            let (run, number, mut total) = (runs.row(i), first_run + first + i, identity);
-            let mut carry = if number == 0 { identity } else { carries[number - 1] };
-            let window = C::window(reader, number * run_len, run.len());
-            for (index, slot) in run.iter_mut().enumerate() {
-                if IN_SEGMENTS && heads[number] >> index & 1 != 0 {
-                    (carry, total) = (identity, identity);
-                }
-                let before = total;
-                total = operator.call(captures, before, chain.get(window, index)?.unwrap_or(identity))?;
-                *slot = operator.call(captures, carry, if is_inclusive { total } else { before })?;
-            }
-            Ok(())
-        });
-    };
+    let host = inlined(
+        #[inline(always)]
+        move |mut chunk: Chunk<'_>| {
+            let (reader, (identity, (first_run, (run_len, (is_inclusive, captures))))) =
+                (C::take(&mut chunk), chunk.values::<Values<C, O::Captures>>());
+            let (carries, heads) = (Elements::<C::Item>::take(&mut chunk), Elements::<u64>::take(&mut chunk));
+            let (mut runs, (first, count)) = (chunk.row_mut::<C::Item>(), chunk.items());
+            chunk.each(
+                count,
+                #[inline(always)]
+                |i| {
+                    let (run, number, mut total) = (runs.row(i), first_run + first + i, identity);
+                    let mut carry = if number == 0 { identity } else { carries[number - 1] };
+                    let window = C::window(reader, number * run_len, run.len());
+                    for (index, slot) in run.iter_mut().enumerate() {
+                        if IN_SEGMENTS && heads[number] >> index & 1 != 0 {
+                            (carry, total) = (identity, identity);
+                        }
+                        let before = total;
+                        total = operator.call(captures, before, chain.get(window, index)?.unwrap_or(identity))?;
+                        *slot = operator.call(captures, carry, if is_inclusive { total } else { before })?;
+                    }
+                    Ok(())
+                },
+            );
+        },
+    );
     let (run, len) = (run_len(inputs), target.len());
     let values = (identity, (first_run, (run, (kind == Scan::Inclusive, operator.captures()))));
     let mut runs = target.rows_mut(run.min(len))?;

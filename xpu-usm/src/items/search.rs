@@ -5,10 +5,7 @@
 use std::marker::PhantomData;
 
 use xpu_kernel::{
-    __private::{
-        host::Outcome,
-        twin::Val,
-    },
+    __private::{host::Outcome, twin::Val},
     Data, Integer, Numeric, function,
 };
 

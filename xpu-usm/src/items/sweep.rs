@@ -18,7 +18,9 @@ use crate::{UsmSlice, UsmVec, results::Results};
 
 /// Whether the calls below can be made for these inputs, if the chain's items are `T`s.
 pub(super) fn is_possible<T: Data>(inputs: &Inputs<'_>) -> bool {
-    inputs.len > 0 && Sweep::<T, u8>::FITS && Style::of(inputs.queue.engine()) == Style::SubGroups(Sweep::<T, u8>::WIDTH)
+    inputs.len > 0
+        && Sweep::<T, u8>::FITS
+        && Style::of(inputs.queue.engine()) == Style::SubGroups(Sweep::<T, u8>::WIDTH)
 }
 
 fn item_at<C: Dense>(chain: C, handles: C::Handles, index: Val<usize>) -> Val<C::Item> {
@@ -90,11 +92,8 @@ pub(super) fn filter<C: Chain<Item: Data>>(
     let mut count = UsmVec::<usize>::unfilled(queue, 1)?;
     let mut slots = UsmVec::<u64>::zeroed(queue, Sweep::<C::Item, u8>::slots(tiles))?;
     let mut views = (target.view_mut(), count.view_mut(), slots.view_mut());
-    let memory = [
-        Binding::scattered::<C::Item>(&mut views.0),
-        Binding::scattered(&mut views.1),
-        Binding::atomics(&mut views.2),
-    ];
+    let memory =
+        [Binding::scattered::<C::Item>(&mut views.0), Binding::scattered(&mut views.1), Binding::atomics(&mut views.2)];
     let values = (<C::Item as Zeroable>::zeroed(), (inputs.len, ()));
     inputs.launch(("filter_items", tiles), values, memory, twin, |_: Chunk<'_>| ())?;
     Ok(count)

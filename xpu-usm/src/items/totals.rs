@@ -12,8 +12,8 @@ use xpu_kernel::{
 
 use super::{
     Chain,
-    launch::Inputs,
-    stages::{Elements},
+    launch::{Inputs, inlined},
+    stages::Elements,
 };
 use crate::{UsmSlice, UsmSliceMut, UsmVec};
 
@@ -130,25 +130,32 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
         steps.close_loop(total.add(part));
         twin::assign(twin::dereference(target), total.value());
     };
-    let host = move |mut chunk: Chunk<'_>| {
-        let (reader, (identity, (len, (span, captures)))) =
-            (C::take(&mut chunk), chunk.values::<(C::Item, (usize, (usize, O::Captures)))>());
-        let (offsets, are_bad) = (Elements::take(&mut chunk), Elements::<u32>::take(&mut chunk));
-        let (first, count) = chunk.items();
-        let totals = chunk.item_mut();
-        chunk.each(count, |i| {
-            let number = first + i;
-            let start: usize = if offsets.is_empty() { number * span } else { offsets[number] };
-            let end =
-                if span == 0 { offsets[number + 1] } else { (number * span).saturating_add(span).min(len) };
-            if are_bad.first().is_some_and(|&word| word != 0) || start > end || end > len {
-                return fail(OFFSETS);
-            }
-            let combine = |a, b| operator.call(captures, a, b);
-            totals[i] = fold::<C, COMMUTES>(chain, reader, (start, end - start), identity, &combine)?;
-            Ok(())
-        });
-    };
+    let host = inlined(
+        #[inline(always)]
+        move |mut chunk: Chunk<'_>| {
+            let (reader, (identity, (len, (span, captures)))) =
+                (C::take(&mut chunk), chunk.values::<(C::Item, (usize, (usize, O::Captures)))>());
+            let (offsets, are_bad) = (Elements::take(&mut chunk), Elements::<u32>::take(&mut chunk));
+            let (first, count) = chunk.items();
+            let totals = chunk.item_mut();
+            chunk.each(
+                count,
+                #[inline(always)]
+                |i| {
+                    let number = first + i;
+                    let start: usize = if offsets.is_empty() { number * span } else { offsets[number] };
+                    let end =
+                        if span == 0 { offsets[number + 1] } else { (number * span).saturating_add(span).min(len) };
+                    if are_bad.first().is_some_and(|&word| word != 0) || start > end || end > len {
+                        return fail(OFFSETS);
+                    }
+                    let combine = |a, b| operator.call(captures, a, b);
+                    totals[i] = fold::<C, COMMUTES>(chain, reader, (start, end - start), identity, &combine)?;
+                    Ok(())
+                },
+            );
+        },
+    );
     let (values, count) = ((identity, (inputs.len, (span, operator.captures()))), totals.len());
     let are_bad = are_bad.map_or_else(Span::default, |word| word.view().span);
     let memory =

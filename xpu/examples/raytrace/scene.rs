@@ -226,7 +226,8 @@ pub(crate) struct Camera {
 #[xpu::kernel]
 pub(crate) fn render(#[item] pixel: &mut [u8; 3], #[index] number: usize, spheres: &[Sphere], camera: Camera) {
     let (Camera { width, height, samples }, mut random) = (camera, Random::new(number as u32));
-    let (x, y) = ((number as u32 % width) as f32 - width as f32 / 2.0, height as f32 / 2.0 - (number as u32 / width) as f32);
+    let (x, y) =
+        ((number as u32 % width) as f32 - width as f32 / 2.0, height as f32 / 2.0 - (number as u32 / width) as f32);
     let total = (0..samples).fold(Vec3::BLACK, |total, _| {
         let aim = Vec3::new(x + random.fraction(), y + random.fraction() - 0.15 * width as f32, -1.2 * width as f32);
         total + light_along(Ray { origin: Vec3::new(0.0, 2.2, 10.0), direction: aim.unit() }, spheres, &mut random)
@@ -247,7 +248,13 @@ pub(crate) fn spheres() -> Vec<Sphere> {
     for (column, row) in (-5..5).flat_map(|column| [-4, -3, 1, 2, 3, 4].map(|row| (column, row))) {
         let [x, z, red, green, blue, kind] = [(); 6].map(|()| random.fraction());
         let finish = if kind < 0.9 { kind - 0.65 } else { 1.5 };
-        all.push(resting(column as f32 + 0.6 * x, row as f32 + 0.6 * z + 0.2, 0.2, Vec3::new(red, green, blue), finish));
+        all.push(resting(
+            column as f32 + 0.6 * x,
+            row as f32 + 0.6 * z + 0.2,
+            0.2,
+            Vec3::new(red, green, blue),
+            finish,
+        ));
     }
     all
 }

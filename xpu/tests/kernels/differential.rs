@@ -308,12 +308,25 @@ transcendental! { functions_of_f32: f32, functions_of_f64: f64; [a b:
 fn beyond_rust(#[item] out: &mut [f32; 11], #[item] x: f32) {
     use xpu::approx::*;
     let (sine, cosine) = x.sin_cos();
-    *out = [exp(x), ln(x.abs()), sin(x), cos(x), tanh(x), recip(x), rsqrt(x.abs()), x.abs().rsqrt(), sine, cosine, x.erf()];
+    *out = [
+        exp(x),
+        ln(x.abs()),
+        sin(x),
+        cos(x),
+        tanh(x),
+        recip(x),
+        rsqrt(x.abs()),
+        x.abs().rsqrt(),
+        sine,
+        cosine,
+        x.erf(),
+    ];
 }
 
 /// The sum of its Taylor series, which loses little up to 3.2.
 fn erf(x: f64) -> f64 {
-    let powers = (0..80).scan(x, |power, n| Some(std::mem::replace(power, *power * -x * x / f64::from(n + 1)) / f64::from(2 * n + 1)));
+    let powers = (0..80)
+        .scan(x, |power, n| Some(std::mem::replace(power, *power * -x * x / f64::from(n + 1)) / f64::from(2 * n + 1)));
     powers.sum::<f64>() * std::f64::consts::FRAC_2_SQRT_PI
 }
 
@@ -330,17 +343,25 @@ fn the_functions_that_rust_lacks_keep_their_stated_errors() {
         beyond_rust::launch(queue, &mut out, &vector(queue, inputs.clone()))?;
         for (found, x) in out.to_vec()?.into_iter().zip(inputs.into_iter().map(f64::from)) {
             let root = x.abs().sqrt().recip();
-            let exact = [x.exp(), x.abs().ln(), x.sin(), x.cos(), x.tanh(), x.recip(), root, root, x.sin(), x.cos(), erf(x)];
+            let exact =
+                [x.exp(), x.abs().ln(), x.sin(), x.cos(), x.tanh(), x.recip(), root, root, x.sin(), x.cos(), erf(x)];
             for (number, (found, exact)) in found.into_iter().zip(exact).enumerate() {
-                assert!((f64::from(found) - exact).abs() <= exact.abs().max(1.0) / f64::from(1 << 20), "{number} of {x}: {found}");
+                assert!(
+                    (f64::from(found) - exact).abs() <= exact.abs().max(1.0) / f64::from(1 << 20),
+                    "{number} of {x}: {found}"
+                );
             }
         }
         let words = triples(queue, &[0, !0, 0x8080_8080, 0x7f80_01ff], |rng| rng.u32(..));
         let mut out = UsmVec::zeroed(queue, words.len())?;
         bytes_times_bytes::launch(queue, &mut out, &vector(queue, words.clone()))?;
         for (found, [a, b, c]) in out.to_vec()?.into_iter().zip(words) {
-            let dot = |widen: fn(u8) -> i32| (0..4).map(|i| widen((a >> 8 * i) as u8) * widen((b >> 8 * i) as u8)).sum();
-            assert_eq!(found, [c.wrapping_add_signed(dot(i32::from)), c.wrapping_add_signed(dot(|byte| byte as i8 as i32))]);
+            let dot =
+                |widen: fn(u8) -> i32| (0..4).map(|i| widen((a >> 8 * i) as u8) * widen((b >> 8 * i) as u8)).sum();
+            assert_eq!(
+                found,
+                [c.wrapping_add_signed(dot(i32::from)), c.wrapping_add_signed(dot(|byte| byte as i8 as i32))]
+            );
         }
         Ok(())
     });

@@ -46,7 +46,8 @@ fn median(#[item] out: &mut u8, #[item] mut values: [u8; 5]) {
 fn they_compile_as_written_and_are_right() {
     each_style(|queue| {
         let (mut y, bounds) = (UsmVec::zeroed(queue, 3)?, vector(queue, [0, 2, 2, 3]));
-        let (columns, values, x) = (vector(queue, [0, 2, 1]), vector(queue, [2.0, 3.0, 4.0]), vector(queue, [1.0, 10.0, 100.0]));
+        let (columns, values, x) =
+            (vector(queue, [0, 2, 1]), vector(queue, [2.0, 3.0, 4.0]), vector(queue, [1.0, 10.0, 100.0]));
         sparse_product::launch(queue, &mut y, bounds.strided_rows(2, 1)?, &columns, &values, &x)?;
         assert_eq!(y.to_vec()?, [302.0, 0.0, 40.0]);
 
@@ -89,7 +90,12 @@ struct Point {
 #[xpu::kernel]
 fn chatter(#[item] point: Point, #[index] i: usize, width: usize) {
     if i > 0 {
-        println!("{i}: {point:?} {:>width$.1} {:#x} {:?} {{}}", point.at[1], u64::MAX - i as u64, point.tag.checked_neg());
+        println!(
+            "{i}: {point:?} {:>width$.1} {:#x} {:?} {{}}",
+            point.at[1],
+            u64::MAX - i as u64,
+            point.tag.checked_neg()
+        );
     }
     assert!(point.tag < 2, "tag {} at {:?}", point.tag, point.at);
 }
@@ -104,7 +110,9 @@ fn a_kernel_prints_and_its_fault_has_its_values() {
         let said = run_child(&mut child());
         let runs = said.matches("launched").count();
         assert_eq!(said.matches(&lines.join("\n")).count(), runs, "{said}");
-        return if runs == 0 { skip("it needs a kernel to run") };
+        return if runs == 0 {
+            skip("it needs a kernel to run")
+        };
     }
     each_default_queue(|queue| {
         let points = vector(queue, (0..3).map(|tag| Point { at: [0.5, 1.25], tag }));

@@ -16,7 +16,10 @@ fn random(rng: &mut fastrand::Rng, depth: u32, inputs: [i32; 2]) -> (Expr<i32>, 
         1 => (&x * &x - y, a.wrapping_mul(a).wrapping_sub(b)),
         2 => (x.min(&-y), a.min(b.wrapping_neg())),
         3 => (x.zip(&y, op!(|a: i32, b: i32| a << shift ^ b)), a << shift ^ b),
-        _ => (x.map(op!(|a: i32| a > 0)).zip3(&x, &y, op!(|c: bool, a: i32, b: i32| if c { a } else { b })), if a > 0 { a } else { b }),
+        _ => (
+            x.map(op!(|a: i32| a > 0)).zip3(&x, &y, op!(|c: bool, a: i32, b: i32| if c { a } else { b })),
+            if a > 0 { a } else { b },
+        ),
     }
 }
 
@@ -32,7 +35,11 @@ fn random_expressions_agree_with_plain_rust() {
             let make = |inputs| random(&mut fastrand::Rng::with_seed(seed), seed as u32 % 5, inputs);
             let (mut y, x) = (vector(queue, -20..20), vector(queue, (-20..20).map(|x| x * 7 % 11)));
             combine::launch(queue, &mut y, &x, Formula::new(&make([0, 0]).0)?, 1)?;
-            assert_eq!(y.to_vec()?, Vec::from_iter((-20..20).map(|y| make([y, y * 7 % 11]).1.wrapping_add(1))), "{seed}");
+            assert_eq!(
+                y.to_vec()?,
+                Vec::from_iter((-20..20).map(|y| make([y, y * 7 % 11]).1.wrapping_add(1))),
+                "{seed}"
+            );
         }
         Ok(())
     });
@@ -68,7 +75,8 @@ fn equal_expressions_share_a_kernel_whatever_their_values() {
 
 #[test]
 fn what_no_kernel_could_take_is_refused() {
-    let refuse = |expression: Expr<f32>, word| refused(Formula::<(f32,), _>::new(&expression), ErrorKind::InvalidInput, &[word]);
+    let refuse =
+        |expression: Expr<f32>, word| refused(Formula::<(f32,), _>::new(&expression), ErrorKind::InvalidInput, &[word]);
     refuse(Expr::input(1), "parameter 1");
     refuse(Expr::input(0).map(op!(|x: u8| x as f32)), "parameter 0");
     refuse((0..100_000).fold(Expr::input(0), |x, _| x.abs()), "1000 deep");

@@ -44,7 +44,8 @@ fn an_aligned_struct_is_one_wide_load() {
     let code = code!(weigh);
     assert!(code.contains("float4*)(bodies_m") && !code.contains("float*)(bodies_m"), "{code}");
     each_style(|queue| {
-        let (mut y, bodies) = (vector(queue, [0.0]), vector(queue, [2.0, 3.0].map(|mass| Body { at: [1.0, 2.0, 4.0], mass })));
+        let (mut y, bodies) =
+            (vector(queue, [0.0]), vector(queue, [2.0, 3.0].map(|mass| Body { at: [1.0, 2.0, 4.0], mass })));
         weigh::launch(queue, &mut y, &vector(queue, [1]), &bodies)?;
         assert_eq!(y.to_vec()?, [21.0]);
         Ok(())

@@ -54,7 +54,13 @@ impl Activation for Loss {
 }
 
 #[xpu::kernel]
-fn layer<A: Activation + xpu::Value>(#[item] y: &mut f32, #[row] w: &[f32], x: &[f32], bias: Option<f32>, activation: A) {
+fn layer<A: Activation + xpu::Value>(
+    #[item] y: &mut f32,
+    #[row] w: &[f32],
+    x: &[f32],
+    bias: Option<f32>,
+    activation: A,
+) {
     let dot: f32 = w.iter().zip(x).map(|(w, x)| w * x).sum();
     *y = activation.apply(dot + bias.unwrap_or(0.0));
 }

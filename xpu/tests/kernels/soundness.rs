@@ -189,10 +189,7 @@ macro_rules! liar {
 liar!(Larger, Type::Scalar(Scalar::U64));
 liar!(MoreAligned, Type::Scalar(Scalar::U32));
 liar!(Forged, Type::Reference(Type::Scalar(Scalar::U32).into()));
-liar!(
-    Overlapping,
-    Type::data(&[("a", Type::Scalar(Scalar::U32)), ("b", Type::Scalar(Scalar::U32))], &[0, 0], 4, 4)
-);
+liar!(Overlapping, Type::data(&[("a", Type::Scalar(Scalar::U32)), ("b", Type::Scalar(Scalar::U32))], &[0, 0], 4, 4));
 liar!(Vast, Type::Array(Type::Array(Type::Scalar(Scalar::U32).into(), usize::MAX).into(), usize::MAX));
 
 #[xpu::kernel]
@@ -238,7 +235,9 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
         ("own element or row", || _ = twin::assign(parameter::item::<u32>("x"), constant(1))),
         ("own element or row", || _ = twin::assign(parameter::index(), constant(1))),
         ("own element or row", || _ = twin::assign(parameter::table::<u32>("t").len(), constant(1))),
-        ("own element or row", || _ = Group::update_twin::<u32>(parameter::group(), parameter::table::<u32>("t"), |_, old| old)),
+        ("own element or row", || {
+            _ = Group::update_twin::<u32>(parameter::group(), parameter::table::<u32>("t"), |_, old| old)
+        }),
         ("read or written plainly", || _ = parameter::atomics::<u32>("a").at(constant(0)).value()),
         ("writes to what it captured", || {
             let row = row();
@@ -266,7 +265,13 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
         ("closure uses its group", || each(|_| (each(|_| twin::unit()), twin::unit()).1)),
         ("uses an atomic", || {
             let counter = parameter::atomics::<usize>("a").at(constant(0));
-            Group::reduce_twin(parameter::group(), constant(9), constant(0), |i| i, move |_, _| Atomic::load_twin(twin::borrow(counter)));
+            Group::reduce_twin(
+                parameter::group(),
+                constant(9),
+                constant(0),
+                |i| i,
+                move |_, _| Atomic::load_twin(twin::borrow(counter)),
+            );
         }),
         ("left open", || _ = If::<()>::open(constant(true))),
         ("wrong type", || _ = twin::assign(row().at(constant(0)), constant(1u8).known_as())),
@@ -282,8 +287,11 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
 #[test]
 fn arguments_must_be_those_that_were_recorded() {
     each_default_queue(|queue| {
-        let writes =
-            Definition::new("writes", || _ = twin::assign(twin::dereference(parameter::item_mut("x")), constant(1u32)), |_| ());
+        let writes = Definition::new(
+            "writes",
+            || _ = twin::assign(twin::dereference(parameter::item_mut("x")), constant(1u32)),
+            |_| (),
+        );
         let (mut words, mut bytes) = (&mut vector(queue, [0u32; 4]), &mut vector(queue, [0u8; 4]));
         let mismatch = |outcome| refused(outcome, ErrorKind::ArgumentMismatch, &["writes"]);
         mismatch(writes.launch(queue, None, &mut [Binding::item::<u32>(&words)]));

@@ -67,7 +67,7 @@ pub(crate) fn each_device(test: impl Fn(&Device)) {
         println!("on {device}");
         let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| test(device))) else { continue };
         // The stand-in for CUDA runs no kernel, so there a test runs as far as its first.
-        let is_refusal = |said: &str| said.contains("OpenCL C needs") || said.contains("cuModuleLoadDataEx");
+        let is_refusal = |said: &str| said.contains("OpenCL C needs") || said.contains("cuLinkAddData");
         match panic.downcast_ref::<String>() {
             Some(said) if setup() == "cuda-stub" && is_refusal(said) => skip("it needs a kernel to run"),
             _ => panic::resume_unwind(panic),
@@ -135,7 +135,9 @@ fn keep_ptx(text: &str) {
 /// A fresh engine on the device's default route.
 pub(crate) fn open(device: &Device) -> Engine {
     let (engine, seed) = (device.open().unwrap(), thread::current().name().map_or(0, str::len));
-    interpreted_style().into_iter().for_each(|style| xpu::__private::interpret(&engine, style, seed as u64, keep_ptx).unwrap());
+    interpreted_style()
+        .into_iter()
+        .for_each(|style| xpu::__private::interpret(&engine, style, seed as u64, keep_ptx).unwrap());
     engine
 }
 

@@ -59,5 +59,8 @@ pub fn register_faults(messages: Vec<FaultMessage>) -> u32 {
 /// The code is not 0.
 pub(super) fn error_of([code, words @ ..]: &[u32; FAULT_WORDS]) -> Error {
     let format = lock(&*REGISTRY).formats.get(*code as usize - 1).cloned();
-    Error::new(ErrorKind::Fault, format.map_or_else(|| format!("a kernel faulted with the unknown code {code}"), |format| format(words)))
+    Error::new(
+        ErrorKind::Fault,
+        format.map_or_else(|| format!("a kernel faulted with the unknown code {code}"), |format| format(words)),
+    )
 }

@@ -61,8 +61,10 @@ unsafe impl Send for Page {}
 
 impl Page {
     fn new(engine: &dyn EngineImpl) -> Result<Self> {
-        let (latches, pinned) =
-            (engine.allocate(MemoryKind::Device, SLOTS * SLOT_BYTES)?, engine.allocate(MemoryKind::Host, SLOTS * SLOT_BYTES)?);
+        let (latches, pinned) = (
+            engine.allocate(MemoryKind::Device, SLOTS * SLOT_BYTES)?,
+            engine.allocate(MemoryKind::Host, SLOTS * SLOT_BYTES)?,
+        );
         let (address, is_mapped) = match pinned.host_access() {
             HostAccess::Direct(address) => (address, false),
             _ => (pinned.map()?, true),
@@ -168,7 +170,11 @@ impl Latches {
             return Ok(());
         };
         let (mailboxes, latches) = (page.mailbox(page.sealed).as_ptr().cast(), page.latch(page.sealed));
-        send(LatchCommand::Copy(Place::Host(mailboxes), Place::Region(latches), (page.next - page.sealed) * SLOT_BYTES))?;
+        send(LatchCommand::Copy(
+            Place::Host(mailboxes),
+            Place::Region(latches),
+            (page.next - page.sealed) * SLOT_BYTES,
+        ))?;
         page.sealed = page.next;
         Ok(())
     }

@@ -3,8 +3,8 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
 use syn::{
-    AngleBracketedGenericArguments, Expr, ExprCall, ExprClosure, ExprPath, Ident, Pat, Result, Token, punctuated::Punctuated,
-    spanned::Spanned, visit_mut::VisitMut,
+    AngleBracketedGenericArguments, Expr, ExprCall, ExprClosure, ExprPath, Ident, Pat, Result, Token,
+    punctuated::Punctuated, spanned::Spanned, visit_mut::VisitMut,
 };
 
 use super::{Lowering, expressions::constant, own_name, patterns, refuse, type_of};
@@ -21,7 +21,9 @@ impl Lowering<'_> {
             Expr::Reference(reference) if resolve::is_closure(argument) => self.argument(&reference.expr),
             Expr::Closure(closure) => self.closure(closure),
             Expr::Path(path) if resolve::is(argument, CLOSURE) => Ok(path.path.to_token_stream()),
-            Expr::Path(path) if resolve::is(argument, FUNCTION) => self.function(path, 1, quote!())?.map_or_else(|| refuse(path, "write a closure here"), Ok),
+            Expr::Path(path) if resolve::is(argument, FUNCTION) => {
+                self.function(path, 1, quote!())?.map_or_else(|| refuse(path, "write a closure here"), Ok)
+            }
             Expr::Verbatim(tokens) => Ok(tokens.clone()),
             other => self.value(other),
         }
@@ -43,24 +45,34 @@ impl Lowering<'_> {
                 let mut bare = path.clone();
                 bare.segments.last_mut().into_iter().for_each(|last| last.arguments = syn::PathArguments::None);
                 let guard = vocabulary::function_form(bare, "MUST_NOT_RECURSE", 0, quote!());
-                self.callees.push(self.imports.iter().rev().fold(guard, |inner, imports| quote!({ #(#imports)* #inner })));
+                self.callees
+                    .push(self.imports.iter().rev().fold(guard, |inner, imports| quote!({ #(#imports)* #inner })));
                 Some(vocabulary::function_form(path, "twin", arguments, call))
             }
             Callee::Associated(path) => {
                 // With the runtime's own conversions in scope, one from another trait makes the user's path ambiguous.
-                let converts = path.path.segments.last().filter(|last| vocabulary::is_in("from_f32 from_f64", &last.ident));
+                let converts =
+                    path.path.segments.last().filter(|last| vocabulary::is_in("from_f32 from_f64", &last.ident));
                 let traits = converts.and_then(|last| vocabulary::number_traits(self.root, &last.ident));
                 let form = vocabulary::associated_form(self.root, path.clone(), TWIN);
-                Some(traits.map_or(form.clone(), |traits| quote!(({ { use #traits::xpu_probe::*; let _ = #path; } #form }))))
+                Some(
+                    traits.map_or(
+                        form.clone(),
+                        |traits| quote!(({ { use #traits::xpu_probe::*; let _ = #path; } #form })),
+                    ),
+                )
             }
-            Callee::From(owner) => Some(quote_spanned!(path.span()=> <#owner as __xpu::ops::From<_>>::operator_from_twin)),
+            Callee::From(owner) => {
+                Some(quote_spanned!(path.span()=> <#owner as __xpu::ops::From<_>>::operator_from_twin))
+            }
             Callee::Constant | Callee::Constructor => None,
         })
     }
 
     pub(super) fn call(&mut self, call: &ExprCall) -> Result<TokenStream> {
         let span = call.func.span();
-        let is_constructor = matches!(peel(&call.func), Expr::Path(path) if last_name(&path.path).starts_with(char::is_uppercase));
+        let is_constructor =
+            matches!(peel(&call.func), Expr::Path(path) if last_name(&path.path).starts_with(char::is_uppercase));
         let arguments = self.arguments(call.args.iter().filter(|_| !is_constructor))?;
         let [inside, after] = vocabulary::inside_or_after(call, quote_spanned!(span=> (#(#arguments),*)));
         let function = match peel(&call.func) {
@@ -72,13 +84,18 @@ impl Lowering<'_> {
                 None if !is_constructor => return Ok(constant(call)),
                 // The pattern refuses a function with a capital letter, which the host form would call.
                 None => {
-                    let (parts, whole) = (call.args.iter().enumerate().map(|(at, part)| (at.to_string(), part)), self.temporary("whole"));
+                    let (parts, whole) = (
+                        call.args.iter().enumerate().map(|(at, part)| (at.to_string(), part)),
+                        self.temporary("whole"),
+                    );
                     return self.aggregate(span, last_name(&path.path), parts.collect(), None, |parts, _| {
                         quote!(match #path(#(#parts),*) { #whole @ #path(..) => #whole, _ => __xpu::diverge() })
                     });
                 }
             },
-            other => return refuse(other, "a kernel can call a function, or a closure that a `let` or a parameter names"),
+            other => {
+                return refuse(other, "a kernel can call a function, or a closure that a `let` or a parameter names");
+            }
         };
         Ok(quote_spanned!(span=> #function #after))
     }
@@ -93,7 +110,8 @@ impl Lowering<'_> {
     ) -> Result<TokenStream> {
         let (place, span, own) = (self.place(receiver)?, name.span(), self.temporary("receiver"));
         let text = |argument: &Expr| name == "expect" && matches!(peel(argument), Expr::Lit(_));
-        let lower = |argument| if text(argument) { Ok(quote!(__xpu::text(#argument))) } else { self.argument(argument) };
+        let lower =
+            |argument| if text(argument) { Ok(quote!(__xpu::text(#argument))) } else { self.argument(argument) };
         let arguments = arguments.into_iter().map(lower).collect::<Result<Vec<_>>>()?;
         let (subject, root) = (quote_spanned!(span=> (*#own.witness())), self.root);
         let (mut found, probe) = if vocabulary::is_number_method(name, arguments.len()) {
@@ -101,7 +119,8 @@ impl Lowering<'_> {
             let (finder, traits) = (suffixed(name, NUMBER_FINDER), vocabulary::number_traits(root, name));
             (quote_spanned!(span=> #subject.xpu_value().#finder()), Some(quote!(#traits::xpu_probe)))
         } else {
-            let (finder, is_length) = (suffixed(name, FINDER), arguments.is_empty() && vocabulary::is_in("len is_empty", name));
+            let (finder, is_length) =
+                (suffixed(name, FINDER), arguments.is_empty() && vocabulary::is_in("len is_empty", name));
             (quote_spanned!(span=> #subject.#finder()), is_length.then(|| quote!(#root::__private::length_probe)))
         };
         // A method that kernels only lend a type must not stand in for one that an unmarked trait gives it.
@@ -117,14 +136,21 @@ impl Lowering<'_> {
     fn closure(&mut self, closure: &ExprClosure) -> Result<TokenStream> {
         let (mut parameters, mut bindings) = (Vec::new(), Vec::new());
         for input in &closure.inputs {
-            let (pattern, ty) = if let Pat::Type(typed) = input { (&*typed.pat, self.lifetimes.ty(&typed.ty).into_token_stream()) } else { (input, quote!(_)) };
+            let (pattern, ty) = if let Pat::Type(typed) = input {
+                (&*typed.pat, self.lifetimes.ty(&typed.ty).into_token_stream())
+            } else {
+                (input, quote!(_))
+            };
             let name = self.temporary("parameter");
             parameters.push(quote!(#name: __xpu::Val<#ty>));
             bindings.push(self.bind(pattern, quote!(#name), None)?);
         }
-        let body = self.body(&closure.output, super::flow::diverges(&closure.body), |lowering| lowering.value(&closure.body))?;
+        let body =
+            self.body(&closure.output, super::flow::diverges(&closure.body), |lowering| lowering.value(&closure.body))?;
         let lowered = quote_spanned!(closure.span()=> move |#(#parameters),*| { #(#bindings)* #body });
-        let Some(moves) = closure.attrs.iter().find(|attribute| attribute.path().is_ident(MOVES)) else { return Ok(lowered) };
+        let Some(moves) = closure.attrs.iter().find(|attribute| attribute.path().is_ident(MOVES)) else {
+            return Ok(lowered);
+        };
         let names = moves.parse_args_with(|input: syn::parse::ParseStream<'_>| {
             Punctuated::<Ident, Token![,]>::parse_terminated_with(input, <Ident as syn::ext::IdentExt>::parse_any)
         })?;

@@ -44,9 +44,17 @@ impl Lowering<'_> {
     }
 
     /// The handle of what these patterns are matched against.
-    pub(super) fn subject<'p>(&mut self, subject: &Expr, patterns: impl IntoIterator<Item = &'p Pat>) -> Result<TokenStream> {
+    pub(super) fn subject<'p>(
+        &mut self,
+        subject: &Expr,
+        patterns: impl IntoIterator<Item = &'p Pat>,
+    ) -> Result<TokenStream> {
         let mut bindings = patterns.into_iter().flat_map(resolve::bindings);
-        if bindings.any(|named| named.by_ref.is_some() && named.mutability.is_some()) { self.mutable(subject) } else { self.place(subject) }
+        if bindings.any(|named| named.by_ref.is_some() && named.mutability.is_some()) {
+            self.mutable(subject)
+        } else {
+            self.place(subject)
+        }
     }
 
     /// A handle of the place that the expression names, or else of its value.
@@ -56,12 +64,17 @@ impl Lowering<'_> {
         Ok(match expression {
             Expr::Path(path) if is_variable(expression) => own_name(&path.path.segments[0].ident).into_token_stream(),
             _ if resolve::is_closure(expression) => {
-                return refuse(expression, "a kernel can call a closure, pass it on or name it with `let`, but not keep it in a value");
+                return refuse(
+                    expression,
+                    "a kernel can call a closure, pass it on or name it with `let`, but not keep it in a value",
+                );
             }
             Expr::Lit(literal) if !matches!(literal.lit, Lit::Int(_) | Lit::Float(_) | Lit::Bool(_) | Lit::Byte(_)) => {
                 return refuse(literal, "a kernel has no text; use numbers, or a byte such as `b'a'`");
             }
-            Expr::Path(path) if last_name(&path.path) == "None" => self.aggregate(span, "None".into(), Vec::new(), None, |_, _| quote!(#path))?,
+            Expr::Path(path) if last_name(&path.path) == "None" => {
+                self.aggregate(span, "None".into(), Vec::new(), None, |_, _| quote!(#path))?
+            }
             Expr::Path(_) | Expr::Lit(_) | Expr::Const(_) => constant(expression),
             Expr::Field(access) => field(&self.place(&access.base)?, &access.member),
             Expr::Index(index) => self.index(index, "")?,
@@ -71,13 +84,16 @@ impl Lowering<'_> {
             }
             Expr::Unary(unary) if matches!(peel(&unary.expr), Expr::Lit(_)) => constant(unary),
             Expr::Unary(unary) => {
-                let (function, operand) = (operator_function(vocabulary::unary(&unary.op), TWIN, unary.op.span()), self.value(&unary.expr)?);
+                let (function, operand) =
+                    (operator_function(vocabulary::unary(&unary.op), TWIN, unary.op.span()), self.value(&unary.expr)?);
                 quote_spanned!(unary.op.span()=> #function(#operand))
             }
             Expr::Reference(reference) if reference.mutability.is_some() => {
                 self.mutable(&reference.expr).map(|place| quote_spanned!(span=> __xpu::borrow_mut(#place)))?
             }
-            Expr::Reference(reference) => self.place(&reference.expr).map(|place| quote_spanned!(span=> __xpu::borrow(#place)))?,
+            Expr::Reference(reference) => {
+                self.place(&reference.expr).map(|place| quote_spanned!(span=> __xpu::borrow(#place)))?
+            }
             Expr::Cast(cast) if is_plain_constant(&cast.expr) => constant(cast),
             Expr::Cast(cast) => {
                 let (ty, operand) = (&cast.ty, self.value(&cast.expr)?);
@@ -106,14 +122,18 @@ impl Lowering<'_> {
                 })?
             }
             Expr::Range(syn::ExprRange { start: Some(start), limits, end, .. }) => {
-                let parts = [("start", Some(&**start)), ("end", end.as_deref())].into_iter().filter_map(|(name, part)| Some((name.into(), part?)));
+                let parts = [("start", Some(&**start)), ("end", end.as_deref())]
+                    .into_iter()
+                    .filter_map(|(name, part)| Some((name.into(), part?)));
                 self.aggregate(span, String::new(), parts.collect(), None, |parts, _| {
                     let (start, end) = (&parts[0], parts.get(1));
                     quote!(#start #limits #end)
                 })?
             }
             Expr::Call(call) => self.call(call)?,
-            Expr::MethodCall(call) => self.method_call(&call.receiver, &call.method, call.turbofish.as_ref(), &call.args)?,
+            Expr::MethodCall(call) => {
+                self.method_call(&call.receiver, &call.method, call.turbofish.as_ref(), &call.args)?
+            }
             Expr::Range(_) => return refuse(expression, "give this range a start"),
             Expr::Unsafe(_) | Expr::RawAddr(_) => {
                 return refuse(expression, "a kernel has no `unsafe` or pointers; write OpenCL C for what needs them");
@@ -136,11 +156,18 @@ impl Lowering<'_> {
     fn assign(&mut self, target: &Expr, value: TokenStream) -> Result<TokenStream> {
         match peel(target) {
             Expr::Infer(_) => Ok(TokenStream::new()),
-            Expr::Tuple(tuple) => tuple.elems.iter().enumerate().map(|(at, part)| self.assign(part, field(&value, &at.into()))).collect(),
-            Expr::Array(array) => {
-                array.elems.iter().enumerate().map(|(at, part)| self.assign(part, quote!((#value).at(__xpu::constant(#at))))).collect()
+            Expr::Tuple(tuple) => {
+                tuple.elems.iter().enumerate().map(|(at, part)| self.assign(part, field(&value, &at.into()))).collect()
             }
-            place if is_place(place) => self.mutable(place).map(|place| quote_spanned!(target.span()=> __xpu::assign(#place, #value);)),
+            Expr::Array(array) => array
+                .elems
+                .iter()
+                .enumerate()
+                .map(|(at, part)| self.assign(part, quote!((#value).at(__xpu::constant(#at)))))
+                .collect(),
+            place if is_place(place) => {
+                self.mutable(place).map(|place| quote_spanned!(target.span()=> __xpu::assign(#place, #value);))
+            }
             other => refuse(other, "a kernel assigns only to its variables and parameters"),
         }
     }
@@ -156,18 +183,21 @@ impl Lowering<'_> {
             other => ("operator_index", vec![other.clone()]),
         };
         let name = format_ident!("{name}{mutability}", span = index.bracket_token.span.join());
-        self.method_call(&index.expr, &name, None, &arguments).map(|element| quote_spanned!(name.span()=> __xpu::dereference(#element)))
+        self.method_call(&index.expr, &name, None, &arguments)
+            .map(|element| quote_spanned!(name.span()=> __xpu::dereference(#element)))
     }
 
     fn binary(&mut self, binary: &ExprBinary) -> Result<TokenStream> {
-        let (span, function) = (binary.op.span(), |owner, method| operator_function((owner, method), TWIN, binary.op.span()));
+        let (span, function) =
+            (binary.op.span(), |owner, method| operator_function((owner, method), TWIN, binary.op.span()));
         Ok(match vocabulary::binary(&binary.op) {
             Binary::Value(owner, method) => {
                 let (function, operands) = (function(owner, method), self.values([&*binary.left, &*binary.right])?);
                 quote_spanned!(span=> #function(#(#operands),*))
             }
             Binary::Comparison(owner, method) => {
-                let (function, left, right) = (function(owner, method), self.place(&binary.left)?, self.place(&binary.right)?);
+                let (function, left, right) =
+                    (function(owner, method), self.place(&binary.left)?, self.place(&binary.right)?);
                 quote_spanned!(span=> #function(__xpu::borrow(#left), __xpu::borrow(#right)))
             }
             Binary::Assignment(owner, method) => {
@@ -177,16 +207,24 @@ impl Lowering<'_> {
             }
             kind => {
                 let (left, right) = (self.value(&binary.left)?, self.value(&binary.right)?);
-                if matches!(kind, Binary::And) { self.choose(left, right, constant(&false)) } else { self.choose(left, constant(&true), right) }
+                if matches!(kind, Binary::And) {
+                    self.choose(left, right, constant(&false))
+                } else {
+                    self.choose(left, constant(&true), right)
+                }
             }
         })
     }
 
     /// Evaluates the parts in order. Gives those statements, the parts' handles, and stand-ins for their values.
-    fn parts<'e>(&mut self, parts: impl IntoIterator<Item = &'e Expr>) -> Result<(TokenStream, Vec<TokenStream>, Vec<TokenStream>)> {
+    fn parts<'e>(
+        &mut self,
+        parts: impl IntoIterator<Item = &'e Expr>,
+    ) -> Result<(TokenStream, Vec<TokenStream>, Vec<TokenStream>)> {
         let values = self.values(parts)?;
         let handles = Vec::from_iter(values.iter().map(|_| self.temporary("part")));
-        let [ids, ghosts] = [quote!(id), quote!(ghost)].map(|method| handles.iter().map(|handle| quote!(#handle.#method())).collect());
+        let [ids, ghosts] =
+            [quote!(id), quote!(ghost)].map(|method| handles.iter().map(|handle| quote!(#handle.#method())).collect());
         Ok((quote!(#(let #handles = #values;)*), ids, ghosts))
     }
 

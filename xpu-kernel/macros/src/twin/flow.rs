@@ -3,8 +3,8 @@
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
-    BinOp, Block, Expr, ExprBreak, ExprForLoop, ExprMatch, Ident, Label, Lifetime, Pat, RangeLimits, Result, ReturnType,
-    Stmt, spanned::Spanned, visit::Visit,
+    BinOp, Block, Expr, ExprBreak, ExprForLoop, ExprMatch, Ident, Label, Lifetime, Pat, RangeLimits, Result,
+    ReturnType, Stmt, spanned::Spanned, visit::Visit,
 };
 
 use super::{Exit, Lowering, Target, refuse};
@@ -42,7 +42,9 @@ fn variable_of(label: &Lifetime) -> Ident {
 /// The conditions that `&&` joins.
 fn conjuncts(condition: &Expr) -> Vec<&Expr> {
     match condition {
-        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => [conjuncts(&both.left), conjuncts(&both.right)].concat(),
+        Expr::Binary(both) if matches!(both.op, BinOp::And(_)) => {
+            [conjuncts(&both.left), conjuncts(&both.right)].concat()
+        }
         Expr::Group(inner) => conjuncts(&inner.expr),
         other => vec![other],
     }
@@ -72,7 +74,12 @@ pub(super) fn block_diverges(block: &Block) -> bool {
 
 impl Lowering<'_> {
     /// The body of a function or a closure, which `return` may leave and `break` may not.
-    pub(super) fn body(&mut self, output: &ReturnType, diverges: bool, inside: impl FnOnce(&mut Self) -> Result<TokenStream>) -> Result<TokenStream> {
+    pub(super) fn body(
+        &mut self,
+        output: &ReturnType,
+        diverges: bool,
+        inside: impl FnOnce(&mut Self) -> Result<TokenStream>,
+    ) -> Result<TokenStream> {
         let ty = if let ReturnType::Type(_, ty) = output { Some((**ty).clone()) } else { None };
         let exit = Exit { handle: self.temporary("exit"), is_used: false, ty };
         let (outer_exit, outer_targets) = (std::mem::replace(&mut self.exit, exit), std::mem::take(&mut self.targets));
@@ -99,14 +106,21 @@ impl Lowering<'_> {
     /// The statements that leave a block unless a condition holds, and bind the variables of its `let`s.
     fn require(&mut self, condition: &Expr, otherwise: &Ident) -> Result<TokenStream> {
         let require = |part: &Expr| match part {
-            Expr::Let(test) => self.subject(&test.expr, [&*test.pat]).and_then(|subject| self.bind(&test.pat, subject, Some(otherwise))),
+            Expr::Let(test) => self
+                .subject(&test.expr, [&*test.pat])
+                .and_then(|subject| self.bind(&test.pat, subject, Some(otherwise))),
             other => self.value(other).map(|holds| quote_spanned!(other.span()=> #otherwise.leave_unless(#holds);)),
         };
         conjuncts(condition).into_iter().map(require).collect()
     }
 
     /// A statement that leaves `end` with a value, unless `tests` leave it first, by the label that they are given.
-    fn attempt(&mut self, end: &Ident, tests: impl FnOnce(&mut Self, &Ident) -> Result<TokenStream>, value: &Expr) -> Result<TokenStream> {
+    fn attempt(
+        &mut self,
+        end: &Ident,
+        tests: impl FnOnce(&mut Self, &Ident) -> Result<TokenStream>,
+        value: &Expr,
+    ) -> Result<TokenStream> {
         let next = self.temporary("label");
         let (tests, value) = (tests(self, &next)?, self.value(value)?);
         let tried = self.leavable(&next, quote!({ #tests #end.leave(#value); __xpu::unit() }));
@@ -164,14 +178,21 @@ impl Lowering<'_> {
                 self.leavable(&handle, body)
             }
             Expr::If(branch) => {
-                let otherwise = |lowering: &mut Self| branch.else_branch.as_ref().map_or(Ok(quote!(__xpu::unit())), |(_, other)| lowering.value(other));
+                let otherwise = |lowering: &mut Self| {
+                    branch.else_branch.as_ref().map_or(Ok(quote!(__xpu::unit())), |(_, other)| lowering.value(other))
+                };
                 if !conjuncts(&branch.cond).iter().any(|part| matches!(part, Expr::Let(_))) {
-                    let (condition, then, otherwise) = (self.value(&branch.cond)?, self.block(&branch.then_branch)?, otherwise(self)?);
+                    let (condition, then, otherwise) =
+                        (self.value(&branch.cond)?, self.block(&branch.then_branch)?, otherwise(self)?);
                     return Ok(self.choose(condition, then, otherwise));
                 }
-                let then = Expr::Block(syn::ExprBlock { attrs: Vec::new(), label: None, block: branch.then_branch.clone() });
+                let then =
+                    Expr::Block(syn::ExprBlock { attrs: Vec::new(), label: None, block: branch.then_branch.clone() });
                 let end = self.temporary("label");
-                let (then, otherwise) = (self.attempt(&end, |lowering, next| lowering.require(&branch.cond, next), &then)?, otherwise(self)?);
+                let (then, otherwise) = (
+                    self.attempt(&end, |lowering, next| lowering.require(&branch.cond, next), &then)?,
+                    otherwise(self)?,
+                );
                 self.leavable(&end, quote!({ #then #otherwise }))
             }
             Expr::Match(choice) => self.choice(choice)?,
@@ -251,7 +272,11 @@ impl Lowering<'_> {
                 break;
             }
             // Rust tries a guard again for each case that matches.
-            let cases = if let (Pat::Or(either), Some(_)) = (pattern, guard) { either.cases.iter().collect() } else { vec![pattern] };
+            let cases = if let (Pat::Or(either), Some(_)) = (pattern, guard) {
+                either.cases.iter().collect()
+            } else {
+                vec![pattern]
+            };
             for case in cases {
                 let tests = |lowering: &mut Self, next: &Ident| {
                     let bindings = lowering.bind(case, quote!(#subject), Some(next))?;

@@ -62,16 +62,29 @@ fn type_of(expression: TokenStream) -> TokenStream {
 }
 
 /// Gives the name of its one parameter, and its body.
-pub(crate) fn lower_operator(root: &TokenStream, pattern: &Pat, body: &Block, output: &ReturnType) -> Result<(Ident, TokenStream)> {
+pub(crate) fn lower_operator(
+    root: &TokenStream,
+    pattern: &Pat,
+    body: &Block,
+    output: &ReturnType,
+) -> Result<(Ident, TokenStream)> {
     let mut lowering = Lowering::new(root, None, Static(Vec::new()));
     let handle = lowering.temporary("parameter");
-    let (bindings, body) = (lowering.bind(pattern, quote!(#handle), None)?, lowering.body(output, flow::block_diverges(body), |lowering| lowering.block(body))?);
+    let (bindings, body) = (
+        lowering.bind(pattern, quote!(#handle), None)?,
+        lowering.body(output, flow::block_diverges(body), |lowering| lowering.block(body))?,
+    );
     let imports = host::imports(root, "twin", &lowering.numbers);
     Ok((handle, quote!({ #imports #bindings #body })))
 }
 
 /// Gives the twin's body, and the guards of the functions that it calls.
-pub(crate) fn lower(function: &Function<'_>, body: &Block, twin: &signature::Twin, is_free: bool) -> Result<(TokenStream, Vec<TokenStream>)> {
+pub(crate) fn lower(
+    function: &Function<'_>,
+    body: &Block,
+    twin: &signature::Twin,
+    is_free: bool,
+) -> Result<(TokenStream, Vec<TokenStream>)> {
     let (sig, mut bindings) = (&function.sig, Vec::new());
     let mut lowering = Lowering::new(function.root, is_free.then_some(&sig.ident), Static::of(sig));
     if let Some(receiver) = sig.receiver() {
@@ -85,7 +98,10 @@ pub(crate) fn lower(function: &Function<'_>, body: &Block, twin: &signature::Twi
             None => lowering.bind(pattern, handle.clone(), None)?,
         });
     }
-    let (call, body) = (lowering.temporary("call"), lowering.body(&sig.output, flow::block_diverges(body), |lowering| lowering.block(body))?);
+    let (call, body) = (
+        lowering.temporary("call"),
+        lowering.body(&sig.output, flow::block_diverges(body), |lowering| lowering.block(body))?,
+    );
     let imports = host::imports(function.root, "twin", &lowering.numbers);
     let body = quote!({
         #imports
@@ -116,7 +132,9 @@ impl<'a> Lowering<'a> {
     fn coerce(&mut self, value: TokenStream, ty: &Type) -> TokenStream {
         let (name, own) = (self.temporary("typed"), self.lifetimes.ty(ty));
         match peel_type(ty) {
-            Type::Reference(to) if !matches!(*to.elem, Type::Infer(_)) => quote_spanned!(ty.span()=> __xpu::coerce::<#own, _>(#value)),
+            Type::Reference(to) if !matches!(*to.elem, Type::Infer(_)) => {
+                quote_spanned!(ty.span()=> __xpu::coerce::<#own, _>(#value))
+            }
             _ => quote_spanned!(ty.span()=> { let #name: __xpu::Val<#own> = #value; #name }),
         }
     }
@@ -135,7 +153,9 @@ impl<'a> Lowering<'a> {
             match statement {
                 Stmt::Local(local) => lowered.push(self.local(local)?),
                 Stmt::Item(Item::Const(_) | Item::Use(_) | Item::Type(_)) => lowered.push(statement.to_token_stream()),
-                Stmt::Item(item) => return refuse(item, "a kernel can hold only `const`, `type` and `use` items; move this one out"),
+                Stmt::Item(item) => {
+                    return refuse(item, "a kernel can hold only `const`, `type` and `use` items; move this one out");
+                }
                 // What is verbatim is for the host form, and macros have been written out.
                 Stmt::Expr(Expr::Verbatim(_), _) | Stmt::Macro(_) => {}
                 Stmt::Expr(expression, None) if number + 1 == block.stmts.len() => {
@@ -155,7 +175,8 @@ impl<'a> Lowering<'a> {
     }
 
     fn local(&mut self, local: &Local) -> Result<TokenStream> {
-        let (pattern, ty) = if let Pat::Type(typed) = &local.pat { (&*typed.pat, Some(&*typed.ty)) } else { (&local.pat, None) };
+        let (pattern, ty) =
+            if let Pat::Type(typed) = &local.pat { (&*typed.pat, Some(&*typed.ty)) } else { (&local.pat, None) };
         let Some(init) = &local.init else { return self.declare(pattern, ty) };
         if resolve::is_closure(&init.expr) {
             let closure = self.argument(&init.expr)?;
@@ -169,7 +190,10 @@ impl<'a> Lowering<'a> {
         let (bindings, otherwise) = (self.bind(&local.pat, subject, Some(&mismatch))?, self.value(otherwise)?);
         let (all, names_only) = (self.temporary("variables"), Vec::from_iter(names.iter().map(|named| &named.ident)));
         let tuple = type_of(quote!(__xpu::type_of((#(#names_only.ghost(),)*))));
-        let tried = self.leavable(&mismatch, quote!({ #bindings #end.leave(#tuple.with(__xpu::tuple(&[#(#names_only.id()),*]))); __xpu::unit() }));
+        let tried = self.leavable(
+            &mismatch,
+            quote!({ #bindings #end.leave(#tuple.with(__xpu::tuple(&[#(#names_only.id()),*]))); __xpu::unit() }),
+        );
         let chosen = self.leavable(&end, quote!({ #tried; let _: __xpu::Val<()> = #otherwise; __xpu::never() }));
         let variables = names.iter().enumerate().map(|(number, named)| {
             let is_mutable = named.mutability.is_some() && named.by_ref.is_none();

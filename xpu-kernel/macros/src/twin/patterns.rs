@@ -12,7 +12,8 @@ use crate::{
 
 /// `let name = value;`
 pub(super) fn variable(name: &Ident, is_mutable: bool, value: TokenStream) -> TokenStream {
-    let (label, function) = (name.unraw().to_string().replace("__xpu_", ""), if is_mutable { quote!(variable) } else { quote!(bind) });
+    let (label, function) =
+        (name.unraw().to_string().replace("__xpu_", ""), if is_mutable { quote!(variable) } else { quote!(bind) });
     quote_spanned!(name.span()=> let #name = __xpu::#function(#value, #label);)
 }
 
@@ -48,7 +49,11 @@ fn around_rest<'p>(patterns: impl IntoIterator<Item = &'p Pat>) -> (Vec<&'p Pat>
 /// The runtime's `Pattern`. Each variable has its position among `names`.
 fn describe(pattern: &Pat, names: &[PatIdent]) -> Result<TokenStream> {
     let list = |patterns: Vec<&Pat>| {
-        patterns.into_iter().map(|pattern| describe(pattern, names)).collect::<Result<Vec<_>>>().map(|all| quote!(&[#(#all),*]))
+        patterns
+            .into_iter()
+            .map(|pattern| describe(pattern, names))
+            .collect::<Result<Vec<_>>>()
+            .map(|all| quote!(&[#(#all),*]))
     };
     let positional = |name: String, patterns| {
         let (first, _, last) = around_rest(patterns);
@@ -65,14 +70,25 @@ fn describe(pattern: &Pat, names: &[PatIdent]) -> Result<TokenStream> {
         Pat::Paren(inner) => return describe(&inner.pat, names),
         Pat::Ident(named) => match names.iter().position(|known| known.ident == named.ident) {
             Some(number) => {
-                let mode = if named.by_ref.is_some() { quote!(Reference) } else if named.mutability.is_some() { quote!(Value) } else { quote!(Default) };
-                let inner = named.subpat.as_ref().map_or(Ok(quote!(__xpu::Pattern::Any)), |(_, inner)| describe(inner, names))?;
+                let mode = if named.by_ref.is_some() {
+                    quote!(Reference)
+                } else if named.mutability.is_some() {
+                    quote!(Value)
+                } else {
+                    quote!(Default)
+                };
+                let inner = named
+                    .subpat
+                    .as_ref()
+                    .map_or(Ok(quote!(__xpu::Pattern::Any)), |(_, inner)| describe(inner, names))?;
                 quote!(Bind(#number, __xpu::Mode::#mode, &#inner))
             }
             None if named.ident == "None" => variant("None".to_owned()),
             None => equal(Expr::Verbatim(named.ident.to_token_stream())),
         },
-        Pat::Path(path) if path.path.segments.last().is_some_and(|last| is_camel_case(&last.ident)) => variant(last_name(&path.path)),
+        Pat::Path(path) if path.path.segments.last().is_some_and(|last| is_camel_case(&last.ident)) => {
+            variant(last_name(&path.path))
+        }
         Pat::Path(path) => equal(Expr::Path(path.clone())),
         Pat::Const(block) => equal(Expr::Const(block.clone())),
         Pat::Lit(text) if matches!(text.lit, Lit::Str(_) | Lit::Char(_) | Lit::ByteStr(_)) => {
@@ -95,7 +111,8 @@ fn describe(pattern: &Pat, names: &[PatIdent]) -> Result<TokenStream> {
         }
         Pat::Slice(elements) => {
             let (first, between, last) = around_rest(&elements.elems);
-            let between = optional(between.map(|between| describe(between, names)).transpose()?.map(|between| quote!(&#between)));
+            let between =
+                optional(between.map(|between| describe(between, names)).transpose()?.map(|between| quote!(&#between)));
             let (first, last) = (list(first)?, list(last)?);
             quote!(Elements(#first, #between, #last))
         }
@@ -110,13 +127,19 @@ impl Lowering<'_> {
         let Pat::Ident(PatIdent { ident: name, .. }) = pattern else {
             return refuse(pattern, "in a kernel, a `let` with no value takes one name; write one for each");
         };
-        let (label, ty) = (name.unraw().to_string(), ty.map_or(quote!(_), |ty| self.lifetimes.ty(ty).into_token_stream()));
+        let (label, ty) =
+            (name.unraw().to_string(), ty.map_or(quote!(_), |ty| self.lifetimes.ty(ty).into_token_stream()));
         Ok(quote_spanned!(name.span()=> let #name = __xpu::declare::<#ty>(#label);))
     }
 
     /// The statements that bind a pattern's names to the parts of a place or a value. If it may not match, `otherwise` is
     /// the block that is then left.
-    pub(super) fn bind(&mut self, pattern: &Pat, subject: TokenStream, otherwise: Option<&Ident>) -> Result<TokenStream> {
+    pub(super) fn bind(
+        &mut self,
+        pattern: &Pat,
+        subject: TokenStream,
+        otherwise: Option<&Ident>,
+    ) -> Result<TokenStream> {
         let names = resolve::bindings(pattern);
         match pattern {
             Pat::Type(typed) => {
@@ -130,7 +153,8 @@ impl Lowering<'_> {
             _ => {}
         }
         let (whole, span, described) = (self.temporary("whole"), pattern.span(), describe(pattern, &names)?);
-        let (idents, otherwise) = (Vec::from_iter(names.iter().map(|named| &named.ident)), optional(otherwise.map(|label| quote!(#label))));
+        let (idents, otherwise) =
+            (Vec::from_iter(names.iter().map(|named| &named.ident)), optional(otherwise.map(|label| quote!(#label))));
         let types = type_of(quote_spanned! {span=>
             match *#whole.witness() { #pattern => __xpu::type_of((#(#idents,)*)), _ => __xpu::diverge() }
         });

@@ -75,7 +75,12 @@ pub fn fault_with<V: Local>(values: V, text: &'static str, format: fn(V::Plain) 
     #[track_caller]
     fn formatted<T: crate::Value>(values: T, text: &'static str, format: fn(T) -> String) -> Fault {
         let origin = Location::caller();
-        fault(|| (Site { origin, text, values: Some((std::any::type_name::<T>(), value::formatter(format))) }, value::to_words(&values)))
+        fault(|| {
+            (
+                Site { origin, text, values: Some((std::any::type_name::<T>(), value::formatter(format))) },
+                value::to_words(&values),
+            )
+        })
     }
     formatted(values.plain(), text, format)
 }

@@ -12,8 +12,8 @@ pub use chunk::Chunk;
 pub(crate) use chunk::{Part, Parts};
 pub use fault::{Fault, Outcome, fail, fault_with, or_panic};
 
-pub use super::{iterators::iterate, numbers::convert::cast, ops, twin::unmarked};
 use super::value::{Local, Value};
+pub use super::{iterators::iterate, numbers::convert::cast, ops, twin::unmarked};
 
 /// Copies a method's receiver out, through any references.
 pub trait Receiver: Copy {
@@ -32,7 +32,7 @@ pub fn print<V: Local>(values: V, format: fn(V::Plain) -> String) {
 /// rustc refuses a macro's name as ambiguous if a glob import gives it one meaning, and an outer scope another.
 pub mod macros {
     pub use std::{
-        assert, assert_eq, assert_ne, debug_assert, debug_assert_eq, debug_assert_ne, matches, panic, print, println, todo,
-        unimplemented, unreachable,
+        assert, assert_eq, assert_ne, debug_assert, debug_assert_eq, debug_assert_ne, matches, panic, print, println,
+        todo, unimplemented, unreachable,
     };
 }

@@ -21,15 +21,42 @@ pub struct Chain<S, F>(S, F);
 
 type Element<I> = <<I as Iterable>::Source as Iterator>::Item;
 
-#[inline(always)]
-pub fn iterate<I: Iterable>(items: I) -> impl Iterator<Item = Outcome<I::Item>> {
-    let Chain(source, stage) = items.chain();
-    source.map(stage)
+/// An iterator that may pass over some elements.
+pub trait Source: Iterator + Sized {
+    /// Gives `None` for each of those. One loop over these can become vectors, where a search for the next item cannot.
+    #[inline(always)]
+    fn rounds(self) -> impl Iterator<Item = Option<Self::Item>> {
+        self.map(Some)
+    }
 }
 
-impl<S: Iterator, T, F: Fn(S::Item) -> Outcome<T>> Iter for Chain<S, F> {}
+macro_rules! dense {
+    ($($type:ty: $($parameter:ident)*;)*) => {$(
+        impl<$($parameter),*> Source for $type where Self: Iterator {}
+    )*};
+}
 
-impl<S: Iterator, T, F: Fn(S::Item) -> Outcome<T>> Iterable for Chain<S, F> {
+dense! {
+    Range<T>: T; RangeInclusive<T>: T; RangeFrom<T>: T; std::iter::Empty<T>: T;
+    Enumerate<S>: S; Rev<S>: S; Skip<S>: S; StepBy<S>: S; Take<S>: S; Zip<A, B>: A B;
+    slice::Iter<'_, T>: T; slice::IterMut<'_, T>: T; slice::Windows<'_, T>: T; slice::Chunks<'_, T>: T;
+    slice::ChunksMut<'_, T>: T; slice::ChunksExact<'_, T>: T; slice::ChunksExactMut<'_, T>: T;
+}
+
+impl<T, const N: usize> Source for std::array::IntoIter<T, N> {}
+
+/// The rounds of a `for` loop, and what makes an item of a round's element.
+#[inline(always)]
+pub fn iterate<I: Iterable>(
+    items: I,
+) -> (impl Iterator<Item = Option<Element<I>>>, impl Fn(Element<I>) -> Outcome<I::Item>) {
+    let Chain(source, stage) = items.chain();
+    (source.rounds(), stage)
+}
+
+impl<S: Source, T, F: Fn(S::Item) -> Outcome<T>> Iter for Chain<S, F> {}
+
+impl<S: Source, T, F: Fn(S::Item) -> Outcome<T>> Iterable for Chain<S, F> {
     type Item = T;
     type Source = S;
 
@@ -106,6 +133,16 @@ impl<S: Iterator, T, F: Fn(S::Item) -> Outcome<Option<T>>> Iterator for Kept<S, 
     }
 }
 
+impl<S: Source, T, F: Fn(S::Item) -> Outcome<Option<T>>> Source for Kept<S, F> {
+    #[inline(always)]
+    fn rounds(self) -> impl Iterator<Item = Option<Outcome<T>>> {
+        self.source.rounds().map(
+            #[inline(always)]
+            move |element| (self.keep)(element?).transpose(),
+        )
+    }
+}
+
 impl<S: DoubleEndedIterator, T, F: Fn(S::Item) -> Outcome<Option<T>>> DoubleEndedIterator for Kept<S, F> {
     #[inline(always)]
     fn next_back(&mut self) -> Option<Outcome<T>> {
@@ -125,9 +162,16 @@ macro_rules! kept {
 
 pub trait Adaptors: Iter {
     #[inline(always)]
-    fn map_in_a_kernel<T, F: Fn(Self::Item) -> Outcome<T>>(self, change: F) -> chain!(Self::Source, Element<Self> => T) {
+    fn map_in_a_kernel<T, F: Fn(Self::Item) -> Outcome<T>>(
+        self,
+        change: F,
+    ) -> chain!(Self::Source, Element<Self> => T) {
         let Chain(source, stage) = self.chain();
-        Ok(Chain(source, #[inline(always)] move |element| change(stage(element)?)))
+        Ok(Chain(
+            source,
+            #[inline(always)]
+            move |element| change(stage(element)?),
+        ))
     }
 
     #[inline(always)]
@@ -138,7 +182,10 @@ pub trait Adaptors: Iter {
 
     #[inline(always)]
     fn filter_in_a_kernel<F: Fn(&Self::Item) -> Outcome<bool>>(self, test: F) -> kept!(Self::Item) {
-        self.filter_map_in_a_kernel(#[inline(always)] move |item| Ok(test(&item)?.then_some(item)))
+        self.filter_map_in_a_kernel(
+            #[inline(always)]
+            move |item| Ok(test(&item)?.then_some(item)),
+        )
     }
 
     #[inline(always)]
@@ -163,13 +210,21 @@ pub trait Adaptors: Iter {
         other: Other,
     ) -> chain!(Zip<Self::Source, Other::Source>, (Element<Self>, Element<Other>) => (Self::Item, Other::Item)) {
         let (Chain(left, first), Chain(right, second)) = (self.chain(), other.chain());
-        Ok(Chain(left.zip(right), #[inline(always)] move |(a, b)| Ok((first(a)?, second(b)?))))
+        Ok(Chain(
+            left.zip(right),
+            #[inline(always)]
+            move |(a, b)| Ok((first(a)?, second(b)?)),
+        ))
     }
 
     #[inline(always)]
     fn enumerate_in_a_kernel(self) -> chain!(Enumerate<Self::Source>, (usize, Element<Self>) => (usize, Self::Item)) {
         let Chain(source, stage) = self.chain();
-        Ok(Chain(source.enumerate(), #[inline(always)] move |(number, element)| Ok((number, stage(element)?))))
+        Ok(Chain(
+            source.enumerate(),
+            #[inline(always)]
+            move |(number, element)| Ok((number, stage(element)?)),
+        ))
     }
 
     #[inline(always)]

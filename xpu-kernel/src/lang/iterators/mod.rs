@@ -17,12 +17,7 @@ pub use host::{Adaptors, Sources, iterate};
 pub use twin::{AdaptorTwins, SourceTwins, iterate as iterate_twin};
 use xpu_kernel_macros::extension;
 
-use super::{
-    host::Outcome,
-    ops,
-    twin::Id,
-    value::Local,
-};
+use super::{host::Outcome, ops, twin::Id, value::Local};
 use crate::{Numeric, function};
 
 /// What a `for` loop takes.
@@ -33,7 +28,7 @@ use crate::{Numeric, function};
 pub trait Iterable: Sized {
     type Item;
     /// On the host, where the elements come from.
-    type Source: Iterator;
+    type Source: host::Source;
 
     fn chain(self) -> host::Chain<Self::Source, impl Fn(<Self::Source as Iterator>::Item) -> Outcome<Self::Item>>;
 
@@ -210,7 +205,9 @@ impl<I: Iter> I {
 /// `into_iter`, whose result has another type in each form.
 pub trait IntoIterators: Iterable {
     #[inline(always)]
-    fn into_iter_in_a_kernel(self) -> Outcome<host::Chain<Self::Source, impl Fn(<Self::Source as Iterator>::Item) -> Outcome<Self::Item>>> {
+    fn into_iter_in_a_kernel(
+        self,
+    ) -> Outcome<host::Chain<Self::Source, impl Fn(<Self::Source as Iterator>::Item) -> Outcome<Self::Item>>> {
         Ok(self.chain())
     }
 

@@ -252,7 +252,9 @@ fn zip(left: Plan, right: Plan) -> Plan {
 
 fn skip(plan: Plan, count: Val<u64>) -> Plan {
     if plan.is_dense {
-        return Plan::dense(sub(max(plan.rounds, count), count), move |round, rounds| (plan.item)(add(round, count), rounds));
+        return Plan::dense(sub(max(plan.rounds, count), count), move |round, rounds| {
+            (plan.item)(add(round, count), rounds)
+        });
     }
     plan.counting(move |item, number, rounds| {
         rounds.next_round_unless(le(count, number));

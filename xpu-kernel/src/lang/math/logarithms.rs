@@ -1,10 +1,7 @@
 //! `ln`, and the functions that are made of it.
 
 use super::{coefficients::*, *};
-use crate::{
-    Integer, Numeric,
-    lang::numbers::primitives::select,
-};
+use crate::{Integer, Numeric, lang::numbers::primitives::select};
 
 /// `f` and `k`, where `x = (1 + f) 2^k` and `f` is within 1/3 of 0. `x` is positive and finite.
 #[function]
@@ -53,7 +50,11 @@ pub(super) fn ln_1p<T: Float>(x: T) -> T {
     let sum = x + T::ONE;
     // What the sum has lost changes the logarithm by its share of the sum.
     let correction = select((sum > T::ZERO) & (sum < T::INFINITY), (x - (sum - T::ONE)) / sum, T::ZERO);
-    select(sum == T::ONE, x, logarithm(sum, |near, exponent| exponent.mul_add(number(std::f64::consts::LN_2), near + correction)))
+    select(
+        sum == T::ONE,
+        x,
+        logarithm(sum, |near, exponent| exponent.mul_add(number(std::f64::consts::LN_2), near + correction)),
+    )
 }
 
 /// For a number beside whose square 1 is nothing.
@@ -65,7 +66,8 @@ fn ln_of_twice<T: Float>(x: T) -> T {
 #[function]
 pub(super) fn asinh<T: Float>(x: T) -> T {
     let (size, square) = (x.abs(), x * x);
-    (if size > number(3e8) { ln_of_twice(size) } else { ln_1p(size + square / (T::ONE + (square + T::ONE).sqrt())) }).copysign(x)
+    (if size > number(3e8) { ln_of_twice(size) } else { ln_1p(size + square / (T::ONE + (square + T::ONE).sqrt())) })
+        .copysign(x)
 }
 
 #[function]
@@ -92,7 +94,9 @@ fn precise_ln<T: Float>(x: T) -> (T, T) {
     let (cube, cube_low) = exact_product(square, s);
     let ([third_high, third_low], [two_high, two_low]) = (pieces::<T, 2>(TWO_THIRDS), pieces::<T, 2>(LN_2));
     let (term, term_low) = exact_product(cube, third_high);
-    let term_low = square_low.mul_add(s, cube_low).mul_add(third_high, cube.mul_add(square.mul_add(polynomial(square, LN_TAIL), third_low), term_low));
+    let term_low = square_low
+        .mul_add(s, cube_low)
+        .mul_add(third_high, cube.mul_add(square.mul_add(polynomial(square, LN_TAIL), third_low), term_low));
     let (near, near_low) = exact_sum(s + s, term);
     let near_low = near_low + (s_low + s_low).mul_add(square.mul_add(square + T::ONE, T::ONE), term_low);
     let (whole, whole_low) = exact_product(exponent, two_high);
@@ -111,5 +115,9 @@ pub(super) fn pow<T: Float>(x: T, y: T) -> T {
     let power = select(size == T::ONE, T::ONE, select(is_extreme, extreme, usual));
     let is_odd = is_integer & ((y * number(0.5)).trunc() != y * number(0.5));
     let has_no_value = (x != x) | (y != y) | ((x < T::ZERO) & x.is_finite() & !is_integer);
-    select((x == T::ONE) | (y == T::ZERO), T::ONE, select(has_no_value, T::NAN, select(is_odd, power.copysign(x), power)))
+    select(
+        (x == T::ONE) | (y == T::ZERO),
+        T::ONE,
+        select(has_no_value, T::NAN, select(is_odd, power.copysign(x), power)),
+    )
 }

@@ -29,7 +29,11 @@ pub(super) fn rsqrt<T: Float>(x: T) -> T {
 pub(super) fn hypot<T: Float>(x: T, y: T) -> T {
     // The squares are taken at a scale where they neither overflow nor vanish.
     let (larger, reach) = (x.abs().max(y.abs()), const { bias::<T>() } / 3);
-    let shift = select(larger > power_of_two(reach), -2 * reach, select(larger < power_of_two(-reach), 2 * reach + reach / 4, 0));
+    let shift = select(
+        larger > power_of_two(reach),
+        -2 * reach,
+        select(larger < power_of_two(-reach), 2 * reach + reach / 4, 0),
+    );
     let (a, b) = (x * power_of_two(shift), y * power_of_two(shift));
     select(x.is_infinite() | y.is_infinite(), T::INFINITY, a.mul_add(a, b * b).sqrt() * power_of_two(-shift))
 }
@@ -51,7 +55,8 @@ pub(super) fn remainder<T: Float>(x: T, y: T) -> T {
     if x.abs() < y.abs() {
         return x;
     }
-    let ((mut rest, mut field), (divisor, least_field), shift) = (taken_apart(x), taken_apart(y), const { fraction_bits::<T>() });
+    let ((mut rest, mut field), (divisor, least_field), shift) =
+        (taken_apart(x), taken_apart(y), const { fraction_bits::<T>() });
     loop {
         let step = least(field - least_field, 63 - shift);
         (rest, field) = ((rest << step) % divisor, field - step);

@@ -21,8 +21,11 @@ fn reduced<T: Float>(x: T) -> (T, i32) {
 /// point and those after it matter. They come from 192 bits of 2/π, at a place that the exponent decides.
 #[function]
 fn reduced_exactly(x: f64) -> (f64, i32) {
-    let (significand, place) = (x.to_bits() & ((1 << 52) - 1) | 1 << 52, (x.to_bits() >> 52) as usize - (1075 + 2 - 64));
-    let window = |word: usize| TWO_OVER_PI[place / 64 + word] << (place % 64) | TWO_OVER_PI[place / 64 + word + 1] >> 1 >> (63 - place % 64);
+    let (significand, place) =
+        (x.to_bits() & ((1 << 52) - 1) | 1 << 52, (x.to_bits() >> 52) as usize - (1075 + 2 - 64));
+    let window = |word: usize| {
+        TWO_OVER_PI[place / 64 + word] << (place % 64) | TWO_OVER_PI[place / 64 + word + 1] >> 1 >> (63 - place % 64)
+    };
     let (middle, carry) = (significand * window(1)).overflowing_add(high_product(significand, window(2)));
     let top = significand * window(0) + high_product(significand, window(1)) + carry as u64;
     // A fraction from 1/2 on reads as a negative one, which belongs to the next quadrant.

@@ -106,7 +106,9 @@ pub trait Convertible: Convert {
 impl<T: Convert> Convertible for T {}
 
 /// What `as` converts from.
-#[diagnostic::on_unimplemented(message = "a kernel can convert only numbers, `bool` and enums with no fields, and `{Self}` is none")]
+#[diagnostic::on_unimplemented(
+    message = "a kernel can convert only numbers, `bool` and enums with no fields, and `{Self}` is none"
+)]
 pub trait Source: Sized {
     fn convert_to<U: Numeric>(value: Self) -> U;
 

@@ -67,7 +67,9 @@ fn erf<T: Float>(a: T) -> T {
 
 #[method]
 fn rsqrt<T: Float>(a: T) -> T {
-    forms!({ Ok(by_width([a], |[a]| 1.0 / a.sqrt(), |[a]| 1.0 / a.sqrt())) }, { apply(Operation::Math(Math::Rsqrt), &[a.id()]) })
+    forms!({ Ok(by_width([a], |[a]| 1.0 / a.sqrt(), |[a]| 1.0 / a.sqrt())) }, {
+        apply(Operation::Math(Math::Rsqrt), &[a.id()])
+    })
 }
 
 #[method(floats, halves)]

@@ -80,7 +80,11 @@ pub(crate) fn by_width<T: Numeric, const N: usize>(
     single: impl Fn([f32; N]) -> f32,
     double: impl Fn([f64; N]) -> f64,
 ) -> T {
-    if const { matches!(T::SCALAR, Scalar::F64) } { cast(double(operands.map(cast))) } else { cast(single(operands.map(cast))) }
+    if const { matches!(T::SCALAR, Scalar::F64) } {
+        cast(double(operands.map(cast)))
+    } else {
+        cast(single(operands.map(cast)))
+    }
 }
 
 /// One of two values that have both been computed, with no branch.

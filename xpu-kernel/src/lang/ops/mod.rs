@@ -11,7 +11,10 @@ use xpu_kernel_macros::{extension, mirror};
 
 use super::{
     host::{Receiver, fault::require},
-    numbers::{convert::Source, primitives::{Arithmetic, negated}},
+    numbers::{
+        convert::Source,
+        primitives::{Arithmetic, negated},
+    },
     twin::{self, apply, dereference},
     value::{Local, Primitive},
 };

@@ -121,6 +121,9 @@ pub fn agree<R, Own: ?Sized, How: Agrees<T>, T>(found: Found<R, Own, How>, _: T)
 }
 
 #[track_caller]
-pub fn receive<T: ?Sized + Reaches<Own>, R: Relay, Own: ?Sized, How: Takes>(receiver: Val<T>, _: Val<Found<R, Own, How>>) -> R {
+pub fn receive<T: ?Sized + Reaches<Own>, R: Relay, Own: ?Sized, How: Takes>(
+    receiver: Val<T>,
+    _: Val<Found<R, Own, How>>,
+) -> R {
     R::of(How::take(reach(receiver.id(), T::STEPS)))
 }

@@ -18,11 +18,11 @@ pub use calls::*;
 pub use flow::*;
 pub use steps::{array, field, tuple};
 
-pub use super::{iterators::iterate_twin as iterate, numbers::convert::cast_twin as cast, ops};
 use super::{
     Numeric,
     value::{self, Local, Value},
 };
+pub use super::{iterators::iterate_twin as iterate, numbers::convert::cast_twin as cast, ops};
 pub use crate::record::{Id, Literal, Mode, Pattern};
 use crate::{ir::Operation, record::step};
 
@@ -219,9 +219,12 @@ pub fn same_variant<T: PartialEq>(left: Val<&T>, right: Val<&T>, all: &[T]) -> V
     let [left, right] = [left, right].map(|side| steps::read(field(side.0, "variant")));
     let mut are_equal = steps::apply(Operation::Eq, &[left, right]);
     // A comparison that is not derived may differ from that.
-    for ((first, a), (second, b)) in all.iter().zip(0u32..).flat_map(|one| all.iter().zip(0u32..).map(move |other| (one, other))) {
+    for ((first, a), (second, b)) in
+        all.iter().zip(0u32..).flat_map(|one| all.iter().zip(0u32..).map(move |other| (one, other)))
+    {
         if (first == second) != (a == b) {
-            let sides = [(left, a), (right, b)].map(|(side, number)| steps::apply(Operation::Eq, &[side, constant(number).0]));
+            let sides =
+                [(left, a), (right, b)].map(|(side, number)| steps::apply(Operation::Eq, &[side, constant(number).0]));
             are_equal = steps::apply(Operation::Xor, &[are_equal, steps::apply(Operation::And, &sides)]);
         }
     }

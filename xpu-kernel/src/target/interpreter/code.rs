@@ -121,11 +121,21 @@ impl Code {
             Space::Shared => Home::Shared(add(&mut self.shared)),
             _ => Home::Global(id.0),
         });
-        let (index, stride) = address.element.map_or((Operand::u64(0), 0), |element| (element.index, element.stride as u64));
-        let (values, position) = (values.iter().map(|&value| self.register(value)).collect(), self.registers(&[address.start, index]));
+        let (index, stride) =
+            address.element.map_or((Operand::u64(0), 0), |element| (element.index, element.stride as u64));
+        let (values, position) =
+            (values.iter().map(|&value| self.register(value)).collect(), self.registers(&[address.start, index]));
         let Address { displacement, origin, .. } = *address;
         let access = MemoryAccess { effect, ty, values, home, position, stride, displacement, name, origin };
+        if address.guard == Operand::TRUE {
+            return self.instructions.push(Instruction::Access(Box::new(access)));
+        }
+        let zero = self.register(Operand::FALSE);
+        let loaded = access.values.iter().filter(|_| matches!(access.effect, Effect::Load));
+        self.instructions.extend(loaded.map(|&register| Instruction::Copy(register, zero)));
+        let skip = self.jump_unless(address.guard, 0);
         self.instructions.push(Instruction::Access(Box::new(access)));
+        self.land(skip);
     }
 
     fn block(&mut self, block: &Block) {
@@ -138,9 +148,15 @@ impl Code {
         match statement {
             Statement::Set(var, Expression::Copy(source)) => self.copy(*var, *source),
             Statement::Set(var, Expression::Apply(operation, operands)) => self.apply(*var, *operation, operands),
-            Statement::Set(_, Expression::Builtin(builtin)) => self.instructions.push(Instruction::Builtin(result, *builtin)),
-            Statement::Load(_, address) => self.access(Effect::Load, self.program.type_of(results[0]), &results, address),
-            Statement::Store(address, values) => self.access(Effect::Store, self.program.type_of(values[0]), values, address),
+            Statement::Set(_, Expression::Builtin(builtin)) => {
+                self.instructions.push(Instruction::Builtin(result, *builtin))
+            }
+            Statement::Load(_, address) => {
+                self.access(Effect::Load, self.program.type_of(results[0]), &results, address)
+            }
+            Statement::Store(address, values) => {
+                self.access(Effect::Store, self.program.type_of(values[0]), values, address)
+            }
             Statement::Atomic(_, operation, address, operands) => {
                 self.access(Effect::Atomic(*operation, result), self.program.type_of(results[0]), operands, address);
             }

@@ -40,7 +40,8 @@ impl Accessor {
     /// Whether its access is sure to come before a later one of that lane.
     fn precedes(&self, later: &Self) -> bool {
         let is_apart = |level: usize| self.barriers[level] < later.barriers[level];
-        self.group == later.group && (is_apart(0) || (self.sub_group == later.sub_group && (is_apart(1) || self.lane == later.lane)))
+        self.group == later.group
+            && (is_apart(0) || (self.sub_group == later.sub_group && (is_apart(1) || self.lane == later.lane)))
     }
 
     /// What stands for both its own access and a later one.
@@ -119,9 +120,16 @@ impl<'m> Store<'m> {
     }
 
     /// The error says what the lane has done wrong.
-    pub(super) fn access(&mut self, access: &MemoryAccess, registers: &mut [u64], accessor: &Accessor) -> Result<(), String> {
+    pub(super) fn access(
+        &mut self,
+        access: &MemoryAccess,
+        registers: &mut [u64],
+        accessor: &Accessor,
+    ) -> Result<(), String> {
         let MemoryAccess { ty, ref values, position: [start, index], .. } = *access;
-        let offset = registers[start].wrapping_add(registers[index].wrapping_mul(access.stride)).wrapping_add(access.displacement) as usize;
+        let offset = registers[start]
+            .wrapping_add(registers[index].wrapping_mul(access.stride))
+            .wrapping_add(access.displacement) as usize;
         let (kind, count) = match access.effect {
             Effect::Load => (0, values.len()),
             Effect::Store => (1, values.len()),
@@ -135,7 +143,9 @@ impl<'m> Store<'m> {
             return Err(format!("accesses {size} bytes at {offset}, which is not aligned"));
         }
         // The accesses of one memory to one byte all have the same type, so the first byte stands for its scalar.
-        (offset..offset + size).step_by(if count > 1 { 1 } else { size }).try_for_each(|byte| self.note(byte, kind, accessor))?;
+        (offset..offset + size)
+            .step_by(if count > 1 { 1 } else { size })
+            .try_for_each(|byte| self.note(byte, kind, accessor))?;
         let bytes = match (&mut self.bytes, &access.effect) {
             (_, Effect::Load) => {
                 let scalars = self.bytes()[offset..].chunks(ty.size());
@@ -147,11 +157,15 @@ impl<'m> Store<'m> {
             (Buffer::Owned(bytes), _) => &mut bytes[offset..],
         };
         if let Effect::Atomic(operation, result) = access.effect {
-            let (old, operands) = (ty.read(bytes), [0, 1].map(|at| values.get(at).map_or(0, |&register| registers[register])));
+            let (old, operands) =
+                (ty.read(bytes), [0, 1].map(|at| values.get(at).map_or(0, |&register| registers[register])));
             ty.write(updated(operation, ty, old, operands), bytes);
             registers[result] = old;
         } else {
-            values.iter().zip(bytes.chunks_mut(ty.size())).for_each(|(&register, bytes)| ty.write(registers[register], bytes));
+            values
+                .iter()
+                .zip(bytes.chunks_mut(ty.size()))
+                .for_each(|(&register, bytes)| ty.write(registers[register], bytes));
         }
         Ok(())
     }

@@ -9,8 +9,8 @@ mod code;
 mod memory;
 
 use code::{Code, Instruction};
-use memory::{Accessor, Store};
 pub(crate) use memory::Buffer;
+use memory::{Accessor, Store};
 
 use super::buffers;
 use crate::ir::*;
@@ -65,7 +65,12 @@ impl Interpreter {
     }
 
     /// Runs so many work-groups of so many lanes. Gives the words of the slot in which the kernel has reported its fault.
-    pub(crate) fn run(&self, [groups, local_size]: [usize; 2], given: Vec<Buffer<'_>>, arguments: &[u8]) -> Result<Vec<u8>, Finding> {
+    pub(crate) fn run(
+        &self,
+        [groups, local_size]: [usize; 2],
+        given: Vec<Buffer<'_>>,
+        arguments: &[u8],
+    ) -> Result<Vec<u8>, Finding> {
         const SLOT_BYTES: usize = 4 * xpu_core::FAULT_WORDS;
         let (program, mut latches) = (&self.code.program, vec![0; 2 * SLOT_BYTES]);
         let mut global = Vec::from_iter(program.memories.iter().map(|memory| match &memory.space {
@@ -135,8 +140,12 @@ impl Launch<'_, '_> {
 
     /// Carries out the barrier or the exchange that these lanes wait at, once none of them can go on.
     fn meet(&mut self, lanes: &mut [Lane], scope: Scope) -> Result<(), Finding> {
-        let may_come = |lane: &Lane| lane.state == State::Running || (scope, lane.state) == (Scope::WorkGroup, State::Waiting(Scope::SubGroup));
-        let Some(at) = lanes.iter().find(|lane| lane.state == State::Waiting(scope)).map(|lane| lane.next) else { return Ok(()) };
+        let may_come = |lane: &Lane| {
+            lane.state == State::Running || (scope, lane.state) == (Scope::WorkGroup, State::Waiting(Scope::SubGroup))
+        };
+        let Some(at) = lanes.iter().find(|lane| lane.state == State::Waiting(scope)).map(|lane| lane.next) else {
+            return Ok(());
+        };
         if lanes.iter().any(may_come) {
             return Ok(());
         }
@@ -148,7 +157,8 @@ impl Launch<'_, '_> {
             let values = Vec::from_iter(lanes.iter().map(|lane| lane.registers[first]));
             let any = values.iter().any(|&value| value != 0).into();
             for Lane { registers, .. } in lanes.iter_mut() {
-                registers[result] = if exchange == Exchange::Shuffle { values[registers[second] as usize % self.width] } else { any };
+                registers[result] =
+                    if exchange == Exchange::Shuffle { values[registers[second] as usize % self.width] } else { any };
             }
         }
         for lane in lanes {
@@ -167,7 +177,8 @@ impl Launch<'_, '_> {
             Instruction::Copy(to, from) => registers[*to] = registers[*from],
             Instruction::Apply(to, operation, ty, [a, b, c]) => {
                 let operands = [registers[*a], registers[*b], registers[*c]];
-                registers[*to] = evaluate(*operation, *ty, operands).ok_or_else(|| format!("{operation:?} of {operands:?} is undefined"))?;
+                registers[*to] = evaluate(*operation, *ty, operands)
+                    .ok_or_else(|| format!("{operation:?} of {operands:?} is undefined"))?;
             }
             Instruction::Builtin(to, builtin) => {
                 let (group, own) = accessor.position();
@@ -189,7 +200,9 @@ impl Launch<'_, '_> {
                 let origin = || access.origin.map_or_else(String::new, |origin| format!(" at {origin}"));
                 outcome.map_err(|what| format!("{accessor} {what}, in `{}`{}", access.name, origin()))?;
             }
-            Instruction::JumpUnless(condition, target) => *next = if registers[*condition] == 0 { *target } else { *next },
+            Instruction::JumpUnless(condition, target) => {
+                *next = if registers[*condition] == 0 { *target } else { *next }
+            }
             Instruction::Meet(scope, _) => (*next, *state) = (*next - 1, State::Waiting(*scope)),
             Instruction::End => *state = State::Ended,
         }

@@ -5,7 +5,8 @@ use super::*;
 /// Runs two work-groups of 16 lanes, in sub-groups of 8. `build` is given the lane's number and a shared word.
 fn findings(build: impl Fn(&mut Program, Operand, Address)) -> Vec<Option<Finding>> {
     let mut program = Program::new("test");
-    let (lane, word) = (program.builtin(Builtin::LocalId), program.new_memory(Memory::new("word", Space::Shared, 4, 4)));
+    let (lane, word) =
+        (program.builtin(Builtin::LocalId), program.new_memory(Memory::new("word", Space::Shared, 4, 4)));
     build(&mut program, lane, Address::of(word, 4));
     let run = |seed| Interpreter::new(program.clone(), 8, seed).run([2, 16], Vec::new(), &[0; Head::BYTES]).err();
     (0..20).map(run).collect()
@@ -14,7 +15,10 @@ fn findings(build: impl Fn(&mut Program, Operand, Address)) -> Vec<Option<Findin
 #[track_caller]
 fn finds(word: &str, build: impl Fn(&mut Program, Operand, Address)) {
     for finding in findings(build) {
-        assert!(finding.as_ref().is_some_and(|finding| word.split('|').any(|word| finding.contains(word))), "{finding:?}");
+        assert!(
+            finding.as_ref().is_some_and(|finding| word.split('|').any(|word| finding.contains(word))),
+            "{finding:?}"
+        );
     }
 }
 
@@ -52,7 +56,9 @@ fn a_store_races_with_another_lanes_store_or_earlier_load() {
 
 #[test]
 fn a_barrier_or_a_shuffle_that_a_lane_misses_is_found() {
-    finds("misses", |program, lane, _| only_below(program, lane, 15, |program| program.push(Statement::Barrier(Scope::WorkGroup))));
+    finds("misses", |program, lane, _| {
+        only_below(program, lane, 15, |program| program.push(Statement::Barrier(Scope::WorkGroup)))
+    });
     finds("misses", |program, lane, _| only_below(program, lane, 4, |program| _ = program.shuffle(lane, lane)));
 }
 

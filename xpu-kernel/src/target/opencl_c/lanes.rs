@@ -28,7 +28,10 @@ impl Printer<'_> {
     }
 
     pub(super) fn prefetch(&mut self, address: &Address) {
-        self.line(&format!(r#"__asm__ volatile("prefetch.global.L2 [%0];" : : "l"({}));"#, self.pointer(address, Scalar::U8, 1)));
+        self.line(&format!(
+            r#"__asm__ volatile("prefetch.global.L2 [%0];" : : "l"({}));"#,
+            self.pointer(address, Scalar::U8, 1)
+        ));
     }
 
     pub(super) fn exchange(&mut self, exchange: Exchange, operands: &[Operand]) -> String {
@@ -37,17 +40,26 @@ impl Printer<'_> {
             format!(r#"uint found; __asm__ volatile("{code}" : "=r"(found) : "r"((uint)a){effects}); return found;"#)
         };
         let (name, body) = match exchange {
-            Exchange::Shuffle => {
-                ("shuffle_word", r#"__asm__ volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(a) : "r"(b)); return a;"#.to_owned())
-            }
+            Exchange::Shuffle => (
+                "shuffle_word",
+                r#"__asm__ volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(a) : "r"(b)); return a;"#.to_owned(),
+            ),
             Exchange::Any(Scope::SubGroup) => ("any_in_warp", vote("vote.sync.ballot.b32 %0, p, -1;", "")),
-            Exchange::Any(Scope::WorkGroup) => ("any_in_group", vote("bar.red.or.pred p, 0, p; selp.u32 %0, 1, 0, p;", r#" : "memory""#)),
+            Exchange::Any(Scope::WorkGroup) => {
+                ("any_in_group", vote("bar.red.or.pred p, 0, p; selp.u32 %0, 1, 0, p;", r#" : "memory""#))
+            }
         };
         self.call(name, &self.arguments(operands), "uint", &body)
     }
 
     /// The call of a function of a pointer `a` and the operands `b` and `c`.
-    pub(super) fn atomic(&mut self, operation: AtomicOperation, ty: Scalar, address: &Address, operands: &[Operand]) -> String {
+    pub(super) fn atomic(
+        &mut self,
+        operation: AtomicOperation,
+        ty: Scalar,
+        address: &Address,
+        operands: &[Operand],
+    ) -> String {
         use AtomicOperation::*;
         let (space, prefix) = (self.space(address), if ty.size() == 4 { "atomic" } else { "atom" });
         let (bits, verb) = (format!("(volatile {space} $U*)a"), format!("{operation:?}").to_ascii_lowercase());
@@ -70,7 +82,9 @@ impl Printer<'_> {
                 format!(r#"$U old; __asm__ volatile({instruction} : "l"(a) : "memory"); return as_$T(old);"#)
             }
             Store if is_nvidias => {
-                format!(r#"__asm__ volatile("st.relaxed.gpu.global.b{width} [%0], %1;" : : "l"(a), "{word}"(as_$U(b)) : "memory"); return b;"#)
+                format!(
+                    r#"__asm__ volatile("st.relaxed.gpu.global.b{width} [%0], %1;" : : "l"(a), "{word}"(as_$U(b)) : "memory"); return b;"#
+                )
             }
             // Elsewhere only an update is sure to be atomic.
             Load => format!("as_$T({prefix}_or({bits}, ($U)0))"),

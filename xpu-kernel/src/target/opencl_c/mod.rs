@@ -35,7 +35,8 @@ macro_rules! emit {
 pub(crate) fn uses_wide_atomics(program: &Program, style: Style) -> bool {
     ir::any(&program.body, |statement| match statement {
         Statement::Atomic(var, _, address, _) => {
-            program.variable(*var).ty.size() == 8 && (style != Style::Serial || program.space(address) != Some(&Space::Shared))
+            program.variable(*var).ty.size() == 8
+                && (style != Style::Serial || program.space(address) != Some(&Space::Shared))
         }
         _ => false,
     })
@@ -47,18 +48,32 @@ pub(crate) fn print(program: &Program, style: Style) -> String {
     printer.block(&program.body);
 
     let (mut text, wide_atomics) = ("#pragma OPENCL FP_CONTRACT OFF\n".to_owned(), uses_wide_atomics(program, style));
-    let extensions = [("fp64", program.uses(Scalar::F64)), ("int64_base_atomics", wide_atomics), ("int64_extended_atomics", wide_atomics)];
+    let extensions = [
+        ("fp64", program.uses(Scalar::F64)),
+        ("int64_base_atomics", wide_atomics),
+        ("int64_extended_atomics", wide_atomics),
+    ];
     for (extension, _) in extensions.into_iter().filter(|(_, is_used)| *is_used) {
         _ = writeln!(text, "#pragma OPENCL EXTENSION cl_khr_{extension} : enable");
     }
-    _ = writeln!(text, "\ntypedef struct {{ ulong words[{}]; }} Arguments;", program.memory(MemoryId::ARGUMENTS).size / 8);
+    _ = writeln!(
+        text,
+        "\ntypedef struct {{ ulong words[{}]; }} Arguments;",
+        program.memory(MemoryId::ARGUMENTS).size / 8
+    );
     // Memory is declared as words, and accessed as whatever lies in it. Without this, a compiler could take the two apart.
     let types = ["ushort", "short", "uint", "int", "ulong", "long", "float", "double"];
     for ty in types.into_iter().filter(|ty| printer.code.contains(&format!("Any_{ty}*"))) {
         _ = writeln!(text, "typedef {ty} __attribute__((may_alias)) Any_{ty};");
     }
     printer.definitions.iter().for_each(|definition| _ = writeln!(text, "{definition}"));
-    _ = write!(text, "\nkernel void {}(\n    {})\n{{\n{}}}\n", kernel_name(program), printer.parameters().join(",\n    "), printer.code);
+    _ = write!(
+        text,
+        "\nkernel void {}(\n    {})\n{{\n{}}}\n",
+        kernel_name(program),
+        printer.parameters().join(",\n    "),
+        printer.code
+    );
     text
 }
 
@@ -100,8 +115,10 @@ impl Printer<'_> {
         let buffer = |memory: MemoryId| {
             let Space::Global(role) = self.program.memory(memory).space else { return String::new() };
             // With `restrict`, a compiler could keep an element in a register while another lane writes it.
-            let is_shared = matches!(role, Role::Atomics | Role::Scattered) || (self.program.form != Form::Items && role.is_written());
-            let (constness, restrict) = (if role.is_written() { "" } else { "const " }, if is_shared { "" } else { "restrict " });
+            let is_shared = matches!(role, Role::Atomics | Role::Scattered)
+                || (self.program.form != Form::Items && role.is_written());
+            let (constness, restrict) =
+                (if role.is_written() { "" } else { "const " }, if is_shared { "" } else { "restrict " });
             format!("global {constness}uchar* {restrict}{}", self.memory_name(memory))
         };
         let mut parameters = Vec::from_iter(buffers(self.program).map(buffer));
@@ -121,7 +138,8 @@ impl Printer<'_> {
                 Space::Private => emit!(self, "{array};"),
                 Space::Shared => emit!(self, "local {array};"),
                 Space::Constant(bytes) => {
-                    let words = bytes.chunks(8).map(|word| format!("{:#x}ul", Scalar::U64.read(&[word, &[0; 8]].concat())));
+                    let words =
+                        bytes.chunks(8).map(|word| format!("{:#x}ul", Scalar::U64.read(&[word, &[0; 8]].concat())));
                     self.definitions.push(format!("constant {array} = {{{}}};", Vec::from_iter(words).join(", ")));
                 }
                 Space::Global(_) | Space::Arguments => {}
@@ -197,7 +215,10 @@ impl Printer<'_> {
 
     /// The type and the text of each operand.
     fn arguments(&self, operands: &[Operand]) -> Vec<(String, String)> {
-        operands.iter().map(|&operand| (self.program.type_of(operand).c_name().to_owned(), self.operand(operand))).collect()
+        operands
+            .iter()
+            .map(|&operand| (self.program.type_of(operand).c_name().to_owned(), self.operand(operand)))
+            .collect()
     }
 
     fn block(&mut self, block: &Block) {
@@ -217,8 +238,11 @@ impl Printer<'_> {
             Statement::Load(vars, address) => {
                 let ty = self.program.variable(vars[0]).ty;
                 let loaded = match (address.memory(), address.known_offset(), ty) {
-                    (Some(memory @ MemoryId::ARGUMENTS), Some(offset), Scalar::U64) => format!("{}.words[{}]", self.memory_name(memory), offset / 8),
-                    _ => format!("*{}", self.pointer(address, ty, vars.len())),
+                    (Some(memory @ MemoryId::ARGUMENTS), Some(offset), Scalar::U64) => {
+                        format!("{}.words[{}]", self.memory_name(memory), offset / 8)
+                    }
+                    _ if address.guard == Operand::TRUE => format!("*{}", self.pointer(address, ty, vars.len())),
+                    _ => format!("{} ? *{} : 0", self.operand(address.guard), self.pointer(address, ty, vars.len())),
                 };
                 if let [var] = vars[..] {
                     return self.define(var, &loaded);
@@ -228,16 +252,27 @@ impl Printer<'_> {
                 vars.iter().enumerate().for_each(|(number, &var)| self.define(var, &format!("{vector}.s{number}")));
             }
             Statement::Store(address, values) => {
-                let (ty, texts) = (self.program.type_of(values[0]), Vec::from_iter(values.iter().map(|&value| self.operand(value))));
-                let value = if let [one] = &texts[..] { one.clone() } else { format!("({}{})({})", ty.c_name(), texts.len(), texts.join(", ")) };
-                emit!(self, "*{} = {value};", self.pointer(address, ty, values.len()));
+                let (ty, texts) =
+                    (self.program.type_of(values[0]), Vec::from_iter(values.iter().map(|&value| self.operand(value))));
+                let value = if let [one] = &texts[..] {
+                    one.clone()
+                } else {
+                    format!("({}{})({})", ty.c_name(), texts.len(), texts.join(", "))
+                };
+                let guard = if address.guard == Operand::TRUE {
+                    String::new()
+                } else {
+                    format!("if ({}) ", self.operand(address.guard))
+                };
+                emit!(self, "{guard}*{} = {value};", self.pointer(address, ty, values.len()));
             }
             Statement::Atomic(var, operation, address, operands) => {
                 let old = self.atomic(*operation, self.program.variable(*var).ty, address, operands);
                 self.define(*var, &old);
             }
             Statement::If(condition, then, otherwise) => {
-                let (not, then, otherwise) = if then.is_empty() { ("!", otherwise, then) } else { ("", then, otherwise) };
+                let (not, then, otherwise) =
+                    if then.is_empty() { ("!", otherwise, then) } else { ("", then, otherwise) };
                 emit!(self, "if ({not}{}) {{", self.operand(*condition));
                 self.block(then);
                 if !otherwise.is_empty() {
@@ -259,7 +294,9 @@ impl Printer<'_> {
                 self.define(*var, &value);
             }
             Statement::Prefetch(address) => self.prefetch(address),
-            Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => self.line("#error the program is not lowered"),
+            Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => {
+                self.line("#error the program is not lowered")
+            }
         }
     }
 

@@ -32,7 +32,13 @@ pub(super) fn fill_in(template: &str, ty: Scalar) -> String {
     let wrapping = if ty.size() == 8 { Scalar::U64 } else { Scalar::U32 };
     let template = if ty == wrapping { template.replace("($W)", "") } else { template.to_owned() };
     let [least, most] = ty.limits().map(|limit| literal(ty, ty.truncate(limit as u64)));
-    let words = [("$T", ty.c_name()), ("$U", ty.unsigned().c_name()), ("$W", wrapping.c_name()), ("$MIN", &least), ("$MAX", &most)];
+    let words = [
+        ("$T", ty.c_name()),
+        ("$U", ty.unsigned().c_name()),
+        ("$W", wrapping.c_name()),
+        ("$MIN", &least),
+        ("$MAX", &most),
+    ];
     words.into_iter().fold(template, |text, (key, value)| text.replace(key, value))
 }
 
@@ -71,8 +77,12 @@ fn cast(from: Scalar, to: Scalar, has_ptx: bool) -> &'static str {
         (Scalar::F16, _) if has_ptx => r#"float x; __asm__("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(a)); return x;"#,
         (_, Scalar::F16) if has_ptx => r#"ushort x; __asm__("cvt.rn.f16.f32 %0, %1;" : "=h"(x) : "f"(a)); return x;"#,
         // A union tells the compiler that a `half` and a `ushort` are the same memory.
-        (Scalar::F16, _) => "union { ushort bits; uchar bytes[2]; } x = {a}; return vload_half(0, (const half*)x.bytes);",
-        (_, Scalar::F16) => "union { ushort bits; uchar bytes[2]; } x; vstore_half_rte(a, 0, (half*)x.bytes); return x.bits;",
+        (Scalar::F16, _) => {
+            "union { ushort bits; uchar bytes[2]; } x = {a}; return vload_half(0, (const half*)x.bytes);"
+        }
+        (_, Scalar::F16) => {
+            "union { ushort bits; uchar bytes[2]; } x; vstore_half_rte(a, 0, (half*)x.bytes); return x.bits;"
+        }
         (Scalar::Bf16, _) => "as_float((uint)a << 16)",
         (_, Scalar::Bf16) => "uint x = as_uint(a); return a != a ? x >> 16 | 64 : (x + 0x7fff + (x >> 16 & 1)) >> 16;",
         _ if from.is_float() && to.is_integer() => "return a != a ? 0 : a <= $MIN ? $MIN : a >= $MAX ? $MAX : ($T)a;",
@@ -108,8 +118,12 @@ fn template(operation: Operation, ty: Scalar, has_ptx: bool) -> String {
         CountOnes => "popcount(($U)a)",
         LeadingZeros => "clz(($U)a)",
         ReverseBits => "$W r = 0; for (uint i = 0; i < 8 * sizeof a; i++) r = r << 1 | (($W)a >> i & 1); return r;",
-        Dot4 if ty.is_signed() => "int4 p = convert_int4(as_char4(a)) * convert_int4(as_char4(b)); return (uint)c + (p.x + p.y + p.z + p.w);",
-        Dot4 => "uint4 p = convert_uint4(as_uchar4(a)) * convert_uint4(as_uchar4(b)); return c + (p.x + p.y + p.z + p.w);",
+        Dot4 if ty.is_signed() => {
+            "int4 p = convert_int4(as_char4(a)) * convert_int4(as_char4(b)); return (uint)c + (p.x + p.y + p.z + p.w);"
+        }
+        Dot4 => {
+            "uint4 p = convert_uint4(as_uchar4(a)) * convert_uint4(as_uchar4(b)); return c + (p.x + p.y + p.z + p.w);"
+        }
         Abs => "fabs(a)",
         CopySign => "copysign(a, b)",
         MulAdd => "fma(a, b, c)",
@@ -138,7 +152,8 @@ impl Printer<'_> {
 
     /// An expression whose value, once it is converted to the result's type, is the operation's.
     pub(super) fn apply(&mut self, operation: Operation, operands: &[Operand]) -> String {
-        let (types, arguments) = (Vec::from_iter(operands.iter().map(|&operand| self.program.type_of(operand))), self.arguments(operands));
+        let (types, arguments) =
+            (Vec::from_iter(operands.iter().map(|&operand| self.program.type_of(operand))), self.arguments(operands));
         let (ty, result) = (types[0], operation.result(&types).unwrap_or(types[0]));
         let template = template(operation, ty, self.has_ptx());
         if template.ends_with(';') {
@@ -154,11 +169,18 @@ impl Printer<'_> {
         // NVIDIA's assembler takes the negation of the least `short` or `int` to be positive, if it is then widened. So there
         // the compiler must not see that a small integer is negated, nor narrow 16-bit arithmetic so that it could.
         let must_hide = match (operation, ty) {
-            (Operation::Add | Operation::Sub | Operation::Mul, Scalar::I16 | Scalar::U16) => Some((format!("~({expression})"), "")),
+            (Operation::Add | Operation::Sub | Operation::Mul, Scalar::I16 | Scalar::U16) => {
+                Some((format!("~({expression})"), ""))
+            }
             (Operation::Neg, Scalar::I16 | Scalar::U16 | Scalar::I32) => Some((arguments[0].1.clone(), " + 1")),
             _ => None,
         };
         let Some((hidden, rest)) = must_hide.filter(|_| self.has_ptx()) else { return expression };
-        self.call("complement", &[("uint".to_owned(), hidden)], "uint", r#"__asm__("not.b32 %0, %0;" : "+r"(a)); return a;"#) + rest
+        self.call(
+            "complement",
+            &[("uint".to_owned(), hidden)],
+            "uint",
+            r#"__asm__("not.b32 %0, %0;" : "+r"(a)); return a;"#,
+        ) + rest
     }
 }

@@ -1,9 +1,9 @@
 //! Declarations of memory, addresses, loads, stores and atomics.
 
-use std::fmt::Write;
+use std::{collections::HashSet, fmt::Write};
 
 use super::{Printer, emit, plain};
-use crate::ir::{Address, AtomicOperation, MemoryId, Operand, Scalar, Space, Var};
+use crate::ir::{self, Address, AtomicOperation, Block, MemoryId, Operand, Rounds, Scalar, Space, Statement, Var};
 
 /// The type with which it is loaded and stored.
 fn memory_type(ty: Scalar) -> String {
@@ -15,7 +15,16 @@ fn memory_type(ty: Scalar) -> String {
 
 /// The vector's length as a suffix, and its registers.
 fn vector(parts: Vec<String>) -> (String, String) {
-    if let [one] = &parts[..] { (String::new(), one.clone()) } else { (format!(".v{}", parts.len()), format!("{{{}}}", parts.join(", "))) }
+    if let [one] = &parts[..] {
+        (String::new(), one.clone())
+    } else {
+        (format!(".v{}", parts.len()), format!("{{{}}}", parts.join(", ")))
+    }
+}
+
+/// What neighbouring fields of an element have in common.
+fn bare(address: &Address) -> Address {
+    Address { element: address.element, ..Address::new(address.base, address.start, 1) }
 }
 
 impl Printer<'_> {
@@ -56,8 +65,15 @@ impl Printer<'_> {
         let mut constant = address.displacement.wrapping_add(address.start.bits().unwrap_or(0)) as i64;
         let mut terms = Vec::from_iter(address.start.var().map(|start| (Operand::Var(start), 1)));
         terms.extend(address.element.map(|element| (element.index, element.stride)));
-        if terms.is_empty() && !matches!(space, Space::Global(_)) && (0..self.program.memory(memory).size as i64).contains(&constant) {
+        if terms.is_empty()
+            && !matches!(space, Space::Global(_))
+            && (0..self.program.memory(memory).size as i64).contains(&constant)
+        {
             return (state_space, format!("[{name}+{constant}]"));
+        }
+        let pointer = self.pointers.iter().find(|(known, _)| *known == bare(address));
+        if let (Some((_, pointer)), Ok(offset)) = (pointer, i32::try_from(address.displacement as i64)) {
+            return (state_space, format!("[{pointer}+{offset}]"));
         }
         if *space == Space::Shared {
             emit!(self, "mov.u32 %w0, {name}");
@@ -71,8 +87,10 @@ impl Printer<'_> {
             _ => emit!(self, "mov.u64 %d0, {name}"),
         }
         for (term, stride) in terms {
-            match stride {
-                1 => emit!(self, "add.u64 %d0, %d0, {}", self.operand(term)),
+            match (stride, self.widened.get(&term)) {
+                // One instruction, which the assembler would not always find.
+                (_, Some(&narrow)) => emit!(self, "mad.wide.u32 %d0, {}, {stride}, %d0", self.operand(narrow)),
+                (1, _) => emit!(self, "add.u64 %d0, %d0, {}", self.operand(term)),
                 _ => emit!(self, "mad.lo.u64 %d0, {}, {stride}, %d0", self.operand(term)),
             }
         }
@@ -82,23 +100,59 @@ impl Printer<'_> {
         (state_space, format!("[%d0+{constant}]"))
     }
 
+    /// Gives a register to the address of each buffer's element that a loop's counter indexes. Returns the instructions that
+    /// move them on to the next round. The assembler would compute each afresh, in five.
+    pub(super) fn step_pointers(&mut self, body: &Block, counter: Var, step: Operand) -> String {
+        let (mut inner, mut stepped, mut code) = (HashSet::new(), Vec::new(), String::new());
+        ir::walk(body, &mut |statement| {
+            inner.extend(statement.results().iter().copied().map(Operand::Var));
+            if let Statement::Loop(repeated) = statement
+                && let Rounds::Counted { counter, .. } = repeated.rounds
+            {
+                inner.insert(Operand::Var(counter));
+            }
+            let own = statement.access().map(|(address, _)| bare(address)).filter(|address| !stepped.contains(address));
+            stepped.extend(
+                own.filter(|address| address.element.is_some_and(|element| element.index == Operand::Var(counter))),
+            );
+        });
+        stepped.retain(|address| {
+            matches!(self.program.space(address), Some(Space::Global(_))) && !inner.contains(&address.start)
+        });
+        for (address, element) in stepped.into_iter().filter_map(|address| Some((address, address.element?))).take(8) {
+            let (pointer, (_, at)) = (self.new_label().replace("$L", "%at"), self.address(&address));
+            emit!(self, ".reg .b64 {pointer}; add.u64 {pointer}, {}", at.trim_matches(['[', ']']).replace('+', ", "));
+            _ = write!(code, "mad.lo.u64 {pointer}, {}, {}, {pointer}; ", self.operand(step), element.stride);
+            self.pointers.push((address, pointer));
+        }
+        code
+    }
+
+    fn guard(&self, address: &Address) -> String {
+        if address.guard == Operand::TRUE { String::new() } else { format!("@{} ", self.operand(address.guard)) }
+    }
+
     pub(super) fn load(&mut self, vars: &[Var], address: &Address) {
         let ((space, at), ty) = (self.address(address), self.program.variable(vars[0]).ty);
         // The assembler may move such a load past any store.
-        let cache = if space == "global" && self.program.space(address).is_some_and(Space::is_read_only) { ".nc" } else { "" };
+        let cache =
+            if space == "global" && self.program.space(address).is_some_and(Space::is_read_only) { ".nc" } else { "" };
         let (len, results) = vector(vars.iter().map(|&var| self.name(var)).collect());
+        let guard = self.guard(address);
+        vars.iter().filter(|_| !guard.is_empty()).for_each(|&var| self.copy(var, Operand::Constant(ty, 0)));
         match ty {
-            Scalar::Bool => emit!(self, "ld.{space}{cache}.u8 %w2, {at}; setp.ne.u32 {results}, %w2, 0"),
-            _ => emit!(self, "ld.{space}{cache}{len}.{} {results}, {at}", memory_type(ty)),
+            Scalar::Bool => emit!(self, "{guard}ld.{space}{cache}.u8 %w2, {at}; {guard}setp.ne.u32 {results}, %w2, 0"),
+            _ => emit!(self, "{guard}ld.{space}{cache}{len}.{} {results}, {at}", memory_type(ty)),
         }
     }
 
     pub(super) fn store(&mut self, address: &Address, values: &[Operand]) {
         let ((space, at), ty) = (self.address(address), self.program.type_of(values[0]));
         let (len, values) = vector(values.iter().map(|&value| self.operand(value)).collect());
+        let guard = self.guard(address);
         match ty {
-            Scalar::Bool => emit!(self, "selp.u32 %w2, 1, 0, {values}; st.{space}.u8 {at}, %w2"),
-            _ => emit!(self, "st.{space}{len}.{} {at}, {values}", memory_type(ty)),
+            Scalar::Bool => emit!(self, "selp.u32 %w2, 1, 0, {values}; {guard}st.{space}.u8 {at}, %w2"),
+            _ => emit!(self, "{guard}st.{space}{len}.{} {at}, {values}", memory_type(ty)),
         }
     }
 
@@ -112,13 +166,17 @@ impl Printer<'_> {
             Load => return emit!(self, "ld.{mode}.{ty} {old}, {at}"),
             Store => return emit!(self, "st.{mode}.{ty} {at}, {values}"),
             Min | Max if scalar.is_float() => {
-                let (again, [tried, new]) = (self.new_label(), if scalar.size() == 8 { ["%d1", "%d2"] } else { ["%w1", "%w2"] });
+                let (again, [tried, new]) =
+                    (self.new_label(), if scalar.size() == 8 { ["%d1", "%d2"] } else { ["%w1", "%w2"] });
                 emit!(self, "ld.{mode}.{ty} {old}, {at}");
                 self.place_label(&again);
                 let beats = if operation == Min { "lt" } else { "gt" };
                 emit!(self, "setp.nan.{ty} %p, {old}, {old}; setp.{beats}.or.{ty} %p, {values}, {old}, %p");
                 emit!(self, "mov.{bits} {tried}, {old}; selp.{ty} {new}, {values}, {old}, %p");
-                return emit!(self, "atom.{mode}.cas.{bits} {old}, {at}, {tried}, {new}; setp.ne.{bits} %p, {old}, {tried}; @%p bra {again}");
+                return emit!(
+                    self,
+                    "atom.{mode}.cas.{bits} {old}, {at}, {tried}, {new}; setp.ne.{bits} %p, {old}, {tried}; @%p bra {again}"
+                );
             }
             Swap => format!("exch.{bits}"),
             CompareExchange => format!("cas.{bits}"),

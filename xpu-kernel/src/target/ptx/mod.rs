@@ -10,7 +10,10 @@
 mod memory;
 mod operations;
 
-use std::{collections::BTreeSet, fmt::Write};
+use std::{
+    collections::{BTreeSet, HashMap},
+    fmt::Write,
+};
 
 use xpu_core::ComputeCapability;
 
@@ -28,6 +31,10 @@ struct Printer<'p> {
     needed: ComputeCapability,
     code: String,
     labels: usize,
+    /// The elements that the open loops step through, each with the register that has its address.
+    pointers: Vec<(Address, String)>,
+    /// The `u64`s that were made from a `u32`, with that.
+    widened: HashMap<Operand, Operand>,
     /// The source files, which line information numbers from 1, and the last place that it has named.
     files: Vec<&'static str>,
     place: Option<Origin>,
@@ -42,7 +49,17 @@ macro_rules! emit {
 use emit;
 
 pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
-    let mut printer = Printer { program, card, needed: OLDEST, code: String::new(), labels: 0, files: Vec::new(), place: None };
+    let mut printer = Printer {
+        program,
+        card,
+        needed: OLDEST,
+        code: String::new(),
+        labels: 0,
+        pointers: Vec::new(),
+        widened: HashMap::new(),
+        files: Vec::new(),
+        place: None,
+    };
     printer.registers();
     let constants = printer.memories();
     printer.block(&program.body);
@@ -53,10 +70,18 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
         let file = file.replace('\\', "/").replace(|c: char| c == '"' || !(' '..='~').contains(&c), "?");
         _ = writeln!(text, ".file {} \"{file}\"", number + 1);
     }
-    _ = writeln!(text, "{constants}\n.visible .entry {}(\n    {})", kernel_name(program), printer.parameters().join(",\n    "));
-    if let Form::Lanes(_) = program.form {
+    _ = writeln!(
+        text,
+        "{constants}\n.visible .entry {}(\n    {})",
+        kernel_name(program),
+        printer.parameters().join(",\n    ")
+    );
+    match program.form {
         // Left to itself the assembler takes twice as many, and only two groups of a sweep then fit a multiprocessor.
-        text += ".maxnreg 48\n";
+        Form::Lanes(_) => text += ".maxnreg 48\n",
+        // It would save registers by putting loads off until they are needed. This tells it that 64 are there to be used.
+        _ if ir::live_words(program) <= 96 => text += ".maxntid 1024\n.minnctapersm 1\n",
+        _ => {}
     }
     text + "{\n" + &printer.code + "    ret;\n}\n"
 }
@@ -116,13 +141,19 @@ impl Printer<'_> {
     }
 
     fn operand(&self, operand: Operand) -> String {
-        operand.var().map_or_else(|| literal(self.program.type_of(operand), operand.bits().unwrap_or(0)), |var| self.name(var))
+        operand
+            .var()
+            .map_or_else(|| literal(self.program.type_of(operand), operand.bits().unwrap_or(0)), |var| self.name(var))
     }
 
     fn parameters(&self) -> Vec<String> {
         let buffer = |memory| format!(".param .u64 .ptr .global .align 1 {}", self.memory_name(memory));
         let (mut parameters, arguments) = (Vec::from_iter(buffers(self.program).map(buffer)), MemoryId::ARGUMENTS);
-        parameters.push(format!(".param .align 8 .b8 {}[{}]", self.memory_name(arguments), self.program.memory(arguments).size));
+        parameters.push(format!(
+            ".param .align 8 .b8 {}[{}]",
+            self.memory_name(arguments),
+            self.program.memory(arguments).size
+        ));
         if let Some(reports) = self.program.reports {
             parameters.extend(reports.map(buffer).into_iter().chain([".param .u32 slot".to_owned()]));
         }
@@ -143,7 +174,9 @@ impl Printer<'_> {
         emit!(self, ".reg .pred %p, %true, %false; .reg .b32 %w<3>; .reg .b64 %d<3>");
         for ty in ["pred", "b16", "b32", "b64"] {
             let own = vars.iter().filter(|&&var| self.program.variable(var).ty.register_type() == ty);
-            Vec::from_iter(own.map(|&var| self.name(var))).chunks(8).for_each(|names| emit!(self, ".reg .{ty} {}", names.join(", ")));
+            Vec::from_iter(own.map(|&var| self.name(var)))
+                .chunks(8)
+                .for_each(|names| emit!(self, ".reg .{ty} {}", names.join(", ")));
         }
         emit!(self, "mov.pred %true, 1; mov.pred %false, 0");
         for var in vars.into_iter().filter(|&var| self.program.variable(var).is_mutable) {
@@ -158,7 +191,9 @@ impl Printer<'_> {
     /// Says which line of Rust the next instructions come from.
     fn locate(&mut self, statement: &Statement) {
         let of_result = || statement.results().first().and_then(|&var| self.program.variable(var).origin);
-        let Some(origin) = statement.access().and_then(|(address, _)| address.origin).or_else(of_result) else { return };
+        let Some(origin) = statement.access().and_then(|(address, _)| address.origin).or_else(of_result) else {
+            return;
+        };
         if self.place.replace(origin).is_none_or(|last| (last.file(), last.line()) != (origin.file(), origin.line())) {
             let file = self.files.iter().position(|file| *file == origin.file()).unwrap_or(self.files.len());
             self.files.extend((file == self.files.len()).then_some(origin.file()));
@@ -195,12 +230,16 @@ impl Printer<'_> {
             Statement::Exchange(var, exchange, operands) => {
                 let (result, value) = (self.name(*var), self.operand(operands[0]));
                 match exchange {
-                    Exchange::Shuffle => emit!(self, "shfl.sync.idx.b32 {result}, {value}, {}, 31, -1", self.operand(operands[1])),
+                    Exchange::Shuffle => {
+                        emit!(self, "shfl.sync.idx.b32 {result}, {value}, {}, 31, -1", self.operand(operands[1]))
+                    }
                     Exchange::Any(Scope::SubGroup) => emit!(self, "vote.sync.any.pred {result}, {value}, -1"),
                     Exchange::Any(Scope::WorkGroup) => emit!(self, "bar.red.or.pred {result}, 0, {value}"),
                 }
             }
-            Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => emit!(self, "the program is not lowered"),
+            Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => {
+                emit!(self, "the program is not lowered")
+            }
         }
     }
 
@@ -236,12 +275,14 @@ impl Printer<'_> {
 
     fn repeat(&mut self, repeated: &Loop) {
         let (top, end, mut again) = (self.new_label(), self.new_label(), String::new());
+        let outer_pointers = self.pointers.len();
         if let Rounds::Counted { counter, start, end: limit, step } = repeated.rounds {
             let (ty, name) = (self.program.variable(counter).ty.ptx_type(), self.name(counter));
             let test = format!("setp.lt.{ty} %p, {name}, {}", self.operand(limit));
             self.copy(counter, start);
             emit!(self, "{test}; @!%p bra {end}");
-            again = format!("add.{ty} {name}, {name}, {}; {test}; @%p ", self.operand(step));
+            again = self.step_pointers(&repeated.body, counter, step)
+                + &format!("add.{ty} {name}, {name}, {}; {test}; @%p ", self.operand(step));
         }
         self.place_label(&top);
         if repeated.hint == Hint::Cold {
@@ -250,5 +291,6 @@ impl Printer<'_> {
         self.block(&repeated.body);
         emit!(self, "{again}bra {top}");
         self.place_label(&end);
+        self.pointers.truncate(outer_pointers);
     }
 }

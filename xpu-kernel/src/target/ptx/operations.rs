@@ -65,7 +65,9 @@ fn on_integers(operation: Operation, ty: Scalar) -> String {
         Ne => "setp.ne.$T $R, $a, $b".into(),
         CountOnes if is_small => format!("shl.b32 $R, $a, {unused}; popc.b32 $R, $R"),
         CountOnes => "popc.$B $R, $a".into(),
-        LeadingZeros if is_small => format!("and.b32 $R, $a, {}; clz.b32 $R, $R; sub.u32 $R, $R, {unused}", ty.truncate(!0)),
+        LeadingZeros if is_small => {
+            format!("and.b32 $R, $a, {}; clz.b32 $R, $R; sub.u32 $R, $R, {unused}", ty.truncate(!0))
+        }
         LeadingZeros => "clz.$B $R, $a".into(),
         ReverseBits if is_small => format!("brev.b32 $R, $a; shr.$T $R, $R, {unused}"),
         ReverseBits => "brev.$B $R, $a".into(),
@@ -100,9 +102,11 @@ impl Printer<'_> {
                 self.needed = AMPERE;
                 "cvt.rn.bf16.f32 $R, $a".into()
             }
-            (_, Scalar::Bf16) => "bfe.u32 %w0, $a, 16, 1; add.u32 %w0, %w0, $a; add.u32 %w0, %w0, 0x7fff; shr.u32 %w0, %w0, 16; \
+            (_, Scalar::Bf16) => {
+                "bfe.u32 %w0, $a, 16, 1; add.u32 %w0, %w0, $a; add.u32 %w0, %w0, 0x7fff; shr.u32 %w0, %w0, 16; \
                 setp.nan.f32 %p, $a, $a; selp.u32 %w0, 0x7fff, %w0, %p; cvt.u16.u32 $R, %w0"
-                .into(),
+                    .into()
+            }
             (Scalar::F32, Scalar::F64) => "cvt.f64.f32 $R, $a".into(),
             _ if to.is_float() => format!("cvt.rn.{result}.$T $R, $a"),
             // The conversion saturates. It makes 0 of a NaN only between types of 32 bits.
@@ -123,6 +127,9 @@ impl Printer<'_> {
     pub(super) fn apply(&mut self, var: Var, operation: Operation, operands: &[Operand]) {
         let (ty, result) = (self.program.type_of(operands[0]), self.program.variable(var).ty);
         let is_one = |operand: Operand| operand.bits() == crate::ir::evaluate(Cast(ty), Scalar::U8, [1, 0, 0]);
+        if (operation, ty) == (Cast(Scalar::U64), Scalar::U32) && !self.program.variable(var).is_mutable {
+            self.widened.insert(Operand::Var(var), operands[0]);
+        }
         let template = match operation {
             Select if result == Scalar::Bool => "mov.pred $R, $c; @$a mov.pred $R, $b".into(),
             Select => format!("selp.{} $R, $b, $c, $a", result.ptx_type()),
@@ -134,7 +141,8 @@ impl Printer<'_> {
             _ if ty.is_float() => on_floats(operation).into(),
             _ => on_integers(operation, ty),
         };
-        let mut code = template.replace("$T", ty.ptx_type()).replace("$B", ty.register_type()).replace("$R", &self.name(var));
+        let mut code =
+            template.replace("$T", ty.ptx_type()).replace("$B", ty.register_type()).replace("$R", &self.name(var));
         for (key, &operand) in ["$a", "$b", "$c"].into_iter().zip(operands) {
             code = code.replace(key, &self.operand(operand));
         }
