@@ -69,6 +69,12 @@ impl VisitMut for Hollow {
         *block = parse_quote!({ loop {} });
     }
 
+    fn visit_return_type_mut(&mut self, output: &mut syn::ReturnType) {
+        if matches!(output, syn::ReturnType::Type(_, ty) if matches!(**ty, Type::ImplTrait(_))) {
+            *output = syn::ReturnType::Default;
+        }
+    }
+
     fn visit_pat_type_mut(&mut self, typed: &mut syn::PatType) {
         typed.attrs.retain(|attribute| !kernel::is_role(attribute));
     }

@@ -345,6 +345,18 @@ impl VisitMut for Host<'_> {
 
     fn visit_local_mut(&mut self, local: &mut syn::Local) {
         let Some(init) = &mut local.init else { return };
+        // Copies of a closure would share its state on a device. So it is given something that cannot be copied.
+        if let Expr::Closure(closure) = &mut *init.expr
+            && vocabulary::has_attribute(&closure.attrs, resolve::MOVES)
+        {
+            let (state, body) = (temporary("state", 0), self.value(&closure.body));
+            let (inputs, result) = (&closure.inputs, result_type(&closure.output));
+            *init.expr = Expr::Verbatim(quote_spanned! {closure.span()=> {
+                let #state = __xpu::StateOfItsOwn;
+                move |#inputs| -> __xpu::Outcome<#result> { let _held = &#state; ::core::result::Result::Ok(#body) }
+            }});
+            return;
+        }
         self.subject(&mut init.expr, [&local.pat]);
         if let Some((_, otherwise)) = &mut init.diverge {
             self.visit_expr_mut(otherwise);

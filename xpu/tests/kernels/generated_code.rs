@@ -107,3 +107,50 @@ fn a_kernel_may_have_a_name_that_a_backend_uses() {
         Ok(())
     });
 }
+
+#[xpu::kernel]
+fn scale(#[item] y: &mut xpu::f16, #[item] at: u32, factors: &[f32]) {
+    *y = xpu::f16::from_f32(y.to_f32() * factors[at as usize]);
+}
+
+#[xpu::kernel]
+fn count_positive(group: &mut Group, #[row] x: &[[i32; 3]], total: &[xpu::Atomic<u32>]) {
+    total[0].fetch_add(group.sum(x.len(), |i| (x[i][0] > 0) as u32));
+}
+
+#[xpu::kernel]
+fn logistic(#[item] [x, y]: &mut [f32; 2]) {
+    *y = 1.0 / (1.0 + (-*x).exp());
+}
+
+/// A change to the printer or a pass shows in review this way. With `XPU_TEST_BLESS` set, it rewrites the files.
+#[test]
+fn ptx_is_as_in_the_snapshots() {
+    let host = &xpu::host::device();
+    for (name, code, expected) in [
+        ("scale", scale::ptx(host), include_str!("snapshots/scale.ptx")),
+        ("count_positive", count_positive::ptx(host), include_str!("snapshots/count_positive.ptx")),
+        ("logistic", logistic::ptx(host), include_str!("snapshots/logistic.ptx")),
+    ] {
+        let code = code.unwrap();
+        assert!(code.contains(&format!(" \"{}\"", file!())) && code.contains(".loc "), "{code}");
+        // Line numbers and the numbers in names change with any edit.
+        let lines = code.lines().filter(|line| ![".loc", ".file", ".reg"].iter().any(|word| line.trim().starts_with(word)));
+        let code = String::from_iter(lines.map(|line| without_numbers(line) + "\n"));
+        if std::env::var_os("XPU_TEST_BLESS").is_some() {
+            std::fs::write(format!("{}/tests/kernels/snapshots/{name}.ptx", env!("CARGO_MANIFEST_DIR")), code).unwrap();
+        } else {
+            assert!(code == expected, "{name} has changed:\n{code}");
+        }
+    }
+}
+
+/// Leaves out the number at the end of each register's and label's name.
+fn without_numbers(line: &str) -> String {
+    let words = line.split_inclusive([' ', ',', ';', ':', '+', '}']).map(|word| {
+        let (name, end) = word.split_at(word.trim_end_matches([' ', ',', ';', ':', '+', '}']).len());
+        let is_numbered = name.contains('$') || (name.contains('%') && name.contains('_'));
+        format!("{}{end}", if is_numbered { name.trim_end_matches(|c: char| c.is_ascii_digit()) } else { name })
+    });
+    words.collect()
+}

@@ -25,6 +25,9 @@ pub trait Receiver: Copy {
 
 impl<T: Value> Receiver for T {}
 
+/// Keeps a closure from being `Copy`.
+pub struct StateOfItsOwn;
+
 pub fn print<V: Local>(values: V, format: fn(V::Plain) -> String) {
     print!("{}", format(values.plain()));
 }

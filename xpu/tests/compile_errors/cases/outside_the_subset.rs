@@ -8,27 +8,32 @@ fn heap_macro(#[item] x: &mut f32) {
     *x = vec![1.0][0];
 }
 
+#[xpu::function]
+fn takes_an_iterator(values: impl Iterator<Item = f32>) -> f32 {
+    values.sum()
+}
+
+#[xpu::function]
+fn returns_a_closure(factor: f32) -> impl Fn(f32) -> f32 {
+    move |x| x * factor
+}
+
 #[xpu::kernel]
-fn iterator(#[item] y: &mut f32, #[row] x: &[f32]) {
-    for value in x.iter() {
-        *y += value;
+fn tuple_of_slices(#[item] y: &mut f32, tables: (&[f32], &[f32])) {}
+
+#[xpu::kernel]
+fn slice_of_slices(#[item] y: &mut f32, rows: &[&[f32]]) {}
+
+struct Scale(f32);
+
+impl Scale {
+    #[xpu::function]
+    fn marked_alone(&self, x: f32) -> f32 {
+        self.0 * x
     }
-}
 
-#[xpu::kernel]
-fn closure(#[item] x: &mut f32) {
-    let double = |x: f32| x * 2.0;
-    *x = double(*x);
-}
-
-#[xpu::kernel]
-fn checked(#[item] x: &mut u32) {
-    let _ = x.checked_add(1);
-}
-
-#[xpu::kernel]
-fn prints(#[item] x: f32) {
-    println!("{x}");
+    #[xpu::kernel]
+    fn kernel_in_an_impl(#[item] y: &mut f32, scale: Self) {}
 }
 
 #[xpu::function]

@@ -20,3 +20,11 @@ fn stores_from_every_lane(group: &mut Group, #[item] last: &mut usize) {
 }
 
 fn main() {}
+
+/// A device would share the state between the copies.
+#[xpu::function]
+fn copies_a_closure_with_state(mut count: u32) -> u32 {
+    let mut next = move || { count += 1; count };
+    let mut other = next;
+    next() + other()
+}
