@@ -38,6 +38,28 @@ fn shortened(program: &mut Program, count: Operand) -> Operand {
     program.cast(count, Scalar::U32)
 }
 
+/// How many scalars of this size lie from an offset to the end of a table, of all items, or of this item's row.
+///
+/// A stream's length is true only where the body takes its slice, after a check or in a branch, and vectors are loaded
+/// before that. For a parameter that is indexed whole, this folds to its length.
+fn room_from(program: &mut Program, memory: MemoryId, offset: Operand, size: usize) -> Operand {
+    let found = program.parameters.iter().find_map(|own| Some((*own, own.memory.filter(|(id, _)| *id == memory)?.1)));
+    let Some((parameter, role)) = found else { return Operand::u64(0) };
+    let mut start = program.argument(parameter.offset);
+    let len = if role.is_item() { program.head(Head::Count) } else { program.argument(parameter.offset + 8) };
+    if role.is_row() {
+        let stride = program.argument(parameter.offset + 16);
+        let elements = program.apply(Mul, [Operand::Var(Program::ITEM), stride]);
+        let bytes = program.apply_constant(Mul, elements, parameter.size);
+        start = program.apply(Add, [start, bytes]);
+    }
+    // An offset below the start wraps, and so leaves no room.
+    let (before, all) = (program.apply(Sub, [offset, start]), program.apply_constant(Mul, len, parameter.size / size));
+    let before = program.apply_constant(Div, before, size);
+    let end = program.apply(Max, [all, before]);
+    program.apply(Sub, [end, before])
+}
+
 /// The streams of one loop.
 pub(super) struct Streams {
     all: Vec<Stream>,
@@ -121,7 +143,9 @@ impl Streams {
             );
             let start = program.apply(Add, [base, offset]);
             let own = program.apply_constant(Rem, start, (stream.ty.size() * self.len).min(wide::MAX_BYTES));
-            (misalignment, len) = (program.apply(Or, [misalignment, own]), program.apply(Min, [len, stream.len]));
+            let room = room_from(program, memory, offset, stream.ty.size());
+            let own_len = program.apply(Min, [stream.len, room]);
+            (misalignment, len) = (program.apply(Or, [misalignment, own]), program.apply(Min, [len, own_len]));
         }
         let (is_aligned, vectors) =
             (program.apply_constant(Eq, misalignment, 0), program.apply_constant(Div, len, self.len));
