@@ -4,7 +4,7 @@ use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{
     BinOp, Block, Expr, ExprBreak, ExprForLoop, ExprMatch, Ident, Label, Lifetime, Pat, RangeLimits, Result,
-    ReturnType, Stmt, spanned::Spanned, visit::Visit,
+    ReturnType, Stmt, spanned::Spanned, visit::Visit, visit_mut::VisitMut,
 };
 
 use super::{Exit, Lowering, Target, refuse};
@@ -47,6 +47,32 @@ fn conjuncts(condition: &Expr) -> Vec<&Expr> {
         }
         Expr::Group(inner) => conjuncts(&inner.expr),
         other => vec![other],
+    }
+}
+
+/// The patterns with no `|` at any depth that together make this one, in the order in which Rust tries them.
+fn cases_of(pattern: &Pat) -> Vec<Pat> {
+    /// Puts the case of this number in place of the first `|`, and notes how many that had.
+    struct Choose(usize, Option<usize>);
+    impl VisitMut for Choose {
+        fn visit_pat_mut(&mut self, pattern: &mut Pat) {
+            match pattern {
+                _ if self.1.is_some() => {}
+                Pat::Or(either) => (self.1, *pattern) = (Some(either.cases.len()), either.cases[self.0].clone()),
+                other => syn::visit_mut::visit_pat_mut(self, other),
+            }
+        }
+
+        fn visit_expr_mut(&mut self, _: &mut Expr) {}
+    }
+    let choose = |number| {
+        let (mut case, mut choose) = (pattern.clone(), Choose(number, None));
+        choose.visit_pat_mut(&mut case);
+        (case, choose.1)
+    };
+    match choose(0) {
+        (_, Some(count)) => (0..count).flat_map(|number| cases_of(&choose(number).0)).collect(),
+        (case, None) => vec![case],
     }
 }
 
@@ -272,12 +298,8 @@ impl Lowering<'_> {
                 break;
             }
             // Rust tries a guard again for each case that matches.
-            let cases = if let (Pat::Or(either), Some(_)) = (pattern, guard) {
-                either.cases.iter().collect()
-            } else {
-                vec![pattern]
-            };
-            for case in cases {
+            let cases = if guard.is_some() { cases_of(pattern) } else { vec![pattern.clone()] };
+            for case in &cases {
                 let tests = |lowering: &mut Self, next: &Ident| {
                     let bindings = lowering.bind(case, quote!(#subject), Some(next))?;
                     guard.map(|guard| lowering.require(guard, next)).transpose().map(|guard| quote!(#bindings #guard))
