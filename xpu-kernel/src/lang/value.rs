@@ -112,8 +112,11 @@ pub fn local_type<T: Local>() -> Type {
     T::kernel_type()
 }
 
-/// The type that `describe` gives, unless a `T` can refer to another.
+/// The type that `describe` gives, unless a `T` can refer to another, or has a destructor, which only the host would run.
 pub fn unless_recursive<T>(describe: fn() -> Type) -> Type {
+    if std::mem::needs_drop::<T>() {
+        return Type::Impossible("a type implements `Drop`, which a device does not run; call a method instead");
+    }
     Type::unless_recursive(std::any::type_name::<T>(), describe)
 }
 
