@@ -304,7 +304,7 @@ impl Host<'_> {
                 let value = jump.expr.as_ref().map_or(quote!(()), |value| self.value(value).into_token_stream());
                 quote_spanned!(jump.return_token.span=> return ::core::result::Result::Ok(#value))
             }
-            Expr::ForLoop(repeated) if !matches!(peel(&repeated.expr), Expr::Range(_)) => {
+            Expr::ForLoop(repeated) if !matches!(peel(&repeated.expr), Expr::Range(range) if range.end.is_some()) => {
                 self.visit_block_mut(&mut repeated.body);
                 let (items, syn::ExprForLoop { label, pat, body, .. }) = (self.value(&repeated.expr), &*repeated);
                 let [rounds, stage, element] = ["rounds", "stage", "element"].map(|name| temporary(name, 0));

@@ -10,7 +10,7 @@ use super::{Iter, Iterable, twin, twin::Plan};
 use crate::{
     Integer,
     lang::{
-        host::{Fault, Outcome, fault::require},
+        host::{Fault, Outcome, cast, fault::require},
         twin::Id,
     },
 };
@@ -37,7 +37,7 @@ macro_rules! dense {
 }
 
 dense! {
-    Range<T>: T; RangeInclusive<T>: T; RangeFrom<T>: T; std::iter::Empty<T>: T;
+    Range<T>: T; RangeInclusive<T>: T; Counter<T>: T; std::iter::Empty<T>: T;
     Enumerate<S>: S; Rev<S>: S; Skip<S>: S; StepBy<S>: S; Take<S>: S; Zip<A, B>: A B;
     slice::Iter<'_, T>: T; slice::IterMut<'_, T>: T; slice::Windows<'_, T>: T; slice::Chunks<'_, T>: T;
     slice::ChunksMut<'_, T>: T; slice::ChunksExact<'_, T>: T; slice::ChunksExactMut<'_, T>: T;
@@ -95,13 +95,49 @@ macro_rules! iterables {
 iterables! {
     [T: Integer] Range<T> where Range<T>: Iterator, T, twin::numbers::<T, false>;
     [T: Integer] RangeInclusive<T> where RangeInclusive<T>: Iterator, T, twin::numbers::<T, true>;
-    [T: Integer] RangeFrom<T> where RangeFrom<T>: Iterator, T, twin::numbers_from::<T>;
     [T, const N: usize] [T; N], T, twin::values;
     ['a, T] &'a [T], &'a T, twin::references;
     ['a, T] &'a mut [T], &'a mut T, twin::references;
     ['a, T, const N: usize] &'a [T; N], &'a T, twin::references;
     ['a, T, const N: usize] &'a mut [T; N], &'a mut T, twin::references;
 }
+
+/// The numbers of `start..`. They wrap, where Rust's own iterator would panic in a debug build.
+pub struct Counter<T>(T);
+
+impl<T: Integer> Iterator for Counter<T> {
+    type Item = T;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<T> {
+        self.nth(0)
+    }
+
+    #[inline(always)]
+    fn nth(&mut self, skipped: usize) -> Option<T> {
+        let number = T::plus(self.0, cast(skipped));
+        self.0 = T::plus(number, T::ONE);
+        Some(number)
+    }
+}
+
+#[diagnostic::do_not_recommend]
+impl<T: Integer> Iterable for RangeFrom<T> {
+    type Item = T;
+    type Source = Counter<T>;
+
+    #[inline(always)]
+    fn chain(self) -> Chain<Counter<T>, impl Fn(T) -> Outcome<T>> {
+        Chain(Counter(self.start), Ok)
+    }
+
+    #[track_caller]
+    fn plan(handle: Id) -> Plan {
+        twin::numbers_from::<T>(handle)
+    }
+}
+
+impl<T: Integer> Iter for RangeFrom<T> {}
 
 /// The items of a chain for which a closure gives something. After a fault it gives only that, so no adaptor can lose it.
 pub struct Kept<S, F> {
