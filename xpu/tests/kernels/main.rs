@@ -28,6 +28,7 @@ mod soundness;
 mod spoiled;
 mod subset;
 mod sums;
+mod user_code;
 
 use support::*;
 use xpu::{__private::Style, prelude::*};
