@@ -25,13 +25,17 @@ pub fn compare(
     Ok(())
 }
 
-/// Prints the [`medians`] of some turns.
-pub fn print_row(name: &str, seconds: &[[f64; 2]]) {
-    let shown = |time: f64| match time {
+/// Seconds in a fitting unit.
+pub fn shown(time: f64) -> String {
+    match time {
         ..1e-6 => format!("{:.1} ns", time * 1e9),
         ..1e-3 => format!("{:.2} µs", time * 1e6),
-        _ => format!("{:.1} ms", time * 1e3),
-    };
+        _ => format!("{:.2} ms", time * 1e3),
+    }
+}
+
+/// Prints the [`medians`] of some turns.
+pub fn print_row(name: &str, seconds: &[[f64; 2]]) {
     let [ours, theirs, speed] = medians(seconds);
     println!("| {name} | {} | {} | {speed:.2}× |", shown(ours), shown(theirs));
 }

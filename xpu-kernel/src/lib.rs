@@ -36,10 +36,10 @@ mod target;
 
 pub use half::{self, bf16, f16};
 pub use lang::{
-    Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Function, Group, InPlaceOp, Integer, Numeric, UnaryOp, Value,
-    Word, approx, dot4,
+    Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Function, Group, InPlaceOp, Integer, NdSlice, Numeric, Random,
+    Tile, UnaryOp, Value, Word, approx, dot4, philox,
 };
-pub use launch::{Readable, ReadableByReference, Rows, RowsMut, Writable};
+pub use launch::{Axes, Readable, ReadableByReference, Rows, RowsMut, Shaped, Writable};
 #[doc = include_str!("../docs/data.md")]
 pub use xpu_kernel_macros::Data;
 #[doc = include_str!("../docs/value.md")]
@@ -75,7 +75,7 @@ pub mod __private {
             },
         },
         launch::{
-            Binding, Bindings, Definition,
+            Binding, Bindings, Definition, Indexing,
             pool::{map_parts, thread_count},
         },
         passes::Style,

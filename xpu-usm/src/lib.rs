@@ -21,16 +21,19 @@ mod element;
 mod fill;
 mod items;
 mod kind;
+mod random;
 mod results;
 mod rows;
+mod shaped;
 mod staging;
 mod transfer;
 mod vec;
 mod view;
 
-pub use algorithms::{ElementIndex, Number, Rectangle, Strategy};
+pub use algorithms::{ElementIndex, Number, Strategy};
 pub use items::{Chain, Dense, DeviceItems, IntoItems, Items, Segments};
 pub use kind::{HostVisible, Kind, OnDevice, Pinned, Shared};
+pub use shaped::{NdView, NdViewMut, Rectangle};
 pub use vec::{CastError, UsmVec};
 pub use view::{UsmSlice, UsmSliceMut};
 

@@ -97,8 +97,8 @@ pub use xpu_usm::*;
 /// The names that most programs need.
 pub mod prelude {
     pub use crate::{
-        Device, Engine, Event, Group, Kernel, Local, NdRange, Null, OnDevice, Pinned, Program, Queue, Shared, Source,
-        UsmSlice, UsmSliceMut, UsmVec, alloc::Allocator as _, op,
+        Device, Engine, Event, Group, Kernel, Local, NdRange, NdSlice, Null, OnDevice, Pinned, Program, Queue, Shared,
+        Source, Tile, UsmSlice, UsmSliceMut, UsmVec, alloc::Allocator as _, op,
     };
 }
 

@@ -57,6 +57,33 @@ fn a_warm_launch_of_a_rust_kernel_makes_no_heap_allocation() {
     });
 }
 
+#[xpu::kernel]
+fn add_turned(#[item] sum: &mut u32, #[index] [y, x]: [usize; 2], #[item] own: u32, table: &NdSlice<u32, 2>) {
+    *sum += own + table[[x, y]];
+}
+
+#[test]
+fn a_warm_launch_on_shaped_views_makes_no_heap_allocation() {
+    each_queue(|queue| {
+        if is_host(queue.device()) {
+            skip("the host backend boxes each job");
+            return Ok(());
+        }
+        let (mut sums, ones) = (UsmVec::filled(queue, 6, 0u32)?, UsmVec::filled(queue, 6, 1u32)?);
+        let mut launch = |_| {
+            let repeated = ones.slice(..2)?.shaped([2])?.broadcast([3, 2])?;
+            add_turned::launch(queue, sums.shaped_mut([2, 3])?.t(), repeated, ones.shaped([2, 3])?)
+        };
+        (0..500).try_for_each(&mut launch)?;
+        queue.finish()?;
+        let before = ALLOCATIONS.get();
+        (0..100).try_for_each(&mut launch)?;
+        assert_eq!(ALLOCATIONS.get() - before, 0);
+        assert_eq!(sums.to_vec()?, [1200; 6]);
+        Ok(())
+    });
+}
+
 #[test]
 fn a_warm_checked_launch_makes_no_heap_allocation() {
     each_queue(|queue| {

@@ -19,6 +19,9 @@ pub use untyped::{Untyped, UntypedFunction, UntypedParameter};
 
 use crate::{Backend, BackendId, Buffer, Device, Error, MemoryKind, Queue, Result, backend::DeviceImpl};
 
+/// The stack of each thread that runs host kernels, which keep their tiles there. Only the part in use takes memory.
+pub const STACK_BYTES: usize = 32 << 20;
+
 /// The host backend, which always has its one device.
 pub fn backend() -> &'static Backend {
     static BACKEND: OnceLock<Backend> = OnceLock::new();

@@ -46,7 +46,10 @@ impl Worker {
     pub(super) fn start() -> Result<Arc<Self>> {
         let worker = Arc::new(Self::default());
         let running = worker.clone();
-        let thread = thread::Builder::new().name("xpu-host-queue".into()).spawn(move || running.run());
+        let thread = thread::Builder::new()
+            .name("xpu-host-queue".into())
+            .stack_size(super::STACK_BYTES)
+            .spawn(move || running.run());
         lock(&worker.state).thread = Some(thread.map_err(|error| Error::io("start a queue's thread", error))?);
         Ok(worker)
     }

@@ -3,9 +3,9 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::{
-    Attribute, Error, GenericArgument, GenericParam, Generics, Ident, ParenthesizedGenericArguments, Pat, PatType,
-    PathArguments, PathSegment, Result, ReturnType, Signature, Type, Visibility, WherePredicate, ext::IdentExt,
-    visit::Visit, visit_mut::VisitMut,
+    Attribute, Error, Expr, GenericArgument, GenericParam, Generics, Ident, ParenthesizedGenericArguments, Pat,
+    PatType, PathArguments, PathSegment, Result, ReturnType, Signature, Token, Type, Visibility, WherePredicate,
+    ext::IdentExt, punctuated::Punctuated, visit::Visit, visit_mut::VisitMut,
 };
 
 use crate::{
@@ -14,8 +14,10 @@ use crate::{
     vocabulary::{peel_type, temporary},
 };
 
+type Arguments = Punctuated<GenericArgument, Token![,]>;
+
 pub(crate) fn is_role(attribute: &Attribute) -> bool {
-    ["item", "row", "index"].iter().any(|role| attribute.path().is_ident(role))
+    ["item", "row", "tile", "index"].iter().any(|role| attribute.path().is_ident(role))
 }
 
 /// A parameter's role, with the type of its elements or of its value.
@@ -25,12 +27,18 @@ enum Role<'a> {
     ItemMut(&'a Type),
     Row(&'a Type),
     RowMut(&'a Type),
+    /// These three have the generic arguments of their type.
+    Tile(&'a Arguments),
+    TileMut(&'a Arguments),
+    Shaped(&'a Arguments),
     Table(&'a Type),
     OptionalTable(&'a Type),
     Atomics(&'a Type),
     Value(&'a Type),
     Operator(&'a ParenthesizedGenericArguments),
     Index,
+    /// An index with so many axes.
+    Places(&'a Expr),
     Group,
 }
 
@@ -39,10 +47,15 @@ fn last_segment<'a>(ty: &'a Type, name: &str) -> Option<&'a PathSegment> {
     path.path.segments.last().filter(|segment| segment.ident == name)
 }
 
+/// The generic arguments of a type of this name, if it has so many.
+fn arguments_of<'a>(ty: &'a Type, name: &str, count: usize) -> Option<&'a Arguments> {
+    let PathArguments::AngleBracketed(arguments) = &last_segment(ty, name)?.arguments else { return None };
+    Some(&arguments.args).filter(|arguments| arguments.len() == count)
+}
+
 /// The `T` of `Wrapper<T>`.
 fn inside<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
-    let PathArguments::AngleBracketed(arguments) = &last_segment(ty, wrapper)?.arguments else { return None };
-    if let GenericArgument::Type(inner) = arguments.args.first()? { Some(inner) } else { None }
+    if let GenericArgument::Type(inner) = &arguments_of(ty, wrapper, 1)?[0] { Some(inner) } else { None }
 }
 
 /// Whether it is a mutable reference, if it is a reference; what it refers to; and that one's elements.
@@ -77,7 +90,19 @@ fn role<'a>(parameter: &'a PatType, generics: &'a Generics) -> Result<Role<'a>> 
     if let ("", Some((Some(false), _, Some(element)))) = (&*mark, inside(&parameter.ty, "Option").map(taken_apart)) {
         return Ok(Role::OptionalTable(element));
     }
+    match (&*mark, mutability, arguments_of(target, "Tile", 3), arguments_of(target, "NdSlice", 2), target) {
+        ("tile", Some(false), Some(arguments), ..) => return Ok(Role::Tile(arguments)),
+        ("tile", Some(true), Some(arguments), ..) => return Ok(Role::TileMut(arguments)),
+        ("", Some(false), _, Some(arguments), _) => return Ok(Role::Shaped(arguments)),
+        ("index", None, .., Type::Array(array)) => return Ok(Role::Places(&array.len)),
+        _ => {}
+    }
     let advice = match (&*mark, mutability, element) {
+        ("tile", ..) => "a tile is `&Tile<T, ROWS, COLUMNS>` or `&mut Tile<T, ROWS, COLUMNS>`, written out",
+        _ if last_segment(target, "Tile").is_some() => "mark this `#[tile]`, and take it by reference",
+        _ if last_segment(target, "NdSlice").is_some() => {
+            "a table with a shape is `&NdSlice<T, N>`. To write to a view, take it as an `#[item]` or a `#[tile]`"
+        }
         ("", None, _) if closure_type(generics, target).is_some() => {
             return Ok(closure_type(generics, target).map_or(Role::Index, Role::Operator));
         }
@@ -96,7 +121,7 @@ fn role<'a>(parameter: &'a PatType, generics: &'a Generics) -> Result<Role<'a>> 
         ("row", Some(true), Some(element)) => return Ok(Role::RowMut(element)),
         ("row", ..) => "a row is `&[T]` or `&mut [T]`; for one element, write `#[item]`",
         ("index", None, _) => return Ok(Role::Index),
-        ("index", ..) => "the index is a `usize`",
+        ("index", ..) => "the index is a `usize`, or an array with one for each axis",
         (_, Some(false), Some(element)) => {
             return Ok(inside(element, "Atomic").map_or(Role::Table(element), Role::Atomics));
         }
@@ -135,11 +160,19 @@ impl Parts {
             ["chunk", "first", "len", "item", "bindings"].map(|name| temporary(name, 0));
         let (share, private) = (temporary("share", self.handles.len()), quote!(#root::__private));
         let (readable, writable) = (quote!(impl #root::Readable), quote!(impl #root::Writable));
-        let (function, ty, input, argument) = match role {
+        let (function, ty, input, argument): (_, &dyn ToTokens, _, _) = match role {
             Role::Item(ty) => ("item", ty, quote!(#readable<#ty>), quote!(#share[#item])),
             Role::ItemMut(ty) => ("item_mut", ty, quote!(#writable<#ty>), quote!(&mut #share[#item])),
             Role::Row(ty) => ("row", ty, quote!(#root::Rows<'_, #ty>), quote!(#share.row(#item))),
             Role::RowMut(ty) => ("row_mut", ty, quote!(#root::RowsMut<'_, #ty>), quote!(#share.row(#item))),
+            Role::Tile(all) | Role::TileMut(all) | Role::Shaped(all) => {
+                let (ty, rank) = (&all[0], &all[1]);
+                match role {
+                    Role::Tile(_) => ("tile", all, quote!(#readable<#ty>), quote!(&#share[#item])),
+                    Role::TileMut(_) => ("tile_mut", all, quote!(#writable<#ty>), quote!(&mut #share[#item])),
+                    _ => ("shaped", all, quote!(#readable<#ty> + #root::Shaped<#rank>), quote!(&*#share)),
+                }
+            }
             Role::Table(ty) => ("table", ty, quote!(#readable<#ty>), quote!(#share)),
             Role::OptionalTable(ty) => (
                 "optional_table",
@@ -151,10 +184,15 @@ impl Parts {
             Role::Value(ty) => ("value", ty, quote!(#ty), quote!(#share)),
             Role::Operator(closure) => return self.operator(root, name, closure),
             Role::Index => return Ok(self.implicit(root, quote!(index), quote!(#first + #item))),
+            Role::Places(rank) => {
+                self.shares.push(quote!(let #share = #chunk.places::<{ #rank }>();));
+                return Ok(self.implicit(root, quote!(places::<{ #rank }>), quote!(#share(#item))));
+            }
             Role::Group => return Ok(self.implicit(root, quote!(group), quote!(&mut #root::Group::new()))),
         };
         let (function, label) = (format_ident!("{function}"), name.unraw().to_string());
-        let mutability = matches!(role, Role::ItemMut(_) | Role::RowMut(_) | Role::Atomics(_)).then(|| quote!(mut));
+        let mutability = matches!(role, Role::ItemMut(_) | Role::RowMut(_) | Role::TileMut(_) | Role::Atomics(_))
+            .then(|| quote!(mut));
         self.inputs.push(quote!(#mutability #name: #input));
         if matches!(role, Role::OptionalTable(_)) {
             self.bindings.push(quote!(#list.push(#private::Binding::value(&#name.is_some()));));
@@ -241,13 +279,18 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
     }
     let roles =
         parameters(&signature).map(|parameter| role(parameter, &signature.generics)).collect::<Result<Vec<_>>>()?;
-    let is_counted =
-        roles.iter().any(|role| matches!(role, Role::Item(_) | Role::ItemMut(_) | Role::Row(_) | Role::RowMut(_)));
+    let has_tiles = roles.iter().any(|role| matches!(role, Role::Tile(_) | Role::TileMut(_)));
+    let is_counted = has_tiles
+        || roles.iter().any(|role| matches!(role, Role::Item(_) | Role::ItemMut(_) | Role::Row(_) | Role::RowMut(_)));
+    let rank = roles.iter().find_map(|role| if let Role::Places(rank) = role { Some(*rank) } else { None });
+    let indexing = rank.map_or(if has_tiles { quote!(Tiles) } else { quote!(Flat) }, |rank| quote!(Axes(#rank)));
     let (mut parts, mut count) = (Parts::default(), None);
     for (number, (parameter, role)) in parameters(&signature).zip(roles).enumerate() {
-        if matches!(role, Role::Index) && !is_counted && count.is_none() {
-            let name = count.insert(Ident::new("count", Span::mixed_site()));
-            parts.inputs.push(quote!(#name: ::core::primitive::usize));
+        if matches!(role, Role::Index | Role::Places(_)) && !is_counted && count.is_none() {
+            let name = Ident::new(if rank.is_some() { "shape" } else { "count" }, Span::mixed_site());
+            let number = quote!(::core::primitive::usize);
+            parts.inputs.push(rank.map_or(quote!(#name: #number), |rank| quote!(#name: [#number; #rank])));
+            count = Some(if rank.is_some() { quote!(&#name) } else { quote!(&[#name]) });
         }
         let name = if let Pat::Ident(pattern) = &*parameter.pat {
             pattern.ident.clone()
@@ -260,8 +303,7 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
         Some(count) => quote!(::core::option::Option::Some(#count)),
         None if is_counted => quote!(::core::option::Option::None),
         None => {
-            let advice =
-                "nothing says how many items this kernel has; mark a parameter `#[item]`, `#[row]` or `#[index]`";
+            let advice = "nothing says how many items this kernel has; mark a parameter `#[item]`, `#[row]`, `#[tile]` or `#[index]`";
             return Err(Error::new(signature.ident.span(), advice));
         }
     };
@@ -289,12 +331,13 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
                     #chunk.each(#len, #inlining |#item| Self::host #all_types(#(#arguments),*));
                 },
             )
+            .indexed(#private::Indexing::#indexing)
         }
 
-        /// Enqueues the kernel, with an item for each element or row of its arguments. Does not wait, unless it prints.
+        /// Enqueues the kernel, with an item for each element, row or tile of its arguments. Does not wait, unless it prints.
         ///
         /// # Errors
-        /// If the arguments' counts differ, if one belongs to another engine, or if the device cannot build the kernel.
+        /// If the arguments' counts or shapes differ, if one belongs to another engine, or if the device cannot build the kernel.
         /// A fault is the error of the first read of each vector that it may have spoiled.
         #vis fn launch #generics(#queue: &#private::Queue, #(#inputs),*) -> #private::Result<()> #bounds {
             let mut #list = #private::Bindings::new();

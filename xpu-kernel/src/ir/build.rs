@@ -86,7 +86,7 @@ impl Program {
     }
 
     pub(crate) fn builtin(&mut self, builtin: Builtin) -> Operand {
-        let ty = if matches!(builtin, Builtin::GlobalId | Builtin::Address(_)) { Scalar::U64 } else { Scalar::U32 };
+        let ty = if matches!(builtin, Builtin::Address(_)) { Scalar::U64 } else { Scalar::U32 };
         self.compute(ty, Expression::Builtin(builtin))
     }
 
@@ -142,6 +142,11 @@ impl Program {
         self.argument(8 * word as usize)
     }
 
+    /// The length of an axis of the launch's shape.
+    pub(crate) fn extent(&mut self, axis: usize) -> Operand {
+        self.argument(8 * (Head::Across as usize + 1 + axis))
+    }
+
     /// The address with its element's offset taken into its start.
     pub(crate) fn flattened(&mut self, address: Address) -> Address {
         let Some(Element { index, stride, .. }) = address.element else { return address };
@@ -161,7 +166,8 @@ impl Program {
 
     /// An address's offset in its memory.
     pub(crate) fn offset(&mut self, address: Address) -> Operand {
-        let start = self.flattened(address).start;
+        let in_row = self.flattened(address);
+        let start = self.flattened(Address { element: address.row, ..in_row }).start;
         self.apply(Operation::Add, [start, Operand::Constant(Scalar::U64, address.displacement)])
     }
 

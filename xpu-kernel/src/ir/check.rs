@@ -9,7 +9,8 @@ type Verdict = Result<(), String>;
 pub(crate) fn check(program: &Program, is_lowered: bool) -> Verdict {
     let is_visible = vec![false; program.variables.len()];
     let mut checker = Checker { program, is_lowered, is_visible, defined: Vec::new(), labels: Vec::new(), closure: 0 };
-    checker.scoped(if is_lowered { &[] } else { &[Program::ITEM] }, &program.body, &[])
+    let inputs = [&[Program::ITEM], &program.coordinates[..]].concat();
+    checker.scoped(if is_lowered { &[] } else { &inputs }, &program.body, &[])
 }
 
 struct Checker<'p> {
@@ -66,6 +67,7 @@ impl Checker<'_> {
         require(self.has_right_types(statement), "an operand has the wrong type")?;
         if let Some((address, access)) = statement.access() {
             let memory = program.memory(address.memory().ok_or("a reference's memory is not known")?);
+            require(!self.is_lowered || address.row.is_none(), "a tile has not been laid out")?;
             if !self.is_lowered {
                 memory.permits(access, address, self.closure)?;
             }
@@ -95,8 +97,7 @@ impl Checker<'_> {
 
     fn parallel(&mut self, parallel: &Parallel) -> Verdict {
         require(self.program.form == Form::Groups && self.closure == 0, "a closure has no group of its own")?;
-        let identity = parallel.reduction.iter().flat_map(|reduction| &reduction.identity);
-        identity.chain([&parallel.len]).try_for_each(|&operand| self.operand(operand))?;
+        parallel.settings().try_for_each(|operand| self.operand(operand))?;
         let labels = std::mem::take(&mut self.labels);
         self.closure = parallel.number;
         parallel.parts().try_for_each(|part| self.scoped(&part.inputs, &part.body, &part.outputs))?;

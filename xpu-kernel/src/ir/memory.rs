@@ -22,6 +22,11 @@ pub(crate) enum Role {
     Atomics,
     /// A table that is only written. Whoever declares one promises that no two lanes write the same element.
     Scattered,
+    /// A table with a shape.
+    Shaped,
+    /// A view that is cut into a tile for each item.
+    Tiles,
+    TilesMut,
 }
 
 impl Role {
@@ -34,15 +39,22 @@ impl Role {
     }
 
     pub(crate) fn is_written(self) -> bool {
-        matches!(self, Self::ItemMut | Self::RowMut | Self::Atomics | Self::Scattered)
+        matches!(self, Self::ItemMut | Self::RowMut | Self::Atomics | Self::Scattered | Self::TilesMut)
     }
 
-    /// How many words the launch derives for it, of these three: the bytes to skip, the length or width, and the stride.
-    pub(crate) fn extents(self) -> usize {
+    pub(crate) fn is_tiled(self) -> bool {
+        matches!(self, Self::Tiles | Self::TilesMut)
+    }
+
+    /// How many words the launch derives for it, if it has so many axes. The first is the bytes to skip. An item then has a
+    /// stride in bytes for each axis, a table its length, and rows their width and their stride in elements. Anything else has
+    /// its shape, and then its strides in bytes.
+    pub(crate) fn extents(self, rank: usize) -> usize {
         match self {
-            Self::Item | Self::ItemMut => 1,
+            Self::Item | Self::ItemMut => 1 + rank,
             Self::Table | Self::Atomics | Self::Scattered => 2,
             Self::Row | Self::RowMut => 3,
+            Self::Shaped | Self::Tiles | Self::TilesMut => 1 + 2 * rank,
         }
     }
 }
@@ -80,6 +92,10 @@ pub(crate) struct Memory {
     pub(crate) alignment: usize,
     /// The number of the group's closure whose variable it is, or 0.
     pub(crate) closure: usize,
+    /// Whether it has a tile in it, which is not counted among the kernel's arrays.
+    pub(crate) has_tile: bool,
+    /// Whether it has nothing else.
+    pub(crate) is_one_tile: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -91,7 +107,7 @@ pub(crate) enum Access {
 
 impl Memory {
     pub(crate) fn new(name: &'static str, space: Space, size: usize, alignment: usize) -> Self {
-        Self { name, space, size, alignment, closure: 0 }
+        Self { name, space, size, alignment, closure: 0, has_tile: false, is_one_tile: false }
     }
 
     /// The rule that keeps kernels free of races. `closure` is the number of the one that has the access, or 0. The error
@@ -131,18 +147,20 @@ pub(crate) struct Element {
     pub(crate) len: Option<Operand>,
 }
 
-/// The byte at `start + index * stride + displacement`, all of which wraps in 64 bits.
+/// The byte at `start + displacement`, and `index * stride` further for its row and its element. All of that wraps in 64 bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Address {
     pub(crate) base: Base,
     pub(crate) start: Operand,
+    /// In a tile. It stays apart, so that a pass can choose where rows lie. No target sees one.
+    pub(crate) row: Option<Element>,
     pub(crate) element: Option<Element>,
     pub(crate) displacement: u64,
     /// What the address of `start` is known to be a multiple of.
     pub(crate) alignment: usize,
     /// The group's method chose it, as this round's own element or as a bin, so a closure may write there.
     pub(crate) is_own: bool,
-    /// Unless this is true, a load gives zeros and a store does nothing. Only a lowered program has another than `TRUE`.
+    /// Unless this is true, a load gives zeros and a store does nothing.
     pub(crate) guard: Operand,
     pub(crate) origin: Option<Origin>,
 }
@@ -152,6 +170,7 @@ impl Address {
         Self {
             base,
             start,
+            row: None,
             element: None,
             displacement: 0,
             alignment,
@@ -176,12 +195,15 @@ impl Address {
 
     /// Its offset, if that is a constant.
     pub(crate) fn known_offset(&self) -> Option<u64> {
-        self.start.bits().filter(|_| self.element.is_none()).map(|start| start.wrapping_add(self.displacement))
+        self.start
+            .bits()
+            .filter(|_| self.element.or(self.row).is_none())
+            .map(|start| start.wrapping_add(self.displacement))
     }
 
     /// What it is known to be a multiple of, before the displacement.
     pub(crate) fn base_alignment(&self) -> usize {
-        1 << (self.alignment | self.element.map_or(0, |element| element.stride)).trailing_zeros()
+        1 << self.row.iter().chain(&self.element).fold(self.alignment, |all, own| all | own.stride).trailing_zeros()
     }
 
     /// Takes a constant start or index into the displacement.
@@ -202,9 +224,9 @@ impl Address {
         }
         visit(&mut self.start);
         visit(&mut self.guard);
-        if let Some(Element { index, len, .. }) = &mut self.element {
+        for Element { index, len, .. } in self.row.iter_mut().chain(&mut self.element) {
             visit(index);
-            len.iter_mut().for_each(visit);
+            len.iter_mut().for_each(&mut *visit);
         }
     }
 }

@@ -31,6 +31,9 @@ pub(crate) use pressure::live_words;
 pub use scalar::Scalar;
 pub(crate) use statement::*;
 
+/// Users' views have up to six. A copy may need one more, for the words of an element.
+pub(crate) const MAX_AXES: usize = 7;
+
 /// A place in the Rust source.
 pub(crate) type Origin = &'static Location<'static>;
 
@@ -95,6 +98,8 @@ pub(crate) enum Head {
     Share,
     /// The code of the kernel's first fault site.
     Code,
+    /// Only a launch with a shape has this. It is the logarithm of the lanes that share a row of items, and the shape follows.
+    Across,
 }
 
 impl Head {
@@ -109,6 +114,10 @@ pub(crate) struct Parameter {
     /// The bytes in an element, or in the value.
     pub(crate) size: usize,
     pub(crate) alignment: usize,
+    /// The number of its axes. It is 0 for the items of a launch with no shape.
+    pub(crate) rank: usize,
+    /// The rows and the columns that an item has of a view in tiles.
+    pub(crate) tile: [usize; 2],
     /// Where the arguments have its value, or else its [extents](Role::extents).
     pub(crate) offset: usize,
 }
@@ -151,6 +160,10 @@ pub(crate) enum Form {
 pub(crate) struct Program {
     pub(crate) name: &'static str,
     pub(crate) form: Form,
+    /// If the launch has a shape, the item's place along each axis. These `u64`s are set with its [number](Self::ITEM).
+    pub(crate) coordinates: Vec<Var>,
+    /// The lanes of each group, if the kernel has asked for a number.
+    pub(crate) lanes: Option<usize>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) memories: Vec<Memory>,
@@ -172,6 +185,8 @@ impl Program {
         Self {
             name,
             form: Form::Items,
+            coordinates: Vec::new(),
+            lanes: None,
             parameters: Vec::new(),
             variables: vec![Variable { name: "item", ty: Scalar::U64, is_mutable: false, origin: None }],
             memories: vec![Memory::new("arguments", Space::Arguments, Head::BYTES, 8)],

@@ -13,8 +13,6 @@ pub(crate) struct Label(pub(crate) usize);
 /// What a lane knows of itself and of its launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Builtin {
-    /// Its number in the launch, a `u64`.
-    GlobalId,
     /// Its number in its work-group, a `u32` like the next three.
     LocalId,
     LocalSize,
@@ -110,24 +108,59 @@ pub(crate) struct Part {
     pub(crate) outputs: Vec<Operand>,
 }
 
-/// A closure that a group's lanes call for each `u64` below `len`, which is at most 2^63.
+/// A closure that a group's lanes call for each `u64` below `len`, which is at most 2^63, or for each place in a tile.
 #[derive(Clone, Debug)]
 pub(crate) struct Parallel {
     /// What its own [memories](super::Memory::closure) are marked with.
     pub(crate) number: usize,
     pub(crate) len: Operand,
+    /// For a tile, the closure takes a row and a column.
+    pub(crate) tile: Option<Tiling>,
     /// Its outputs are the values of the reduction, if there is one.
     pub(crate) closure: Part,
     pub(crate) reduction: Option<Reduction>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Tiling {
+    pub(crate) shape: [usize; 2],
+    /// Given if the closure only moves the tile from or to a view.
+    pub(crate) window: Option<Window>,
+}
+
+/// Where a tile lies in a view.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Window {
+    /// Whether all of it does. The closure's guard then holds.
+    pub(crate) is_whole: Operand,
+    /// Whether neighbours in a column are side by side in memory.
+    pub(crate) is_transposed: bool,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Reduction {
-    pub(crate) totals: Vec<Var>,
     pub(crate) identity: Vec<Operand>,
     /// It takes the scalars of the left value and then of the right, and has no atomics.
     pub(crate) operator: Part,
     pub(crate) commutes: bool,
+    pub(crate) outcome: Outcome,
+}
+
+/// What becomes of a reduction's totals. A part stores one, and takes its place and then its scalars.
+#[derive(Clone, Debug)]
+pub(crate) enum Outcome {
+    /// These variables get the total of all values.
+    Total(Vec<Var>),
+    /// The same, and the part gets the total up to each index.
+    Prefixes(Vec<Var>, Part),
+    /// The values along this axis of a tile are combined. The place is a row and a column, of which that axis is 0.
+    Along(usize, Part),
+}
+
+impl Outcome {
+    pub(crate) fn totals(&self) -> &[Var] {
+        if let Self::Total(totals) | Self::Prefixes(totals, _) = self { totals } else { &[] }
+    }
 }
 
 impl Loop {
@@ -144,11 +177,42 @@ impl Loop {
 
 impl Parallel {
     pub(crate) fn parts_mut(&mut self) -> impl Iterator<Item = &mut Part> {
-        [&mut self.closure].into_iter().chain(self.reduction.as_mut().map(|reduction| &mut reduction.operator))
+        let more = self.reduction.iter_mut().flat_map(|Reduction { operator, outcome, .. }| {
+            [operator].into_iter().chain(if let Outcome::Prefixes(_, own) | Outcome::Along(_, own) = outcome {
+                Some(own)
+            } else {
+                None
+            })
+        });
+        [&mut self.closure].into_iter().chain(more)
     }
 
     pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
-        [&self.closure].into_iter().chain(self.reduction.as_ref().map(|reduction| &reduction.operator))
+        let more = self.reduction.iter().flat_map(|Reduction { operator, outcome, .. }| {
+            [operator].into_iter().chain(if let Outcome::Prefixes(_, own) | Outcome::Along(_, own) = outcome {
+                Some(own)
+            } else {
+                None
+            })
+        });
+        [&self.closure].into_iter().chain(more)
+    }
+
+    /// Its operands that come from outside its parts.
+    pub(crate) fn settings_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
+        let window = self.tile.iter_mut().flat_map(|tile| &mut tile.window).map(|window| &mut window.is_whole);
+        [&mut self.len]
+            .into_iter()
+            .chain(window)
+            .chain(self.reduction.iter_mut().flat_map(|reduction| &mut reduction.identity))
+    }
+
+    pub(crate) fn settings(&self) -> impl Iterator<Item = Operand> {
+        let window = self.tile.and_then(|tile| tile.window).map(|window| window.is_whole);
+        [self.len]
+            .into_iter()
+            .chain(window)
+            .chain(self.reduction.iter().flat_map(|reduction| reduction.identity.iter().copied()))
     }
 }
 
@@ -179,7 +243,7 @@ impl Statement {
         match self {
             Self::Set(var, _) | Self::Atomic(var, ..) | Self::Exchange(var, ..) => std::slice::from_ref(var),
             Self::Load(vars, _) => vars,
-            Self::Parallel(parallel) => parallel.reduction.as_ref().map_or(&[], |reduction| &reduction.totals),
+            Self::Parallel(parallel) => parallel.reduction.as_ref().map_or(&[], |reduction| reduction.outcome.totals()),
             _ => &[],
         }
     }
@@ -196,7 +260,11 @@ impl Statement {
             }
             Self::Parallel(parallel) => {
                 parallel.parts_mut().flat_map(|part| &mut part.inputs).for_each(&mut *visit);
-                parallel.reduction.iter_mut().flat_map(|reduction| &mut reduction.totals).for_each(visit);
+                if let Some(Reduction { outcome: Outcome::Total(totals) | Outcome::Prefixes(totals, _), .. }) =
+                    &mut parallel.reduction
+                {
+                    totals.iter_mut().for_each(visit);
+                }
             }
             _ => {}
         }
@@ -218,9 +286,8 @@ impl Statement {
                 }
             }
             Self::Parallel(parallel) => {
-                visit(&mut parallel.len);
                 parallel.parts_mut().flat_map(|part| &mut part.outputs).for_each(&mut *visit);
-                parallel.reduction.iter_mut().flat_map(|reduction| &mut reduction.identity).for_each(visit);
+                parallel.settings_mut().for_each(visit);
             }
             _ => {}
         }
@@ -236,9 +303,8 @@ impl Statement {
                 }
             }
             Self::Parallel(parallel) => {
-                let identity = parallel.reduction.iter().flat_map(|reduction| &reduction.identity);
                 let outputs = parallel.parts().flat_map(|part| &part.outputs);
-                [&parallel.len].into_iter().chain(outputs).chain(identity).copied().for_each(visit);
+                parallel.settings().chain(outputs.copied()).for_each(visit);
             }
             Self::Labelled(..) | Self::Attempt(..) => {}
             // These have no blocks, so a copy is cheap.

@@ -80,12 +80,12 @@ fn fold<T: Numeric>(
 
 /// Opens a closure.
 #[track_caller]
-fn open<R: Default>(open: impl FnOnce(&mut Recorder) -> xpu_core::Result<R>) -> R {
+pub(super) fn open<R: Default>(open: impl FnOnce(&mut Recorder) -> xpu_core::Result<R>) -> R {
     control(|recorder| recorder.unless_unreachable(open))
 }
 
 #[track_caller]
-fn close<T>(result: Id) -> Val<T> {
+pub(super) fn close<T>(result: Id) -> Val<T> {
     Val::of(steps::close_closure(result, false))
 }
 
@@ -180,6 +180,33 @@ impl Group {
                 close(new(Val::of(index), Val::of(old)).id())
             }
         )
+    }
+
+    /// Sets each element of a row or an array to those up to it, combined as by [`reduce`](Self::reduce). Gives the total of all.
+    #[track_caller]
+    pub fn scan<T: Value>(&mut self, row: &mut [T], identity: T, operator: impl Fn(T, T) -> T) -> T {
+        forms!(
+            {
+                row.iter_mut()
+                    .try_fold(identity, |total, element| operator(total, *element).inspect(|next| *element = *next))
+            },
+            {
+                let (left, right) = open(|recorder| recorder.open_scan(row.id(), identity.id()));
+                close(operator(Val::of(left), Val::of(right)).id())
+            }
+        )
+    }
+
+    /// Asks for so many lanes in each group, a constant power of two up to 1,024. A device may give the nearest that it has.
+    ///
+    /// An [`array`](Self::array) then stays in the lanes' registers, if each closure that uses it has its length and uses
+    /// only its own element.
+    #[track_caller]
+    pub fn set_lanes(&mut self, count: usize) {
+        forms!({ Ok(_ = count) }, {
+            steps::set_lanes(count.id());
+            twin::unit()
+        })
     }
 
     /// Calls `action(i)` for `i` in `0..len`, for the sake of its atomics or assertions.

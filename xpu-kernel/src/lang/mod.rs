@@ -19,9 +19,12 @@ pub mod numbers;
 pub(crate) mod operator;
 pub mod ops;
 mod option;
+mod random;
+mod shaped;
 mod slices;
 pub mod standard;
 pub(crate) mod sweep;
+mod tile;
 pub mod twin;
 pub(crate) mod value;
 
@@ -33,6 +36,9 @@ pub use numbers::{
     traits::{Float, Integer, Numeric},
 };
 pub use operator::{BinaryOp, Function, InPlaceOp, UnaryOp};
+pub use random::{Random, philox};
+pub use shaped::NdSlice;
+pub use tile::Tile;
 pub use value::{Data, Value};
 
 /// The traits that give Rust's own types their methods in a kernel. Each form imports them all.

@@ -5,6 +5,8 @@ use std::{fmt, marker::PhantomData};
 use bytemuck::Pod;
 use xpu_core::{Buffer, Error, ErrorKind, Result, Span, SpanMut};
 
+use super::Axes;
+
 /// Elements that a kernel may read: `&` a vector, or a view. A [`Buffer`] or a [`Span`] passes for any type.
 #[diagnostic::on_unimplemented(
     message = "the kernel reads elements of `{T}` here, and `{Self}` has none",
@@ -13,7 +15,20 @@ use xpu_core::{Buffer, Error, ErrorKind, Result, Span, SpanMut};
 pub trait Readable<T> {
     /// Their bytes.
     fn span(&self) -> Span<'_>;
+
+    /// The same, with their places in those if they have a shape.
+    #[inline]
+    fn laid_out(&self) -> (Span<'_>, Option<&Axes>) {
+        (self.span(), None)
+    }
 }
+
+/// A view with `N` axes, for an `&NdSlice<T, N>` parameter.
+#[diagnostic::on_unimplemented(
+    message = "the kernel takes a view with {N} axes here, and `{Self}` is none",
+    label = "expected a view such as `vector.shaped([rows, columns])?`"
+)]
+pub trait Shaped<const N: usize> {}
 
 /// What a launch takes a reference to for an `Option<&[T]>`: a vector, a view, a [`Buffer`] or a [`Span`].
 ///
@@ -44,6 +59,12 @@ impl<T> ReadableByReference<T> for Span<'_> {
 pub trait Writable<T> {
     /// Their bytes.
     fn span_mut(&mut self) -> SpanMut<'_>;
+
+    /// The same, with their places in those if they have a shape.
+    #[inline]
+    fn laid_out_mut(&mut self) -> (SpanMut<'_>, Option<&Axes>) {
+        (self.span_mut(), None)
+    }
 }
 
 #[diagnostic::do_not_recommend]

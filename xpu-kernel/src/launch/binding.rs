@@ -1,12 +1,14 @@
 //! A launch's arguments, with their extents.
 
+use std::fmt;
+
 use smallvec::SmallVec;
 use xpu_core::{Arg, Error, ErrorKind, Result, Span, SpanMut};
 
-use super::{Readable, ReadableByReference, Rows, RowsMut, Writable, arguments::Grid};
+use super::{Axes, Readable, ReadableByReference, Rows, RowsMut, Writable, arguments::Grid, frame::Frame};
 use crate::{
     Data, Value, Word,
-    ir::{Parameter, Role},
+    ir::{Head, Parameter, Role},
     lang::{
         operator::{Capture, Captures, Operator},
         value::bytes_of,
@@ -21,95 +23,140 @@ pub enum Binding<'a> {
     Capture(Capture),
 }
 
-/// Only the constructors of [`Binding`] make one, so its grid always lies within its bytes.
+/// Only the constructors of [`Binding`] make one, so its grid always lies within its bytes. [`bind`] checks its axes.
 pub struct Memory<'a> {
     /// It is passed from the start of its buffer, which every driver accepts.
     pub(super) arg: Arg<'a>,
     skipped: usize,
-    role: Role,
+    pub(super) role: Role,
     /// The bytes in an element.
-    size: usize,
+    pub(super) size: usize,
     /// Whether its bytes are a whole number of elements.
     is_whole: bool,
     /// How far into their buffer they start, if there are any.
-    offset: usize,
+    pub(super) offset: usize,
     /// An item is a row of one element, and a table is one row.
-    grid: Grid,
+    pub(super) grid: Grid,
+    pub(super) axes: Option<&'a Axes>,
+    /// Whether it is all its bytes' elements, in their order.
+    pub(super) is_dense: bool,
+    /// The rows and the columns of the tiles that it is cut into.
+    pub(super) tile: [u32; 2],
 }
 
 impl Memory<'_> {
     pub(super) fn reborrow(&mut self) -> Memory<'_> {
-        let Self { skipped, role, size, is_whole, offset, grid, .. } = *self;
-        Memory { arg: xpu_core::KernelArg::as_arg(&mut self.arg), skipped, role, size, is_whole, offset, grid }
+        Memory { arg: xpu_core::KernelArg::as_arg(&mut self.arg), ..*self }
+    }
+
+    #[inline]
+    pub(super) fn shape(&self) -> &[usize] {
+        self.axes.map_or(std::slice::from_ref(&self.grid.width), Axes::shape)
+    }
+
+    #[inline]
+    pub(super) fn first(&self) -> usize {
+        self.axes.map_or(0, Axes::first)
+    }
+
+    /// Whether its elements, such as `[f32; 4]`, are aligned for the widest access that their size is a multiple of.
+    #[inline]
+    pub(super) fn has_aligned_elements(&self) -> bool {
+        self.size.is_multiple_of(8) && self.offset.trailing_zeros() >= self.size.trailing_zeros().min(4)
+    }
+}
+
+impl fmt::Display for Memory<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the shape {:?}", self.shape())?;
+        if self.role.is_tiled() { write!(f, " in tiles of {:?}", self.tile) } else { Ok(()) }
     }
 }
 
 impl<'a> Binding<'a> {
     #[inline]
-    fn memory(role: Role, size: usize, (bytes, offset): (usize, usize), arg: Arg<'a>, grid: Option<Grid>) -> Self {
+    fn memory(role: Role, size: usize, (bytes, offset): (usize, usize), arg: Arg<'a>, axes: Option<&'a Axes>) -> Self {
         let ((arg, skipped), len) = (arg.rebased(), bytes.checked_div(size).unwrap_or(0));
         let (count, width) = if role.is_item() { (len, 1) } else { (1, len) };
         let (is_whole, offset) = (len * size == bytes, if bytes == 0 { 0 } else { offset });
-        Self::Memory(Memory {
-            arg,
-            skipped,
-            role,
-            size,
-            is_whole,
-            offset,
-            grid: grid.unwrap_or(Grid { count, width, stride: 1 }),
-        })
+        let is_dense = axes.is_none_or(|axes| axes.is_dense() && axes.first() == 0 && axes.len() == len);
+        let grid = Grid { count, width, stride: 1 };
+        Self::Memory(Memory { arg, skipped, role, size, is_whole, offset, grid, axes, is_dense, tile: [1; 2] })
     }
 
     #[inline]
-    fn reading(role: Role, size: usize, span: Span<'a>, grid: Option<Grid>) -> Self {
-        Self::memory(role, size, (span.len(), span.offset()), Arg::read::<u8>(span), grid)
+    fn reading(role: Role, size: usize, (span, axes): (Span<'a>, Option<&'a Axes>)) -> Self {
+        Self::memory(role, size, (span.len(), span.offset()), Arg::read::<u8>(span), axes)
     }
 
     #[inline]
-    fn writing(role: Role, size: usize, span: SpanMut<'a>, grid: Option<Grid>) -> Self {
-        Self::memory(role, size, (span.len(), span.as_span().offset()), Arg::write::<u8>(span), grid)
+    fn writing(role: Role, size: usize, (span, axes): (SpanMut<'a>, Option<&'a Axes>)) -> Self {
+        Self::memory(role, size, (span.len(), span.as_span().offset()), Arg::write::<u8>(span), axes)
+    }
+
+    #[inline]
+    fn with(mut self, change: impl FnOnce(&mut Memory<'a>)) -> Self {
+        if let Self::Memory(memory) = &mut self {
+            change(memory);
+        }
+        self
     }
 
     #[inline]
     pub fn item<T: Data>(elements: &'a impl Readable<T>) -> Self {
-        Self::reading(Role::Item, size_of::<T>(), elements.span(), None)
+        Self::reading(Role::Item, size_of::<T>(), elements.laid_out())
     }
 
     #[inline]
     pub fn item_mut<T: Data>(elements: &'a mut impl Writable<T>) -> Self {
-        Self::writing(Role::ItemMut, size_of::<T>(), elements.span_mut(), None)
+        Self::writing(Role::ItemMut, size_of::<T>(), elements.laid_out_mut())
+    }
+
+    #[inline]
+    pub fn shaped<T: Data, const N: usize>(elements: &'a impl Readable<T>) -> Self {
+        Self::reading(Role::Shaped, size_of::<T>(), elements.laid_out())
+    }
+
+    #[inline]
+    pub fn tile<T: Data, const R: usize, const C: usize>(elements: &'a impl Readable<T>) -> Self {
+        Self::reading(Role::Tiles, size_of::<T>(), elements.laid_out()).with(|own| own.tile = [R as u32, C as u32])
+    }
+
+    #[inline]
+    pub fn tile_mut<T: Data, const R: usize, const C: usize>(elements: &'a mut impl Writable<T>) -> Self {
+        Self::writing(Role::TilesMut, size_of::<T>(), elements.laid_out_mut())
+            .with(|own| own.tile = [R as u32, C as u32])
     }
 
     #[inline]
     pub fn row<T: Data>(rows: &'a Rows<'_, T>) -> Self {
-        Self::reading(Role::Row, size_of::<T>(), rows.span, Some(rows.grid))
+        Self::reading(Role::Row, size_of::<T>(), (rows.span, None)).with(|own| own.grid = rows.grid)
     }
 
     #[inline]
     pub fn row_mut<T: Data>(rows: &'a mut RowsMut<'_, T>) -> Self {
-        Self::writing(Role::RowMut, size_of::<T>(), rows.span.reborrow(), Some(rows.grid))
+        Self::writing(Role::RowMut, size_of::<T>(), (rows.span.reborrow(), None)).with(|own| own.grid = rows.grid)
     }
 
     #[inline]
     pub fn table<T: Data>(elements: &'a impl Readable<T>) -> Self {
-        Self::reading(Role::Table, size_of::<T>(), elements.span(), None)
+        Self::reading(Role::Table, size_of::<T>(), elements.laid_out())
     }
 
     #[inline]
     pub fn atomics<T: Word>(elements: &'a mut impl Writable<T>) -> Self {
-        Self::writing(Role::Atomics, size_of::<T>(), elements.span_mut(), None)
+        Self::writing(Role::Atomics, size_of::<T>(), elements.laid_out_mut())
     }
 
     #[inline]
     pub fn scattered<T: Data>(elements: &'a mut impl Writable<T>) -> Self {
-        Self::writing(Role::Scattered, size_of::<T>(), elements.span_mut(), None)
+        Self::writing(Role::Scattered, size_of::<T>(), elements.laid_out_mut())
     }
 
     /// A table of elements of this size.
     #[inline]
     pub fn untyped_table(span: Span<'a>, size: usize) -> Self {
-        Self::reading(Role::Table, size, span, None)
+        Self::reading(Role::Table, size, (span, None))
     }
 
     /// The second of its two parameters.
@@ -135,28 +182,36 @@ impl<'a> Binding<'a> {
     }
 }
 
-/// Makes sure that the arguments fit the parameters, and gives the number of items. Writes each value, and each memory's
-/// extents, to its place among the kernel's `arguments`.
+/// Makes sure that the arguments fit the parameters, and gives the number of items. Writes the frame's shape, each value and each
+/// memory's extents to its place among the kernel's `arguments`.
 #[inline]
 pub(super) fn bind(
     parameters: &[Parameter],
     bindings: &[Binding<'_>],
-    given: Option<usize>,
-    arguments: &mut [u8],
+    (frame, given): (&Frame, Option<&[usize]>),
+    arguments: &mut [u64],
 ) -> Result<usize> {
     let mismatch = |message| Err(Error::new(ErrorKind::ArgumentMismatch, message));
     let bindings = || bindings.iter().filter(|binding| !matches!(binding, Binding::Capture(Capture::Code(_))));
     if parameters.len() != bindings().count() {
         return mismatch(format!("expected {} arguments, got {}", parameters.len(), bindings().count()));
     }
-    let mut count = given.map(|count| (count, "the launch", "items"));
-    for (&Parameter { name, memory, size, alignment, offset }, binding) in parameters.iter().zip(bindings()) {
+    for (word, &len) in arguments.iter_mut().skip(Head::Across as usize + 1).zip(frame.shape()) {
+        *word = len as u64;
+    }
+    let shape = Some(frame.shape()).filter(|shape| !shape.is_empty()).or(given);
+    let mut count =
+        shape.map(|shape| (shape.iter().fold(1usize, |all, &len| all.saturating_mul(len)), "the launch", "items"));
+    for (&Parameter { name, memory, size, alignment, rank, tile, offset }, binding) in parameters.iter().zip(bindings())
+    {
         let (role, binding) = match (memory, binding) {
             (None, Binding::Capture(Capture::Value(bytes))) if bytes.len() == size => {
-                arguments[offset..][..size].copy_from_slice(bytes);
+                bytemuck::cast_slice_mut(arguments)[offset..][..size].copy_from_slice(bytes);
                 continue;
             }
-            (Some((_, role)), Binding::Memory(binding)) if (role, size) == (binding.role, binding.size) => {
+            (Some((_, role)), Binding::Memory(binding))
+                if (role, size, tile) == (binding.role, binding.size, binding.tile.map(|len| len as usize)) =>
+            {
                 (role, binding)
             }
             _ => return mismatch(format!("`{name}` was recorded with another role, or a type of another size")),
@@ -164,12 +219,31 @@ pub(super) fn bind(
         if binding.offset & (alignment - 1) != 0 || !binding.is_whole {
             return mismatch(format!("`{name}` needs whole elements of {size} bytes, aligned to {alignment}"));
         }
-        let extents = [binding.skipped, binding.grid.width, binding.grid.stride].map(|extent| extent as u64);
-        arguments[offset..][..8 * role.extents()].copy_from_slice(bytemuck::cast_slice(&extents[..role.extents()]));
+        let (Grid { count: rows, width, stride }, words) =
+            (binding.grid, &mut arguments[offset / 8..][..role.extents(rank)]);
+        if let Some(axes) = binding.axes.filter(|_| !binding.is_dense) {
+            axes.check(rows * width, role.is_written()).map_err(|error| error.context(format_args!("`{name}`")))?;
+        }
+        if rank == 0 && !binding.is_dense {
+            return mismatch(format!(
+                "`{name}` is a slice, and {binding} has gaps or another order; take an `&NdSlice`"
+            ));
+        } else if rank == 0 {
+            words.iter_mut().zip([binding.skipped, width, stride]).for_each(|(word, extent)| *word = extent as u64);
+        } else {
+            let (shape, strides) = frame.view_of(binding);
+            if shape.len() != rank {
+                return mismatch(format!("`{name}` has {rank} axes, and is given {binding}"));
+            }
+            let lens = shape.iter().filter(|_| !role.is_item()).map(|&len| len as u64);
+            let all = [(binding.skipped + binding.first() * size) as u64].into_iter().chain(lens);
+            let all = all.chain(strides.map(|stride| (stride as i64).wrapping_mul(size as i64) as u64));
+            words.iter_mut().zip(all).for_each(|(word, extent)| *word = extent);
+        }
         if !role.is_item() && !role.is_row() {
             continue;
         }
-        let own = (binding.grid.count, name, if role.is_row() { "rows" } else { "items" });
+        let own = (binding.axes.map_or(rows, Axes::len), name, if role.is_row() { "rows" } else { "items" });
         let first = *count.get_or_insert(own);
         if first.0 != own.0 {
             let [first, own] = [first, own].map(|(count, name, what)| format!("`{name}` has {count} {what}"));

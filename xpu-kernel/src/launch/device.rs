@@ -12,6 +12,7 @@ use crate::{
     ir::{self, Form, MemoryId, Program, Scalar, Space, Statement},
     lang::math,
     passes::{self, Lowered, Machine, Style},
+    record::Variant,
     target::{kernel_name, opencl_c, ptx},
 };
 
@@ -69,8 +70,12 @@ pub(super) enum Geometry {
 /// How one call's items are divided.
 pub(super) struct Division {
     local: usize,
-    items_per_group: usize,
+    /// Its items, or its work-groups if those each have several rows of items.
+    pub(super) units: usize,
+    units_per_group: usize,
     share: usize,
+    /// As [`Head::Across`](ir::Head::Across).
+    pub(super) across: u32,
 }
 
 /// The OpenCL C of a prepared program.
@@ -83,7 +88,8 @@ pub(super) fn opencl_c(program: Program, style: Style) -> Result<(Lowered, Strin
 /// Lowers a prepared program for a target that has no functions such as `exp`.
 pub(super) fn with_own_math(program: Program, style: Style) -> Result<Lowered> {
     let library = |operation, ty| {
-        math::twin_of(operation, ty).map(|twin| super::prepare("math", &twin).map(|(program, _)| program))
+        math::twin_of(operation, ty)
+            .map(|twin| super::prepare("math", Variant::default(), &twin).map(|(program, _)| program))
     };
     passes::lower(program, Machine { style, library: Some(library) })
 }
@@ -176,8 +182,10 @@ impl Geometry {
     /// A work-group may have `most` lanes, and it takes `busy` to keep the device busy.
     pub(super) fn new(lowered: &Lowered, style: Style, has_loops: bool, [most, busy]: [usize; 2]) -> Result<Self> {
         let needed = match (lowered.division, style) {
-            (passes::Division::Lanes(lanes), Style::SubGroups(_)) => lanes,
-            (passes::Division::Lanes(_), _) => return Err(unsupported("the device has no sub-groups for it".into())),
+            (_, Style::Serial | Style::Groups) if matches!(lowered.program.form, Form::Lanes(_)) => {
+                return Err(unsupported("the device has no sub-groups for it".into()));
+            }
+            (passes::Division::Lanes(lanes), _) => lanes,
             (passes::Division::Groups { .. }, Style::SubGroups(width)) => width,
             _ => 1,
         };
@@ -205,11 +213,24 @@ impl Geometry {
     }
 
     #[inline]
-    pub(super) fn divide(&self, count: usize, bindings: &[Binding<'_>]) -> Division {
+    pub(super) fn divide(&self, count: usize, shape: &[usize], bindings: &[Binding<'_>]) -> Division {
+        let of_items =
+            |local, units_per_group, share| Division { local, units: count, units_per_group, share, across: 0 };
         match *self {
             Self::Items { local, vector_len, plenty } => {
-                let share = if count >= plenty { vector_len } else { 1 };
-                Division { local, items_per_group: local * share, share }
+                let share = if count >= plenty && shape.last().is_none_or(|&width| width >= 2 * vector_len) {
+                    vector_len
+                } else {
+                    1
+                };
+                let Some(&width) = shape.last().filter(|_| count > 0) else {
+                    return of_items(local, local * share, share);
+                };
+                // Neighbouring rows often read the same elements, so a work-group takes a short stretch of several.
+                let (rows, needed) = (count / width, width.div_ceil(share).min(local).next_power_of_two());
+                let lanes = needed.min((local / rows.min(local).next_power_of_two()).max(32));
+                let units = width.div_ceil(lanes * share) * rows.div_ceil(local / lanes);
+                Division { local, units, units_per_group: 1, share, across: lanes.ilog2() }
             }
             Self::Groups { least, most, packed, keeps_rows, busy } => {
                 // A lane does best with about 64 bytes of a row. A row of up to 4 KiB is better off without barriers,
@@ -223,20 +244,21 @@ impl Geometry {
                 let spread = (busy / count.max(1)).min(256);
                 let lanes = 1 << fitting.max(spread).clamp(least, most).ilog2();
                 let local = if packed == Some(lanes) { most.min(4 * lanes) } else { lanes };
-                Division { local, items_per_group: local / lanes, share: lanes }
+                of_items(local, local / lanes, lanes)
             }
-            Self::Lanes(lanes) => Division { local: lanes, items_per_group: 1, share: lanes },
+            Self::Lanes(lanes) => of_items(lanes, 1, lanes),
         }
     }
 }
 
 impl Division {
-    /// The next launch, when so many items are left: its items, its `share`, and its range.
+    /// The next launch, after so many units: its units, its `share`, and its range.
     #[inline]
-    pub(super) fn next(&self, left: usize) -> (usize, usize, NdRange) {
-        let groups = (left + (self.items_per_group - 1)) >> self.items_per_group.trailing_zeros();
+    pub(super) fn next(&self, done: usize) -> (usize, usize, NdRange) {
+        let left = self.units - done;
+        let groups = (left + (self.units_per_group - 1)) >> self.units_per_group.trailing_zeros();
         let groups = groups.min(MAX_WORK_ITEMS >> self.local.trailing_zeros());
-        let items = left.min(groups.saturating_mul(self.items_per_group));
-        (items, self.share, NdRange::from(groups * self.local).with_local(self.local))
+        let units = left.min(groups.saturating_mul(self.units_per_group));
+        (units, self.share, NdRange::from(groups * self.local).with_local(self.local))
     }
 }

@@ -6,12 +6,13 @@ use xpu_core::{
 };
 
 use super::{
-    message,
+    Indexing, message,
     runner::{Run, Runner},
+    strided::{Launch, View},
 };
 use crate::{
     ir::{self, AtomicOperation, Head, Operand, Program, Role, Scalar, Space, Statement},
-    lang::host::{Part, Parts},
+    lang::host::{Chunk, Part, Parts},
     record::Log,
 };
 
@@ -53,38 +54,64 @@ pub(super) fn report(arguments: &mut [Untyped<'_>], words: &[u8]) {
 }
 
 /// Gives the kernel, and whether it can fault.
-pub(super) fn build(engine: &Engine, program: &Program, run: Run, log: Option<&Log>) -> Result<(Kernel, bool)> {
+pub(super) fn build(
+    engine: &Engine,
+    program: &Program,
+    (run, indexing): (Run, Indexing),
+    log: Option<&Log>,
+    are_only_written: &[bool],
+) -> Result<(Kernel, bool)> {
     let (body, name, mut own) = (&program.body, program.name, program.parameters.clone());
-    let runner = Runner {
-        run,
-        weight: ir::size(body).max(1),
-        has_loops: ir::any(body, Statement::is_loop),
-        is_ordered: is_ordered(program),
-    };
+    let (weight, has_loops, is_ordered) =
+        (ir::size(body).max(1), ir::any(body, Statement::is_loop), is_ordered(program));
+    let (rank, are_only_written) = (program.coordinates.len(), are_only_written.to_vec());
     // The host form may meet a check that the program has lost, together with a closure whose result nothing uses.
     let (can_fault, buffers) =
         (!program.sites.is_empty(), own.iter().filter(|parameter| parameter.memory.is_some()).count());
     own.iter_mut().skip(log.map_or(usize::MAX, |log| log.parameter)).take(1).for_each(|log| log.size = 0);
     let function = move |_: &xpu_core::NdRange, args: &mut [Untyped<'_>]| {
         let (buffers, [Untyped::Read(arguments), slots @ ..]) = args.split_at_mut(buffers) else { return };
-        let (arguments, mut buffers, mut parts) = (*arguments, buffers.iter_mut(), Parts::new());
+        let (arguments, mut buffers, mut parts) = (*arguments, buffers.iter_mut().zip(&are_only_written), Parts::new());
         let word = |offset: usize| Scalar::U64.read(&arguments[offset..]) as usize;
-        for &ir::Parameter { memory, size, offset, .. } in &own {
-            let (Some((_, role)), Some(buffer)) = (memory, memory.and_then(|_| buffers.next())) else {
+        let shape = (1..=rank).map(|axis| word(8 * (Head::Across as usize + axis))).collect();
+        let mut launch =
+            Launch { run: &run, shape, views: Default::default(), has_index: matches!(indexing, Indexing::Axes(_)) };
+        for &parameter @ ir::Parameter { memory, size, rank, offset, .. } in &own {
+            let (Some((_, role)), Some((buffer, &is_only_written))) = (memory, memory.and_then(|_| buffers.next()))
+            else {
                 parts.push(Part::Whole(&arguments[offset..][..size]));
                 continue;
             };
+            if rank > 0 && role != Role::Shaped {
+                let start = match buffer {
+                    Untyped::Read(bytes) => bytes.as_ptr().cast_mut(),
+                    Untyped::Write(bytes) => bytes.as_mut_ptr(),
+                };
+                // SAFETY: a launch has bound these arguments, and core lends the memory as the kernel's parameters ask.
+                launch.views.push(unsafe { View::new(start, parameter, arguments, parts.len(), is_only_written) });
+                parts.push(Part::Missing);
+                continue;
+            }
             let [width, stride] = [8, 16].map(|at| size * if role.is_row() { word(offset + at) } else { 1 });
             parts.push(match (buffer, role) {
                 // The log is no parameter of the host form's.
                 _ if size == 0 => continue,
                 (Untyped::Read(bytes), Role::Table) => Part::Whole(bytes),
+                (Untyped::Read(bytes), Role::Shaped) => {
+                    Part::Shaped { bytes, size, extents: &arguments[offset..][..8 * role.extents(rank)] }
+                }
                 (Untyped::Read(bytes), _) => Part::Read { bytes, width, stride },
                 (Untyped::Write(bytes), Role::Atomics) => Part::atomics(bytes, size),
                 (Untyped::Write(bytes), Role::Scattered) => Part::scattered(bytes),
                 (Untyped::Write(bytes), _) => Part::Write { bytes, width, stride },
             });
         }
+        let run = &|parts: &mut [Part<'_>], first, len| match rank {
+            0 => run(Chunk::new(parts.iter_mut().map(|part| part.split(0).1).collect(), first, len)),
+            // SAFETY: the runner gives each item of the launch to one call.
+            _ => unsafe { launch.run(parts, first, len) },
+        };
+        let runner = Runner { run, weight, has_loops, is_ordered };
         let Some(fault) = runner.run_all(&mut parts, word(8 * Head::Count as usize)) else { return };
         assert!(can_fault, "kernel `{name}` has faulted at {}, where its twin has no check", fault.site.origin);
         let (code, item) =

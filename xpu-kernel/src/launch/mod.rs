@@ -1,20 +1,23 @@
 //! From a call of `launch` to a command on a queue.
 //!
-//! A kernel is recorded and built once for each engine, set of types and set of formulas. Each launch then compares its
+//! A kernel is recorded and built once for each engine, set of types, set of formulas and [`Variant`]. Each launch then compares its
 //! arguments with the parameters that were recorded, and derives every length, width and stride from the borrowed memory
 //! itself. So the bounds that the kernel checks against are true, whatever the caller's types claim.
 
 #![allow(missing_docs, missing_debug_implementations, reason = "only the macros use these")]
 
 mod arguments;
+mod axes;
 mod binding;
 mod device;
+mod frame;
 mod host;
 #[cfg(feature = "interpreter")]
 mod interpreted;
 mod log;
 pub(crate) mod pool;
 mod runner;
+mod strided;
 
 use std::{
     any::TypeId,
@@ -22,8 +25,11 @@ use std::{
     sync::{Arc, PoisonError, RwLock},
 };
 
-pub use arguments::{Readable, ReadableByReference, Rows, RowsMut, Writable};
+pub use arguments::{Readable, ReadableByReference, Rows, RowsMut, Shaped, Writable};
+pub use axes::Axes;
 pub use binding::{Binding, Bindings};
+use frame::Frame;
+pub use frame::Indexing;
 #[cfg(feature = "interpreter")]
 pub use interpreted::interpret;
 use runner::Run;
@@ -31,19 +37,20 @@ use smallvec::{SmallVec, smallvec};
 use xpu_core::{Arg, BackendId, Device, Engine, Error, ErrorKind, FaultMessage, KernelArg, NdRange, Queue, Result};
 
 use crate::{
-    ir::{self, Access, MemoryId, Parameter, Program, Site},
+    ir::{self, Access, Head, MemoryId, Parameter, Program, Site},
     lang::{
         host::Chunk,
         operator::{Capture, Form},
     },
     passes::{self, Style},
-    record::{Log, MAX_PRIVATE_BYTES, record},
+    record::{Log, MAX_PRIVATE_BYTES, Variant, record},
 };
 
 /// A kernel with its types and constants filled in. The host form's type tells it from all others, so that must decide the
 /// code of both forms, together with the formulas among its arguments.
 pub struct Definition<Twin, Host> {
     name: &'static str,
+    indexing: Indexing,
     twin: Twin,
     host: Host,
 }
@@ -62,7 +69,7 @@ struct Built {
 }
 
 #[derive(Default)]
-struct Cache(RwLock<BTreeMap<(TypeId, SmallVec<[usize; 1]>), Arc<Built>>>);
+struct Cache(RwLock<BTreeMap<(TypeId, Variant, SmallVec<[usize; 1]>), Arc<Built>>>);
 
 /// What core is to say of a fault at this site. Its words are two of the item's number, and then those of its values.
 fn message(kernel: &'static str, site: &Site) -> FaultMessage {
@@ -83,15 +90,30 @@ fn named(kernel: &str, error: Error) -> Error {
 }
 
 /// The work of one item, with its log if it prints.
-fn prepare(name: &'static str, twin: &dyn Fn()) -> Result<(Program, Option<Log>)> {
-    let (program, log) = record(name, twin)?;
+fn prepare(name: &'static str, variant: Variant, twin: &dyn Fn()) -> Result<(Program, Option<Log>)> {
+    let (program, log) = record(name, variant, twin)?;
     passes::prepare(program, MAX_PRIVATE_BYTES).map(|program| (program, log))
 }
 
 impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
     #[inline]
     pub fn new(name: &'static str, twin: Twin, host: Host) -> Self {
-        Self { name, twin, host }
+        Self { name, indexing: Indexing::Flat, twin, host }
+    }
+
+    #[inline]
+    pub fn indexed(self, indexing: Indexing) -> Self {
+        Self { indexing, ..self }
+    }
+
+    /// The program for views whose rows are contiguous and aligned.
+    fn typical(&self) -> Result<(Program, Option<Log>)> {
+        let rank = match self.indexing {
+            Indexing::Flat => 0,
+            Indexing::Tiles => 2,
+            Indexing::Axes(rank) => rank,
+        };
+        prepare(self.name, Variant::typical(rank), &self.twin)
     }
 
     pub fn opencl_c(&self, device: &Device) -> Result<String> {
@@ -100,20 +122,20 @@ impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
 
     pub fn ptx(&self, device: &Device) -> Result<String> {
         let print = |(program, _)| device::ptx(program, Style::SubGroups(32), device).map(|(_, text)| text);
-        prepare(self.name, &self.twin).and_then(print).map_err(|error| named(self.name, error))
+        self.typical().and_then(print).map_err(|error| named(self.name, error))
     }
 
     /// The OpenCL C in this style.
     pub fn print(&self, style: Style) -> Result<String> {
         let print = |(program, _)| device::opencl_c(program, style).map(|(_, text)| text);
-        prepare(self.name, &self.twin).and_then(print).map_err(|error| named(self.name, error))
+        self.typical().and_then(print).map_err(|error| named(self.name, error))
     }
 
-    /// `count` is given only for a kernel that has no items or rows to give it.
+    /// A count, or a shape, is `given` only for a kernel that has no items or rows to give it.
     #[inline]
-    pub fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
-        let (Self { name, twin, host }, key) = (self, TypeId::of::<Host>());
-        Forms { key, name, twin, run: &|| runner::for_this_processor(*host) }.launch(queue, count, bindings)
+    pub fn launch(&self, queue: &Queue, given: Option<&[usize]>, bindings: &mut [Binding<'_>]) -> Result<()> {
+        let (&Self { name, indexing, ref twin, host }, key) = (self, TypeId::of::<Host>());
+        Forms { key, name, indexing, twin, run: &|| runner::for_this_processor(host) }.launch(queue, given, bindings)
     }
 }
 
@@ -121,42 +143,46 @@ impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
 struct Forms<'a> {
     key: TypeId,
     name: &'static str,
+    indexing: Indexing,
     twin: &'a dyn Fn(),
     run: &'a dyn Fn() -> Run,
 }
 
 impl Forms<'_> {
     #[inline]
-    fn built(&self, engine: &Engine, bindings: &[Binding<'_>]) -> Result<Arc<Built>> {
+    fn built(&self, engine: &Engine, variant: Variant, bindings: &[Binding<'_>]) -> Result<Arc<Built>> {
         let formula = |binding: &Binding<'_>| {
             if let Binding::Capture(Capture::Code(code)) = binding { Some(*code) } else { None }
         };
-        let (cache, key) = (&engine.attachment::<Cache>().0, (self.key, bindings.iter().filter_map(formula).collect()));
+        let (cache, key) =
+            (&engine.attachment::<Cache>().0, (self.key, variant, bindings.iter().filter_map(formula).collect()));
         if let Some(built) = cache.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
             return Ok(built.clone());
         }
         // Two threads may both get here. The program cache makes them share one build.
-        let built = Arc::new(self.build(engine).map_err(|error| named(self.name, error))?);
+        let built = Arc::new(self.build(engine, variant).map_err(|error| named(self.name, error))?);
         Ok(cache.write().unwrap_or_else(PoisonError::into_inner).entry(key).or_insert(built).clone())
     }
 
     #[cold]
-    fn build(&self, engine: &Engine) -> Result<Built> {
-        let (program, log) = prepare(self.name, self.twin)?;
+    fn build(&self, engine: &Engine, variant: Variant) -> Result<Built> {
+        let (program, log) = prepare(self.name, variant, self.twin)?;
         let is_read = |memory| {
             ir::any(&program.body, |statement| {
                 statement.access().is_some_and(|(at, access)| at.memory() == Some(memory) && access != Access::Store)
             })
         };
         let memories = program.parameters.iter().filter_map(|parameter| parameter.memory);
-        let are_only_written = memories.map(|(memory, role)| role.is_written() && !is_read(memory)).collect();
+        let are_only_written = Vec::from_iter(memories.map(|(memory, role)| role.is_written() && !is_read(memory)));
         let (parameters, argument_words) = (program.parameters.clone(), program.memory(MemoryId::ARGUMENTS).size / 8);
         let messages = Vec::from_iter(program.sites.iter().map(|site| message(self.name, site)));
         let (kernel, geometry, can_fault) = match engine.device().backend() {
             #[cfg(feature = "interpreter")]
             BackendId::HOST if interpreted::is_chosen(engine) => interpreted::build(engine, program)?,
-            BackendId::HOST => host::build(engine, &program, (self.run)(), log.as_ref())
-                .map(|(kernel, can_fault)| (kernel, None, can_fault))?,
+            BackendId::HOST => {
+                host::build(engine, &program, ((self.run)(), self.indexing), log.as_ref(), &are_only_written)
+                    .map(|(kernel, can_fault)| (kernel, None, can_fault))?
+            }
             _ => device::build(engine, program)
                 .map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
         };
@@ -164,24 +190,34 @@ impl Forms<'_> {
         Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, log })
     }
 
-    fn launch(&self, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
-        let built = self.built(queue.engine(), bindings)?;
+    fn launch(&self, queue: &Queue, given: Option<&[usize]>, bindings: &mut [Binding<'_>]) -> Result<()> {
+        let frame = Frame::new(self.indexing, given, bindings).map_err(|error| named(self.name, error))?;
+        let (built, items) = (self.built(queue.engine(), frame.variant(bindings), bindings)?, (&frame, given));
         match &built.log {
             Some(log) => {
-                log::with_printing(queue, log, bindings, |bindings| self.enqueue(&built, queue, count, bindings))
+                log::with_printing(queue, log, bindings, |bindings| self.enqueue(&built, queue, items, bindings))
             }
-            None => self.enqueue(&built, queue, count, bindings),
+            None => self.enqueue(&built, queue, items, bindings),
         }
     }
 
-    fn enqueue(&self, built: &Built, queue: &Queue, count: Option<usize>, bindings: &mut [Binding<'_>]) -> Result<()> {
-        let mut words: SmallVec<[u64; 64]> = smallvec![0; built.argument_words];
-        let count = binding::bind(&built.parameters, bindings, count, bytemuck::cast_slice_mut(&mut words));
+    fn enqueue(
+        &self,
+        built: &Built,
+        queue: &Queue,
+        items @ (frame, _): (&Frame, Option<&[usize]>),
+        bindings: &mut [Binding<'_>],
+    ) -> Result<()> {
+        let mut words: SmallVec<[u64; 96]> = smallvec![0; built.argument_words];
+        let count = binding::bind(&built.parameters, bindings, items, &mut words);
         let (count, mut first) = (count.map_err(|error| named(self.name, error))?, 0);
-        let division = built.geometry.as_ref().map(|geometry| geometry.divide(count, bindings));
+        let division = built.geometry.as_ref().map(|geometry| geometry.divide(count, frame.shape(), bindings));
+        if let Some(division) = division.as_ref().filter(|_| !frame.shape().is_empty()) {
+            words[Head::Across as usize] = division.across.into();
+        }
         loop {
-            let (items, share, range) = match &division {
-                Some(division) => division.next(count - first),
+            let (units, share, range) = match &division {
+                Some(division) => division.next(first),
                 None => (count, 0, NdRange::from(count.min(1))),
             };
             // In the order of `ir::Head`.
@@ -192,18 +228,18 @@ impl Forms<'_> {
                 .iter_mut()
                 .filter_map(|binding| if let Binding::Memory(memory) = binding { Some(memory) } else { None });
             for (memory, &is_only_written) in memories.zip(&built.are_only_written) {
-                if is_only_written {
+                if is_only_written && memory.is_dense {
                     memory.arg.set_only_written();
                 }
                 args.push(memory.arg.as_arg());
             }
             args.push(Arg::bytes(bytemuck::cast_slice(&words)));
-            // SAFETY: the recorder lets a kernel touch only its own elements and rows, and checked or atomic elements of
-            // tables. The bindings have the recorded roles, sizes and alignments, `words` has their true extents, and the
+            // SAFETY: the recorder lets a kernel touch only its own elements, rows and tiles, and checked or atomic elements of
+            // tables. The bindings have the recorded roles, sizes and alignments, those that are written do not overlap themselves, `words` has their true extents, and the
             // range is the one that the lowered program expects. The host form is safe Rust.
             unsafe { built.kernel.launch_generated(queue, range, &args, built.code.is_some()) }?;
-            first += items;
-            if first >= count {
+            first += units;
+            if division.as_ref().is_none_or(|division| first >= division.units) {
                 return Ok(());
             }
         }

@@ -9,7 +9,10 @@ use rayon::{ThreadPool, ThreadPoolBuilder, prelude::*};
 /// It is not rayon's global pool, all of whose threads may be waiting for the very launch that needs them.
 pub(super) fn pool() -> Option<&'static ThreadPool> {
     static POOL: LazyLock<Option<ThreadPool>> = LazyLock::new(|| {
-        let pool = ThreadPoolBuilder::new().thread_name(|index| format!("xpu-host-{index}")).build();
+        let pool = ThreadPoolBuilder::new()
+            .thread_name(|index| format!("xpu-host-{index}"))
+            .stack_size(xpu_core::host::STACK_BYTES)
+            .build();
         pool.ok().filter(|pool| pool.current_num_threads() > 1)
     });
     // A forked child has none of its parent's threads.

@@ -47,8 +47,10 @@ fn split<'a>(parts: &'a mut [Part<'_>], items: usize) -> (Parts<'a>, Parts<'a>) 
 }
 
 /// How a kernel's items are shared out.
-pub(super) struct Runner {
-    pub(super) run: Run,
+#[derive(Clone, Copy)]
+pub(super) struct Runner<'a> {
+    /// Runs the items from a first one, and their number. It is called once for each.
+    pub(super) run: &'a (dyn Fn(&mut [Part<'_>], usize, usize) + Sync),
     /// The statements in an item, as a guess at its cost.
     pub(super) weight: usize,
     /// An item has loops, so it may cost far more than that.
@@ -57,7 +59,7 @@ pub(super) struct Runner {
     pub(super) is_ordered: bool,
 }
 
-impl Runner {
+impl Runner<'_> {
     /// Work of this weight takes about as long as waking the pool.
     const MIN_WEIGHT: usize = 1 << 18;
     const MIN_TIME: Duration = Duration::from_micros(20);
@@ -100,8 +102,7 @@ impl Runner {
     }
 
     fn in_order(&self, parts: &mut [Part<'_>], first: usize, len: usize) -> Option<Report> {
-        let report =
-            (len > 0).then(|| fault::in_launch(|| (self.run)(Chunk::new(split(parts, 0).1, first, len))))??;
+        let report = (len > 0).then(|| fault::in_launch(|| (self.run)(parts, first, len)))??;
         Some(Report { item: report.item.or(Some(first)), ..report })
     }
 }

@@ -20,7 +20,7 @@ impl Simplifier<'_> {
     fn most(&self, operand: Operand, depth: usize) -> u64 {
         let any = self.program.type_of(operand).truncate(!0);
         let Some((operation, operands)) = self.definition(operand).filter(|_| depth > 0) else {
-            return operand.bits().unwrap_or(any);
+            return operand.bits().or(self.ceiling(operand)).unwrap_or(any);
         };
         let (most, from) = (|at: usize| self.most(operands[at], depth - 1), self.program.type_of(operands[0]));
         any.min(match operation {
@@ -84,6 +84,11 @@ impl Simplifier<'_> {
             (Add, Some(bits)) if a_constant != 0 => (a, a_constant.wrapping_add(bits)),
             (Sub, Some(bits)) => (a, a_constant.wrapping_sub(bits)),
             (Mul, Some(bits)) if a_constant != 0 => (self.apply(Mul, &[a, right]), a_constant.wrapping_mul(bits)),
+            // Neighbouring rows then share their product with a stride.
+            (Mul, None) if a_constant != 0 && ty == Scalar::U64 => {
+                let products = [a, number(a_constant)].map(|factor| self.apply(Mul, &[right, factor]));
+                return Some(self.apply(Add, &products));
+            }
             (Add, None) if a_constant | b_constant != 0 => {
                 (self.apply(Add, &[a, b]), a_constant.wrapping_add(b_constant))
             }

@@ -3,10 +3,14 @@
 //! Every lane runs the code outside the closures, with the same values, and lane 0 alone stores there. A lane that
 //! faults in a closure only stops its own loop. All lanes then vote, and leave together, so none misses a barrier.
 
-use std::collections::{HashMap, HashSet};
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
 
 use super::{
-    Division, Style, invariants,
+    Division, Style, invariants, items,
+    placement::{self, Placement},
     reductions::{self, Room},
     vectors::Streams,
 };
@@ -15,26 +19,12 @@ use crate::ir::{self, Operation::*, *};
 /// The bytes that a lane loads at once.
 const LANE_BYTES: usize = 64;
 
-/// Moves the arrays that a closure writes from each lane's own memory to the memory that they share.
-pub(super) fn share_written_arrays(program: &mut Program) {
-    let memories = &mut program.memories;
-    ir::walk(&program.body, &mut |statement| {
-        let written =
-            statement.access().filter(|(address, _)| address.is_own).and_then(|(address, _)| address.memory());
-        if let Some(memory) =
-            written.map(|memory| &mut memories[memory.0]).filter(|memory| memory.space == Space::Private)
-        {
-            memory.space = Space::Shared;
-        }
-    });
-}
-
 /// Lowers a kernel that was written for its lanes, and so only needs its item's number.
 pub(super) fn lower_lanes(program: &mut Program, lanes: usize) -> Division {
     let body = vec![Statement::Attempt(std::mem::take(&mut program.body), Block::new())];
     let group = program.builtin(Builtin::GroupId);
     let item = item_number(program, group);
-    program.inline(&Part { inputs: vec![Program::ITEM], body, outputs: Vec::new() }, &[item]);
+    items::run_numbered(program, body, item);
     Division::Lanes(lanes)
 }
 
@@ -68,17 +58,20 @@ pub(super) struct Group {
     used: HashSet<Var>,
     rooms: Vec<Room>,
     keeps_rows: bool,
+    /// Given if the number of lanes is fixed.
+    placement: Option<Rc<Placement>>,
 }
 
 pub(super) fn lower(program: &mut Program, style: Style) -> Division {
     program.rewrite(&mut share_out_copy);
     let width = if let Style::SubGroups(width) = style { Some(width) } else { None };
-    let (most, packed) = (
-        if width.is_some() { 1024 } else { 256 },
-        width.filter(|_| program.bytes_in(|space| *space == Space::Shared) == 0),
-    );
+    let most = if width.is_some() { 1024 } else { 256 };
+    let placement = placement::place(program, [width.unwrap_or(1), most]).map(Rc::new);
+    let fixed = placement.as_ref().map(|placement| placement.lanes);
+    let packed = width.filter(|_| fixed.is_none() && program.bytes_in(|space| *space == Space::Shared) == 0);
     let body = std::mem::take(&mut program.body);
-    let (share, local) = (program.head(Head::Share), program.builtin(Builtin::LocalId));
+    let (share, local) =
+        (fixed.map_or_else(|| program.head(Head::Share), Operand::u64), program.builtin(Builtin::LocalId));
     let lanes = program.cast(share, Scalar::U32);
     let mask = program.apply_constant(Sub, lanes, 1);
     let mut group = Group {
@@ -86,7 +79,7 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
         lane: program.apply(And, [local, mask]),
         lanes,
         is_one_sub_group: width.map_or(Operand::FALSE, |width| program.apply_constant(Eq, lanes, width)),
-        most_lanes: most,
+        most_lanes: fixed.unwrap_or(most),
         has_faulted: program.declare("has_faulted", Operand::FALSE),
         vote: None,
         exit: program.new_label(),
@@ -94,6 +87,7 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
         used: HashSet::new(),
         rooms: Vec::new(),
         keeps_rows: false,
+        placement,
     };
     group.count_users(&body, 1);
     ir::walk(&body, &mut |statement| statement.operands(&mut |operand| group.used.extend(operand.var())));
@@ -115,10 +109,8 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
     let (item, count) = (item_number(program, in_launch), program.head(Head::Count));
     let exists = if packed.is_some() { program.apply(Lt, [item, count]) } else { Operand::TRUE };
     let body = vec![Statement::Labelled(group.exit, vec![Statement::Attempt(body, Block::new())])];
-    program.when(exists, |program| {
-        drop(program.inline(&Part { inputs: vec![Program::ITEM], body, outputs: Vec::new() }, &[item]))
-    });
-    Division::Groups { most, packed, keeps_rows: group.keeps_rows }
+    program.when(exists, |program| items::run_numbered(program, body, item));
+    fixed.map_or(Division::Groups { most, packed, keeps_rows: group.keeps_rows }, Division::Lanes)
 }
 
 /// Makes a closure of a copy or a fill that writes to memory which the lanes share.
@@ -140,7 +132,13 @@ fn share_out_copy(program: &mut Program, mut statement: Statement) {
             let mut closure =
                 Part { inputs: vec![counter], body: std::mem::take(&mut repeated.body), outputs: Vec::new() };
             ir::walk_mut(&mut closure.body, &mut keep_in_one_lane);
-            program.push(Statement::Parallel(Box::new(Parallel { number: 0, len: end, closure, reduction: None })));
+            program.push(Statement::Parallel(Box::new(Parallel {
+                number: 0,
+                len: end,
+                tile: None,
+                closure,
+                reduction: None,
+            })));
         }
         _ => program.push(statement),
     }
@@ -303,12 +301,27 @@ impl Group {
         let [has_atomics, can_fault] =
             [Statement::is_atomic, Statement::is_check].map(|test| ir::any(std::slice::from_ref(&statement), test));
         let Statement::Parallel(parallel) = statement else { return };
-        let (round, totals) = reductions::round(program, &parallel);
+        let placement = self.placement.clone().filter(|placement| placement.covers(&parallel));
+        let (mut totals, outcome) =
+            (Vec::new(), parallel.reduction.as_ref().map(|reduction| (reduction, &reduction.outcome)));
         self.fenced(program, [is_seen, (is_seen || has_atomics) && !is_last], |group, program| {
-            let rounds = program.nested(|program| group.share_out(program, &parallel, round));
-            group.attempt(program, |program| program.body = rounds);
+            match (outcome, placement) {
+                (Some((_, Outcome::Along(..))), Some(placement)) => group.reduce_along(program, &placement, &parallel),
+                (Some((reduction, Outcome::Prefixes(_, store))), _) => {
+                    totals = group.scan(program, &parallel, reduction, store)
+                }
+                (_, placement) => {
+                    let round;
+                    (round, totals) = reductions::round(program, &parallel);
+                    let rounds = program.nested(|program| match placement {
+                        Some(placement) => group.deal_out(program, &placement, &parallel, &round),
+                        None => group.share_out(program, &parallel, round),
+                    });
+                    group.attempt(program, |program| program.body = rounds);
+                }
+            }
         });
-        if let Some(reduction) = &parallel.reduction {
+        if let Some((reduction, Outcome::Total(_))) = outcome {
             self.combine_lanes(program, reduction, &totals, is_in_loop);
         }
         reductions::publish(program, &parallel, &totals);

@@ -1,4 +1,7 @@
 //! Lowers a kernel in which each lane runs whole items.
+//!
+//! A work-group takes a stretch of `share` neighbouring items for each lane. In a launch with a shape, a stretch lies in one row,
+//! and a work-group may have one in each of several rows.
 
 use super::{Division, Style, bounds, invariants, reductions, vectors::Streams};
 use crate::ir::{Operation::*, *};
@@ -6,66 +9,141 @@ use crate::ir::{Operation::*, *};
 /// The bytes that a lane loads at once. With fewer, too few are on their way to keep a GPU's memory busy.
 const LANE_BYTES: usize = 32;
 
+/// The place along each of the launch's first so many axes, of the one of this number in row-major order.
+fn coordinates(program: &mut Program, axes: usize, mut number: Operand) -> Vec<Operand> {
+    let mut places = Vec::new();
+    for axis in (1..axes).rev() {
+        let len = program.extent(axis);
+        let before = program.apply(Div, [number, len]);
+        let whole = program.apply(Mul, [before, len]);
+        places.push(program.apply(Sub, [std::mem::replace(&mut number, before), whole]));
+    }
+    places.into_iter().chain([number]).rev().take(axes).collect()
+}
+
+/// Appends the body for the item of this number.
+pub(super) fn run_numbered(program: &mut Program, body: Block, item: Operand) {
+    let (inputs, places) =
+        ([&[Program::ITEM], &program.coordinates[..]].concat(), coordinates(program, program.coordinates.len(), item));
+    program.inline(&Part { inputs, body, outputs: Vec::new() }, &[&[item], &places[..]].concat());
+}
+
+/// A lane's share of a row of items. A launch with no shape is one row. All are `u64`s.
+#[derive(Clone, Copy)]
+struct Stretch {
+    /// The number of items in the row.
+    width: Operand,
+    first: Operand,
+    /// This lane among those that share the stretch, and their number.
+    lane: Operand,
+    lanes: Operand,
+}
+
 pub(super) fn lower(program: &mut Program, style: Style) -> Division {
     program.rewrite(&mut |program, statement| match statement {
-        Statement::Parallel(parallel) => plain_loop(program, &parallel),
+        Statement::Parallel(parallel) => reductions::serially(program, &parallel),
         other => program.push(other),
     });
-    let mut body = vec![Statement::Attempt(std::mem::take(&mut program.body), Block::new())];
-    let varying = invariants::hoist(program, &mut body, Program::ITEM);
-    let has_rows = program.parameters.iter().any(|parameter| parameter.memory.is_some_and(|(_, role)| role.is_row()));
-    let streams =
-        Streams::find(program, &body, Program::ITEM, &varying).filter(|_| style != Style::Serial && !has_rows);
-    let item = Part { inputs: vec![Program::ITEM], body, outputs: Vec::new() };
+    let body = vec![Statement::Attempt(std::mem::take(&mut program.body), Block::new())];
     let [first, count, share] = [Head::First, Head::Count, Head::Share].map(|word| program.head(word));
-    let run_item = |program: &mut Program, start: Operand, offset: Operand| {
-        let offset = program.cast(offset, Scalar::U64);
-        let number = program.apply(Add, [start, offset]);
-        let exists = program.apply(Lt, [number, count]);
-        program.when(exists, |program| drop(program.inline(&item, &[number])));
+    let [lane, lanes, group] = [Builtin::LocalId, Builtin::LocalSize, Builtin::GroupId].map(|builtin| {
+        let number = program.builtin(builtin);
+        program.cast(number, Scalar::U64)
+    });
+    let (mut outer, mut division) = (program.coordinates.clone(), Division::Items(1));
+    let Some(column) = outer.pop() else {
+        let len = program.apply(Mul, [lanes, share]);
+        let before = program.apply(Mul, [group, len]);
+        let stretch = Stretch { width: count, first: program.apply(Add, [first, before]), lane, lanes };
+        return run(program, Part { inputs: vec![Program::ITEM], body, outputs: Vec::new() }, stretch, style);
     };
-    let Some(streams) = streams else {
-        let lane = program.builtin(Builtin::GlobalId);
-        run_item(program, first, lane);
+
+    // Here `first` counts work-groups.
+    let (width, across) = (program.extent(outer.len()), program.head(Head::Across));
+    let across = program.cast(across, Scalar::U32);
+    let (len, less) = (program.apply(Shl, [share, across]), program.apply_constant(Sub, width, 1));
+    let mask = program.apply_constant(Sub, len, 1);
+    let bits = program.apply(CountOnes, [mask]);
+    let more = program.apply(Shr, [less, bits]);
+    let (stretches, group) = (program.apply_constant(Add, more, 1), program.apply(Add, [first, group]));
+    let band = program.apply(Div, [group, stretches]);
+    let (passed, rows) = (program.apply(Mul, [band, stretches]), program.apply(Shr, [lanes, across]));
+    let (along, above) = (program.apply(Sub, [group, passed]), program.apply(Mul, [band, rows]));
+    let (own_row, lanes) = (program.apply(Shr, [lane, across]), program.apply(Shl, [Operand::u64(1), across]));
+    let (row, mask) = (program.apply(Add, [above, own_row]), program.apply_constant(Sub, lanes, 1));
+    let stretch =
+        Stretch { width, first: program.apply(Mul, [along, len]), lane: program.apply(And, [lane, mask]), lanes };
+    let row_start = program.apply(Mul, [row, width]);
+    let exists = program.apply(Lt, [row_start, count]);
+    program.when(exists, |program| {
+        let places = coordinates(program, outer.len(), row);
+        let body = program.nested(|program| {
+            let item = program.apply(Add, [row_start, Operand::Var(column)]);
+            outer.push(Program::ITEM);
+            program.inline(&Part { inputs: outer, body, outputs: Vec::new() }, &[&places[..], &[item]].concat());
+        });
+        division = run(program, Part { inputs: vec![column], body, outputs: Vec::new() }, stretch, style);
+    });
+    division
+}
+
+/// Runs the item, which takes its place in its row, for each place that this lane has in the stretch.
+fn run(
+    program: &mut Program,
+    mut item: Part,
+    Stretch { width, first, lane, lanes }: Stretch,
+    style: Style,
+) -> Division {
+    let (index, is_shaped) = (item.inputs[0], !program.coordinates.is_empty());
+    let varying = invariants::hoist(program, &mut item.body, index);
+    let has_rows = program.parameters.iter().any(|parameter| parameter.memory.is_some_and(|(_, role)| role.is_row()));
+    let run_item = |program: &mut Program, offset: Operand| {
+        let place = program.apply(Add, [first, offset]);
+        let exists = program.apply(Lt, [place, width]);
+        program.when(exists, |program| drop(program.inline(&item, &[place])));
+    };
+    let Some(streams) =
+        Streams::find(program, &item.body, index, &varying).filter(|_| style != Style::Serial && !has_rows)
+    else {
+        run_item(program, lane);
         return Division::Items(1);
     };
 
-    // A work-group takes a tile of `share` items for each lane. If that is whole and aligned, its elements move as vectors.
-    let (rounds, share) = (streams.rounds(LANE_BYTES), program.cast(share, Scalar::U32));
-    let [lane, lanes, group] =
-        [Builtin::LocalId, Builtin::LocalSize, Builtin::GroupId].map(|builtin| program.builtin(builtin));
-    let tile_len = program.apply(Mul, [lanes, share]);
-    let [wide_lane, wide_lanes, group, wide_len] =
-        [lane, lanes, group, tile_len].map(|number| program.cast(number, Scalar::U64));
-    let before = program.apply(Mul, [group, wide_len]);
-    let tile = program.apply(Add, [first, before]);
-
-    let (first_vector, vectors) =
-        (program.apply_constant(Div, tile, streams.len), program.apply_constant(Mul, wide_lanes, rounds));
-    let (end, available) = (program.apply(Add, [first_vector, vectors]), streams.count(program, count));
-    let (is_inside, is_wide) = (program.apply(Le, [end, available]), program.apply_constant(Ne, share, 1));
-    let (mut quick, more) = (item.body.clone(), program.apply_constant(Sub, wide_len, 1));
+    let (rounds, share) = (streams.rounds(LANE_BYTES), program.head(Head::Share));
+    let (len, most) = (program.apply(Mul, [lanes, share]), rounds * streams.len);
+    let (rest, is_wide) = (program.apply(Sub, [width, first]), program.apply_constant(Ne, share, 1));
+    let (mut quick, own_len) = (item.body.clone(), if is_shaped { program.apply(Min, [len, rest]) } else { len });
+    let more = program.apply_constant(Sub, own_len, 1);
     streams.remove_checks(&mut quick);
-    let guard = bounds::remove_checks(program, &mut quick, (Program::ITEM, &varying), [tile, more]);
-    let is_whole = [is_wide].into_iter().chain(guard).fold(is_inside, |all, holds| program.apply(And, [all, holds]));
-    let in_vectors = |program: &mut Program| {
-        let own = program.apply(Add, [first_vector, wide_lane]);
-        let vectors = Vec::from_iter((0..rounds).map(|round| {
-            let offset = program.apply_constant(Mul, wide_lanes, round);
-            program.apply(Add, [own, offset])
-        }));
-        streams.run(program, &quick, &vectors, None);
+    let is_safe = bounds::remove_checks(program, &mut quick, (index, &varying), [first, more]).unwrap_or(Operand::TRUE);
+    let is_quick = program.apply(And, [is_wide, is_safe]);
+    // The condition under which the stretch, up to `end`, lies within what these streams have, and the code that runs it.
+    let form = |program: &mut Program, streams: &Streams, end: Operand, limit: Option<Operand>| {
+        let (available, needed) = (streams.count(program, width), program.apply_constant(Div, end, streams.len));
+        let is_inside = program.apply(Le, [needed, available]);
+        let code = program.nested(|program| {
+            let before = program.apply_constant(Div, first, streams.len);
+            let own = program.apply(Add, [before, lane]);
+            let vectors = Vec::from_iter((0..most / streams.len).map(|round| {
+                let offset = program.apply_constant(Mul, lanes, round);
+                program.apply(Add, [own, offset])
+            }));
+            streams.run(program, &quick, &vectors, limit);
+        });
+        (program.apply(And, [is_quick, is_inside]), code)
     };
-    program.either(is_whole, in_vectors, |program| {
-        program.counted([lane, tile_len, lanes], Hint::Cold, |program, offset| run_item(program, tile, offset));
+    // If the stretch is whole and aligned, its elements move as vectors. Rows of a view are often neither, so a lane then
+    // still loads all its elements at once.
+    let [whole_end, end] = [len, own_len].map(|len| program.apply(Add, [first, len]));
+    let (is_whole, in_vectors) = form(program, &streams, whole_end, None);
+    let singly = program.nested(|program| {
+        let one_by_one = program.nested(|program| program.counted([lane, len, lanes], Hint::Cold, run_item));
+        if !is_shaped || most > 16 {
+            return program.body.extend(one_by_one);
+        }
+        let (is_inside, at_once) = form(program, &streams.of_scalars(), end, Some(end));
+        program.push(Statement::If(is_inside, at_once, one_by_one));
     });
-    Division::Items(rounds * streams.len)
-}
-
-/// A closure of a group that is one lane. A fault in it goes straight to the item's end.
-fn plain_loop(program: &mut Program, parallel: &Parallel) {
-    let (round, totals) = reductions::round(program, parallel);
-    let rounds = [Operand::u64(0), parallel.len, Operand::u64(1)];
-    program.counted(rounds, Hint::None, |program, index| drop(program.inline(&round, &[index])));
-    reductions::publish(program, parallel, &totals);
+    program.push(Statement::If(is_whole, in_vectors, singly));
+    Division::Items(most)
 }

@@ -13,12 +13,15 @@ mod faults;
 mod groups;
 mod invariants;
 mod items;
+mod layout;
 mod library;
+mod placement;
 mod reductions;
 mod references;
 mod registers;
 mod simplify;
 mod threading;
+mod tiles;
 mod unroll;
 mod vectors;
 mod wide;
@@ -66,7 +69,7 @@ pub(crate) enum Division {
     /// A group has a power of two of lanes, up to `most`. With `packed`, groups of just that many may share a work-group.
     /// With `keeps_rows`, each lane keeps its first 64 bytes of a row in registers.
     Groups { most: usize, packed: Option<usize>, keeps_rows: bool },
-    /// A work-group of so many lanes runs each item.
+    /// A work-group of just so many lanes runs each item.
     Lanes(usize),
 }
 
@@ -77,6 +80,7 @@ const MAX_ARGUMENT_BYTES: usize = 4 << 10;
 const MAX_CONSTANT_BYTES: usize = 64 << 10;
 /// The host form keeps each copy of an array on its thread's stack, also those that a device does without.
 const MAX_HOST_BYTES: usize = 512 << 10;
+const MAX_TILE_BYTES: usize = 4 << 20;
 
 fn verify(program: &Program, is_lowered: bool) -> Result<()> {
     ir::check(program, is_lowered)
@@ -98,8 +102,11 @@ fn optimise(program: &mut Program) {
 
 /// Gives the work of one item, or the reason that no device can do it.
 pub(crate) fn prepare(mut program: Program, max_private_bytes: usize) -> Result<Program> {
-    let arrays = program.memories.iter().filter(|memory| memory.space == Space::Private && memory.size > 256);
-    let host_bytes = arrays.map(|memory| memory.size).sum();
+    let host_bytes = |has_tile| {
+        let large = program.memories.iter().filter(|memory| memory.space == Space::Private && memory.size > 256);
+        large.filter(|memory| memory.has_tile == has_tile).map(|memory| memory.size).sum()
+    };
+    let (host_bytes, tile_bytes) = (host_bytes(false), host_bytes(true));
     optimise(&mut program);
     if unroll::early(&mut program) {
         optimise(&mut program);
@@ -108,14 +115,22 @@ pub(crate) fn prepare(mut program: Program, max_private_bytes: usize) -> Result<
         optimise(&mut program);
     }
     verify(&program, false)?;
-    groups::share_written_arrays(&mut program);
+    placement::share_written_arrays(&mut program);
+    placement::remove_overwritten(&mut program);
 
     let values = program.parameters.iter().filter(|parameter| parameter.memory.is_none());
-    let shared_bytes =
-        if matches!(program.form, Form::Lanes(_)) { 0 } else { program.bytes_in(|space| *space == Space::Shared) };
+    let arrays = |space| {
+        let memories = program.used_memories().into_iter().map(|memory| program.memory(memory));
+        memories.filter(|memory| memory.space == space && !memory.has_tile).map(|memory| memory.size).sum()
+    };
     for (what, bytes, most) in [
-        ("arrays, with their copies,", program.bytes_in(|space| *space == Space::Private), max_private_bytes),
-        ("group's arrays", shared_bytes, MAX_SHARED_BYTES),
+        ("arrays, with their copies,", arrays(Space::Private), max_private_bytes),
+        (
+            "group's arrays",
+            if matches!(program.form, Form::Lanes(_)) { 0 } else { arrays(Space::Shared) },
+            MAX_SHARED_BYTES,
+        ),
+        ("tiles, with their copies,", tile_bytes, MAX_TILE_BYTES),
         ("arguments", values.map(|parameter| parameter.size).sum(), MAX_ARGUMENT_BYTES),
         ("constants", program.bytes_in(|space| matches!(space, Space::Constant(_))), MAX_CONSTANT_BYTES),
         ("arrays on the host, with their copies,", host_bytes, MAX_HOST_BYTES),
@@ -139,6 +154,11 @@ pub(crate) fn lower(mut program: Program, machine: Machine) -> Result<Lowered> {
         (Form::Items, _) | (Form::Groups, Style::Serial) => items::lower(&mut program, machine.style),
         (Form::Groups, style) => groups::lower(&mut program, style),
     };
+    if machine.style == Style::Serial {
+        // A CPU driver has little local memory, and one lane needs none.
+        program.memories.iter_mut().filter(|memory| memory.has_tile).for_each(|memory| memory.space = Space::Private);
+    }
+    placement::lay_out_rows(&mut program, machine.style != Style::Serial);
     // Only the vectors needed to know which elements exist.
     ir::walk_mut(&mut program.body, &mut |statement: &mut Statement| {
         statement

@@ -14,16 +14,16 @@ pub(super) fn round(program: &mut Program, parallel: &Parallel) -> (Part, Vec<Va
     (round, totals)
 }
 
-fn get(program: &mut Program, totals: &[Var]) -> Vec<Operand> {
+pub(super) fn get(program: &mut Program, totals: &[Var]) -> Vec<Operand> {
     totals.iter().map(|&total| program.get(total)).collect()
 }
 
-fn set(program: &mut Program, totals: &[Var], values: Vec<Operand>) {
+pub(super) fn set(program: &mut Program, totals: &[Var], values: Vec<Operand>) {
     totals.iter().zip(values).for_each(|(&total, value)| program.set(total, value));
 }
 
 /// Applies the operator to the totals and a later value.
-fn combine(program: &mut Program, reduction: &Reduction, totals: &[Var], later: &[Operand]) {
+pub(super) fn combine(program: &mut Program, reduction: &Reduction, totals: &[Var], later: &[Operand]) {
     let operands = [&get(program, totals), later].concat();
     let results = program.inline(&reduction.operator, &operands);
     set(program, totals, results);
@@ -31,7 +31,7 @@ fn combine(program: &mut Program, reduction: &Reduction, totals: &[Var], later: 
 
 /// Makes the totals the results of the closure's call.
 pub(super) fn publish(program: &mut Program, parallel: &Parallel, totals: &[Var]) {
-    for (&result, &total) in parallel.reduction.iter().flat_map(|reduction| &reduction.totals).zip(totals) {
+    for (&result, &total) in parallel.reduction.iter().flat_map(|reduction| reduction.outcome.totals()).zip(totals) {
         program.set(result, Operand::Var(total));
     }
 }
@@ -68,7 +68,113 @@ impl Room {
     }
 }
 
+/// Runs a closure on one lane, as plain loops. A fault in it goes straight to the item's end.
+pub(super) fn serially(program: &mut Program, parallel: &Parallel) {
+    fn repeat(program: &mut Program, len: Operand, each: impl FnOnce(&mut Program, Operand)) {
+        program.counted([Operand::u64(0), len, Operand::u64(1)], Hint::None, each);
+    }
+    let (round, totals) = round(program, parallel);
+    let store = |program: &mut Program, part: &Part, place: &[Operand]| {
+        let inputs = [place, &get(program, &totals)].concat();
+        program.inline(part, &inputs);
+    };
+    match (parallel.tile, &parallel.reduction) {
+        (Some(Tiling { shape, .. }), Some(Reduction { identity, outcome: Outcome::Along(axis, part), .. })) => {
+            repeat(program, Operand::u64(shape[1 - axis]), |program, kept| {
+                let place = |other| if *axis == 0 { [other, kept] } else { [kept, other] };
+                set(program, &totals, identity.clone());
+                repeat(program, Operand::u64(shape[*axis]), |program, index| {
+                    drop(program.inline(&round, &place(index)))
+                });
+                store(program, part, &place(Operand::u64(0)));
+            });
+        }
+        (Some(Tiling { shape, window }), _) => {
+            let all = |program: &mut Program| {
+                let [rows, columns] = shape.map(Operand::u64);
+                repeat(program, rows, |program, row| {
+                    repeat(program, columns, |program, column| drop(program.inline(&round, &[row, column])))
+                });
+            };
+            // In the first copy every guard is known to hold.
+            program.either(window.map_or(Operand::TRUE, |window| window.is_whole), all, all);
+        }
+        (None, reduction) => repeat(program, parallel.len, |program, index| {
+            program.inline(&round, &[index]);
+            if let Some(Reduction { outcome: Outcome::Prefixes(_, part), .. }) = reduction {
+                store(program, part, &[index]);
+            }
+        }),
+    }
+    publish(program, parallel, &totals);
+}
+
 impl Group {
+    /// Scans as many values at a time as there are lanes, and gives the total of all.
+    pub(super) fn scan(
+        &mut self,
+        program: &mut Program,
+        parallel: &Parallel,
+        reduction: &Reduction,
+        store: &Part,
+    ) -> Vec<Var> {
+        let [carry, own] =
+            [(); 2].map(|()| Vec::from_iter(reduction.identity.iter().map(|&scalar| program.declare("total", scalar))));
+        let room = self.room(program, &Vec::from_iter(own.iter().map(|&total| program.variable(total).ty)));
+        let width = if let Style::SubGroups(width) = self.style { width } else { 1 };
+        let [lane, lanes] = [self.lane, self.lanes].map(|number| program.cast(number, Scalar::U64));
+        let put_before = |program: &mut Program, earlier: &[Operand]| {
+            self.attempt(program, |program| {
+                let operands = [earlier, &get(program, &own)].concat();
+                let results = program.inline(&reduction.operator, &operands);
+                set(program, &own, results);
+            });
+        };
+        let (within, sub_group) =
+            (program.apply_constant(Rem, self.lane, width), program.apply_constant(Div, self.lane, width));
+        let (is_last, sub_groups) =
+            (program.apply_constant(Eq, within, width - 1), program.apply_constant(Div, self.lanes, width));
+        program.counted([Operand::u64(0), parallel.len, lanes], Hint::Cold, |program, first| {
+            let index = program.apply(Add, [first, lane]);
+            let exists = program.apply(Lt, [index, parallel.len]);
+            set(program, &own, reduction.identity.clone());
+            program.when(exists, |program| {
+                let values = program.inline(&parallel.closure, &[index]);
+                set(program, &own, values);
+            });
+            for gap in (0..width.ilog2()).map(|level| 1 << level) {
+                let from = program.apply_constant(Sub, self.lane, gap);
+                let earlier = Vec::from_iter(get(program, &own).into_iter().map(|value| program.shuffle(value, from)));
+                let has_earlier = program.apply(Le, [Operand::u32(gap), within]);
+                program.when(has_earlier, |program| put_before(program, &earlier));
+            }
+            let in_one = |program: &mut Program| {
+                let earlier = get(program, &carry);
+                put_before(program, &earlier);
+                let last = Vec::from_iter(
+                    get(program, &own).into_iter().map(|value| program.shuffle(value, Operand::u32(width - 1))),
+                );
+                set(program, &carry, last);
+            };
+            // Each lane adds up all the sub-groups' totals, and takes its own share on the way.
+            program.either(self.is_one_sub_group, in_one, |program| {
+                program.push(Statement::Barrier(Scope::WorkGroup));
+                let values = get(program, &own);
+                program.when(is_last, |program| room.put(program, sub_group, &values));
+                program.push(Statement::Barrier(Scope::WorkGroup));
+                program.counted([Operand::u32(0), sub_groups, Operand::u32(1)], Hint::Cold, |program, other| {
+                    let (is_own, earlier) = (program.apply(Eq, [other, sub_group]), get(program, &carry));
+                    program.when(is_own, |program| put_before(program, &earlier));
+                    let later = room.take(program, other);
+                    self.attempt(program, |program| combine(program, reduction, &carry, &later));
+                });
+            });
+            let inputs = [&[index], &get(program, &own)[..]].concat();
+            program.when(exists, |program| drop(program.inline(store, &inputs)));
+        });
+        carry
+    }
+
     /// Combines the lanes' totals in their order, and gives every lane the same bits.
     pub(super) fn combine_lanes(
         &mut self,

@@ -14,7 +14,10 @@ pub(super) fn promote(program: &mut Program) -> bool {
         if let Some((address, access)) = statement.access()
             && let Some(memory) = address.memory()
         {
-            is_possible[memory.0] &= address.known_offset().is_some() && access != Access::Atomic && !address.is_own;
+            is_possible[memory.0] &= address.known_offset().is_some()
+                && access != Access::Atomic
+                && !address.is_own
+                && address.guard == Operand::TRUE;
         }
         statement.operands(&mut |operand| {
             if let Operand::Tag(memory) = operand {

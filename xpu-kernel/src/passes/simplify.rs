@@ -30,6 +30,8 @@ struct Facts {
     is_visible: bool,
     replacement: Option<Operand>,
     definition: Option<(Operation, Operands)>,
+    /// For an index of a closure or a loop with a constant end, the greatest that it can be.
+    ceiling: Option<u64>,
     /// For a mutable variable, the reads that the walk has not come to.
     reads_left: usize,
 }
@@ -51,7 +53,7 @@ pub(super) fn run(program: &mut Program) {
             facts[source.0].reads_left += 1;
         }
     });
-    facts[Program::ITEM.0].is_visible = true;
+    program.coordinates.iter().chain([&Program::ITEM]).for_each(|input| facts[input.0].is_visible = true);
     let (known, arrivals, values) = (HashMap::new(), HashMap::new(), Some(BTreeMap::new()));
     Simplifier { program, facts, known, learned: Vec::new(), values, arrivals }.statements(body);
 }
@@ -87,6 +89,18 @@ impl Simplifier<'_> {
 
     pub(super) fn definition(&self, operand: Operand) -> Option<(Operation, Operands)> {
         self.facts.get(operand.var()?.0)?.definition.clone()
+    }
+
+    pub(super) fn ceiling(&self, operand: Operand) -> Option<u64> {
+        self.facts.get(operand.var()?.0)?.ceiling
+    }
+
+    /// Notes that an index stays below a limit for as long as it lives.
+    fn bound(&mut self, index: Var, limit: Operand) {
+        self.assume_less(Operand::Var(index), limit);
+        if !self.program.type_of(limit).is_signed() {
+            self.facts(index).ceiling = limit.bits().and_then(|limit| limit.checked_sub(1));
+        }
     }
 
     /// The simplest operand that is known to have this one's value here.
@@ -419,7 +433,7 @@ impl Simplifier<'_> {
         let begin = |own: &mut Self| {
             if let Rounds::Counted { counter, end, .. } = rounds {
                 own.define(counter);
-                own.assume_less(Operand::Var(counter), end);
+                own.bound(counter, end);
             }
         };
         repeated.body = self.block(std::mem::take(&mut repeated.body), begin, |_| {});
@@ -428,20 +442,15 @@ impl Simplifier<'_> {
     }
 
     fn parallel(&mut self, mut parallel: Box<Parallel>) {
-        let len = self.resolve(parallel.len);
-        parallel.len = len;
-        parallel
-            .reduction
-            .iter_mut()
-            .flat_map(|reduction| &mut reduction.identity)
-            .for_each(|value| *value = self.resolve(*value));
-        let index = parallel.closure.inputs[0];
+        parallel.settings_mut().for_each(|value| *value = self.resolve(*value));
+        let limits = parallel.tile.map_or(vec![parallel.len], |tile| tile.shape.map(Operand::u64).into());
+        let places = Vec::from_iter(parallel.closure.inputs.iter().copied().zip(limits));
         for Part { inputs, body, outputs } in parallel.parts_mut() {
             self.forget_set_in(body);
             let before = self.values.clone();
             let begin = |own: &mut Self| {
                 inputs.iter().for_each(|&input| own.define(input));
-                own.assume_less(Operand::Var(index), len);
+                places.iter().for_each(|&(index, limit)| own.bound(index, limit));
             };
             let end = |own: &mut Self| {
                 let is_reached = own.values.is_some();

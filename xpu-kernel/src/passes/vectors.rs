@@ -12,6 +12,7 @@ use crate::ir::{self, Operation::*, *};
 /// Beyond this many statements, copies of the body cost more than vectors gain.
 const MAX_STATEMENTS: usize = 160;
 
+#[derive(Clone)]
 struct Stream {
     /// That of the element at the loop's index.
     address: Address,
@@ -45,6 +46,12 @@ fn shortened(program: &mut Program, count: Operand) -> Operand {
 fn room_from(program: &mut Program, memory: MemoryId, offset: Operand, size: usize) -> Operand {
     let found = program.parameters.iter().find_map(|own| Some((*own, own.memory.filter(|(id, _)| *id == memory)?.1)));
     let Some((parameter, role)) = found else { return Operand::u64(0) };
+    match (role, parameter.rank) {
+        (_, 0) => {}
+        // Only an item's own address has such a stream.
+        (Role::Item | Role::ItemMut, rank) if parameter.size == size => return program.extent(rank - 1),
+        _ => return Operand::u64(0),
+    }
     let mut start = program.argument(parameter.offset);
     let len = if role.is_item() { program.head(Head::Count) } else { program.argument(parameter.offset + 8) };
     if role.is_row() {
@@ -119,6 +126,11 @@ impl Streams {
         (all.len() <= 8 && all.iter().all(is_alone)).then_some(Self { all, index, len })
     }
 
+    /// The same streams, with one element in each vector.
+    pub(super) fn of_scalars(&self) -> Self {
+        Self { all: self.all.clone(), index: self.index, len: 1 }
+    }
+
     /// The streams that a loop loads for several rounds at once, to have more bytes in flight.
     fn is_early(&self, stream: &Stream) -> bool {
         stream.is_read && (!stream.is_cached || self.all.iter().all(|other| other.is_cached || !other.is_read))
@@ -189,6 +201,9 @@ impl Streams {
 
     fn load(&self, program: &mut Program, stream: &Stream, first: Operand, guard: Operand) -> Vec<Operand> {
         let (size, address) = (stream.ty.size(), Address { guard, ..stream.element(first) });
+        if self.len == 1 {
+            return vec![program.load(stream.ty, address)];
+        }
         let bytes = (size * self.len).min(wide::MAX_BYTES);
         let fields = Vec::from_iter((0..bytes).step_by(size).map(|offset| (offset, stream.ty)));
         (0..size * self.len)
@@ -232,7 +247,7 @@ impl Streams {
         let (exists, mut early) = (below(program, limit), Vec::new());
         for stream in &self.all {
             let own_limit = limit
-                .filter(|_| !stream.is_written)
+                .filter(|_| !stream.is_written && self.len > 1)
                 .map(|_| self.count_of(program, std::slice::from_ref(stream), stream.len));
             let own_limit = own_limit.map(|count| shortened(program, count)).or(limit);
             let guards = below(program, own_limit);
@@ -243,7 +258,7 @@ impl Streams {
             ir::any(body, |statement| matches!(statement, Statement::Set(_, Expression::Apply(Math(_), _))));
         for (round, &first) in firsts.iter().enumerate() {
             let loaded = Vec::from_iter(early.iter_mut().map(|rounds| rounds[round].take()));
-            if limit.is_some() && is_costly {
+            if limit.is_some() && self.len > 1 && is_costly {
                 (0..self.len).for_each(|number| self.compute_ahead(program, body, &loaded, number));
             }
             program.when(exists[round], |program| self.run_one(program, body, first, loaded));

@@ -31,7 +31,7 @@ pub(super) fn load(program: &mut Program, address: Address, bytes: usize, fields
 /// Stores values that lie side by side, and together are aligned to their size.
 pub(super) fn store(program: &mut Program, address: Address, values: &[Operand]) {
     let types = || values.iter().map(|&value| program.type_of(value));
-    if types().all(|ty| ty == carrier(types())) {
+    if values.len() == 1 || types().all(|ty| ty == carrier(types())) {
         return program.push(Statement::Store(address, values.into()));
     }
     let (mut words, mut offset) = (Operands::new(), 0);
@@ -49,7 +49,7 @@ pub(super) fn store(program: &mut Program, address: Address, values: &[Operand])
     program.push(Statement::Store(address, words));
 }
 
-/// An access to one scalar of a buffer: its position in its block, its offset in an aligned stretch, and its value.
+/// An access to one scalar of a buffer or of shared memory: its position in its block, its offset in an aligned stretch, and its value.
 type Member = (usize, usize, Operand);
 
 /// Merges the accesses to neighbouring fields of a struct that is aligned for that.
@@ -93,7 +93,8 @@ fn neighbours(
     bytes: usize,
 ) -> Option<(Address, usize, Vec<Member>)> {
     let (address, access) = first.access()?;
-    let is_wide_enough = matches!(program.space(address), Some(Space::Global(_))) && address.base_alignment() >= bytes;
+    let is_wide_enough =
+        matches!(program.space(address), Some(Space::Global(_) | Space::Shared)) && address.base_alignment() >= bytes;
     let start =
         is_wide_enough.then_some(Address { displacement: address.displacement & !(bytes as u64 - 1), ..*address })?;
     let mut members = Vec::new();

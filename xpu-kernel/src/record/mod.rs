@@ -16,6 +16,8 @@ mod lanes;
 mod parameters;
 mod patterns;
 mod places;
+mod shapes;
+mod tiles;
 mod types;
 mod values;
 
@@ -30,10 +32,11 @@ use std::{
 
 pub(crate) use parameters::Log;
 pub use patterns::{Literal, Mode, Pattern};
+pub(crate) use shapes::{Stride, Variant};
 pub use types::Type;
 use xpu_core::{Error, ErrorKind, Result};
 
-use crate::ir::{Address, Block, Head, MemoryId, Operand, Origin, Program, Site};
+use crate::ir::{Address, Block, Head, MemoryId, Operand, Origin, Program, Scalar, Site};
 
 /// Calls are inlined, so a few functions that each call the next twice can ask for any number of steps.
 const MAX_STEPS: usize = 2_000_000;
@@ -94,6 +97,11 @@ pub(crate) struct Recorder {
     program: Program,
     /// The number of items in the launch.
     count: Operand,
+    variant: Variant,
+    /// The caller's arguments so far that are memory.
+    memories: usize,
+    /// The tiles that are stored when the item ends, each with its view.
+    outputs: Vec<(Place, shapes::View)>,
     /// Each with the id of its scope.
     data: Vec<(Datum, usize)>,
     /// From the outermost, which is always there.
@@ -114,7 +122,7 @@ thread_local! {
 }
 
 /// Runs a kernel's twin, and gives what it recorded, with its log if it prints.
-pub(crate) fn record(name: &'static str, twin: impl FnOnce()) -> Result<(Program, Option<Log>)> {
+pub(crate) fn record(name: &'static str, variant: Variant, twin: impl FnOnce()) -> Result<(Program, Option<Log>)> {
     /// A twin may itself launch a kernel, or panic.
     struct Restore(Option<Recorder>);
     impl Drop for Restore {
@@ -122,8 +130,9 @@ pub(crate) fn record(name: &'static str, twin: impl FnOnce()) -> Result<(Program
             drop(CURRENT.replace(self.0.take()));
         }
     }
-    let _outer = Restore(CURRENT.replace(Some(Recorder::new(name))));
+    let _outer = Restore(CURRENT.replace(Some(Recorder::new(name, variant))));
     twin();
+    step(Recorder::store_outputs);
     let recorder = CURRENT.take().ok_or_else(|| misuse("the recording has gone"))?;
     recorder.refusal.map_or(Ok(()), Err)?;
     require(recorder.open.len() == 1, "a block was left open")?;
@@ -181,13 +190,20 @@ impl Datum {
 }
 
 impl Recorder {
-    fn new(name: &'static str) -> Self {
+    fn new(name: &'static str, variant: Variant) -> Self {
         static RECORDINGS: AtomicU64 = AtomicU64::new(1);
         let mut program = Program::new(name);
+        if variant.rank > 0 {
+            program.coordinates = (0..variant.rank).map(|_| program.new_var(Scalar::U64)).collect();
+            program.memories[MemoryId::ARGUMENTS.0].size += 8 * (1 + variant.rank);
+        }
         Self {
             number: RECORDINGS.fetch_add(1, Ordering::Relaxed),
             count: program.head(Head::Count),
             program,
+            variant,
+            memories: 0,
+            outputs: Vec::new(),
             data: vec![(Datum::unit(), usize::MAX), (Datum::unit(), 0)],
             open: vec![Scope { id: 0, kind: flow::Kind::Body, outer: Block::new() }],
             is_unreachable: false,

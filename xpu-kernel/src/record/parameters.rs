@@ -23,7 +23,13 @@ impl Log {
 }
 
 impl Recorder {
-    fn add_parameter(&mut self, name: &'static str, role: Option<Role>, ty: &Type) -> Result<Parameter> {
+    pub(super) fn add_parameter(
+        &mut self,
+        name: &'static str,
+        role: Option<Role>,
+        rank: usize,
+        ty: &Type,
+    ) -> Result<Parameter> {
         storable(ty)?;
         require(ty.is_plain(), "a parameter holds a reference")?;
         require(role.is_none() || ty.size() > 0, "an element has no bytes")?;
@@ -31,15 +37,15 @@ impl Recorder {
         let memory =
             role.map(|role| (self.program.new_memory(Memory::new(name, Space::Global(role), 0, alignment)), role));
         let arguments = &mut self.program.memories[MemoryId::ARGUMENTS.0].size;
-        let parameter = Parameter { name, memory, size, alignment, offset: *arguments };
-        *arguments += role.map_or(size.next_multiple_of(8), |role| 8 * role.extents());
+        let parameter = Parameter { name, memory, size, alignment, rank, tile: [1; 2], offset: *arguments };
+        *arguments += role.map_or(size.next_multiple_of(8), |role| 8 * role.extents(rank));
         self.program.parameters.push(parameter);
         Ok(parameter)
     }
 
     /// Adds a parameter that is a value.
     pub(crate) fn argument(&mut self, name: &'static str, ty: Type) -> Result<Id> {
-        let address = Address::of(MemoryId::ARGUMENTS, 8).plus(self.add_parameter(name, None, &ty)?.offset);
+        let address = Address::of(MemoryId::ARGUMENTS, 8).plus(self.add_parameter(name, None, 0, &ty)?.offset);
         let place = self.handle(Datum::Place(Place { ty, address, is_frozen: true }));
         self.bind(place, name)
     }
@@ -57,16 +63,24 @@ impl Recorder {
 
     /// Adds a parameter that is memory, and gives the item's own element or row of it, or all of it.
     pub(crate) fn parameter(&mut self, name: &'static str, role: Role, ty: Type) -> Result<Id> {
-        let parameter = self.add_parameter(name, Some(role), &ty)?;
-        let datum = self.share_of(parameter, ty);
+        require(role != Role::Shaped && !role.is_tiled(), "a view has no rank")?;
+        let (rank, (stride, is_aligned)) = (if role.is_item() { self.variant.rank } else { 0 }, self.next_memory());
+        let parameter = self.add_parameter(name, Some(role), rank, &ty)?;
+        let alignment =
+            if is_aligned { ty.alignment().max(1 << ty.size().trailing_zeros().min(4)) } else { ty.alignment() };
+        let datum = if rank > 0 {
+            self.shaped_item(parameter, ty, stride, alignment)
+        } else {
+            self.share_of(parameter, ty, alignment)
+        };
         Ok(self.handle(datum))
     }
 
-    fn share_of(&mut self, parameter: Parameter, ty: Type) -> Datum {
+    fn share_of(&mut self, parameter: Parameter, ty: Type, alignment: usize) -> Datum {
         let Some((memory, role)) = parameter.memory else { return Datum::unit() };
         let extents =
-            Vec::from_iter((0..role.extents()).map(|word| self.program.argument(parameter.offset + 8 * word)));
-        let address = Address::new(Base::Known(memory), extents[0], ty.alignment());
+            Vec::from_iter((0..role.extents(0)).map(|word| self.program.argument(parameter.offset + 8 * word)));
+        let address = Address::new(Base::Known(memory), extents[0], alignment);
         let (first, item) = (Place { ty, address, is_frozen: !role.is_written() }, Operand::Var(Program::ITEM));
         match extents[..] {
             [_, len] => Datum::Slice(Slice { first, len }),
@@ -104,7 +118,7 @@ impl Recorder {
         let mut log = match self.log.take() {
             Some(log) => log,
             None => {
-                self.add_parameter("log", Some(Role::Atomics), &word)?;
+                self.add_parameter("log", Some(Role::Atomics), 0, &word)?;
                 Log { parameter: self.program.parameters.len() - 1, formats: Vec::new() }
             }
         };
@@ -113,7 +127,7 @@ impl Recorder {
             entry.extend(self.program.split_into_words(scalar));
         }
         log.formats.push((entry.len() - 3, format));
-        let words = self.share_of(self.program.parameters[log.parameter], word);
+        let words = self.share_of(self.program.parameters[log.parameter], word, 4);
         self.log = Some(log);
 
         let (Slice { first, len }, program) = (self.slice_of(words)?, &mut self.program);

@@ -11,6 +11,8 @@ pub enum Type {
     Scalar(Scalar),
     /// An element and a length.
     Array(Arc<Type>, usize),
+    /// An element, and the numbers of rows and of columns. Only closures that lanes share out write one.
+    Tile(Arc<Type>, [usize; 2]),
     /// A struct, a tuple or an enum.
     Struct(Arc<Struct>),
     /// A reference to one of these. In a variable it is its memory's tag, and then an offset.
@@ -112,7 +114,7 @@ impl Type {
     pub(crate) fn alignment(&self) -> usize {
         match self {
             Self::Scalar(scalar) => scalar.size(),
-            Self::Array(element, _) => element.alignment(),
+            Self::Array(element, _) | Self::Tile(element, _) => element.alignment(),
             Self::Struct(shape) => shape.alignment,
             Self::Reference(_) | Self::Slice(_) | Self::Impossible(_) => 8,
         }
@@ -123,6 +125,7 @@ impl Type {
         match self {
             Self::Scalar(scalar) => scalar.size(),
             Self::Array(element, len) => element.size().saturating_mul(*len),
+            Self::Tile(element, [rows, columns]) => element.size().saturating_mul(*rows).saturating_mul(*columns),
             Self::Struct(shape) => shape.size,
             Self::Reference(_) => 16,
             Self::Slice(_) => 24,
@@ -133,7 +136,9 @@ impl Type {
     /// Its first part at any depth, or itself, for which `test` gives something.
     fn find<T>(&self, test: &impl Fn(&Self) -> Option<T>) -> Option<T> {
         test(self).or_else(|| match self {
-            Self::Array(inner, _) | Self::Reference(inner) | Self::Slice(inner) => inner.find(test),
+            Self::Array(inner, _) | Self::Tile(inner, _) | Self::Reference(inner) | Self::Slice(inner) => {
+                inner.find(test)
+            }
             Self::Struct(shape) => shape.fields.iter().find_map(|field| field.ty.find(test)),
             Self::Scalar(_) | Self::Impossible(_) => None,
         })
@@ -141,13 +146,25 @@ impl Type {
 
     /// Whether any bytes make a value of it. A reference can only come from a borrow.
     pub(super) fn is_plain(&self) -> bool {
-        self.find(&|ty| matches!(ty, Self::Reference(_) | Self::Slice(_)).then_some(())).is_none()
+        self.find(&|ty| matches!(ty, Self::Reference(_) | Self::Slice(_) | Self::Tile(..)).then_some(())).is_none()
+    }
+
+    pub(super) fn has_tile(&self) -> bool {
+        match self {
+            Self::Array(element, _) => element.has_tile(),
+            Self::Struct(shape) => shape.fields.iter().any(|field| field.ty.has_tile()),
+            other => matches!(other, Self::Tile(..)),
+        }
     }
 
     /// Why a device cannot hold it, if it cannot.
     pub(super) fn obstacle(&self) -> Option<&'static str> {
         self.find(&|ty| match ty {
             Self::Impossible(reason) => Some(*reason),
+            Self::Tile(element, _) if ty.size() == 0 || !element.is_plain() => {
+                Some("a tile needs a row and a column of plain values")
+            }
+            Self::Array(element, _) if element.has_tile() => Some("an array cannot hold tiles; give each a variable"),
             Self::Array(_, len) if *len > 1 << 30 => Some("a type has more than 2^30 elements or bytes"),
             _ => (ty.size() > 1 << 30).then_some("a type has more than 2^30 bytes"),
         })

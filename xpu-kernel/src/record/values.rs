@@ -5,6 +5,8 @@ use xpu_core::Result;
 use super::{Datum, Id, MAX_PRIVATE_BYTES, Place, Recorder, Slice, Type, misuse, require, storable, unsupported};
 use crate::ir::{Access, Address, Base, Hint, Memory, MemoryId, Operand, Operation, Scalar, Space};
 
+/// All the registers that a group may have on a large GPU.
+const MAX_TILE_BYTES: usize = 256 << 10;
 /// A copy or a fill of up to this many bytes needs no loop.
 const MAX_UNROLLED_BYTES: usize = 64;
 
@@ -37,17 +39,27 @@ impl Recorder {
     pub(super) fn allocate(&mut self, name: &'static str, ty: Type) -> Result<Place> {
         storable(&ty)?;
         self.require_room_for(&ty)?;
-        let memory = Memory::new(name, Space::Private, ty.size(), ty.alignment());
-        let memory = self.program.new_memory(Memory { closure: self.closure_number(), ..memory });
-        Ok(Place { address: Address::of(memory, ty.alignment()), ty, is_frozen: false })
+        // An element of a tile, such as `[f32; 4]`, can then be one wide access.
+        let alignment = match &ty {
+            Type::Tile(element, _) => ty.alignment().max(1 << element.size().trailing_zeros().min(4)),
+            _ => ty.alignment(),
+        };
+        let memory = Memory::new(name, Space::Private, ty.size(), alignment);
+        let memory = self.program.new_memory(Memory {
+            closure: self.closure_number(),
+            has_tile: ty.has_tile(),
+            is_one_tile: matches!(ty, Type::Tile(..)),
+            ..memory
+        });
+        Ok(Place { address: Address::of(memory, alignment), ty, is_frozen: false })
     }
 
     fn require_room_for(&self, ty: &Type) -> Result<()> {
-        match ty.size() {
-            0..=MAX_PRIVATE_BYTES => Ok(()),
-            bytes => Err(unsupported(format!(
-                "a value takes {bytes} bytes, and the limit is {MAX_PRIVATE_BYTES}; pass a vector"
-            ))),
+        let (bytes, most) = (ty.size(), if ty.has_tile() { MAX_TILE_BYTES } else { MAX_PRIVATE_BYTES });
+        if bytes <= most {
+            Ok(())
+        } else {
+            Err(unsupported(format!("a value takes {bytes} bytes, and the limit is {most}; pass a vector")))
         }
     }
 
@@ -85,8 +97,12 @@ impl Recorder {
                 Datum::Parts(place.ty.clone(), fields.collect::<Result<_>>()?)
             }
             // A device needs no copy of what cannot change. The host form makes one, so it must still fit.
-            Type::Array(..) if place.is_frozen => self.require_room_for(&place.ty).map(|()| Datum::Place(place))?,
-            Type::Array(..) => Datum::Place(Place { is_frozen: true, ..self.spill("", Datum::Place(place))? }),
+            Type::Array(..) | Type::Tile(..) if place.is_frozen => {
+                self.require_room_for(&place.ty).map(|()| Datum::Place(place))?
+            }
+            Type::Array(..) | Type::Tile(..) => {
+                Datum::Place(Place { is_frozen: true, ..self.spill("", Datum::Place(place))? })
+            }
             Type::Reference(target) | Type::Slice(target) => {
                 let (tag, start) =
                     (self.load_scalar(Scalar::U32, address)?, self.load_scalar(Scalar::U64, address.plus(8))?);
@@ -148,6 +164,7 @@ impl Recorder {
 
     pub(super) fn store(&mut self, target: &Place, value: Datum) -> Result<()> {
         match (&target.ty, self.coerce(value, &target.ty)?) {
+            (Type::Tile(..), Datum::Place(source)) => self.copy_tile(target, &source),
             (Type::Array(..), source) => {
                 let (target, source) = (self.slice_of(Datum::Place(target.clone()))?, self.slice_of(source)?);
                 self.copy_elements(&target, &source)
@@ -234,6 +251,7 @@ impl Recorder {
         Ok(match ty {
             Type::Scalar(scalar) => Datum::Scalar(Operand::Constant(*scalar, 0)),
             Type::Array(element, len) => self.zeros(element).and_then(|zero| self.repeated(&zero, *len))?,
+            Type::Tile(element, _) => self.zeros(element).and_then(|zero| self.filled_tile(ty, zero))?,
             Type::Struct(shape) => {
                 Datum::Parts(ty.clone(), shape.fields.iter().map(|field| self.zeros(&field.ty)).collect::<Result<_>>()?)
             }

@@ -10,14 +10,12 @@ mod partition;
 mod permute;
 mod plan;
 mod program;
-mod rectangle;
 mod reduce;
 mod scan;
 mod sort;
 mod strategy;
 
 pub use number::{ElementIndex, Number};
-pub use rectangle::Rectangle;
 pub use strategy::Strategy;
 use xpu_core::Result;
 

@@ -40,6 +40,11 @@ impl<'a> Inputs<'a> {
         values.each(&mut |capture| self.list.push(Input::Capture(capture)));
     }
 
+    /// Tells the chain's code from that of others of its type.
+    pub(super) fn add_code(&mut self, code: usize) {
+        self.list.push(Input::Capture(Capture::Code(code)));
+    }
+
     pub(super) fn append(&mut self, other: Self) {
         self.other_len = self.other_len.or(other.other_len).or(Some(other.len).filter(|&len| len != self.len));
         self.list.extend(other.list);
@@ -74,7 +79,7 @@ impl<'a> Inputs<'a> {
         }
         values.each(&mut |capture| bindings.push(Binding::Capture(capture)));
         memory.into_iter().for_each(|binding| bindings.push(binding));
-        Definition::new(name, twin, host).launch(self.queue, Some(count), &mut bindings)
+        Definition::new(name, twin, host).launch(self.queue, Some(&[count]), &mut bindings)
     }
 }
 

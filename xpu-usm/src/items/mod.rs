@@ -19,6 +19,7 @@ mod scan;
 mod search;
 mod segments;
 mod stages;
+mod strided;
 mod sweep;
 mod top;
 mod totals;
@@ -30,6 +31,7 @@ pub use reduce::DeviceItems;
 pub use segments::Segments;
 pub use stages::{Chain, Dense};
 use stages::{Elements, Filter, Map, Numbers, Zip};
+pub(crate) use strided::Strided;
 use xpu_core::Queue;
 use xpu_kernel::{Data, UnaryOp};
 

@@ -89,6 +89,12 @@ pub extern "C" fn trade_squares(
     })
 }
 
+/// Makes a matrix of `rows` by `columns` the transpose of every other row of itself, from row 1 on.
+#[unsafe(no_mangle)]
+pub extern "C" fn trade_turn(matrix: Box<Export>, rows: usize, columns: usize) -> Box<Export> {
+    Box::new(matrix.shape(&[columns, rows / 2]).strides(&[1, 2 * columns as isize], columns))
+}
+
 /// Drops a matrix that was never exported.
 #[unsafe(no_mangle)]
 pub extern "C" fn trade_discard(_matrix: Box<Export>) {}
@@ -114,7 +120,7 @@ pub unsafe extern "C" fn trade_delete(managed: *mut c_void, is_versioned: bool) 
     drop(unsafe { Tensor::from_raw(managed, format(is_versioned)) });
 }
 
-/// Takes over a tensor of `float32`, scales it in place, and orders the stream of its `producer` after that.
+/// Takes over a tensor of `float32` with any strides, scales it in place, and orders the stream of its `producer` after that.
 /// Gives whether it succeeded.
 ///
 /// # Safety
@@ -124,7 +130,7 @@ pub unsafe extern "C" fn trade_scale(managed: *mut c_void, is_versioned: bool, f
     // SAFETY: the caller's contract is the same.
     let (tensor, producer) = unsafe { (Tensor::from_raw(managed, format(is_versioned)), stream(producer)) };
     let scaled = reporting(|queue| {
-        let mut values = tensor?.import::<f32>(queue)?;
+        let mut values = tensor?.import_strided::<f32, 6>(queue)?;
         scale::launch(queue, values.view_mut()?, factor)?;
         values.hand_back(producer?)
     });

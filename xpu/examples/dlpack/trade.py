@@ -38,6 +38,7 @@ xpu = ctypes.CDLL(sys.argv[1])
 last_error = declare(xpu, "trade_last_error", c_char_p)
 our_stream = declare(xpu, "trade_stream", c_ssize_t)
 new_squares = declare(xpu, "trade_squares", c_void_p, c_size_t, c_size_t, c_bool, POINTER(c_int32))
+turn = declare(xpu, "trade_turn", c_void_p, c_void_p, c_size_t, c_size_t)
 discard = declare(xpu, "trade_discard", None, c_void_p)
 export = declare(xpu, "trade_export", c_void_p, c_void_p, c_bool, c_ssize_t)
 delete = declare(xpu, "trade_delete", None, c_void_p, c_bool)
@@ -138,11 +139,29 @@ def we_change_numpys(legacy: bool) -> None:
     assert sys.getrefcount(part) == references, "the deleter was not called exactly once"
 
 
+def turned_squares(rows: int, columns: int) -> tuple[Squares, numpy.ndarray]:
+    """A strided view of our memory, and what it should hold."""
+    ours = Squares(rows, columns)
+    ours.matrix = turn(ours.matrix, rows, columns)
+    return ours, expected_squares(rows, columns)[1::2].T
+
+
+def we_change_views(ones: Callable[[], Any], views: list[Callable[[Any], Any]]) -> None:
+    """`ones` makes an array of 7 × 33 × 65."""
+    for view in views:
+        whole, expected = ones(), ones()
+        view(expected)[...] = 3
+        scale(view(whole), 3.0, their_stream=LEGACY_DEFAULT_STREAM if our_stream() else 0)
+        assert (whole == expected).all()
+
+
+FORWARD_VIEWS: list[Callable[[Any], Any]] = [lambda a: a.swapaxes(0, 2), lambda a: a[1:, ::3, 5:60:2], lambda a: a[2, :, 7]]
+
+
 def wrong_arrays_are_refused() -> None:
     matrix = numpy.ones((4, 6), numpy.float32)
     refused(matrix.astype(numpy.float64), "holds float64, not float32")
-    refused(matrix.T, "make it contiguous")
-    refused(matrix[:, :3], "make it contiguous")
+    refused(numpy.lib.stride_tricks.as_strided(matrix, (3, 3), (4, 4)), "may overlap itself")
     refused(numpy.ones(17, numpy.uint8)[1:].view(numpy.float32), "not aligned to 4 bytes")
     matrix.flags.writeable = False
     refused(matrix, "read-only")
@@ -151,6 +170,8 @@ def wrong_arrays_are_refused() -> None:
 def with_numpy() -> None:
     for legacy in (False, True):
         numpy_reads_ours(legacy)
+    ours, expected = turned_squares(31, 50)
+    assert (numpy.from_dlpack(ours) == expected).all()
     print("NumPy reads our vectors in place")
     assert not is_host() or not numpy.from_dlpack(Squares(2, 2, read_only=True)).flags.writeable
     try:
@@ -161,6 +182,7 @@ def with_numpy() -> None:
         return
     for legacy in (False, True):
         we_change_numpys(legacy)
+    we_change_views(lambda: numpy.ones((7, 33, 65), numpy.float32), [*FORWARD_VIEWS, lambda a: a[::-2, 3:, ::-1]])
     wrong_arrays_are_refused()
     print("our kernel changes NumPy's arrays in place")
 
@@ -186,6 +208,9 @@ def with_torch_and_cupy() -> None:
         theirs = tensor + tensor
         scale(theirs, 0.25, their_stream=stream.cuda_stream)
         assert tensor.data_ptr() == ours.address and ((theirs * 2).cpu().numpy() == expected).all()
+    ours, turned = turned_squares(31, 50)
+    assert (torch.from_dlpack(ours).cpu().numpy() == turned).all()
+    we_change_views(lambda: torch.ones((7, 33, 65), device="cuda"), FORWARD_VIEWS)
     print("PyTorch reads our vectors, and our kernel changes its tensors, in place")
     with cupy.cuda.Stream(non_blocking=True) as stream:
         ours = Squares(side, side)

@@ -3,6 +3,7 @@
 use std::{ffi::c_void, fmt, ptr, sync::Arc};
 
 use xpu_core::{BackendId, Queue, Result};
+use xpu_kernel::Axes;
 use xpu_usm::{OnDevice, Pinned, Shared, UsmSlice, UsmVec};
 
 use super::{
@@ -27,6 +28,8 @@ pub struct Export {
     data_type: DataType,
     len: usize,
     shape: Vec<usize>,
+    /// With the place of the first element.
+    strides: Option<(Vec<isize>, usize)>,
     format: Format,
     stream: Stream,
 }
@@ -114,7 +117,7 @@ macro_rules! conversions {
         impl<T: Element> From<$vector> for Export {
             fn from(vector: $vector) -> Self {
                 let (len, format, stream) = (vector.len(), Format::Versioned, Stream::default());
-                Self { vector: Box::new(vector), data_type: T::DATA_TYPE, len, shape: vec![len], format, stream }
+                Self { vector: Box::new(vector), data_type: T::DATA_TYPE, len, shape: vec![len], strides: None, format, stream }
             }
         }
     )*};
@@ -125,6 +128,12 @@ impl Export {
     /// Sets the dimensions, of which the last varies fastest. The default is one, the vector's length.
     pub fn shape(self, shape: &[usize]) -> Self {
         Self { shape: shape.to_vec(), ..self }
+    }
+
+    /// Makes the tensor the view that [`UsmSlice::strided`] would give for its [shape](Self::shape). The default is all
+    /// elements, in row-major order. PyTorch takes no negative stride.
+    pub fn strides(self, strides: &[isize], first: usize) -> Self {
+        Self { strides: Some((strides.to_vec(), first)), ..self }
     }
 
     /// Sets the struct to make. The default is the versioned one.
@@ -162,13 +171,22 @@ impl Export {
     /// only for kernels that can fault, whose fault no consumer could report.
     ///
     /// # Errors
-    /// The shape does not fit the length, the legacy format is asked to be read-only, or the memory has no
+    /// The shape and strides do not fit the length, elements that may be written overlap, the legacy format is asked to be read-only, or the memory has no
     /// [`location`](Self::location) or no handle for it, or a fault has spoiled it. The vector is then dropped.
     pub fn finish(mut self) -> Result<Tensor> {
         let (location, Self { len, shape, .. }) = (self.location()?, &self);
-        if element_count(shape) != Some(*len) || i32::try_from(shape.len()).is_err() {
-            return Err(invalid(format!("a vector of {len} elements cannot have the shape {shape:?}")));
-        }
+        let (mut strides, first) = match &self.strides {
+            Some((strides, first)) => {
+                let axes = Axes::new(shape, strides, *first)?;
+                axes.check(*len, !self.vector.is_read_only())?;
+                (strides.iter().map(|&stride| stride as i64).collect(), axes.first())
+            }
+            None if element_count(shape) == Some(*len) && i32::try_from(shape.len()).is_ok() => {
+                (compact_strides(shape), 0)
+            }
+            None => return Err(invalid(format!("a vector of {len} elements cannot have the shape {shape:?}"))),
+        };
+        let skipped = first * self.vector.bytes()?.len().checked_div(*len).unwrap_or(0);
         if self.vector.is_read_only() && self.format == Format::Legacy {
             return Err(unsupported(
                 "a legacy tensor cannot be marked read-only; export the vector itself, not an Arc",
@@ -177,12 +195,12 @@ impl Export {
         self.vector.bytes()?.check()?;
         let (data, byte_offset) = match self.vector.hand_over(self.stream)? {
             _ if self.len == 0 => (ptr::null_mut(), 0),
-            Some(address) => (address, 0),
-            None if location.device_type == DeviceType::OPENCL => self.vector.bytes()?.cl_mem()?,
-            None => (self.vector.bytes()?.pointer()?.cast(), 0),
+            // Consumers such as PyTorch expect an address to be that of the first element.
+            Some(address) => (address.wrapping_byte_add(skipped), 0),
+            None if location.device_type == DeviceType::OPENCL => self.vector.bytes()?.slice(skipped..)?.cl_mem()?,
+            None => (self.vector.bytes()?.slice(skipped..)?.pointer()?.cast(), 0),
         };
         let mut sizes: Vec<i64> = self.shape.iter().map(|&size| size as i64).collect();
-        let mut strides = compact_strides(&self.shape);
         let description = Description {
             data,
             location,

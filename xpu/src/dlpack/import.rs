@@ -6,7 +6,8 @@
 use std::{ffi::c_void, fmt, marker::PhantomData};
 
 use xpu_core::{BackendId, Buffer, MemoryKind, Queue, Result};
-use xpu_usm::{Kind, OnDevice, Pinned, Shared, UsmSlice, UsmSliceMut, UsmVec};
+use xpu_kernel::Axes;
+use xpu_usm::{Kind, NdView, NdViewMut, OnDevice, Pinned, Shared, UsmSlice, UsmSliceMut, UsmVec};
 
 use super::{
     DeviceType, Element, Stream, Tensor,
@@ -27,6 +28,16 @@ pub struct Imported<T> {
     shape: Vec<usize>,
     is_read_only: bool,
     element: PhantomData<fn() -> T>,
+}
+
+/// A tensor with any strides, as a view with `N` axes. It is dropped as an [`Imported`] is.
+#[derive(Debug)]
+pub struct ImportedView<T: Element, const N: usize> {
+    /// From its lowest element to its highest.
+    extent: Imported<T>,
+    shape: [usize; N],
+    strides: [isize; N],
+    first: usize,
 }
 
 /// A vector of bytes of any kind.
@@ -63,18 +74,44 @@ impl Tensor {
     /// Its elements are no `T`s, are not compact in row-major order or are not aligned for `T`, or it is elsewhere than
     /// the table allows. Its deleter has then been called.
     pub fn import<T: Element>(self, queue: &Queue) -> Result<Imported<T>> {
+        let shape = compact_shape(&self)?;
+        self.import_extent(queue, shape, 0)
+    }
+
+    /// As [`import`](Self::import), for a tensor with any strides. One with fewer than `N` axes gets more in front, of length 1.
+    ///
+    /// # Errors
+    /// Also if it has more axes, or if its strides leave its memory, as far as the backend knows that memory's size.
+    pub fn import_strided<T: Element, const N: usize>(self, queue: &Queue) -> Result<ImportedView<T, N>> {
+        let (own, mut shape, mut strides) = (self.shape()?, [1; N], [0isize; N]);
+        let steps = self.strides().map_or_else(|| compact_strides(&own), <[i64]>::to_vec);
+        let refusal = |cause| invalid(format!("a tensor of shape {own:?} with the strides {steps:?} {cause}"));
+        let added = N.checked_sub(own.len()).ok_or_else(|| refusal(format!("has more than {N} axes")))?;
+        let (overflow, mut first) = (|| refusal("leaves the address space".into()), 0usize);
+        for (axis, (&len, &step)) in (added..).zip(own.iter().zip(&steps)) {
+            (shape[axis], strides[axis]) = (len, step.try_into().map_err(|_| overflow())?);
+            let before = len.saturating_sub(1).checked_mul(strides[axis].min(0).unsigned_abs());
+            first = before.and_then(|before| first.checked_add(before)).ok_or_else(overflow)?;
+        }
+        let axes = Axes::new(&shape, &strides, first)?;
+        let extent = self.import_extent(queue, vec![axes.extent().len()], axes.first());
+        let extent = extent.map_err(|error| error.context(format_args!("importing {axes:?}")))?;
+        Ok(ImportedView { extent, shape, strides, first })
+    }
+
+    /// Imports the compact elements of this shape that start so many `before` the tensor's first.
+    fn import_extent<T: Element>(self, queue: &Queue, shape: Vec<usize>, before: usize) -> Result<Imported<T>> {
         let description = self.description();
         if description.data_type != T::DATA_TYPE {
             return Err(invalid(format!("the tensor holds {}, not {}", description.data_type, T::DATA_TYPE)));
         }
-        let shape = compact_shape(&self)?;
         let bytes = element_count(&shape).and_then(|count| count.checked_mul(size_of::<T>()));
         let too_large = || invalid(format!("a tensor of shape {shape:?} overflows the address space"));
         let (bytes, is_read_only) = (bytes.ok_or_else(too_large)?, self.is_read_only());
         let (memory, lead): (Box<dyn Memory>, _) = if bytes == 0 {
             (Box::new(UsmVec::<u8>::new(queue)?), 0)
         } else {
-            let (start, lead) = base_of(&description, align_of::<T>())?;
+            let (start, lead) = base_of(&description, before * size_of::<T>(), align_of::<T>())?;
             let len = lead.checked_add(bytes).filter(|&len| isize::try_from(len).is_ok()).ok_or_else(too_large)?;
             let owner: Box<dyn Send + Sync> = Box::new(self);
             #[cfg(feature = "cuda")]
@@ -101,22 +138,29 @@ fn compact_shape(tensor: &Tensor) -> Result<Vec<usize>> {
     let differs = |strides: &&[i64]| (0..shape.len()).any(|axis| shape[axis] > 1 && strides[axis] != compact[axis]);
     match tensor.strides().filter(differs) {
         Some(strides) if !shape.contains(&0) => Err(unsupported(format!(
-            "a tensor of shape {shape:?} has the strides {strides:?}, not {compact:?}; make it contiguous first"
+            "a tensor of shape {shape:?} has the strides {strides:?}, not {compact:?}; make it contiguous first, or use `import_strided`"
         ))),
         _ => Ok(shape),
     }
 }
 
-/// The address or `cl_mem` at which the buffer starts, and the bytes from there to the first element.
-fn base_of(description: &Description, alignment: usize) -> Result<(*mut c_void, usize)> {
+/// The address or `cl_mem` at which the buffer starts, and the bytes from there to the lowest element, which lies so many bytes
+/// `before` the first.
+fn base_of(description: &Description, before: usize, alignment: usize) -> Result<(*mut c_void, usize)> {
     let offset = usize::try_from(description.byte_offset).ok().filter(|_| !description.data.is_null());
     let offset = offset.ok_or_else(|| invalid("the tensor has elements, but no memory for them"))?;
+    let outside = || invalid("the tensor's strides leave its memory");
     let (start, lead) = if description.location.device_type == DeviceType::OPENCL {
-        (description.data, offset)
+        (description.data, offset.checked_sub(before).ok_or_else(outside)?)
     } else {
-        let first = description.data.wrapping_byte_add(offset);
-        let lead = first.addr() % BUFFER_ALIGNMENT;
-        (first.wrapping_byte_sub(lead), lead)
+        let lowest = description
+            .data
+            .addr()
+            .checked_add(offset)
+            .and_then(|first| first.checked_sub(before))
+            .ok_or_else(outside)?;
+        let lead = lowest % BUFFER_ALIGNMENT;
+        (description.data.with_addr(lowest - lead), lead)
     };
     if !lead.is_multiple_of(alignment) {
         return Err(invalid(format!("the tensor's elements are not aligned to {alignment} bytes; copy it first")));
@@ -199,6 +243,29 @@ impl<T: Element> Imported<T> {
         self.memory.view().check()?;
         queue.with_native((self.memory.view_mut(),), drop)?;
         stream.follow(&queue, || self.memory.wait())
+    }
+}
+
+impl<T: Element, const N: usize> ImportedView<T, N> {
+    /// The elements, for reading.
+    pub fn view(&self) -> NdView<'_, T, N> {
+        self.extent
+            .view()
+            .strided(self.shape, self.strides, self.first)
+            .expect("the import has the extent of these axes")
+    }
+
+    /// The elements, for writing.
+    ///
+    /// # Errors
+    /// The tensor is read-only, or its elements may overlap, as those of a broadcast do.
+    pub fn view_mut(&mut self) -> Result<NdViewMut<'_, T, N>> {
+        self.extent.view_mut()?.into_strided(self.shape, self.strides, self.first)
+    }
+
+    /// As [`Imported::hand_back`].
+    pub fn hand_back(&mut self, stream: Stream) -> Result<()> {
+        self.extent.hand_back(stream)
     }
 }
 

@@ -25,7 +25,7 @@ mod tensor;
 
 pub use abi::{Bool, DataType, DeviceType, Element, Location};
 pub use export::Export;
-pub use import::Imported;
+pub use import::{Imported, ImportedView};
 pub use stream::Stream;
 pub use tensor::{Format, Tensor};
 use xpu_core::{Error, ErrorKind};

@@ -41,7 +41,8 @@ impl Tensor {
     ///   gives it up.
     /// - The producer's work on the memory has ended, or precedes the [`Stream`](super::Stream) of the queue that
     ///   will import it. Other code touches the memory again only after [`Imported::hand_back`](super::Imported::hand_back)
-    ///   or the deleter, except to read it while xpu does not write.
+    ///   or the deleter, except to read it while xpu does not write. Of a tensor with gaps, the memory is all from its lowest
+    ///   element to its highest.
     pub unsafe fn from_raw(managed: *mut c_void, format: Format) -> Result<Self> {
         let tensor = Self { managed: NonNull::new(managed).ok_or_else(|| invalid("the tensor is null"))?, format };
         // SAFETY: every version of the struct starts with its version.

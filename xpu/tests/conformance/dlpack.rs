@@ -265,3 +265,32 @@ fn a_shared_owner_exports_read_only_and_wrong_exports_are_errors() -> Result<()>
     assert!(Arc::get_mut(&mut values).is_some());
     Ok(())
 }
+
+#[test]
+fn strides_go_both_ways() {
+    let queue = host_queue();
+    let work = |tensor: Result<Tensor>, _: &AtomicUsize| {
+        let mut imported = tensor.unwrap().import_strided::<u32, 3>(&queue).unwrap();
+        imported.view_mut().unwrap().copy_from_slice(&[2, 3, 4, 5, 6, 7]).unwrap();
+        assert_eq!(imported.view().shape(), [1, 2, 3]);
+        drop(imported);
+        queue.finish().unwrap();
+    };
+    assert_eq!(Foreign::lend(|array| array.strides = [-1, 3], work), ([5, 2, 1, 6, 3, 1, 7, 4], 1));
+    for strides in [[i64::MIN, 1], [-1 << 59, 1], [i64::MAX, 1]] {
+        let refuse = |tensor: Result<Tensor>, _: &AtomicUsize| {
+            let error = tensor.unwrap().import_strided::<u32, 2>(&queue).unwrap_err().to_string();
+            assert!(error.contains("[2, 3]") && error.contains("leave"), "{error}");
+        };
+        assert_eq!(Foreign::lend(|array| array.strides = strides, refuse).1, 1);
+    }
+
+    let export = |strides: &[isize], first| {
+        Export::from(UsmVec::from_iter(&queue, 0..12u32)?).shape(&[2, 3]).strides(strides, first).finish()
+    };
+    let imported = export(&[-1, 4], 2).unwrap().import_strided::<u32, 2>(&queue).unwrap();
+    assert_eq!(imported.view().to_vec().unwrap(), [2, 6, 10, 1, 5, 9]);
+    refused(export(&[1, 6], 0), InvalidInput, &["[1, 6]", "12 elements"]);
+    refused(export(&[0, 1], 0), InvalidInput, &["overlap"]);
+    refused(export(&[3, 1], 0).unwrap().import_strided::<u32, 1>(&queue), InvalidInput, &["more than 1 axes"]);
+}

@@ -135,7 +135,8 @@ fn ptx_is_as_in_the_snapshots() {
         let code = code.unwrap();
         assert!(code.contains(&format!(" \"{}\"", file!())) && code.contains(".loc "), "{code}");
         // Line numbers and the numbers in names change with any edit.
-        let lines = code.lines().filter(|line| ![".loc", ".file", ".reg"].iter().any(|word| line.trim().starts_with(word)));
+        let lines =
+            code.lines().filter(|line| ![".loc", ".file", ".reg"].iter().any(|word| line.trim().starts_with(word)));
         let code = String::from_iter(lines.map(|line| without_numbers(line) + "\n"));
         if std::env::var_os("XPU_TEST_BLESS").is_some() {
             std::fs::write(format!("{}/tests/kernels/snapshots/{name}.ptx", env!("CARGO_MANIFEST_DIR")), code).unwrap();

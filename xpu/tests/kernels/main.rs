@@ -11,6 +11,8 @@ mod conditions;
 mod differential;
 mod everyday;
 mod faults;
+#[path = "../../examples/heat/field.rs"]
+mod field;
 mod formulas;
 mod generated_code;
 mod groups;
@@ -22,12 +24,15 @@ mod nests;
 mod oddities;
 mod own_types;
 mod parameters;
+mod random;
 #[path = "../../examples/raytrace/scene.rs"]
 mod scene;
+mod shapes;
 mod soundness;
 mod spoiled;
 mod subset;
 mod sums;
+mod tiles;
 mod user_code;
 
 use support::*;

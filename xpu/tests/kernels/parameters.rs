@@ -300,7 +300,7 @@ fn lengths_past_32_bits_work() {
 #[test]
 fn the_printed_code_is_readable() {
     let text = axpy::opencl_c(&xpu::host::device()).unwrap();
-    assert!(text.contains("kernel void Rust_axpy(") && text.lines().count() < 30, "{text}");
+    assert!(text.contains("kernel void Rust_axpy(") && text.lines().count() < 40, "{text}");
     let words = |line: &str| line.replace(|c: char| c.is_ascii_digit() || c == '_', "");
     assert!(text.lines().any(|line| words(line).trim() == "const float t = a * x;"), "{text}");
 }

@@ -296,9 +296,9 @@ fn arguments_must_be_those_that_were_recorded() {
         let mismatch = |outcome| refused(outcome, ErrorKind::ArgumentMismatch, &["writes"]);
         mismatch(writes.launch(queue, None, &mut [Binding::item::<u32>(&words)]));
         mismatch(writes.launch(queue, None, &mut [Binding::item_mut::<u8>(&mut bytes)]));
-        mismatch(writes.launch(queue, Some(1), &mut []));
+        mismatch(writes.launch(queue, Some(&[1]), &mut []));
         refused(
-            writes.launch(queue, Some(5), &mut [Binding::item_mut::<u32>(&mut words)]),
+            writes.launch(queue, Some(&[5]), &mut [Binding::item_mut::<u32>(&mut words)]),
             ErrorKind::InvalidInput,
             &["5 items"],
         );

@@ -126,7 +126,10 @@ impl Lowering<'_> {
         // A method that kernels only lend a type must not stand in for one that an unmarked trait gives it.
         if let Some(probe) = probe {
             let anything = arguments.iter().map(|_| quote!(__xpu::anything()));
-            found = quote_spanned!(span=> __xpu::agree(#found, { use #probe::*; #subject.#name(#(#anything),*) }));
+            // A reference has these itself, from `Ord`, but a kernel calls those of its number.
+            let value = vocabulary::is_in("min max clamp", name).then(|| quote_spanned!(span=> .xpu_value()));
+            found =
+                quote_spanned!(span=> __xpu::agree(#found, { use #probe::*; #subject #value.#name(#(#anything),*) }));
         }
         let (found, mut types) = (type_of(quote_spanned!(span=> __xpu::type_of(#found))), types.cloned());
         types.iter_mut().for_each(|types| self.lifetimes.visit_angle_bracketed_generic_arguments_mut(types));

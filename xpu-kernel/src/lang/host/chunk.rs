@@ -1,13 +1,14 @@
 //! A run of items with their share of each argument, which one thread works through.
 
-use std::{marker::PhantomData, sync::atomic::AtomicU8};
+use std::{marker::PhantomData, ops::Deref, sync::atomic::AtomicU8};
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::{Outcome, fault};
 use crate::{
-    Atomic, Value, Word,
+    Atomic, NdSlice, Tile, Value, Word,
+    ir::{MAX_AXES, Scalar},
     lang::operator::{Captures, Operator},
 };
 
@@ -18,6 +19,12 @@ pub(crate) enum Part<'a> {
     Missing,
     /// A table or a value.
     Whole(&'a [u8]),
+    /// A table of elements of this size, and the [extents](crate::ir::Role::extents) that keep it within its bytes.
+    Shaped {
+        bytes: &'a [u8],
+        size: usize,
+        extents: &'a [u8],
+    },
     /// Elements of this size.
     Atomics(&'a [AtomicU8], usize),
     Scattered(&'a [AtomicU8]),
@@ -52,6 +59,9 @@ impl<'a> Part<'a> {
         match *self {
             Self::Missing => (Part::Missing, Part::Missing),
             Self::Whole(bytes) => (Part::Whole(bytes), Part::Whole(bytes)),
+            Self::Shaped { bytes, size, extents } => {
+                (Part::Shaped { bytes, size, extents }, Part::Shaped { bytes, size, extents })
+            }
             Self::Atomics(bytes, size) => (Part::Atomics(bytes, size), Part::Atomics(bytes, size)),
             Self::Scattered(bytes) => (Part::Scattered(bytes), Part::Scattered(bytes)),
             Self::Read { bytes, width, stride } => {
@@ -73,6 +83,8 @@ pub struct Chunk<'a> {
     parts: smallvec::IntoIter<[Part<'a>; 8]>,
     first: usize,
     len: usize,
+    /// The first item's place in the launch's shape.
+    place: [usize; MAX_AXES],
 }
 
 /// An empty argument is not aligned for anything.
@@ -133,7 +145,41 @@ impl<T: Pod> Scattered<'_, T> {
 
 impl<'a> Chunk<'a> {
     pub(crate) fn new(parts: Parts<'a>, first: usize, len: usize) -> Self {
-        Self { parts: parts.into_iter(), first, len }
+        Self { parts: parts.into_iter(), first, len, place: [0; MAX_AXES] }
+    }
+
+    pub(crate) fn at(self, place: [usize; MAX_AXES]) -> Self {
+        Self { place, ..self }
+    }
+
+    /// What gives the place of each of its items.
+    #[inline]
+    pub fn places<const N: usize>(&self) -> impl Fn(usize) -> [usize; N] + use<N> {
+        let first: [usize; N] = std::array::from_fn(|axis| self.place[axis]);
+        move |item| std::array::from_fn(|axis| first[axis] + if axis == N - 1 { item } else { 0 })
+    }
+
+    #[inline]
+    pub fn shaped<T: Pod, const N: usize>(&mut self) -> impl Deref<Target = NdSlice<T, N>> + use<'a, T, N> {
+        let Part::Shaped { bytes, size, extents } = self.take() else { mismatch() };
+        let word = |number: usize| Scalar::U64.read(&extents[8 * number..]) as usize;
+        let first = bytes.as_ptr().wrapping_add(word(0)).cast::<T>();
+        if size != size_of::<T>() || extents.len() != 8 * (1 + 2 * N) || !(first.is_aligned() || bytes.is_empty()) {
+            mismatch();
+        }
+        let strides = std::array::from_fn(|axis| word(1 + N + axis) as isize / size as isize);
+        // SAFETY: the launch has checked that these extents lie within the bytes, and any of those are a valid `T`.
+        unsafe { NdSlice::lent::<'a>(first, std::array::from_fn(|axis| word(1 + axis)), strides) }
+    }
+
+    #[inline]
+    pub fn tile<T: Pod, const R: usize, const C: usize>(&mut self) -> &'a [Tile<T, R, C>] {
+        self.item()
+    }
+
+    #[inline]
+    pub fn tile_mut<T: Pod, const R: usize, const C: usize>(&mut self) -> &'a mut [Tile<T, R, C>] {
+        self.item_mut()
     }
 
     pub fn scattered<T: Pod>(&mut self) -> Scattered<'a, T> {

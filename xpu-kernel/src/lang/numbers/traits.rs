@@ -34,6 +34,9 @@ pub trait Numeric:
     + Convertible
     + Arithmetic
 {
+    /// The type in which a [matrix product](crate::Tile::add_product) of it adds up: itself, or the one of its kind with 32 bits.
+    type Sum: Numeric;
+
     /// 0
     const ZERO: Self;
     /// 1
@@ -82,9 +85,11 @@ pub trait Float: Numeric + Neg<Output = Self> {
 }
 
 macro_rules! numeric {
-    ($type:ty, $zero:expr, $one:expr) => {
+    ($type:ty as $sum:ty, $zero:expr, $one:expr) => {
         #[diagnostic::do_not_recommend]
         impl Numeric for $type {
+            type Sum = $sum;
+
             const ZERO: Self = $zero;
             const ONE: Self = $one;
             const MIN: Self = <$type>::MIN;
@@ -94,8 +99,8 @@ macro_rules! numeric {
 }
 
 macro_rules! integers {
-    ($($type:ty)*) => {$(
-        numeric!($type, 0, 1);
+    ($($type:ty as $sum:ty),*) => {$(
+        numeric!($type as $sum, 0, 1);
         #[diagnostic::do_not_recommend]
         impl Integer for $type {}
     )*};
@@ -103,7 +108,7 @@ macro_rules! integers {
 
 macro_rules! floats {
     ($($type:ty as $computed:ty, $zero:expr, $one:expr;)*) => {$(
-        numeric!($type, $zero, $one);
+        numeric!($type as $computed, $zero, $one);
         impl Float for $type {
             type Computed = $computed;
 
@@ -115,5 +120,6 @@ macro_rules! floats {
     )*};
 }
 
-integers!(u8 u16 u32 u64 usize i8 i16 i32 i64 isize);
+integers!(u8 as u32, u16 as u32, u32 as u32, u64 as u64, usize as usize);
+integers!(i8 as i32, i16 as i32, i32 as i32, i64 as i64, isize as isize);
 floats!(f32 as f32, 0.0, 1.0; f64 as f64, 0.0, 1.0; f16 as f32, f16::ZERO, f16::ONE; bf16 as f32, bf16::ZERO, bf16::ONE;);

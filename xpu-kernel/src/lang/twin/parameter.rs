@@ -1,7 +1,7 @@
 //! The handles of a kernel's parameters, which it asks for in their order.
 
 use super::{If, Val, aggregate, steps, unknown};
-use crate::{Atomic, Data, Group, Value, Word, ir::Role, record::step};
+use crate::{Atomic, Data, Group, NdSlice, Tile, Value, Word, ir::Role, lang::value::Local, record::step};
 
 #[track_caller]
 fn reference<T: Data, R>(name: &'static str, role: Role) -> Val<R> {
@@ -27,6 +27,24 @@ pub fn row_mut<T: Data>(name: &'static str) -> Val<&'static mut [T]> {
 
 pub fn table<T: Data>(name: &'static str) -> Val<&'static [T]> {
     reference::<T, _>(name, Role::Table)
+}
+
+pub fn shaped<T: Data, const N: usize>(name: &'static str) -> Val<&'static NdSlice<T, N>> {
+    Val::of(steps::shaped_table(name, N, T::kernel_type()))
+}
+
+#[track_caller]
+pub fn tile<T: Data, const R: usize, const C: usize>(name: &'static str) -> Val<&'static Tile<T, R, C>> {
+    Val::of(steps::tile_parameter(name, false, Tile::<T, R, C>::kernel_type()))
+}
+
+#[track_caller]
+pub fn tile_mut<T: Data, const R: usize, const C: usize>(name: &'static str) -> Val<&'static mut Tile<T, R, C>> {
+    Val::of(steps::tile_parameter(name, true, Tile::<T, R, C>::kernel_type()))
+}
+
+pub fn places<const N: usize>() -> Val<[usize; N]> {
+    Val::of(steps::item_coordinates(N))
 }
 
 /// Two parameters: whether there is a table, and the table.

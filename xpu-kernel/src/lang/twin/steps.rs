@@ -50,6 +50,14 @@ steps! { step:
     group() -> Id;
     add_to_bin(bins: Id, index: Id, value: Id);
     barrier(scope: Scope);
+    set_lanes(count: Id);
+    item_coordinates(rank: usize) -> Id;
+    shaped_table(name: &'static str, rank: usize, ty: Type) -> Id;
+    view_shape(table: Id) -> Id;
+    view_element(table: Id, indices: Id) -> Id;
+    tile_parameter(name: &'static str, is_written: bool, ty: Type) -> Id;
+    tile_element(tile: Id, row: Id, column: Id) -> Id;
+    load_tile(table: Id, corner: Id, padding: Id, ty: Type) -> Id;
 }
 
 steps! { control:

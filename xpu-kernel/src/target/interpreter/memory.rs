@@ -142,9 +142,9 @@ impl<'m> Store<'m> {
         if !(offset + if count > 1 { self.address() } else { 0 }).is_multiple_of(size) {
             return Err(format!("accesses {size} bytes at {offset}, which is not aligned"));
         }
-        // The accesses of one memory to one byte all have the same type, so the first byte stands for its scalar.
+        // Narrow accesses to one byte of a buffer all have the same type, so the first byte stands for its scalar.
         (offset..offset + size)
-            .step_by(if count > 1 { 1 } else { size })
+            .step_by(if count > 1 || !self.is_written.is_empty() { 1 } else { size })
             .try_for_each(|byte| self.note(byte, kind, accessor))?;
         let bytes = match (&mut self.bytes, &access.effect) {
             (_, Effect::Load) => {

@@ -183,7 +183,6 @@ impl Launch<'_, '_> {
             Instruction::Builtin(to, builtin) => {
                 let (group, own) = accessor.position();
                 registers[*to] = match builtin {
-                    Builtin::GlobalId => group * self.local_size + own,
                     Builtin::LocalId => own,
                     Builtin::LocalSize => self.local_size,
                     Builtin::GroupId => group,

@@ -11,7 +11,6 @@ use crate::{
 impl Printer<'_> {
     pub(super) fn builtin(&self, builtin: Builtin) -> String {
         match builtin {
-            Builtin::GlobalId => "get_global_id(0)".to_owned(),
             Builtin::LocalId => "get_local_id(0)".to_owned(),
             Builtin::LocalSize => "get_local_size(0)".to_owned(),
             Builtin::GroupId => "get_group_id(0)".to_owned(),

@@ -136,6 +136,7 @@ impl Printer<'_> {
             let array = format!("{} {name}[{}]", word.c_name(), memory.size.div_ceil(word.size()).max(1));
             match &memory.space {
                 Space::Private => emit!(self, "{array};"),
+                Space::Shared if memory.alignment > 8 => emit!(self, "local {array} __attribute__((aligned(16)));"),
                 Space::Shared => emit!(self, "local {array};"),
                 Space::Constant(bytes) => {
                     let words =

@@ -246,11 +246,6 @@ impl Printer<'_> {
     fn builtin(&mut self, var: Var, builtin: Builtin) {
         let result = self.name(var);
         match builtin {
-            // A launch has at most 2^30 lanes.
-            Builtin::GlobalId => emit!(
-                self,
-                "mov.u32 %w0, %ctaid.x; mov.u32 %w1, %ntid.x; mov.u32 %w2, %tid.x; mad.lo.u32 %w0, %w0, %w1, %w2; cvt.u64.u32 {result}, %w0"
-            ),
             Builtin::LocalId => emit!(self, "mov.u32 {result}, %tid.x"),
             Builtin::LocalSize => emit!(self, "mov.u32 {result}, %ntid.x"),
             Builtin::GroupId => emit!(self, "mov.u32 {result}, %ctaid.x"),

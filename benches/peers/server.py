@@ -1,0 +1,50 @@
+"""Evaluates the lines that `benches::torch` sends. A function is timed as a CUDA graph, so Python's own cost does not count."""
+
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import torch
+import torch.nn.functional as F  # noqa: F401
+
+TURN_SECONDS = 4e-3
+graphs: dict[int, tuple[torch.cuda.CUDAGraph, int]] = {}
+
+
+def receive(name: str, dtype: torch.dtype) -> None:
+    globals()[name] = torch.frombuffer(bytearray(Path("tensor").read_bytes()), dtype=dtype).cuda()
+
+
+def compiled(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    torch.compiler.reset()
+    return torch.compile(function, dynamic=False)
+
+
+def seconds(action: Callable[[], object]) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    action()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def prepare(number: int, function: Callable[[], torch.Tensor], step: int) -> None:
+    function().flatten()[::step].float().cpu().numpy().tofile("tensor")
+    graph, calls = torch.cuda.CUDAGraph(), int(TURN_SECONDS / seconds(function)) + 1
+    with torch.cuda.graph(graph):
+        for _ in range(calls):
+            function()
+    graphs[number] = graph, calls
+
+
+def time_of(number: int) -> float:
+    graph, calls = graphs[number]
+    # The first run brings the GPU back from the other process.
+    graph.replay()
+    return seconds(graph.replay) / calls
+
+
+def serve() -> None:
+    for line in sys.stdin:
+        print(eval(line) or 0, flush=True)

@@ -1,0 +1,243 @@
+//! Items and tiles of views with a shape, on the host.
+//!
+//! A host form only takes elements that are side by side. So the items run a few at a time, and those of a view's elements that
+//! lie apart are copied to a buffer and back.
+
+use std::{cell::Cell, marker::PhantomData, ptr};
+
+use smallvec::SmallVec;
+
+use super::runner::Run;
+use crate::{
+    ir::{MAX_AXES, Parameter, Scalar},
+    lang::host::{Chunk, Part, Parts},
+};
+
+/// The most items whose elements are copied at once.
+const BATCH: usize = 512;
+/// A row with fewer items is not worth a call of its own.
+const SHORT_ROW: usize = 64;
+
+type Place = [usize; MAX_AXES];
+
+/// A parameter that is items or tiles. Its elements lie within its memory, and no two that are written are the same.
+pub(super) struct View<'a> {
+    first: *mut u8,
+    parameter: Parameter,
+    /// Its position among the host form's arguments.
+    position: usize,
+    /// Whether its old elements are needed, and whether it gets new ones.
+    is_read: bool,
+    is_written: bool,
+    shape: Place,
+    /// In bytes.
+    strides: [isize; MAX_AXES],
+    memory: PhantomData<&'a mut [u8]>,
+}
+
+// SAFETY: threads run different items, and so write different elements.
+unsafe impl Sync for View<'_> {}
+
+/// Copies `len` elements of `size` bytes, which are so many bytes apart on each side.
+///
+/// # Safety
+/// Each element of the target may be written, and each of the source read. They do not overlap.
+#[inline]
+unsafe fn copy_run((target, to): (*mut u8, isize), (source, from): (*mut u8, isize), len: usize, size: usize) {
+    // SAFETY: the caller's promise.
+    let each = |size| {
+        (0..len as isize)
+            .for_each(|at| unsafe { ptr::copy_nonoverlapping(source.offset(at * from), target.offset(at * to), size) })
+    };
+    match size {
+        // SAFETY: the caller's promise.
+        _ if [to, from] == [size as isize; 2] => unsafe { ptr::copy_nonoverlapping(source, target, len * size) },
+        // With a constant size each copy is one instruction.
+        1 => each(1),
+        2 => each(2),
+        4 => each(4),
+        8 => each(8),
+        _ => each(size),
+    }
+}
+
+/// Moves on by `len` items, which do not pass the end of their row.
+fn advance(place: &mut Place, shape: &[usize], mut len: usize) {
+    for (index, &end) in place.iter_mut().zip(shape).rev() {
+        (*index, len) = if *index + len == end { (0, 1) } else { (*index + len, 0) };
+    }
+}
+
+impl<'a> View<'a> {
+    /// # Safety
+    /// `arguments` are those that [`bind`](super::binding::bind) has made for the memory, which stays borrowed as the
+    /// parameter's role needs.
+    pub(super) unsafe fn new(
+        memory: *mut u8,
+        parameter: Parameter,
+        arguments: &'a [u8],
+        position: usize,
+        is_only_written: bool,
+    ) -> Self {
+        let (Parameter { rank, offset, .. }, role) = (parameter, parameter.memory.map(|(_, role)| role));
+        let lens = if role.is_some_and(|role| role.is_tiled()) { rank } else { 0 };
+        let word = |number: usize| Scalar::U64.read(&arguments[offset + 8 * number..]) as usize;
+        Self {
+            first: memory.wrapping_add(word(0)),
+            parameter,
+            position,
+            // An item may leave its element as it is.
+            is_read: !is_only_written || lens == 0,
+            is_written: role.is_some_and(|role| role.is_written()),
+            shape: std::array::from_fn(|axis| if axis < lens { word(1 + axis) } else { 0 }),
+            strides: std::array::from_fn(|axis| if axis < rank { word(1 + lens + axis) as isize } else { 0 }),
+            memory: PhantomData,
+        }
+    }
+
+    fn is_tiled(&self) -> bool {
+        self.parameter.memory.is_some_and(|(_, role)| role.is_tiled())
+    }
+
+    /// Whether a row's elements can be used where they lie.
+    fn has_dense_rows(&self) -> bool {
+        !self.is_tiled() && self.strides[self.parameter.rank - 1] == self.parameter.size as isize
+    }
+
+    /// The bytes that an item has.
+    fn share(&self) -> usize {
+        self.parameter.size * self.parameter.tile[0] * self.parameter.tile[1]
+    }
+
+    fn address(&self, place: &Place) -> *mut u8 {
+        self.first.wrapping_offset(place.iter().zip(self.strides).map(|(&index, stride)| index as isize * stride).sum())
+    }
+
+    /// Copies what the items from this place on have, to the buffer or back from it.
+    ///
+    /// # Safety
+    /// The buffer has the share of at most as many items as are left, and of one if that is a tile. No other thread runs them.
+    unsafe fn exchange(&self, buffer: &mut [u8], mut place: Place, shape: &[usize], is_back: bool) {
+        let (Parameter { size, tile: [rows, columns], .. }, last) = (self.parameter, shape.len() - 1);
+        let copy = |own: (*mut u8, isize), theirs: (*mut u8, isize), len| {
+            let (target, source) = if is_back { (own, theirs) } else { (theirs, own) };
+            // SAFETY: both callers below keep within the view's shape and the buffer.
+            unsafe { copy_run(target, source, len, size) }
+        };
+        if !self.is_tiled() {
+            let mut rest = buffer;
+            while let len @ 1.. = (rest.len() / size).min(shape[last] - place[last]) {
+                copy((self.address(&place), self.strides[last]), (rest.as_mut_ptr(), size as isize), len);
+                advance(&mut place, shape, len);
+                rest = &mut rest[len * size..];
+            }
+            return;
+        }
+        // For each of the tile's axes: the elements that exist, and their strides in the view and in the buffer.
+        let mut axes = [(1, 0, (columns * size) as isize), (1, 0, size as isize)];
+        for ((axis, len), own) in (0..=last).rev().zip([columns, rows]).zip(axes.iter_mut().rev()) {
+            place[axis] *= len;
+            (own.0, own.1) = (len.min(self.shape[axis] - place[axis]), self.strides[axis]);
+        }
+        if !is_back && axes[0].0 * axes[1].0 < rows * columns {
+            buffer.fill(0);
+        }
+        if axes[0].0 > 1 && axes[0].1.unsigned_abs() < axes[1].1.unsigned_abs() {
+            axes.swap(0, 1);
+        }
+        let ([outer, inner], corner, start) = (axes, self.address(&place), buffer.as_mut_ptr());
+        for at in 0..outer.0 as isize {
+            copy(
+                (corner.wrapping_offset(at * outer.1), inner.1),
+                (start.wrapping_offset(at * outer.2), inner.2),
+                inner.0,
+            );
+        }
+    }
+}
+
+/// A launch with a shape.
+pub(super) struct Launch<'a> {
+    pub(super) run: &'a Run,
+    pub(super) shape: SmallVec<[usize; MAX_AXES]>,
+    pub(super) views: SmallVec<[View<'a>; 8]>,
+    /// Whether the host form asks for its items' places, which it can only have within one row.
+    pub(super) has_index: bool,
+}
+
+impl Launch<'_> {
+    /// Runs `len` items from the one of the number `first`, whose other arguments the parts have.
+    ///
+    /// # Safety
+    /// The items exist, and no other thread runs any of them.
+    pub(super) unsafe fn run(&self, parts: &mut [Part<'_>], first: usize, len: usize) {
+        thread_local!(static BUFFERS: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+        let (Self { shape, views, .. }, last) = (self, self.shape.len() - 1);
+        let joins_rows = shape[last] < SHORT_ROW && !self.has_index;
+        let is_copied = |view: &View<'_>| joins_rows || !view.has_dense_rows();
+        let widest = views.iter().filter(|view| is_copied(view)).map(View::share).max();
+        let most = if views.iter().any(View::is_tiled) {
+            1
+        } else {
+            widest.map_or(len, |bytes| (16 * BATCH).div_ceil(bytes).min(BATCH))
+        };
+        let room =
+            |view: &View<'_>| if is_copied(view) { most * view.share() + view.parameter.alignment.max(64) } else { 0 };
+        let (mut memory, needed) = (BUFFERS.take(), views.iter().map(room).sum());
+        memory.resize(memory.len().max(needed), 0);
+        let mut rest = &mut memory[..];
+        let mut buffers = SmallVec::<[_; 8]>::from_iter(views.iter().map(|view| {
+            let own = rest.split_off_mut(..room(view)).unwrap_or_default();
+            let skipped = own.as_ptr().align_offset(view.parameter.alignment.max(64)).min(own.len());
+            &mut own[skipped..]
+        }));
+
+        let (mut place, mut number, mut done) = ([0; MAX_AXES], first, 0);
+        for (index, &len) in place.iter_mut().zip(shape).rev() {
+            (*index, number) = (number % len, number / len);
+        }
+        while done < len {
+            let count = most.min(len - done).min(if joins_rows { most } else { shape[last] - place[last] });
+            let mut own = Parts::from_iter(parts.iter_mut().map(|part| part.split(done).1));
+            for (view, buffer) in views.iter().zip(&mut buffers) {
+                let (width, stride, bytes) = (view.share(), view.share(), count * view.share());
+                // SAFETY: the items exist and are this thread's, and a dense row's are these very bytes.
+                own[view.position] = unsafe {
+                    match (is_copied(view), view.is_written) {
+                        (true, is_written) => {
+                            let bytes = &mut buffer[..bytes];
+                            view.is_read.then(|| view.exchange(bytes, place, shape, false));
+                            if is_written {
+                                Part::Write { bytes, width, stride }
+                            } else {
+                                Part::Read { bytes, width, stride }
+                            }
+                        }
+                        (_, true) => Part::Write {
+                            bytes: std::slice::from_raw_parts_mut(view.address(&place), bytes),
+                            width,
+                            stride,
+                        },
+                        _ => {
+                            Part::Read { bytes: std::slice::from_raw_parts(view.address(&place), bytes), width, stride }
+                        }
+                    }
+                };
+            }
+            (self.run)(Chunk::new(own, first + done, count).at(place));
+            for (view, buffer) in views.iter().zip(&mut buffers).filter(|(view, _)| view.is_written && is_copied(view))
+            {
+                // SAFETY: as above.
+                unsafe { view.exchange(&mut buffer[..count * view.share()], place, shape, true) };
+            }
+            let mut left = count;
+            while let step @ 1.. = left.min(shape[last] - place[last]) {
+                advance(&mut place, shape, step);
+                left -= step;
+            }
+            done += count;
+        }
+        drop(buffers);
+        BUFFERS.set(memory);
+    }
+}

@@ -1,0 +1,216 @@
+//! Decides where the arrays and tiles that closures write are kept.
+//!
+//! They start in the memory that lanes share. If the number of lanes is fixed, one moves to their registers when each closure
+//! uses only its own element of it, or of its one row or column. Rows in shared memory are padded, so that the elements of a
+//! column lie in different banks.
+
+use std::collections::{HashMap, HashSet};
+
+use super::layout::Layout;
+use crate::ir::{self, *};
+
+/// The elements that a lane has of the largest tile, unless the kernel sets its lanes.
+const ELEMENTS_PER_LANE: usize = 16;
+
+/// Moves the arrays that a closure writes, and large copies of those, from each lane's own memory to the memory that they share.
+pub(super) fn share_written_arrays(program: &mut Program) {
+    fn visit(block: &Block, memories: &mut [Memory], is_copy_of_shared: bool) {
+        for statement in block {
+            if let Some((address, access)) = statement.access()
+                && let Some(memory) = address.memory().map(|memory| &mut memories[memory.0])
+                && memory.space == Space::Private
+                && (address.is_own || (is_copy_of_shared && access == Access::Store && memory.closure == 0))
+            {
+                memory.space = Space::Shared;
+            }
+            let reads_shared = |statement: &Statement| matches!(statement, Statement::Load(_, address) if address.memory().is_some_and(|id| memories[id.0].space == Space::Shared));
+            let is_copy = matches!(statement, Statement::Loop(own) if own.hint == Hint::Independent && ir::any(&own.body, reads_shared));
+            statement.blocks().into_iter().for_each(|inner| visit(inner, memories, is_copy));
+        }
+    }
+    visit(&program.body, &mut program.memories, false);
+}
+
+/// Removes each closure that fills a tile, if the next statement to use that tile fills it again. An output is then not loaded.
+pub(super) fn remove_overwritten(program: &mut Program) {
+    fn filled(statement: &Statement) -> Option<MemoryId> {
+        let Statement::Parallel(parallel) = statement else { return None };
+        let is_plain = !ir::any(&parallel.closure.body, |own| {
+            own.is_check() || own.is_atomic() || matches!(own, Statement::Jump(_))
+        });
+        let Some(Statement::Store(address, _)) =
+            parallel.closure.body.last().filter(|_| is_plain && parallel.tile.is_some())
+        else {
+            return None;
+        };
+        address.memory().filter(|_| address.is_own)
+    }
+    let touches = |statement: &Statement, memory, test: fn(Access) -> bool| {
+        ir::any(std::slice::from_ref(statement), |own| {
+            own.access().is_some_and(|(at, access)| at.memory() == Some(memory) && test(access))
+        })
+    };
+    for at in (0..program.body.len()).rev() {
+        let Some(memory) = filled(&program.body[at]).filter(|&memory| program.memory(memory).is_one_tile) else {
+            continue;
+        };
+        let next = program.body[at + 1..].iter().find(|statement| touches(statement, memory, |_| true));
+        if next.is_some_and(|next| {
+            filled(next) == Some(memory) && !touches(next, memory, |access| access != Access::Store)
+        }) {
+            program.body.remove(at);
+        }
+    }
+}
+
+/// The shape of a closure's places, if that is known. An index counts as a column.
+pub(super) fn shape_of(parallel: &Parallel) -> Option<[usize; 2]> {
+    parallel.tile.map(|tile| tile.shape).or(parallel
+        .len
+        .bits()
+        .filter(|len| (1..=1 << 16).contains(len))
+        .map(|len| [1, len as usize]))
+}
+
+/// A memory whose elements are in registers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Spread {
+    pub(super) shape: [usize; 2],
+    /// The bytes in an element.
+    pub(super) size: usize,
+}
+
+/// The layout of a kernel with a fixed number of lanes, and the memories that are spread over them.
+pub(super) struct Placement {
+    pub(super) lanes: usize,
+    pub(super) layout: Layout,
+    pub(super) spread: HashMap<MemoryId, Spread>,
+}
+
+/// How an access sees its memory, if it is to the own place of a part whose inputs start with these.
+fn seen(program: &Program, address: &Address, place: [Option<Var>; 2], shape: [usize; 2]) -> Option<Spread> {
+    let mut own = [1; 2];
+    for (axis, element) in [address.row, address.element].into_iter().enumerate() {
+        own[axis] = element
+            .map_or(Some(1), |element| (Some(element.index) == place[axis].map(Operand::Var)).then_some(shape[axis]))?;
+    }
+    let whole = program.memory(address.memory()?).size;
+    let size = address.element.or(address.row).map_or(whole, |element| element.stride);
+    let is_all =
+        address.start == Operand::u64(0) && address.displacement < size as u64 && own[0] * own[1] * size == whole;
+    is_all.then_some(Spread { shape: own, size })
+}
+
+#[derive(Default)]
+struct Survey {
+    /// `None` for a memory that must stay shared.
+    found: HashMap<MemoryId, Option<Spread>>,
+    tiles: Vec<[usize; 2]>,
+}
+
+impl Survey {
+    fn note(&mut self, program: &Program, block: &[Statement], spread: impl Fn(&Address, Access) -> Option<Spread>) {
+        ir::walk(block, &mut |statement| {
+            if let Some((address, access)) = statement.access()
+                && let Some(memory) = address.memory().filter(|&memory| program.memory(memory).space == Space::Shared)
+            {
+                let own = spread(address, access);
+                self.found
+                    .entry(memory)
+                    .and_modify(|known| *known = known.filter(|known| Some(*known) == own))
+                    .or_insert(own);
+            }
+        });
+    }
+
+    fn closure(&mut self, program: &Program, parallel: &Parallel) {
+        let (shape, reduction) = (shape_of(parallel), parallel.reduction.as_ref());
+        self.tiles.extend(parallel.tile.map(|tile| tile.shape));
+        // Such a closure needs its places in another order, or on one lane alone.
+        let is_particular = ir::any(&parallel.closure.body, Statement::is_atomic)
+            || reduction.is_some_and(|own| !own.commutes)
+            || parallel.tile.and_then(|tile| tile.window).is_some_and(|window| window.is_transposed);
+        for (number, part) in parallel.parts().enumerate() {
+            let shape = match (number, reduction.map(|own| &own.outcome)) {
+                _ if is_particular => None,
+                (0, _) => shape,
+                (2, Some(Outcome::Along(axis, _))) => shape.map(|shape| reduced(shape, *axis)),
+                _ => None,
+            };
+            let inputs = |at: usize| part.inputs.get(at).copied();
+            let place = if parallel.tile.is_some() { [inputs(0), inputs(1)] } else { [None, inputs(0)] };
+            self.note(program, &part.body, |address, access| {
+                seen(program, address, place, shape?).filter(|own| access == Access::Load || Some(own.shape) == shape)
+            });
+        }
+    }
+
+    fn block(&mut self, program: &Program, block: &Block) {
+        for statement in block {
+            match statement {
+                Statement::Parallel(parallel) => self.closure(program, parallel),
+                _ if statement.access().is_some() => self.note(program, std::slice::from_ref(statement), |_, _| None),
+                _ => statement.blocks().into_iter().for_each(|inner| self.block(program, inner)),
+            }
+        }
+    }
+}
+
+pub(super) fn reduced(mut shape: [usize; 2], axis: usize) -> [usize; 2] {
+    shape[axis] = 1;
+    shape
+}
+
+/// Gives `None` for a kernel that leaves the number of its lanes to each launch. That is at least `least`, and at most `most`.
+pub(super) fn place(program: &mut Program, [least, most]: [usize; 2]) -> Option<Placement> {
+    let mut survey = Survey::default();
+    survey.block(program, &program.body);
+    let spread: HashMap<_, _> =
+        survey.found.into_iter().filter_map(|(memory, spread)| Some((memory, spread?))).collect();
+    let largest = |shapes: Vec<[usize; 2]>| shapes.into_iter().max_by_key(|&[rows, columns]| (rows * columns, columns));
+    let (tile, own) = (largest(survey.tiles), largest(spread.values().map(|spread| spread.shape).collect()));
+    let wanted = tile.map(|[rows, columns]| (rows * columns / ELEMENTS_PER_LANE).next_power_of_two().clamp(64, 256));
+    let lanes = program.lanes.or(wanted)?.min(most).max(least);
+    let layout = Layout::new(
+        own.into_iter().chain(tile).max_by_key(|[rows, columns]| rows * columns).unwrap_or([1, lanes]),
+        lanes,
+        1,
+    );
+    for (memory, Spread { shape, size }) in &spread {
+        let (memory, slots) =
+            (&mut program.memories[memory.0], [0, 1].map(|axis| layout.slots(axis, shape[axis]).len()));
+        (memory.space, memory.size) = (Space::Private, slots[0] * slots[1] * size);
+    }
+    Some(Placement { lanes, layout, spread })
+}
+
+/// Takes each row into its address's start. With `pads`, a row of shared memory that is a multiple of 32 bytes gets an element more.
+pub(super) fn lay_out_rows(program: &mut Program, pads: bool) {
+    let (mut pitches, mut unpadded) = (HashMap::new(), HashSet::new());
+    ir::walk(&program.body, &mut |statement| {
+        let Some((Address { base: Base::Known(memory), start, row, .. }, _)) = statement.access() else { return };
+        let pitch = row.filter(|_| pads && *start == Operand::u64(0)).map(|row| row.stride);
+        if pitch.is_none_or(|pitch| pitch % 32 != 0 || *pitches.entry(*memory).or_insert(pitch) != pitch) {
+            unpadded.insert(*memory);
+        }
+    });
+    // A struct with two tiles has rows that do not start at a multiple of their length.
+    pitches.retain(|memory, _| !unpadded.contains(memory) && program.memory(*memory).is_one_tile);
+    let padding = |program: &Program, memory: MemoryId| program.memory(memory).alignment.max(4);
+    for (&memory, pitch) in &pitches {
+        program.memories[memory.0].size += program.memory(memory).size / pitch * padding(program, memory);
+    }
+    program.rewrite(&mut |program, mut statement| {
+        if let Some(address) = statement.address_mut()
+            && let Some(mut row) = address.row.take()
+        {
+            row.stride += address
+                .memory()
+                .filter(|memory| pitches.contains_key(memory))
+                .map_or(0, |memory| padding(program, memory));
+            *address =
+                Address { element: address.element, ..program.flattened(Address { element: Some(row), ..*address }) };
+        }
+        program.push(statement);
+    });
+}

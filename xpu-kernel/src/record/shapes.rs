@@ -1,0 +1,162 @@
+//! Views with a shape, as items and as tables.
+
+use std::rc::Rc;
+
+use xpu_core::Result;
+
+use super::{Datum, Id, Place, Recorder, Type, misuse, require};
+use crate::ir::{Address, Base, MAX_AXES, MemoryId, Operand, Operation::*, Parameter, Role, Scalar, Site};
+
+/// What a launch knows of its arguments, that the kernel is built for. A kernel has a few of these at most.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Variant {
+    /// The number of axes that its items have, or 0 if they are plain.
+    pub(crate) rank: usize,
+    /// Four bits for each of the first arguments that are memory.
+    memories: u128,
+}
+
+/// How a view's last axis lies in memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Stride {
+    Any,
+    /// Its elements are side by side.
+    Unit,
+    Zero,
+    /// Those of the axis before it are.
+    Transposed,
+}
+
+impl Variant {
+    pub(crate) fn of_rank(rank: usize) -> Self {
+        Self { rank, memories: 0 }
+    }
+
+    /// Views have contiguous rows, which are aligned.
+    pub(crate) fn typical(rank: usize) -> Self {
+        Self { rank, memories: u128::MAX / 15 * (Stride::Unit as u128 | 4) }
+    }
+
+    /// Says how the memory of this number lies. A view with a shape is aligned if its start and its other strides are multiples of
+    /// 16 bytes. Anything else is if its start is a multiple of that, or of the greatest power of two in its elements' size.
+    #[inline]
+    pub(crate) fn describe(&mut self, memory: usize, stride: Stride, is_aligned: bool) {
+        if memory < 32 {
+            self.memories |= (stride as u128 | u128::from(is_aligned) << 2) << (4 * memory);
+        }
+    }
+}
+
+/// A view's first element, with its shape and its strides in bytes. All are `u64`s.
+#[derive(Clone)]
+pub(super) struct View {
+    pub(super) first: Place,
+    pub(super) shape: Vec<Operand>,
+    pub(super) strides: Vec<Operand>,
+    pub(super) stride: Stride,
+}
+
+impl Recorder {
+    /// What the variant says of the next argument that is memory.
+    pub(super) fn next_memory(&mut self) -> (Stride, bool) {
+        let bits = self.variant.memories.checked_shr(4 * self.memories as u32).unwrap_or(0);
+        self.memories += 1;
+        ([Stride::Any, Stride::Unit, Stride::Zero, Stride::Transposed][bits as usize & 3], bits & 4 != 0)
+    }
+
+    /// The element at these indices. The caller has made sure that it exists, or guards the access.
+    pub(super) fn element_of(&mut self, view: &View, indices: &[Operand], len: Option<Operand>) -> Place {
+        let (program, mut address, size) = (&mut self.program, view.first.address, view.first.ty.size());
+        let is_unit = |axis: usize| view.strides[axis] == Operand::u64(size);
+        let unit = (0..indices.len()).rfind(|&axis| is_unit(axis));
+        for axis in (0..indices.len()).filter(|&axis| Some(axis) != unit) {
+            let offset = program.apply(Mul, [indices[axis], view.strides[axis]]);
+            address.start = program.apply(Add, [address.start, offset]);
+        }
+        Place {
+            address: unit.map_or(address, |axis| program.element(address, indices[axis], size, len)),
+            ..view.first.clone()
+        }
+    }
+
+    /// Takes the parameter's strides from the last of its extents, and its shape from those before them, if it has one.
+    fn view_of(&mut self, parameter: Parameter, ty: Type, stride: Stride, alignment: usize) -> View {
+        let (memory, role) = parameter.memory.unwrap_or((MemoryId::ARGUMENTS, Role::Shaped));
+        let (rank, words) = (parameter.rank, 0..role.extents(parameter.rank));
+        let mut shape = Vec::from_iter(words.map(|word| self.program.argument(parameter.offset + 8 * word)));
+        let (address, mut strides) =
+            (Address::new(Base::Known(memory), shape.remove(0), alignment), shape.split_off(shape.len() - rank));
+        match (stride, &mut strides[..]) {
+            (Stride::Unit, [.., known]) | (Stride::Transposed, [.., known, _]) => *known = Operand::u64(ty.size()),
+            (Stride::Zero, [.., known]) => *known = Operand::u64(0),
+            _ => {}
+        }
+        View { first: Place { ty, address, is_frozen: !role.is_written() }, shape, strides, stride }
+    }
+
+    pub(super) fn shaped_item(&mut self, parameter: Parameter, ty: Type, stride: Stride, alignment: usize) -> Datum {
+        let view =
+            self.view_of(parameter, ty, if stride == Stride::Transposed { Stride::Any } else { stride }, alignment);
+        let (coordinates, width) = (self.coordinates(), self.program.extent(parameter.rank - 1));
+        Datum::Place(self.element_of(&view, &coordinates, Some(width)))
+    }
+
+    pub(super) fn coordinates(&self) -> Vec<Operand> {
+        self.program.coordinates.iter().copied().map(Operand::Var).collect()
+    }
+
+    /// An array of these `u64`s, as `usize`s.
+    fn positions(&mut self, numbers: &[Operand]) -> Result<Id> {
+        let handles = Vec::from_iter(numbers.iter().map(|&number| self.position_handle(number)));
+        self.array(&handles)
+    }
+
+    pub(crate) fn item_coordinates(&mut self, rank: usize) -> Result<Id> {
+        require(rank == self.variant.rank, "an index has another number of axes than the items")?;
+        self.positions(&self.coordinates())
+    }
+
+    pub(super) fn view_parameter(&mut self, name: &'static str, role: Role, rank: usize, ty: Type) -> Result<View> {
+        require((1..=MAX_AXES).contains(&rank), "a view has no axis, or too many")?;
+        let (parameter, (stride, is_aligned)) = (self.add_parameter(name, Some(role), rank, &ty)?, self.next_memory());
+        let alignment = if is_aligned { ty.alignment().max(16) } else { ty.alignment() };
+        Ok(self.view_of(parameter, ty, stride, alignment))
+    }
+
+    /// Adds a parameter that is a table with so many axes.
+    pub(crate) fn shaped_table(&mut self, name: &'static str, rank: usize, ty: Type) -> Result<Id> {
+        let view = self.view_parameter(name, Role::Shaped, rank, ty)?;
+        Ok(self.handle(Datum::Opaque(Rc::new(view)).reference()))
+    }
+
+    pub(super) fn view(&mut self, table: Id) -> Result<Rc<View>> {
+        let table =
+            self.datum(table).and_then(|table| self.through_references(table)).map(|table| self.handle(table))?;
+        self.kept(table)
+    }
+
+    pub(crate) fn view_shape(&mut self, table: Id) -> Result<Id> {
+        self.view(table).and_then(|view| self.positions(&view.shape))
+    }
+
+    /// The integers of an array that has one for each axis of the view, as `u64`s.
+    pub(super) fn indices(&mut self, view: &View, indices: Id) -> Result<Vec<Operand>> {
+        let (indices, mut scalars) = (self.datum(indices)?, Vec::new());
+        self.flatten(indices, &mut scalars)?;
+        if scalars.len() != view.shape.len() || !scalars.iter().all(|&index| self.program.type_of(index).is_integer()) {
+            return Err(misuse("a view needs an integer for each axis"));
+        }
+        Ok(scalars.into_iter().map(|index| self.program.cast(index, Scalar::U64)).collect())
+    }
+
+    pub(crate) fn view_element(&mut self, table: Id, indices: Id) -> Result<Id> {
+        let view = self.view(table)?;
+        let indices = self.indices(&view, indices)?;
+        for (&index, &len) in indices.iter().zip(&view.shape) {
+            let is_inside = self.program.apply(Lt, [index, len]);
+            self.check_with(is_inside, Site::index(self.here()), &[index, len]);
+        }
+        let element = self.element_of(&view, &indices, None);
+        Ok(self.handle(Datum::Place(element)))
+    }
+}

@@ -1,0 +1,197 @@
+//! Reductions and scans along one axis of a view.
+//!
+//! A reduction sees its view as three axes, of which it combines the middle one. That is cut into parts, which are reduced side by
+//! side, and then their totals are, until one is left. So any shape fills the device, and a float sum loses little.
+
+use xpu_core::Result;
+use xpu_kernel::{BinaryOp, Data, NdSlice, Numeric, Tile, kernel, op};
+
+use super::NdView;
+use crate::{
+    UsmVec,
+    element::invalid,
+    items::{Segments, Strided},
+};
+
+/// The most elements that one lane combines in a row.
+const MAX_RUN: usize = 64;
+
+/// Part `p` has `run` elements, which are `step` apart from `p * start` on, or as many of those as exist.
+#[kernel]
+fn part_totals<T: Data, U: Data>(
+    #[item] total: &mut U,
+    #[index] [outer, part, inner]: [usize; 3],
+    x: &NdSlice<T, 3>,
+    [start, step, run]: [usize; 3],
+    identity: U,
+    add: impl Fn(U, T) -> U,
+) {
+    let (first, len) = (part * start, x.shape()[1]);
+    let is_whole = first + (run - 1) * step < len;
+    let count = if is_whole { run } else { (len - first).div_ceil(step) };
+    *total = (0..count).fold(identity, |total, number| add(total, x[[outer, first + number * step, inner]]));
+}
+
+/// The sums of `run` tiles of each row.
+#[kernel]
+fn row_sums<T: Numeric, const R: usize, const C: usize>(
+    #[tile] totals: &mut Tile<T::Wide, R, 1>,
+    #[index] [rows, part]: [usize; 2],
+    x: &NdSlice<T, 2>,
+    run: usize,
+) {
+    let mut sums = Tile::<T::Wide, R, C>::zeros();
+    for number in part * run..x.shape()[1].div_ceil(C).min(part * run + run) {
+        sums += x.tile::<R, C>([rows, number]).cast();
+    }
+    *totals = sums.row_sums();
+}
+
+impl<T: Data> NdView<'_, T, 3> {
+    /// The lanes that it takes to keep the device busy.
+    fn busy(&self) -> usize {
+        self.queue().device().info().compute_units().unwrap_or(1) as usize * 2048
+    }
+
+    /// One round of a reduction of the middle axis. Gives the totals and the new length of that axis.
+    fn part_totals<U: Data>(
+        self,
+        (identity, commutes): (U, bool),
+        add: impl xpu_kernel::Function<(U, T), Result = U>,
+    ) -> Result<(UsmVec<U>, usize)> {
+        let [outer, len, inner] = self.shape();
+        // A further round costs a launch, so a few elements are not worth sharing out.
+        let run = if len <= MAX_RUN { len } else { (self.len() / self.busy()).clamp(MAX_RUN / 2, MAX_RUN) };
+        let parts = len.div_ceil(run);
+        // Neighbouring lanes should read neighbouring elements.
+        let [start, step] = if commutes && inner < 32 && self.queue().device().info().is_discrete_gpu() {
+            [1, parts]
+        } else {
+            [run, 1]
+        };
+        let mut totals = UsmVec::unfilled(self.queue(), outer * parts * inner)?;
+        part_totals::launch(
+            self.queue(),
+            totals.shaped_mut([outer, parts, inner])?,
+            self,
+            [start, step, run],
+            identity,
+            add,
+        )?;
+        Ok((totals, parts))
+    }
+}
+
+impl<T: Numeric> NdView<'_, T, 3> {
+    /// As [`part_totals`](Self::part_totals), for a sum.
+    fn part_sums(self) -> Result<(UsmVec<T::Wide>, usize)> {
+        let ([outer, len, inner], queue) = (self.shape(), self.queue());
+        if inner > 1 || len <= 16 || self.strides()[1].abs() != 1 {
+            return self.part_totals((T::Wide::ZERO, true), op!(|total: T::Wide, next: T| total + next as T::Wide));
+        }
+        let in_tiles = |[rows, columns]: [usize; 2], launch: fn(_, super::NdViewMut<'_, T::Wide, 2>, _, _) -> _| {
+            let (groups, tiles) = (outer.div_ceil(rows), len.div_ceil(columns));
+            let run = (groups * tiles / (self.busy() / 256)).clamp(8, MAX_RUN);
+            let parts = tiles.div_ceil(run);
+            let mut totals = UsmVec::unfilled(queue, outer * parts)?;
+            let launched: Result<()> =
+                launch(queue, totals.shaped_mut([outer, parts])?, self.reshape([outer, len])?, run);
+            launched.map(|()| (totals, parts))
+        };
+        match len {
+            ..512 if outer > 1 => {
+                in_tiles([64, 32], |queue, totals, x, run| row_sums::launch::<T, 64, 32>(queue, totals, x, run))
+            }
+            ..8192 if outer > 1 => {
+                in_tiles([4, 256], |queue, totals, x, run| row_sums::launch::<T, 4, 256>(queue, totals, x, run))
+            }
+            _ => in_tiles([1, 2048], |queue, totals, x, run| row_sums::launch::<T, 1, 2048>(queue, totals, x, run)),
+        }
+    }
+}
+
+impl<T: Data, const N: usize> NdView<'_, T, N> {
+    /// The number of elements before, along and after the axis.
+    fn around(&self, axis: usize) -> Result<[usize; 3]> {
+        let shape = self.shape();
+        let len = shape.get(axis).ok_or_else(|| invalid(format!("the shape {shape:?} has no axis {axis}")))?;
+        Ok([shape[..axis].iter().product(), *len, shape[axis + 1..].iter().product()])
+    }
+
+    /// Reduces the axis by one round of `first`, and then by as many of `later` as it takes.
+    fn in_rounds<U: Data>(
+        &self,
+        (axis, identity): (usize, U),
+        first: impl Fn(NdView<'_, T, 3>) -> Result<(UsmVec<U>, usize)>,
+        later: impl Fn(NdView<'_, U, 3>) -> Result<(UsmVec<U>, usize)>,
+    ) -> Result<UsmVec<U>> {
+        let shape @ [outer, _, inner] = self.around(axis)?;
+        if self.is_empty() {
+            return UsmVec::filled(self.queue(), outer * inner, identity);
+        }
+        let (mut totals, mut parts) =
+            self.reshape(shape).map_or_else(|_| first(self.to_contiguous()?.shaped(shape)?), &first)?;
+        while parts > 1 {
+            (totals, parts) = later(totals.shaped([outer, parts, inner])?)?;
+        }
+        Ok(totals)
+    }
+
+    /// The elements along an axis combined in their order, as by [`Items::reduce`](crate::Items::reduce). The result has the other
+    /// axes, in row-major order. Does not wait.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn reduce_along(&self, axis: usize, identity: T, operator: impl BinaryOp<T>) -> Result<UsmVec<T>> {
+        let round = |view: NdView<'_, T, 3>| view.part_totals((identity, false), operator);
+        self.in_rounds((axis, identity), round, round)
+    }
+
+    /// The sums along an axis, as [`reduce_along`](Self::reduce_along) arranges them. Integers wrap, and 16-bit floats add up in `f32`.
+    pub fn sum_along(&self, axis: usize) -> Result<UsmVec<T>>
+    where
+        T: Numeric,
+    {
+        let sums = self.in_rounds(
+            (axis, T::Wide::ZERO),
+            |view| view.part_sums(),
+            |view| {
+                // A wide type is its own wide type.
+                view.part_sums().and_then(|(sums, parts)| Ok((sums.cast()?, parts)))
+            },
+        )?;
+        match size_of::<T>() == size_of::<T::Wide>() {
+            true => sums.cast().map_err(Into::into),
+            false => sums.items().map(op!(|sum: T::Wide| sum as T)).collect(),
+        }
+    }
+
+    /// Scans the rows that the view has when the axis is put last, and puts it back.
+    fn scan_along(
+        &self,
+        axis: usize,
+        scan: impl FnOnce(Segments<'_, Strided<T>>) -> Result<UsmVec<T>>,
+    ) -> Result<UsmVec<T>> {
+        let ([outer, len, inner], mut order) = (self.around(axis)?, std::array::from_fn(|axis| axis));
+        order[axis..].rotate_left(1);
+        let rows = self.permute(order)?;
+        if inner == 1 || self.is_empty() {
+            return scan(rows.items().rows(len.max(1)));
+        }
+        let scanned = scan(rows.to_contiguous()?.shaped([self.len()])?.items().rows(len))?;
+        scanned.shaped([outer, inner, len])?.t().to_contiguous()
+    }
+
+    /// As [`Items::inclusive_scan`](crate::Items::inclusive_scan), along an axis. The result has this shape, in row-major order.
+    ///
+    /// # Errors
+    /// If there is no such axis.
+    pub fn inclusive_scan_along(&self, axis: usize, identity: T, operator: impl BinaryOp<T>) -> Result<UsmVec<T>> {
+        self.scan_along(axis, |rows| rows.inclusive_scan(identity, operator))
+    }
+
+    /// As [`inclusive_scan_along`](Self::inclusive_scan_along), but each total leaves out the element at its own place.
+    pub fn exclusive_scan_along(&self, axis: usize, identity: T, operator: impl BinaryOp<T>) -> Result<UsmVec<T>> {
+        self.scan_along(axis, |rows| rows.exclusive_scan(identity, operator))
+    }
+}
