@@ -47,6 +47,7 @@ macro_rules! functions {
                 /// # Safety
                 /// As NVIDIA's reference says for this function.
                 #[inline]
+                #[allow(clippy::too_many_arguments, reason = "they are the driver's")]
                 pub(crate) unsafe fn $name(&self, $($argument: $type),*) -> Result<()> {
                     let absent = || missing(ErrorKind::Unsupported, stringify!($name), &[$($release)?]);
                     // SAFETY: the caller's contract is the same.

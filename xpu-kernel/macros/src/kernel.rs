@@ -183,12 +183,12 @@ impl Parts {
             Role::Atomics(ty) => ("atomics", ty, quote!(#writable<#ty>), quote!(#share)),
             Role::Value(ty) => ("value", ty, quote!(#ty), quote!(#share)),
             Role::Operator(closure) => return self.operator(root, name, closure),
-            Role::Index => return Ok(self.implicit(root, quote!(index), quote!(#first + #item))),
+            Role::Index => return self.implicit(root, quote!(index), quote!(#first + #item)),
             Role::Places(rank) => {
                 self.shares.push(quote!(let #share = #chunk.places::<{ #rank }>();));
-                return Ok(self.implicit(root, quote!(places::<{ #rank }>), quote!(#share(#item))));
+                return self.implicit(root, quote!(places::<{ #rank }>), quote!(#share(#item)));
             }
-            Role::Group => return Ok(self.implicit(root, quote!(group), quote!(&mut #root::Group::new()))),
+            Role::Group => return self.implicit(root, quote!(group), quote!(&mut #root::Group::new())),
         };
         let (function, label) = (format_ident!("{function}"), name.unraw().to_string());
         let mutability = matches!(role, Role::ItemMut(_) | Role::RowMut(_) | Role::TileMut(_) | Role::Atomics(_))
@@ -210,9 +210,10 @@ impl Parts {
     }
 
     /// A parameter for which the caller passes nothing.
-    fn implicit(&mut self, root: &TokenStream, function: TokenStream, argument: TokenStream) {
+    fn implicit(&mut self, root: &TokenStream, function: TokenStream, argument: TokenStream) -> Result<()> {
         self.handles.push(quote!(#root::__private::twin::parameter::#function()));
         self.arguments.push(argument);
+        Ok(())
     }
 
     fn operator(&mut self, root: &TokenStream, name: &Ident, closure: &ParenthesizedGenericArguments) -> Result<()> {

@@ -18,6 +18,7 @@ pub struct Axes {
     strides: [isize; MAX_AXES],
 }
 
+#[cold]
 fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
 }
@@ -64,8 +65,16 @@ impl Axes {
     ///
     /// # Errors
     /// As for [`new`](Self::new).
+    #[inline]
     pub fn dense(shape: &[usize]) -> Result<Self> {
-        Self::new(shape, &dense_strides(shape)[..shape.len().min(MAX_AXES)], 0)
+        let (mut axes, mut len) =
+            (Self { rank: shape.len(), first: 0, shape: [0; MAX_AXES], strides: [0; MAX_AXES] }, 1usize);
+        for (axis, &own) in shape.iter().enumerate().take(MAX_AXES).rev() {
+            (axes.shape[axis], axes.strides[axis], len) =
+                (own, if own > 1 { len as isize } else { 0 }, len.saturating_mul(own));
+        }
+        let is_ordinary = (1..=MAX_AXES).contains(&shape.len()) && (1..isize::MAX as usize).contains(&len);
+        if is_ordinary { Ok(axes) } else { Self::new(shape, &axes.strides[..shape.len().min(MAX_AXES)], 0) }
     }
 
     /// The length of each axis.

@@ -218,11 +218,9 @@ impl Geometry {
             |local, units_per_group, share| Division { local, units: count, units_per_group, share, across: 0 };
         match *self {
             Self::Items { local, vector_len, plenty } => {
-                let share = if count >= plenty && shape.last().is_none_or(|&width| width >= 2 * vector_len) {
-                    vector_len
-                } else {
-                    1
-                };
+                // A short row should still have a few lanes side by side.
+                let most = 1 << shape.last().map_or(vector_len, |width| (width / 4).clamp(1, vector_len)).ilog2();
+                let share = if count >= plenty { most } else { 1 };
                 let Some(&width) = shape.last().filter(|_| count > 0) else {
                     return of_items(local, local * share, share);
                 };

@@ -32,7 +32,7 @@ fn invalid(message: String) -> Error {
     Error::new(ErrorKind::InvalidInput, message)
 }
 
-fn memories<'b, 'a>(bindings: &'b [Binding<'a>]) -> impl Iterator<Item = &'b Memory<'a>> {
+fn memories<'b, 'a>(bindings: &'b [Binding<'a>]) -> impl Iterator<Item = &'b Memory<'a>> + Clone {
     bindings.iter().filter_map(|binding| if let Binding::Memory(memory) = binding { Some(memory) } else { None })
 }
 
@@ -53,16 +53,26 @@ impl Frame {
     /// `given` is the caller's shape or count, for a kernel that has no items to give it.
     #[inline]
     pub(super) fn new(indexing: Indexing, given: Option<&[usize]>, bindings: &[Binding<'_>]) -> Result<Self> {
-        let (mut found, mut is_plain) = (None::<(Runs, &Memory<'_>)>, indexing == Indexing::Flat);
+        let mut views = memories(bindings)
+            .filter(|memory| memory.role.is_tiled() || (memory.role.is_item() && memory.axes.is_some()));
+        let first = views.clone().next();
+        let is_plain = |memory: &Memory<'_>| {
+            memory.role.is_item() && memory.is_dense && first.map(Memory::shape) == Some(memory.shape())
+        };
+        if indexing == Indexing::Flat && views.all(is_plain) {
+            Ok(Self::default())
+        } else {
+            Self::shaped(indexing, given, bindings)
+        }
+    }
+
+    fn shaped(indexing: Indexing, given: Option<&[usize]>, bindings: &[Binding<'_>]) -> Result<Self> {
+        let mut found = None::<(Runs, &Memory<'_>)>;
         for (own, memory) in memories(bindings).filter_map(|memory| Some((items_of(memory)?, memory))) {
             let (first, other) = *found.get_or_insert((own, memory));
             if (first.rank, first.shape) != (own.rank, own.shape) {
                 return Err(invalid(format!("it is given {other} and {memory}; its items must have one shape")));
             }
-            is_plain &= memory.is_dense && memory.role.is_item();
-        }
-        if is_plain {
-            return Ok(Self::default());
         }
         let runs = match (found, given) {
             (Some((runs, _)), _) => runs,

@@ -88,7 +88,7 @@ pub(super) fn build(
                     Untyped::Write(bytes) => bytes.as_mut_ptr(),
                 };
                 // SAFETY: a launch has bound these arguments, and core lends the memory as the kernel's parameters ask.
-                launch.views.push(unsafe { View::new(start, parameter, arguments, parts.len(), is_only_written) });
+                launch.views.push(unsafe { View::new(start, parameter, arguments, is_only_written) });
                 parts.push(Part::Missing);
                 continue;
             }
@@ -107,7 +107,7 @@ pub(super) fn build(
             });
         }
         let run = &|parts: &mut [Part<'_>], first, len| match rank {
-            0 => run(Chunk::new(parts.iter_mut().map(|part| part.split(0).1).collect(), first, len)),
+            0 => run(Chunk::new(&mut parts.iter_mut().map(|part| part.split(0).1), first, len)),
             // SAFETY: the runner gives each item of the launch to one call.
             _ => unsafe { launch.run(parts, first, len) },
         };

@@ -20,8 +20,10 @@ use crate::{
     },
 };
 
+type Show = fn(&str);
+
 #[derive(Default)]
-struct Chosen(OnceLock<(u64, fn(&str))>);
+struct Chosen(OnceLock<(u64, Show)>);
 
 /// Makes a host engine that has built no kernel yet interpret them, in this style, with a schedule from this seed. What the
 /// interpreter finds is a fault of the launch. `show` is given each kernel's PTX, for the oldest cards and for the newest.

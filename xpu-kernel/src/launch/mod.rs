@@ -68,8 +68,11 @@ struct Built {
     log: Option<Log>,
 }
 
+/// The host form's type, the variant, and the codes of the formulas.
+type Key = (TypeId, Variant, SmallVec<[usize; 1]>);
+
 #[derive(Default)]
-struct Cache(RwLock<BTreeMap<(TypeId, Variant, SmallVec<[usize; 1]>), Arc<Built>>>);
+struct Cache(RwLock<BTreeMap<Key, Arc<Built>>>);
 
 /// What core is to say of a fault at this site. Its words are two of the item's number, and then those of its values.
 fn message(kernel: &'static str, site: &Site) -> FaultMessage {

@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::runner::Run;
 use crate::{
     ir::{MAX_AXES, Parameter, Scalar},
-    lang::host::{Chunk, Part, Parts},
+    lang::host::{Chunk, Part},
 };
 
 /// The most items whose elements are copied at once.
@@ -24,11 +24,13 @@ type Place = [usize; MAX_AXES];
 pub(super) struct View<'a> {
     first: *mut u8,
     parameter: Parameter,
-    /// Its position among the host form's arguments.
-    position: usize,
     /// Whether its old elements are needed, and whether it gets new ones.
     is_read: bool,
     is_written: bool,
+    /// The bytes that an item has.
+    share: usize,
+    /// Whether a row's elements can be used where they lie.
+    has_dense_rows: bool,
     shape: Place,
     /// In bytes.
     strides: [isize; MAX_AXES],
@@ -44,10 +46,11 @@ unsafe impl Sync for View<'_> {}
 /// Each element of the target may be written, and each of the source read. They do not overlap.
 #[inline]
 unsafe fn copy_run((target, to): (*mut u8, isize), (source, from): (*mut u8, isize), len: usize, size: usize) {
-    // SAFETY: the caller's promise.
     let each = |size| {
-        (0..len as isize)
-            .for_each(|at| unsafe { ptr::copy_nonoverlapping(source.offset(at * from), target.offset(at * to), size) })
+        for at in 0..len as isize {
+            // SAFETY: the caller's promise.
+            unsafe { ptr::copy_nonoverlapping(source.offset(at * from), target.offset(at * to), size) };
+        }
     };
     match size {
         // SAFETY: the caller's promise.
@@ -59,6 +62,33 @@ unsafe fn copy_run((target, to): (*mut u8, isize), (source, from): (*mut u8, isi
         8 => each(8),
         _ => each(size),
     }
+}
+
+/// Turns the source's rows into the target's columns, eight at a time so that their loads overlap. Gives how many it has done.
+///
+/// # Safety
+/// As for [`copy_run`], for a source of these rows and columns, and rows that are so many bytes apart on each side.
+unsafe fn transpose<W: Copy>(
+    (target, to): (*mut u8, isize),
+    (source, from): (*mut u8, isize),
+    [rows, columns]: [usize; 2],
+) -> usize {
+    for first in (0..rows / 8 * 8).step_by(8) {
+        for column in 0..columns {
+            // SAFETY: the caller's promise.
+            unsafe {
+                let read =
+                    |row: usize| source.offset((first + row) as isize * from).cast::<W>().add(column).read_unaligned();
+                target
+                    .offset(column as isize * to)
+                    .cast::<W>()
+                    .add(first)
+                    .cast::<[W; 8]>()
+                    .write_unaligned(std::array::from_fn(read));
+            }
+        }
+    }
+    rows / 8 * 8
 }
 
 /// Moves on by `len` items, which do not pass the end of their row.
@@ -76,7 +106,6 @@ impl<'a> View<'a> {
         memory: *mut u8,
         parameter: Parameter,
         arguments: &'a [u8],
-        position: usize,
         is_only_written: bool,
     ) -> Self {
         let (Parameter { rank, offset, .. }, role) = (parameter, parameter.memory.map(|(_, role)| role));
@@ -85,10 +114,11 @@ impl<'a> View<'a> {
         Self {
             first: memory.wrapping_add(word(0)),
             parameter,
-            position,
             // An item may leave its element as it is.
             is_read: !is_only_written || lens == 0,
             is_written: role.is_some_and(|role| role.is_written()),
+            share: parameter.size * parameter.tile[0] * parameter.tile[1],
+            has_dense_rows: lens == 0 && word(rank) == parameter.size,
             shape: std::array::from_fn(|axis| if axis < lens { word(1 + axis) } else { 0 }),
             strides: std::array::from_fn(|axis| if axis < rank { word(1 + lens + axis) as isize } else { 0 }),
             memory: PhantomData,
@@ -99,24 +129,51 @@ impl<'a> View<'a> {
         self.parameter.memory.is_some_and(|(_, role)| role.is_tiled())
     }
 
-    /// Whether a row's elements can be used where they lie.
-    fn has_dense_rows(&self) -> bool {
-        !self.is_tiled() && self.strides[self.parameter.rank - 1] == self.parameter.size as isize
-    }
-
-    /// The bytes that an item has.
-    fn share(&self) -> usize {
-        self.parameter.size * self.parameter.tile[0] * self.parameter.tile[1]
-    }
-
+    #[inline]
     fn address(&self, place: &Place) -> *mut u8 {
-        self.first.wrapping_offset(place.iter().zip(self.strides).map(|(&index, stride)| index as isize * stride).sum())
+        self.first.wrapping_offset(
+            place[..self.parameter.rank]
+                .iter()
+                .zip(&self.strides)
+                .map(|(&index, stride)| index as isize * stride)
+                .sum(),
+        )
+    }
+
+    /// The share of `count` items from this place on, which is copied to the buffer if there is one.
+    ///
+    /// # Safety
+    /// As for [`exchange`](Self::exchange). With no buffer, the items lie in one [dense row](Self::has_dense_rows).
+    #[inline]
+    unsafe fn part<'p>(
+        &'p self,
+        buffer: Option<&'p mut [u8]>,
+        place: &Place,
+        shape: &[usize],
+        count: usize,
+    ) -> Part<'p> {
+        let (width, stride, len) = (self.share, self.share, count * self.share);
+        // SAFETY: the caller's promise.
+        unsafe {
+            let start = buffer.map_or_else(
+                || self.address(place),
+                |buffer| {
+                    self.is_read.then(|| self.exchange(&mut buffer[..len], *place, shape, false));
+                    buffer[..len].as_mut_ptr()
+                },
+            );
+            match self.is_written {
+                true => Part::Write { bytes: std::slice::from_raw_parts_mut(start, len), width, stride },
+                false => Part::Read { bytes: std::slice::from_raw_parts(start, len), width, stride },
+            }
+        }
     }
 
     /// Copies what the items from this place on have, to the buffer or back from it.
     ///
     /// # Safety
     /// The buffer has the share of at most as many items as are left, and of one if that is a tile. No other thread runs them.
+    #[inline(never)]
     unsafe fn exchange(&self, buffer: &mut [u8], mut place: Place, shape: &[usize], is_back: bool) {
         let (Parameter { size, tile: [rows, columns], .. }, last) = (self.parameter, shape.len() - 1);
         let copy = |own: (*mut u8, isize), theirs: (*mut u8, isize), len| {
@@ -146,7 +203,19 @@ impl<'a> View<'a> {
             axes.swap(0, 1);
         }
         let ([outer, inner], corner, start) = (axes, self.address(&place), buffer.as_mut_ptr());
-        for at in 0..outer.0 as isize {
+        // SAFETY: these are the same elements as below.
+        let done = unsafe {
+            let (own, theirs, lens) = ((corner, outer.1), (start, inner.2), [outer.0, inner.0]);
+            match size {
+                _ if is_back || [inner.1, outer.2] != [size as isize; 2] => 0,
+                1 => transpose::<u8>(theirs, own, lens),
+                2 => transpose::<u16>(theirs, own, lens),
+                4 => transpose::<u32>(theirs, own, lens),
+                8 => transpose::<u64>(theirs, own, lens),
+                _ => 0,
+            }
+        };
+        for at in done as isize..outer.0 as isize {
             copy(
                 (corner.wrapping_offset(at * outer.1), inner.1),
                 (start.wrapping_offset(at * outer.2), inner.2),
@@ -174,15 +243,15 @@ impl Launch<'_> {
         thread_local!(static BUFFERS: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
         let (Self { shape, views, .. }, last) = (self, self.shape.len() - 1);
         let joins_rows = shape[last] < SHORT_ROW && !self.has_index;
-        let is_copied = |view: &View<'_>| joins_rows || !view.has_dense_rows();
-        let widest = views.iter().filter(|view| is_copied(view)).map(View::share).max();
+        let is_copied = |view: &View<'_>| joins_rows || !view.has_dense_rows;
+        let widest = views.iter().filter(|view| is_copied(view)).map(|view| view.share).max();
         let most = if views.iter().any(View::is_tiled) {
             1
         } else {
             widest.map_or(len, |bytes| (16 * BATCH).div_ceil(bytes).min(BATCH))
         };
         let room =
-            |view: &View<'_>| if is_copied(view) { most * view.share() + view.parameter.alignment.max(64) } else { 0 };
+            |view: &View<'_>| if is_copied(view) { most * view.share + view.parameter.alignment.max(64) } else { 0 };
         let (mut memory, needed) = (BUFFERS.take(), views.iter().map(room).sum());
         memory.resize(memory.len().max(needed), 0);
         let mut rest = &mut memory[..];
@@ -198,37 +267,21 @@ impl Launch<'_> {
         }
         while done < len {
             let count = most.min(len - done).min(if joins_rows { most } else { shape[last] - place[last] });
-            let mut own = Parts::from_iter(parts.iter_mut().map(|part| part.split(done).1));
-            for (view, buffer) in views.iter().zip(&mut buffers) {
-                let (width, stride, bytes) = (view.share(), view.share(), count * view.share());
-                // SAFETY: the items exist and are this thread's, and a dense row's are these very bytes.
-                own[view.position] = unsafe {
-                    match (is_copied(view), view.is_written) {
-                        (true, is_written) => {
-                            let bytes = &mut buffer[..bytes];
-                            view.is_read.then(|| view.exchange(bytes, place, shape, false));
-                            if is_written {
-                                Part::Write { bytes, width, stride }
-                            } else {
-                                Part::Read { bytes, width, stride }
-                            }
-                        }
-                        (_, true) => Part::Write {
-                            bytes: std::slice::from_raw_parts_mut(view.address(&place), bytes),
-                            width,
-                            stride,
-                        },
-                        _ => {
-                            Part::Read { bytes: std::slice::from_raw_parts(view.address(&place), bytes), width, stride }
-                        }
-                    }
-                };
-            }
-            (self.run)(Chunk::new(own, first + done, count).at(place));
+            // Only a view has no part.
+            let mut own = views.iter().zip(buffers.iter_mut());
+            let mut shares =
+                parts.iter_mut().map(|part| match matches!(part, Part::Missing).then(|| own.next()).flatten() {
+                    // SAFETY: the items exist, and are this thread's.
+                    Some((view, buffer)) => unsafe {
+                        view.part(is_copied(view).then_some(buffer), &place, shape, count)
+                    },
+                    None => part.split(done).1,
+                });
+            (self.run)(Chunk::new(&mut shares, first + done, count).at(&place));
             for (view, buffer) in views.iter().zip(&mut buffers).filter(|(view, _)| view.is_written && is_copied(view))
             {
                 // SAFETY: as above.
-                unsafe { view.exchange(&mut buffer[..count * view.share()], place, shape, true) };
+                unsafe { view.exchange(&mut buffer[..count * view.share], place, shape, true) };
             }
             let mut left = count;
             while let step @ 1.. = left.min(shape[last] - place[last]) {

@@ -49,6 +49,10 @@ impl Simplifier<'_> {
                 _ => None,
             },
             (Cast(to), &[value]) if to.is_integer() && to.size() <= ty.size() => {
+                if let (part, constant @ 1..) = self.split(value) {
+                    let part = self.apply(Cast(to), &[part]);
+                    return Some(self.apply(Add, &[part, Operand::constant(to, constant)]));
+                }
                 let [inner] = self.made_by(Cast(ty), value)?;
                 (!self.program.type_of(inner).is_float()).then(|| self.apply(Cast(to), &[inner]))
             }
@@ -91,6 +95,15 @@ impl Simplifier<'_> {
             }
             (Add, None) if a_constant | b_constant != 0 => {
                 (self.apply(Add, &[a, b]), a_constant.wrapping_add(b_constant))
+            }
+            // That step to a neighbouring row comes last, so that the rows share the rest of their address too.
+            (Add, None) => {
+                let [product, step] = self.made_by(Add, right)?;
+                let [stride, _] = self.made_by(Mul, product)?;
+                let is_step = step == stride
+                    || self.made_by(Mul, step).is_some_and(|[own, by]| own == stride && by.bits().is_some());
+                let shared = is_step.then(|| self.apply(Add, &[left, product]))?;
+                return Some(self.apply(Add, &[shared, step]));
             }
             (Sub, None) if a == b => (number(0), a_constant.wrapping_sub(b_constant)),
             (Sub, None) => {

@@ -12,6 +12,7 @@ use super::{
     Division, Style, invariants, items,
     placement::{self, Placement},
     reductions::{self, Room},
+    tiles,
     vectors::Streams,
 };
 use crate::ir::{self, Operation::*, *};
@@ -243,6 +244,12 @@ impl Group {
         let mut rest = block.into_iter().peekable();
         while let Some(mut statement) = rest.next() {
             match statement {
+                _ if tiles::wholeness(&statement).is_some() => {
+                    let mut run = vec![statement];
+                    run.extend(std::iter::from_fn(|| rest.next_if(|next| tiles::can_join(program, next))));
+                    let is_last = is_last && rest.peek().is_none();
+                    tiles::by_wholeness(program, run, |program, run| self.uniform(program, run, is_in_loop, is_last));
+                }
                 Statement::Parallel(_) => {
                     self.closure(program, statement, is_in_loop, is_last && rest.peek().is_none())
                 }

@@ -4,10 +4,13 @@
 //! and a work-group may have one in each of several rows.
 
 use super::{Division, Style, bounds, invariants, reductions, vectors::Streams};
-use crate::ir::{Operation::*, *};
+use crate::ir::{self, Operation::*, *};
 
 /// The bytes that a lane loads at once. With fewer, too few are on their way to keep a GPU's memory busy.
 const LANE_BYTES: usize = 32;
+/// In a launch with a shape a lane takes more, since finding its place costs as much as many items.
+const SHAPED_LANE_BYTES: usize = 128;
+const SHAPED_SHARE: usize = 8;
 
 /// The place along each of the launch's first so many axes, of the one of this number in row-major order.
 fn coordinates(program: &mut Program, axes: usize, mut number: Operand) -> Vec<Operand> {
@@ -105,13 +108,22 @@ fn run(
     let Some(streams) =
         Streams::find(program, &item.body, index, &varying).filter(|_| style != Style::Serial && !has_rows)
     else {
-        run_item(program, lane);
-        return Division::Items(1);
+        if !is_shaped || style == Style::Serial || ir::any(&item.body, Statement::is_loop) {
+            run_item(program, lane);
+            return Division::Items(1);
+        }
+        let (share, rest) = (program.head(Head::Share), program.apply(Sub, [width, first]));
+        let len = program.apply(Mul, [lanes, share]);
+        let len = program.apply(Min, [len, rest]);
+        let bounds = [program.apply(Add, [first, lane]), program.apply(Add, [first, len]), lanes];
+        program.counted(bounds, Hint::None, |program, place| drop(program.inline(&item, &[place])));
+        return Division::Items(SHAPED_SHARE);
     };
 
-    let (rounds, share) = (streams.rounds(LANE_BYTES), program.head(Head::Share));
+    let (rounds, share) =
+        (streams.rounds(if is_shaped { SHAPED_LANE_BYTES } else { LANE_BYTES }), program.head(Head::Share));
     let (len, most) = (program.apply(Mul, [lanes, share]), rounds * streams.len);
-    let (rest, is_wide) = (program.apply(Sub, [width, first]), program.apply_constant(Ne, share, 1));
+    let (rest, is_wide) = (program.apply(Sub, [width, first]), program.apply_constant(Eq, share, most));
     let (mut quick, own_len) = (item.body.clone(), if is_shaped { program.apply(Min, [len, rest]) } else { len });
     let more = program.apply_constant(Sub, own_len, 1);
     streams.remove_checks(&mut quick);
@@ -141,8 +153,9 @@ fn run(
         if !is_shaped || most > 16 {
             return program.body.extend(one_by_one);
         }
-        let (is_inside, at_once) = form(program, &streams.of_scalars(), end, Some(end));
-        program.push(Statement::If(is_inside, at_once, one_by_one));
+        let (is_whole, unguarded) = form(program, &streams.of_scalars(), whole_end, None);
+        let (is_inside, guarded) = form(program, &streams.of_scalars(), end, Some(end));
+        program.push(Statement::If(is_whole, unguarded, vec![Statement::If(is_inside, guarded, one_by_one)]));
     });
     program.push(Statement::If(is_whole, in_vectors, singly));
     Division::Items(most)

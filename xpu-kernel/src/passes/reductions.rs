@@ -79,13 +79,24 @@ pub(super) fn serially(program: &mut Program, parallel: &Parallel) {
         program.inline(part, &inputs);
     };
     match (parallel.tile, &parallel.reduction) {
-        (Some(Tiling { shape, .. }), Some(Reduction { identity, outcome: Outcome::Along(axis, part), .. })) => {
+        (Some(Tiling { shape, .. }), Some(reduction @ Reduction { outcome: Outcome::Along(axis, part), .. })) => {
+            // Several totals at once make vectors, and lose less of a float sum.
+            let ways = if shape[*axis] % 16 == 0 && shape[*axis] > 64 { 16 } else { 1 };
             repeat(program, Operand::u64(shape[1 - axis]), |program, kept| {
                 let place = |other| if *axis == 0 { [other, kept] } else { [kept, other] };
-                set(program, &totals, identity.clone());
-                repeat(program, Operand::u64(shape[*axis]), |program, index| {
-                    drop(program.inline(&round, &place(index)))
+                let rounds = Vec::from_iter((0..ways).map(|_| self::round(program, parallel)));
+                repeat(program, Operand::u64(shape[*axis] / ways), |program, number| {
+                    let first = program.apply_constant(Mul, number, ways);
+                    for (way, (round, _)) in rounds.iter().enumerate() {
+                        let index = program.apply_constant(Add, first, way);
+                        program.inline(round, &place(index));
+                    }
                 });
+                set(program, &totals, reduction.identity.clone());
+                for (_, own) in &rounds {
+                    let later = get(program, own);
+                    combine(program, reduction, &totals, &later);
+                }
                 store(program, part, &place(Operand::u64(0)));
             });
         }

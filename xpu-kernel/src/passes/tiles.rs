@@ -59,6 +59,40 @@ fn for_slots(
     }
 }
 
+/// What says whether a closure's tile lies wholly in its view, unless that is known.
+pub(super) fn wholeness(statement: &Statement) -> Option<Var> {
+    if let Statement::Parallel(parallel) = statement { parallel.tile?.window?.is_whole.var() } else { None }
+}
+
+/// Whether a statement may be in a run for [`by_wholeness`].
+pub(super) fn can_join(program: &Program, statement: &Statement) -> bool {
+    match statement {
+        Statement::Parallel(parallel) => {
+            parallel.reduction.is_none() && !ir::any(&parallel.closure.body, Statement::is_loop)
+        }
+        Statement::Set(var, _) => !program.variable(*var).is_mutable,
+        Statement::Load(_, address) => {
+            address.memory() == Some(MemoryId::ARGUMENTS) && address.known_offset().is_some()
+        }
+        _ => false,
+    }
+}
+
+/// Lowers a run of closures twice: with no guards, for when all its tiles lie wholly in their views, and with them. One branch for
+/// all lets their loads overlap. The run's other statements compute only values, and come first.
+pub(super) fn by_wholeness(program: &mut Program, run: Block, mut lower: impl FnMut(&mut Program, Block)) {
+    let (body, values): (Block, Block) =
+        run.into_iter().partition(|statement| matches!(statement, Statement::Parallel(_)));
+    program.body.extend(values);
+    let run = Part { inputs: body.iter().filter_map(wholeness).collect(), body, outputs: Vec::new() };
+    let are_whole = run.inputs.iter().fold(Operand::TRUE, |all, &own| program.apply(And, [all, Operand::Var(own)]));
+    let [quick, guarded] = [Operand::TRUE, Operand::FALSE].map(|is_whole| {
+        let copy = program.instance(&run, &vec![is_whole; run.inputs.len()]).body;
+        program.nested(|program| lower(program, copy))
+    });
+    program.push(Statement::If(are_whole, quick, guarded));
+}
+
 impl Group {
     /// Runs a round for each place of a closure, on one lane or another.
     pub(super) fn deal_out(&self, program: &mut Program, placement: &Placement, parallel: &Parallel, round: &Part) {
@@ -82,10 +116,7 @@ impl Group {
                 });
             });
         });
-        // In the first copy every guard is known to hold.
-        let Some(window) = window else { return program.body.extend(rounds) };
-        let whole = program.instance(&Part { body: rounds.clone(), ..Part::default() }, &[]).body;
-        program.push(Statement::If(window.is_whole, whole, rounds));
+        program.body.extend(rounds);
     }
 
     fn in_order_of_memory(&self, program: &mut Program, shape: [usize; 2], fastest: usize, round: &Part) {

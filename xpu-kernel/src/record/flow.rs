@@ -6,6 +6,7 @@ use super::{Datum, Id, MAX_DEPTH, Place, Recorder, Scope, Type, group::Closure, 
 use crate::ir::{Block, Hint, Label, Loop, Operand, Operation, Rounds, Site, Statement};
 
 /// What an open block will become.
+#[allow(clippy::large_enum_variant, reason = "few blocks are open at once")]
 pub(super) enum Kind {
     Body,
     /// It was opened where no run comes.

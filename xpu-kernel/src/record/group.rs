@@ -27,6 +27,7 @@ pub(super) struct Closure {
     job: Job,
 }
 
+#[allow(clippy::large_enum_variant, reason = "only one closure is open at once")]
 pub(super) enum Job {
     /// It gives nothing, and this is the value of the whole call.
     Repeat(Datum),

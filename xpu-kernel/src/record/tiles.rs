@@ -9,7 +9,7 @@ use super::{
     shapes::View,
     storable,
 };
-use crate::ir::{Address, Element, Operand, Operation::*, Role, Site, Tiling, Window};
+use crate::ir::{Address, Element, Operand, Operation::*, Role, Scalar, Site, Tiling, Window};
 
 /// A tile's element and shape.
 fn parts_of(ty: &Type) -> Result<(&Type, [usize; 2])> {
@@ -131,14 +131,39 @@ impl Recorder {
         Window { is_whole, is_transposed: view.stride == Stride::Transposed }
     }
 
-    /// The view's element for a place in a tile, with a guard that holds if it exists.
-    fn guarded(&mut self, view: &View, corner: &[Operand], window: Window, place: &[Operand]) -> Place {
+    /// Whether a place along one axis of a tile lies in the view, whose axis is so long. Only a subtraction and a comparison of 32
+    /// bits differ from place to place.
+    fn is_inside(&mut self, [start, len]: [Operand; 2], size: usize, place: Operand) -> Operand {
+        let (program, zero) = (&mut self.program, Operand::u64(0));
+        let (starts_inside, before) = (program.apply(Lt, [start, len]), program.apply(Neg, [start]));
+        let before = program.apply_constant(Min, before, size);
+        let skipped = program.apply(Select, [starts_inside, zero, before]);
+        let first = program.apply(Add, [start, skipped]);
+        let end = program.apply(Max, [len, first]);
+        let rest = program.apply(Sub, [end, first]);
+        let count = program.apply_constant(Min, rest, size);
+        let [place, skipped, count] = [place, skipped, count].map(|number| program.cast(number, Scalar::U32));
+        let back = program.apply(Neg, [skipped]);
+        let own = program.apply(Add, [place, back]);
+        program.apply(Lt, [own, count])
+    }
+
+    /// The view's element for a place in a tile of this shape, with a guard that holds if it exists.
+    fn guarded(
+        &mut self,
+        view: &View,
+        corner: &[Operand],
+        (shape, window): ([usize; 2], Window),
+        place: &[Operand],
+    ) -> Place {
         let (mut indices, mut exists) = (corner.to_vec(), Operand::TRUE);
-        for (index, &offset) in indices.iter_mut().rev().zip(place.iter().rev()) {
-            *index = self.program.apply(Add, [*index, offset]);
-        }
-        for (&index, &len) in indices.iter().zip(&view.shape) {
-            let is_inside = self.program.apply(Lt, [index, len]);
+        for (axis, (index, &len)) in indices.iter_mut().zip(&view.shape).enumerate() {
+            let own = (axis + 2).checked_sub(corner.len()).filter(|&own| shape[own] > 1);
+            let is_inside = match own {
+                Some(own) => self.is_inside([*index, len], shape[own], place[own]),
+                None => self.program.apply(Lt, [*index, len]),
+            };
+            *index = own.map_or(*index, |own| self.program.apply(Add, [*index, place[own]]));
             exists = self.program.apply(And, [exists, is_inside]);
         }
         let (guard, element) =
@@ -153,7 +178,7 @@ impl Recorder {
         self.flatten(padding, &mut paddings)?;
         let window = self.window(&view, &corner, shape);
         self.write_tile(&tile, Some(window), |recorder, place| {
-            let (found, mut scalars) = (recorder.guarded(&view, &corner, window, place), Vec::new());
+            let (found, mut scalars) = (recorder.guarded(&view, &corner, (shape, window), place), Vec::new());
             let guard = found.address.guard;
             recorder.flatten(Datum::Place(found), &mut scalars)?;
             // A load gives zeros where its guard does not hold.
@@ -203,7 +228,7 @@ impl Recorder {
             let window = self.window(&view, &corner, shape);
             let place = self.open_tile_closure(Tiling { shape, window: Some(window) }, Job::Repeat(Datum::unit()))?;
             let (target, value) = (
-                self.guarded(&view, &corner, window, &place).own(),
+                self.guarded(&view, &corner, (shape, window), &place).own(),
                 self.value_of(Datum::Place(element_at(&tile, &place)?))?,
             );
             self.store(&target, value).and_then(|()| self.close_closure(Id::UNIT, false))?;

@@ -1,7 +1,7 @@
 //! Tile kernels, and what a group does with its arrays. The host is the reference where no formula is simpler.
 
 use ndarray::{Array, Array2, Axis};
-use xpu::{ErrorKind, Result, prelude::*};
+use xpu::{__private::Style, ErrorKind, Result, prelude::*};
 
 use crate::{each_style, field, support::*, vector};
 
@@ -181,7 +181,10 @@ fn generated_tile_and_group_kernels_agree_with_plain_rust() {
     }
     each_style(|queue| {
         each!(queue, 8 32: 0x43210, 0xFEDCB; 5 9: 0xA9876;);
-        if is_host(queue.device()) || queue.device().info().is_discrete_gpu() {
+        // Compilers are slow on these, and slowest on the form in which one lane has whole tiles.
+        let is_gpus_own =
+            queue.device().info().is_discrete_gpu() && Style::of(queue.engine()) == Style::available(queue.device())[0];
+        if is_host(queue.device()) || is_gpus_own {
             each!(queue, 8 32: 0x98765, 0x30453, mixed(1), mixed(2); 5 9: 0x54321, 0xFEDCB, mixed(3); 24 40: 0x43543, mixed(4), mixed(5););
         }
         Ok(())

@@ -80,11 +80,11 @@ pub(crate) type Parts<'a> = SmallVec<[Part<'a>; 8]>;
 
 /// What a kernel's host form is given. It takes each argument once, in their order, and then runs the items.
 pub struct Chunk<'a> {
-    parts: smallvec::IntoIter<[Part<'a>; 8]>,
+    parts: &'a mut dyn Iterator<Item = Part<'a>>,
     first: usize,
     len: usize,
     /// The first item's place in the launch's shape.
-    place: [usize; MAX_AXES],
+    place: &'a [usize; MAX_AXES],
 }
 
 /// An empty argument is not aligned for anything.
@@ -144,11 +144,11 @@ impl<T: Pod> Scattered<'_, T> {
 }
 
 impl<'a> Chunk<'a> {
-    pub(crate) fn new(parts: Parts<'a>, first: usize, len: usize) -> Self {
-        Self { parts: parts.into_iter(), first, len, place: [0; MAX_AXES] }
+    pub(crate) fn new(parts: &'a mut dyn Iterator<Item = Part<'a>>, first: usize, len: usize) -> Self {
+        Self { parts, first, len, place: &[0; MAX_AXES] }
     }
 
-    pub(crate) fn at(self, place: [usize; MAX_AXES]) -> Self {
+    pub(crate) fn at(self, place: &'a [usize; MAX_AXES]) -> Self {
         Self { place, ..self }
     }
 
@@ -193,6 +193,7 @@ impl<'a> Chunk<'a> {
         (self.first, self.len)
     }
 
+    #[inline]
     fn take(&mut self) -> Part<'a> {
         self.parts.next().unwrap_or_default()
     }

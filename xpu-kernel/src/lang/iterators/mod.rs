@@ -6,6 +6,7 @@
 //!
 //! In both forms `map` and `filter` take a `Fn`, and a closure of `map` runs only for the items that are used.
 
+#![allow(clippy::type_complexity, reason = "a type with `impl Fn` in it can have no name")]
 #![allow(missing_docs, missing_debug_implementations, reason = "only the macros use these")]
 
 mod host;

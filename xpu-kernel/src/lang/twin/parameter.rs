@@ -1,5 +1,7 @@
 //! The handles of a kernel's parameters, which it asks for in their order.
 
+#![allow(clippy::mut_from_ref, reason = "a handle borrows nothing")]
+
 use super::{If, Val, aggregate, steps, unknown};
 use crate::{Atomic, Data, Group, NdSlice, Tile, Value, Word, ir::Role, lang::value::Local, record::step};
 

@@ -3,7 +3,10 @@
 use std::{collections::HashSet, fmt::Write};
 
 use super::{Printer, emit, plain};
-use crate::ir::{self, Address, AtomicOperation, Block, MemoryId, Operand, Rounds, Scalar, Space, Statement, Var};
+use crate::ir::{
+    self, Address, AtomicOperation, Block, Expression, MemoryId, Operand, Operation, Rounds, Scalar, Space, Statement,
+    Var,
+};
 
 /// The type with which it is loaded and stored.
 fn memory_type(ty: Scalar) -> String {
@@ -52,6 +55,24 @@ impl Printer<'_> {
         constants
     }
 
+    pub(super) fn note_steps(&mut self, statement: &Statement) {
+        match statement {
+            Statement::Load(vars, address) if address.memory() == Some(MemoryId::ARGUMENTS) => {
+                _ = self.steps.insert(Operand::Var(vars[0]))
+            }
+            Statement::Set(var, Expression::Apply(operation, operands)) => match (operation, &operands[..]) {
+                (Operation::Mul, [step, Operand::Constant(..)]) if self.steps.contains(step) => {
+                    _ = self.steps.insert(Operand::Var(*var))
+                }
+                (Operation::Add, &[rest, step]) if self.steps.contains(&step) => {
+                    _ = self.sums.insert(Operand::Var(*var), [rest, step])
+                }
+                _ => {}
+            },
+            _ => {}
+        }
+    }
+
     /// Computes an address in scratch registers. Gives its state space, and the operand that names it.
     pub(super) fn address(&mut self, address: &Address) -> (&'static str, String) {
         let memory = address.memory().unwrap_or(MemoryId::ARGUMENTS);
@@ -65,6 +86,11 @@ impl Printer<'_> {
         let mut constant = address.displacement.wrapping_add(address.start.bits().unwrap_or(0)) as i64;
         let mut terms = Vec::from_iter(address.start.var().map(|start| (Operand::Var(start), 1)));
         terms.extend(address.element.map(|element| (element.index, element.stride)));
+        // The assembler computes once what the rows of a tile have in common, if that comes first.
+        if let Some(&[rest, step]) = self.sums.get(&address.start) {
+            terms[0].0 = rest;
+            terms.push((step, 1));
+        }
         if terms.is_empty()
             && !matches!(space, Space::Global(_))
             && (0..self.program.memory(memory).size as i64).contains(&constant)

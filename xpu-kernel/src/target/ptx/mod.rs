@@ -11,7 +11,7 @@ mod memory;
 mod operations;
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     fmt::Write,
 };
 
@@ -35,6 +35,9 @@ struct Printer<'p> {
     pointers: Vec<(Address, String)>,
     /// The `u64`s that were made from a `u32`, with that.
     widened: HashMap<Operand, Operand>,
+    /// Arguments and their constant multiples, which may be the steps between rows, and the sums that end with one.
+    steps: HashSet<Operand>,
+    sums: HashMap<Operand, [Operand; 2]>,
     /// The source files, which line information numbers from 1, and the last place that it has named.
     files: Vec<&'static str>,
     place: Option<Origin>,
@@ -57,6 +60,8 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
         labels: 0,
         pointers: Vec::new(),
         widened: HashMap::new(),
+        steps: HashSet::new(),
+        sums: HashMap::new(),
         files: Vec::new(),
         place: None,
     };
@@ -207,6 +212,7 @@ impl Printer<'_> {
 
     fn statement(&mut self, statement: &Statement) {
         self.locate(statement);
+        self.note_steps(statement);
         match statement {
             Statement::Set(var, Expression::Copy(value)) => self.copy(*var, *value),
             Statement::Set(var, Expression::Apply(operation, operands)) => self.apply(*var, *operation, operands),
