@@ -2,12 +2,14 @@
 
 import sys
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 import torch.nn.functional as F  # noqa: F401
 
+warnings.simplefilter("ignore")
 TURN_SECONDS = 4e-3
 graphs: dict[int, tuple[torch.cuda.CUDAGraph, int]] = {}
 

@@ -41,26 +41,9 @@ pub(crate) fn diffuse_by_index(#[item] new: &mut f32, #[index] [y, x]: [usize; 2
 }
 
 #[xpu::kernel]
-pub(crate) fn diffuse_2d<const R: usize, const C: usize, const R2: usize, const C2: usize>(
-    #[tile] new: &mut Tile<f32, R, C>,
-    #[index] [i, j]: [usize; 2],
-    old: &NdSlice<f32, 2>,
-) {
-    let t = old.tile_at::<R2, C2>([(i * R) as isize - 1, (j * C) as isize - 1], 0.0);
-    *new = Tile::from_fn(|[y, x]| {
-        (t[[y + 1, x + 1]] + t[[y, x + 1]] + t[[y + 2, x + 1]] + t[[y + 1, x]] + t[[y + 1, x + 2]]) * 0.2
-    });
-}
-
-#[xpu::kernel]
-pub(crate) fn diffuse_3d<const R: usize, const C: usize>(
-    #[tile] new: &mut Tile<f32, R, C>,
-    #[index] [z, i, j]: [usize; 3],
-    old: &NdSlice<f32, 3>,
-) {
-    let at = |dz: isize, dy: isize, dx: isize| {
-        old.tile_at::<R, C>([z as isize + dz, (i * R) as isize + dy, (j * C) as isize + dx], 0.0)
-    };
+pub(crate) fn diffuse_3d(#[tile] new: &mut Tile<f32, 8, 64>, #[index] place: [usize; 3], old: &NdSlice<f32, 3>) {
+    let [z, i, j] = place.map(|index| index as isize);
+    let at = |dz: isize, dy: isize, dx: isize| old.tile_at::<8, 64>([z + dz, 8 * i + dy, 64 * j + dx], 0.0);
     *new = (at(0, 0, 0) + at(-1, 0, 0) + at(1, 0, 0) + at(0, -1, 0) + at(0, 1, 0) + at(0, 0, -1) + at(0, 0, 1)) * 0.125;
 }
 
@@ -74,19 +57,19 @@ fn pulled(sum: [f32; 3], own: [f32; 4], other: [f32; 4]) -> [f32; 3] {
 }
 
 #[xpu::kernel]
-pub(crate) fn gravity_plain(#[item] pull: &mut [f32; 3], #[item] own: [f32; 4], bodies: &[[f32; 4]]) {
+pub(crate) fn gravity_by_item(#[item] pull: &mut [f32; 3], #[item] own: [f32; 4], bodies: &[[f32; 4]]) {
     *pull = bodies.iter().fold([0.0; 3], |sum, other| pulled(sum, own, *other));
 }
 
 /// Beyond the end, a tile has bodies with no mass.
 #[xpu::kernel]
-pub(crate) fn gravity<const LANES: usize, const C: usize>(
+pub(crate) fn gravity(
     group: &mut Group,
-    #[tile] pulls: &mut Tile<[f32; 3], 1, C>,
-    #[tile] own: &Tile<[f32; 4], 1, C>,
+    #[tile] pulls: &mut Tile<[f32; 3], 1, 256>,
+    #[tile] own: &Tile<[f32; 4], 1, 256>,
     bodies: &NdSlice<[f32; 4], 1>,
 ) {
-    group.set_lanes(LANES);
+    group.set_lanes(128);
     *pulls = Tile::splat([0.0; 3]);
     for number in 0..bodies.shape()[0].div_ceil(256) {
         let others = bodies.tile::<1, 256>([number]);
@@ -117,7 +100,6 @@ pub(crate) fn sparse_product(
     x: &[f32],
     y: &[Atomic<f32>],
 ) {
-    group.set_lanes(256);
     let (first, last) = (first_rows[span] as usize, first_rows[span + 1] as usize);
     let products = values.zip(*columns, |value, column| value * x.get(column as usize).copied().unwrap_or(0.0));
     // A long row adds these up. Neighbouring lanes start at different places, and so read different banks.

@@ -124,16 +124,8 @@ impl Bench<'_> {
                 run(", by index", &|out| {
                     kernels::diffuse_by_index::launch(queue, out.shaped_mut(flat)?, first(x, flat)?)
                 })?;
-                run(", halo 32x128", &|out| {
-                    kernels::diffuse_2d::launch::<32, 128, 34, 130>(queue, out.shaped_mut(flat)?, first(x, flat)?)
-                })?;
             } else {
-                run("", &|out| {
-                    kernels::diffuse_3d::launch::<16, 128>(queue, out.shaped_mut(shape)?, first(x, shape)?)
-                })?;
-                run(", 8x128", &|out| {
-                    kernels::diffuse_3d::launch::<8, 128>(queue, out.shaped_mut(shape)?, first(x, shape)?)
-                })?;
+                run("", &|out| kernels::diffuse_3d::launch(queue, out.shaped_mut(shape)?, first(x, shape)?))?;
             }
         }
         Ok(())
@@ -152,13 +144,8 @@ impl Bench<'_> {
                     &[Peer::Native("C++", &native)],
                 )
             };
-            run(", plain", &|out| kernels::gravity_plain::launch(queue, out.view_mut().cast()?, bodies, bodies))?;
-            run(", 128/128", &|out| {
-                kernels::gravity::launch::<128, 128>(queue, out.view_mut().cast()?, bodies, bodies.shaped([count])?)
-            })?;
-            run(", 128/256", &|out| {
-                kernels::gravity::launch::<128, 256>(queue, out.view_mut().cast()?, bodies, bodies.shaped([count])?)
-            })?;
+            run("", &|out| kernels::gravity::launch(queue, out.view_mut().cast()?, bodies, bodies.shaped([count])?))?;
+            run(", by item", &|out| kernels::gravity_by_item::launch(queue, out.view_mut().cast()?, bodies, bodies))?;
         }
         Ok(())
     }
@@ -191,6 +178,7 @@ impl Bench<'_> {
                 UsmVec::zeroed(queue, spans + 1)?,
             );
             kernels::first_rows::launch(queue, &mut firsts, &offsets)?;
+
             let ours = |out: &mut UsmVec<f32>| {
                 out.fill(0.0)?;
                 kernels::sparse_product::launch(

@@ -4,7 +4,7 @@
 //! side, and then their totals are, until one is left. So any shape fills the device, and a float sum loses little.
 
 use xpu_core::Result;
-use xpu_kernel::{BinaryOp, Data, NdSlice, Numeric, Tile, kernel, op};
+use xpu_kernel::{BinaryOp, Data, Function, NdSlice, Numeric, Tile, kernel, op};
 
 use super::NdView;
 use crate::{
@@ -47,6 +47,21 @@ fn row_sums<T: Numeric, const R: usize, const C: usize>(
     *totals = sums.row_sums();
 }
 
+/// The sums of `run` tiles of each column.
+#[kernel]
+fn column_sums<T: Numeric, const R: usize, const C: usize>(
+    #[tile] totals: &mut Tile<T::Wide, 1, C>,
+    #[index] [outer, part, columns]: [usize; 3],
+    x: &NdSlice<T, 3>,
+    run: usize,
+) {
+    let mut sums = Tile::<T::Wide, R, C>::zeros();
+    for number in part * run..x.shape()[1].div_ceil(R).min(part * run + run) {
+        sums += x.tile::<R, C>([outer, number, columns]).cast();
+    }
+    *totals = sums.column_sums();
+}
+
 impl<T: Data> NdView<'_, T, 3> {
     /// The lanes that it takes to keep the device busy.
     fn busy(&self) -> usize {
@@ -57,7 +72,7 @@ impl<T: Data> NdView<'_, T, 3> {
     fn part_totals<U: Data>(
         self,
         (identity, commutes): (U, bool),
-        add: impl xpu_kernel::Function<(U, T), Result = U>,
+        add: impl Function<(U, T), Result = U>,
     ) -> Result<(UsmVec<U>, usize)> {
         let [outer, len, inner] = self.shape();
         // A further round costs a launch, so a few elements are not worth sharing out.
@@ -83,30 +98,49 @@ impl<T: Data> NdView<'_, T, 3> {
 }
 
 impl<T: Numeric> NdView<'_, T, 3> {
-    /// As [`part_totals`](Self::part_totals), for a sum.
+    /// As [`part_totals`](Self::part_totals), for a sum. Its tiles fit the shape, and run along whichever axis is contiguous.
     fn part_sums(self) -> Result<(UsmVec<T::Wide>, usize)> {
-        let ([outer, len, inner], queue) = (self.shape(), self.queue());
-        if inner > 1 || len <= 16 || self.strides()[1].abs() != 1 {
-            return self.part_totals((T::Wide::ZERO, true), op!(|total: T::Wide, next: T| total + next as T::Wide));
-        }
-        let in_tiles = |[rows, columns]: [usize; 2], launch: fn(_, super::NdViewMut<'_, T::Wide, 2>, _, _) -> _| {
-            let (groups, tiles) = (outer.div_ceil(rows), len.div_ceil(columns));
-            let run = (groups * tiles / (self.busy() / 256)).clamp(8, MAX_RUN);
-            let parts = tiles.div_ceil(run);
-            let mut totals = UsmVec::unfilled(queue, outer * parts)?;
-            let launched: Result<()> =
-                launch(queue, totals.shaped_mut([outer, parts])?, self.reshape([outer, len])?, run);
-            launched.map(|()| (totals, parts))
-        };
-        match len {
-            ..512 if outer > 1 => {
-                in_tiles([64, 32], |queue, totals, x, run| row_sums::launch::<T, 64, 32>(queue, totals, x, run))
+        let [outer, len, inner] = self.shape();
+        match (len, inner) {
+            (..=8, _) | (_, 2..12) => {
+                self.part_totals((T::Wide::ZERO, true), op!(|total: T::Wide, next: T| total + next as T::Wide))
             }
-            ..8192 if outer > 1 => {
-                in_tiles([4, 256], |queue, totals, x, run| row_sums::launch::<T, 4, 256>(queue, totals, x, run))
-            }
-            _ => in_tiles([1, 2048], |queue, totals, x, run| row_sums::launch::<T, 1, 2048>(queue, totals, x, run)),
+            (..256, 1) if outer > 1 => self.in_rows::<64, 8>(),
+            (..8192, 1) if outer > 1 => self.in_rows::<4, 256>(),
+            (_, 1) => self.in_rows::<1, 2048>(),
+            (..=64, 512..) if outer * inner >= self.busy() => self.in_columns::<1, 1024>(),
+            (_, ..32) => self.in_columns::<128, 16>(),
+            _ => self.in_columns::<64, 64>(),
         }
+    }
+
+    /// For so many lines of so many tiles: the tiles in a part, and the parts in a line.
+    fn cut(&self, lines: usize, tiles: usize) -> (usize, usize) {
+        // A further round costs as much as a few tiles.
+        let wanted = if tiles <= 8 { 1 } else { (self.busy() / 256 / lines).max(1) };
+        let run = tiles.div_ceil(wanted.max(tiles.div_ceil(MAX_RUN))).max(4);
+        (run, tiles.div_ceil(run))
+    }
+
+    fn in_rows<const R: usize, const C: usize>(self) -> Result<(UsmVec<T::Wide>, usize)> {
+        let [outer, len, _] = self.shape();
+        let (run, parts) = self.cut(outer.div_ceil(R), len.div_ceil(C));
+        let mut totals = UsmVec::unfilled(self.queue(), outer * parts)?;
+        row_sums::launch::<T, R, C>(
+            self.queue(),
+            totals.shaped_mut([outer, parts])?,
+            self.reshape([outer, len])?,
+            run,
+        )?;
+        Ok((totals, parts))
+    }
+
+    fn in_columns<const R: usize, const C: usize>(self) -> Result<(UsmVec<T::Wide>, usize)> {
+        let [outer, len, inner] = self.shape();
+        let (run, parts) = if R == 1 { (len, 1) } else { self.cut(outer * inner.div_ceil(C), len.div_ceil(R)) };
+        let mut totals = UsmVec::unfilled(self.queue(), outer * parts * inner)?;
+        column_sums::launch::<T, R, C>(self.queue(), totals.shaped_mut([outer, parts, inner])?, self, run)?;
+        Ok((totals, parts))
     }
 }
 

@@ -133,7 +133,7 @@ fn in_words(axes: Axes, per_element: usize, word: usize) -> Result<Axes> {
         (shape[axis], strides[axis]) =
             (axes.shape()[axis], axes.strides()[axis] * per_element as isize / word as isize);
     }
-    if word > per_element || per_element % word != 0 {
+    if word > per_element || !per_element.is_multiple_of(word) {
         (shape[rank - 1], strides[rank - 1]) = (shape[rank - 1] * per_element / word, 1);
     } else {
         (shape[rank], rank) = (per_element / word, rank + 1);
@@ -152,7 +152,7 @@ fn copy(queue: &Queue, (target, to): (SpanMut<'_>, Axes), (source, from): (Span<
     // Words must start wherever a run does, and fill it.
     let steps = sides.iter().flat_map(|side| side.strides()[..last].iter().map(|stride| stride.unsigned_abs()));
     let elements = if has_runs { steps.fold(sides[0].shape()[last], |all, step| all | step) } else { 1 };
-    let word = 1 << ((elements * size) | target.as_span().offset() | source.offset() | 16).trailing_zeros();
+    let word = 1 << ((elements * size) | target.as_span().offset() | source.offset() | 8).trailing_zeros();
     let [mut to, mut from] = Axes::merged([in_words(sides[0], size, word)?, in_words(sides[1], size, word)?]);
 
     let last = to.shape().len() - 1;
@@ -175,8 +175,7 @@ fn copy(queue: &Queue, (target, to): (SpanMut<'_>, Axes), (source, from): (Span<
         (1, _) => copy_items::launch::<u8>(queue, target, source),
         (2, _) => copy_items::launch::<u16>(queue, target, source),
         (4, _) => copy_items::launch::<u32>(queue, target, source),
-        (8, _) => copy_items::launch::<u64>(queue, target, source),
-        _ => copy_items::launch::<[u32; 4]>(queue, target, source),
+        _ => copy_items::launch::<u64>(queue, target, source),
     }
 }
 

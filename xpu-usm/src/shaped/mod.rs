@@ -39,7 +39,9 @@ pub struct NdViewMut<'a, T, const N: usize> {
     axes: Axes,
 }
 
+#[inline]
 fn whole<const N: usize>(shape: [usize; N], len: usize) -> Result<Axes> {
+    const { assert!(1 <= N && N <= 6, "a view has 1 to 6 axes") };
     let axes = Axes::dense(&shape)?;
     if axes.len() == len {
         Ok(axes)
@@ -189,7 +191,7 @@ impl<'a, T: Pod> UsmSlice<'a, T> {
     /// If the shape's product is not the length.
     #[inline]
     pub fn shaped<const N: usize>(&self, shape: [usize; N]) -> Result<NdView<'a, T, N>> {
-        NdView::new(*self, whole(shape, self.len())?)
+        Ok(NdView { elements: *self, axes: whole(shape, self.len())? })
     }
 
     /// The view whose element at the indices `i` is number `first + i[0] * strides[0] + i[1] * strides[1] + ...`.
@@ -210,7 +212,7 @@ impl<'a, T: Pod> UsmSliceMut<'a, T> {
     /// As [`shaped_mut`](Self::shaped_mut), for as long as this view could live.
     #[inline]
     pub fn into_shaped<const N: usize>(self, shape: [usize; N]) -> Result<NdViewMut<'a, T, N>> {
-        whole(shape, self.len()).and_then(|axes| NdViewMut::new(self, axes))
+        Ok(NdViewMut { axes: whole(shape, self.len())?, elements: self })
     }
 
     /// As [`strided_mut`](Self::strided_mut), for as long as this view could live.
