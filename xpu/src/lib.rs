@@ -12,6 +12,7 @@
 //! ```
 //!
 //! The features `cuda`, `opencl` and `level-zero`, all on by default, each add a backend. None of them links a driver.
+//! The feature `ndarray` moves that crate's arrays to and from a device.
 
 pub mod bridge;
 pub mod dlpack;
@@ -122,6 +123,7 @@ mod manual {
         kernels: "docs/kernels.md",
         memory: "docs/memory.md",
         rust_kernels: "docs/rust-kernels.md",
+        shapes: "docs/shapes.md",
         released: "xpu/tests/released.md",
     }
 }
