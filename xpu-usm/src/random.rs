@@ -43,7 +43,7 @@ for_writers! {
     /// # let queue = xpu_core::host::device().open()?.create_queue()?;
     /// let mut values = xpu_usm::UsmVec::<f32>::zeroed(&queue, 5)?;
     /// values.fill_uniform(7)?;
-    /// assert_eq!(values.get(4)?, xpu_kernel::Random::new(7, 1).uniform());
+    /// assert_eq!(values.get(4)?, xpu_kernel::Random::new(7, 1).uniform::<f32>());
     /// # Ok::<(), xpu_core::Error>(())
     /// ```
     pub fn fill_uniform(&mut self, seed: u64) -> Result<()>

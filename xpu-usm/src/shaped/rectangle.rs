@@ -52,13 +52,16 @@ impl Rectangle {
 
     /// The axes of the target and of the source, if they fit sides of these lengths.
     fn sides(self, target_len: usize, source_len: usize) -> Result<[Axes; 2]> {
-        let side = |stride: usize, len, is_written| {
-            let axes = Axes::new(&[self.rows, self.width], &[stride.try_into().unwrap_or(isize::MAX), 1], 0)?;
-            axes.check(len, is_written).map(|()| axes)
+        let Self { rows, width, .. } = self;
+        let side = |stride: usize, way: &str, len, is_written| {
+            let axes = Axes::new(&[rows, width], &[stride.try_into().unwrap_or(isize::MAX), 1], 0);
+            let checked = axes.and_then(|axes| axes.check(len, is_written).map(|()| axes));
+            checked.map_err(|error| {
+                error.context(format_args!("cannot copy {rows} rows of {width}, {stride} apart, {way} {len} elements"))
+            })
         };
-        let sides = side(self.target_stride, target_len, true)
-            .and_then(|to| Ok([to, side(self.source_stride, source_len, false)?]));
-        sides.map_err(|error| error.context(format_args!("cannot copy {} rows of {}", self.rows, self.width)))
+        let source = side(self.source_stride, "from", source_len, false)?;
+        Ok([side(self.target_stride, "to", target_len, true)?, source])
     }
 }
 

@@ -404,7 +404,7 @@ fn a_rectangle_that_does_not_fit_is_refused() {
             (square.target_stride(1), "overlap"),
             (square.target_stride(5), "to 6 elements"),
             (square.source_stride(5), "from 6 elements"),
-            (Rectangle::new(usize::MAX, usize::MAX), "pass the end"),
+            (Rectangle::new(usize::MAX, usize::MAX), "overflows"),
         ] {
             refused(target.copy_rectangle_from(&source, shape), InvalidInput, &[cause]);
             refused(target.copy_rectangle_from_slice(&[2; 6], shape), InvalidInput, &[cause]);
