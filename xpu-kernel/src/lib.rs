@@ -39,7 +39,7 @@ pub use lang::{
     Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Function, Group, InPlaceOp, Integer, NdSlice, Numeric, Random,
     Tile, UnaryOp, Value, Word, approx, dot4, philox,
 };
-pub use launch::{Axes, Readable, ReadableByReference, Rows, RowsMut, Shaped, Writable};
+pub use launch::{Axes, Hardware, Readable, ReadableByReference, Rows, RowsMut, Shaped, Writable};
 #[doc = include_str!("../docs/data.md")]
 pub use xpu_kernel_macros::Data;
 #[doc = include_str!("../docs/value.md")]
@@ -77,6 +77,7 @@ pub mod __private {
         launch::{
             Binding, Bindings, Definition, Indexing,
             pool::{map_parts, thread_count},
+            pose_as,
         },
         passes::Style,
         record::Type,

@@ -85,6 +85,15 @@ impl Program {
         self.apply(Operation::Cast(to), [value])
     }
 
+    /// `left * right + sum`, which for floats rounds once.
+    pub(crate) fn multiply_add(&mut self, left: Operand, right: Operand, sum: Operand) -> Operand {
+        if self.type_of(sum).is_float() {
+            return self.apply(Operation::MulAdd, [left, right, sum]);
+        }
+        let product = self.apply(Operation::Mul, [left, right]);
+        self.apply(Operation::Add, [product, sum])
+    }
+
     pub(crate) fn builtin(&mut self, builtin: Builtin) -> Operand {
         let ty = if matches!(builtin, Builtin::Address(_)) { Scalar::U64 } else { Scalar::U32 };
         self.compute(ty, Expression::Builtin(builtin))
@@ -227,6 +236,10 @@ impl Program {
             Scalar::Bool => self.apply_constant(Operation::Ne, bits, 0),
             _ => self.apply(Operation::Reinterpret(ty), [bits]),
         }
+    }
+
+    pub(crate) fn matrix(&mut self, matrix: Matrix) {
+        self.push(Statement::Matrix(Box::new(matrix)));
     }
 
     pub(crate) fn exchange(&mut self, exchange: Exchange, operands: &[Operand]) -> Operand {

@@ -9,6 +9,7 @@ pub(crate) fn evaluate(operation: Operation, ty: Scalar, [a, b, c]: [u64; 3]) ->
     match (operation, ty) {
         (Operation::Select, _) => Some(if a != 0 { b } else { c }),
         (Operation::Reinterpret(_), _) => Some(a),
+        (Operation::Pack, _) => Some(a | b << 16),
         (Operation::Cast(to), _) => Some(cast(ty, to, a)),
         (_, Scalar::F32) => on_f32(operation, [a, b, c].map(|bits| f32::from_bits(bits as u32))),
         (_, Scalar::F64) => on_f64(operation, [a, b, c].map(f64::from_bits)),

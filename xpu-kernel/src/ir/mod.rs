@@ -15,6 +15,7 @@
 mod build;
 mod check;
 mod evaluate;
+mod matrix;
 mod memory;
 mod operation;
 mod pressure;
@@ -25,6 +26,7 @@ use std::{panic::Location, sync::Arc};
 
 pub(crate) use check::check;
 pub(crate) use evaluate::{evaluate, fold};
+pub(crate) use matrix::{Left, Matrix, Panel};
 pub(crate) use memory::{Access, Address, Base, Element, Memory, MemoryId, Role, Space};
 pub(crate) use operation::{AtomicOperation, Math, Operation};
 pub(crate) use pressure::live_words;
@@ -164,6 +166,8 @@ pub(crate) struct Program {
     pub(crate) coordinates: Vec<Var>,
     /// The lanes of each group, if the kernel has asked for a number.
     pub(crate) lanes: Option<usize>,
+    /// How many such groups are meant to share a compute unit, if a pass has planned their local memory for that.
+    pub(crate) residents: Option<usize>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) memories: Vec<Memory>,
@@ -187,6 +191,7 @@ impl Program {
             form: Form::Items,
             coordinates: Vec::new(),
             lanes: None,
+            residents: None,
             parameters: Vec::new(),
             variables: vec![Variable { name: "item", ty: Scalar::U64, is_mutable: false, origin: None }],
             memories: vec![Memory::new("arguments", Space::Arguments, Head::BYTES, 8)],
@@ -223,11 +228,7 @@ impl Program {
     pub(crate) fn used_memories(&self) -> Vec<MemoryId> {
         let mut is_used = vec![false; self.memories.len()];
         walk(&self.body, &mut |statement| {
-            statement
-                .access()
-                .and_then(|(address, _)| address.memory())
-                .into_iter()
-                .for_each(|id| is_used[id.0] = true);
+            statement.memories().for_each(|memory| is_used[memory.0] = true);
         });
         (0..is_used.len()).filter(|&number| is_used[number]).map(MemoryId).collect()
     }

@@ -35,6 +35,8 @@ pub(crate) enum Operation {
     ReverseBits,
     /// The third operand, plus the products of the first two's bytes.
     Dot4,
+    /// The `u32` that has the bits of two 16-bit floats, of the first in its lower half.
+    Pack,
     Abs,
     CopySign,
     MulAdd,
@@ -112,6 +114,7 @@ impl Operation {
             ReverseBits => (is_integer, 1, ty),
             Dot4 => (is_integer && ty.size() == 4, 3, ty),
             Abs | Sqrt | Floor | Ceil | Trunc | RoundEven => (is_float, 1, ty),
+            Pack => (ty.is_half(), 2, Scalar::U32),
             Saturate => (ty == Scalar::F32, 1, ty),
             CopySign => (is_float, 2, ty),
             MulAdd => (is_float, 3, ty),

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Access, Address, AtomicOperation, MemoryId, Operand, Operation, Var};
+use super::{Access, Address, AtomicOperation, Matrix, MemoryId, Operand, Operation, Var};
 
 pub(crate) type Block = Vec<Statement>;
 pub(crate) type Operands = SmallVec<[Operand; 3]>;
@@ -71,6 +71,7 @@ pub(crate) enum Statement {
     Exchange(Var, Exchange, Operands),
     /// Brings the byte into a cache. It need not exist.
     Prefetch(Address),
+    Matrix(Box<Matrix>),
 }
 
 #[derive(Clone, Debug)]
@@ -126,6 +127,9 @@ pub(crate) struct Tiling {
     pub(crate) shape: [usize; 2],
     /// Given if the closure only moves the tile from or to a view.
     pub(crate) window: Option<Window>,
+    /// Given for a matrix product. Its closure takes a third index, and is called in order for each that is below this. It loads an
+    /// element of the left factor, of the right one and of the sum, in that order, and stores the new sum.
+    pub(crate) depth: Option<usize>,
 }
 
 /// Where a tile lies in a view.
@@ -135,6 +139,17 @@ pub(crate) struct Window {
     pub(crate) is_whole: Operand,
     /// Whether neighbours in a column are side by side in memory.
     pub(crate) is_transposed: bool,
+    pub(crate) patch: Option<Patch>,
+}
+
+/// What a closure loads, if that is lines of a buffer that each start at a multiple of 16 bytes, with zeros after them. A line is a
+/// row of the tile, or a column if the window is transposed.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Patch {
+    pub(crate) memory: MemoryId,
+    /// The offset of the first line and the bytes from one to the next, as `u64`s. Then how many lines exist, and how many elements
+    /// of each, as `u32`s.
+    pub(crate) extents: [Operand; 4],
 }
 
 #[derive(Clone, Debug)]
@@ -200,7 +215,10 @@ impl Parallel {
 
     /// Its operands that come from outside its parts.
     pub(crate) fn settings_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
-        let window = self.tile.iter_mut().flat_map(|tile| &mut tile.window).map(|window| &mut window.is_whole);
+        let window =
+            self.tile.iter_mut().flat_map(|tile| &mut tile.window).flat_map(|Window { is_whole, patch, .. }| {
+                [is_whole].into_iter().chain(patch.iter_mut().flat_map(|patch| &mut patch.extents))
+            });
         [&mut self.len]
             .into_iter()
             .chain(window)
@@ -208,7 +226,9 @@ impl Parallel {
     }
 
     pub(crate) fn settings(&self) -> impl Iterator<Item = Operand> {
-        let window = self.tile.and_then(|tile| tile.window).map(|window| window.is_whole);
+        let window = self.tile.and_then(|tile| tile.window).into_iter().flat_map(|window| {
+            [window.is_whole].into_iter().chain(window.patch.into_iter().flat_map(|patch| patch.extents))
+        });
         [self.len]
             .into_iter()
             .chain(window)
@@ -243,6 +263,7 @@ impl Statement {
         match self {
             Self::Set(var, _) | Self::Atomic(var, ..) | Self::Exchange(var, ..) => std::slice::from_ref(var),
             Self::Load(vars, _) => vars,
+            Self::Matrix(matrix) => matrix.results(),
             Self::Parallel(parallel) => parallel.reduction.as_ref().map_or(&[], |reduction| reduction.outcome.totals()),
             _ => &[],
         }
@@ -253,6 +274,7 @@ impl Statement {
         match self {
             Self::Set(var, _) | Self::Atomic(var, ..) | Self::Exchange(var, ..) => visit(var),
             Self::Load(vars, _) => vars.iter_mut().for_each(visit),
+            Self::Matrix(matrix) => matrix.results_mut().iter_mut().for_each(visit),
             Self::Loop(repeated) => {
                 if let Rounds::Counted { counter, .. } = &mut repeated.rounds {
                     visit(counter);
@@ -279,6 +301,7 @@ impl Statement {
             | Self::Store(_, operands)
             | Self::Atomic(.., operands)
             | Self::Exchange(.., operands) => operands.iter_mut().for_each(visit),
+            Self::Matrix(matrix) => matrix.operands_mut(visit),
             Self::Check(holds, _, values) => [holds].into_iter().chain(values).for_each(visit),
             Self::Loop(repeated) => {
                 if let Rounds::Counted { start, end, step, .. } = &mut repeated.rounds {
@@ -319,6 +342,16 @@ impl Statement {
             Self::Atomic(_, _, address, _) => Some((address, Access::Atomic)),
             _ => None,
         }
+    }
+
+    /// Those that it touches itself.
+    pub(crate) fn memories(&self) -> impl Iterator<Item = MemoryId> + use<> {
+        let addresses = if let Self::Matrix(matrix) = self {
+            matrix.addresses()
+        } else {
+            self.access().map(|(at, _)| *at).into_iter().collect()
+        };
+        addresses.into_iter().filter_map(|address| address.memory())
     }
 
     pub(crate) fn address_mut(&mut self) -> Option<&mut Address> {

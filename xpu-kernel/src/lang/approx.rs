@@ -31,7 +31,8 @@ primitives! {
     pub recip: Recip, |x| x.recip();
     /// `1 / x.sqrt()`, to a relative error of 2^-22.
     pub rsqrt: Rsqrt, |x| x.sqrt().recip();
-    pub(crate) exp2: Exp2, |x| x.exp2();
+    /// 2^x, to a relative error of 2^-22.
+    pub exp2: Exp2, |x| x.exp2();
     pub(crate) log2: Log2, |x| x.log2();
 }
 

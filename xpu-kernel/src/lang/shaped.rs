@@ -157,26 +157,29 @@ impl<T: Data, const N: usize> NdSlice<T, N> {
     /// The tile of these numbers, when the last two axes are cut into such tiles. It has zeros beyond the edges.
     #[track_caller]
     pub fn tile<const R: usize, const C: usize>(&self, numbers: [usize; N]) -> Tile<T, R, C> {
-        // No view is that long, so a number that would wrap gives a tile that lies outside.
-        let start = |number: usize, len: usize| number.min((usize::MAX >> 1) / len + 1) * len;
-        let corner: [usize; N] = std::array::from_fn(|axis| match N - axis {
-            1 => start(numbers[axis], C),
-            2 => start(numbers[axis], R),
-            _ => numbers[axis],
-        });
-        self.tile_from(corner, T::zeroed())
+        self.tile_within(numbers, self.shape())
+    }
+
+    /// The same, as if no axis were longer than that of `shape`.
+    #[track_caller]
+    pub fn tile_within<const R: usize, const C: usize>(&self, numbers: [usize; N], shape: [usize; N]) -> Tile<T, R, C> {
+        forms!(
+            {
+                let part = Self { shape: std::array::from_fn(|axis| self.shape[axis].min(shape[axis])), ..*self };
+                let len = |axis: usize| [C, R].get(N - 1 - axis).copied().unwrap_or(1);
+                let corner =
+                    std::array::from_fn(|axis| numbers[axis].saturating_mul(len(axis)).min(isize::MAX as usize));
+                Ok(part.window(corner, T::zeroed()))
+            },
+            { Val::of(steps::load_tile(self.id(), numbers.id(), shape.id(), Tile::<T, R, C>::kernel_type())) }
+        )
     }
 
     /// The tile whose first element is at these indices, which may be negative. It has `padding` beyond the edges.
     #[track_caller]
     pub fn tile_at<const R: usize, const C: usize>(&self, corner: [isize; N], padding: T) -> Tile<T, R, C> {
-        self.tile_from(corner.map(|index| index as usize), padding)
-    }
-
-    #[track_caller]
-    fn tile_from<const R: usize, const C: usize>(&self, corner: [usize; N], padding: T) -> Tile<T, R, C> {
-        forms!({ Ok(self.window(corner, padding)) }, {
-            Val::of(steps::load_tile(self.id(), corner.id(), padding.id(), Tile::<T, R, C>::kernel_type()))
+        forms!({ Ok(self.window(corner.map(|index| index as usize), padding)) }, {
+            Val::of(steps::load_tile_at(self.id(), corner.id(), padding.id(), Tile::<T, R, C>::kernel_type()))
         })
     }
 }

@@ -7,11 +7,16 @@ use xpu_kernel_macros::mirror;
 
 use super::{
     group::{close, open},
-    host::{Outcome, fault},
+    host::{Outcome, cast, fault},
+    numbers,
     twin::{self, Val, steps},
     value::{Local, Omitted},
 };
-use crate::{Numeric, Value, function, record::Type};
+use crate::{
+    Numeric, Value, function,
+    ir::{Operation, Scalar},
+    record::Type,
+};
 
 /// `R` rows of `C` elements.
 ///
@@ -269,11 +274,72 @@ impl<T: Numeric, const R: usize, const C: usize> Tile<T, R, C> {
         self.cast::<T::Wide>().reduce_columns(T::Wide::ZERO, |a, b| a + b).cast()
     }
 
+    /// The greatest element of each row, leaving out NaNs.
+    #[track_caller]
+    pub fn row_maxima(&self) -> Tile<T, R, 1> {
+        forms!({ self.reduce_rows_in_a_kernel(cast(f64::NEG_INFINITY), numbers::max::host) }, {
+            let least = twin::constant(cast::<T, f64>(f64::NEG_INFINITY));
+            reduce_twin(self.id(), Some(1), least, |a, b| twin::apply(Operation::Max, &[a.id(), b.id()]))
+        })
+    }
+
     /// Adds the matrix product of two tiles, whose elements are first converted to this one's type.
+    ///
+    /// On NVIDIA's cards from compute capability 8.0, 16-bit floats go through the tensor cores if each length is a multiple of 16.
+    /// Those add in an order of their own. Anywhere else each product is added in turn, as by `mul_add`.
+    #[track_caller]
     pub fn add_product<U: Numeric<Sum = T>, const K: usize>(&mut self, left: Tile<U, R, K>, right: Tile<U, K, C>) {
-        for k in 0..K {
-            self.update(|[row, column], sum| left[[row, k]] as T * right[[k, column]] as T + sum);
+        forms!({ Ok(multiply(&mut self.0, &left.cast_in_a_kernel()?.0, &right.cast_in_a_kernel()?.0)) }, {
+            steps::add_product(self.id(), left.id(), right.id());
+            twin::unit()
+        })
+    }
+}
+
+/// Keeps a block of sums in vector registers while it passes along the inner dimension.
+#[inline(always)]
+fn multiply<T: Numeric, const R: usize, const K: usize, const C: usize>(
+    sums: &mut [[T; C]; R],
+    left: &[[T; K]; R],
+    right: &[[T; C]; K],
+) {
+    #[inline(always)]
+    fn in_blocks<T: Numeric, const K: usize, const C: usize, const ROWS: usize, const COLUMNS: usize>(
+        (sums, left, right): (&mut [[T; C]], &[[T; K]], &[[T; C]; K]),
+    ) {
+        for first in (0..C).step_by(COLUMNS) {
+            for (sums, left) in sums.as_chunks_mut::<ROWS>().0.iter_mut().zip(left.as_chunks::<ROWS>().0) {
+                let mut block: [[T; COLUMNS]; ROWS] =
+                    std::array::from_fn(|row| std::array::from_fn(|column| sums[row][first + column]));
+                for (k, line) in right.iter().enumerate() {
+                    let line = &line[first..first + COLUMNS];
+                    for row in 0..ROWS {
+                        for column in 0..COLUMNS {
+                            block[row][column] = multiply_add(left[row][k], line[column], block[row][column]);
+                        }
+                    }
+                }
+                (0..ROWS).for_each(|row| sums[row][first..first + COLUMNS].copy_from_slice(&block[row]));
+            }
         }
+    }
+    let (most, rest) = sums.split_at_mut(if C.is_multiple_of(16) { R / 6 * 6 } else { 0 });
+    let (most, rest) =
+        ((most, &left[..], right), (rest, &left[if C.is_multiple_of(16) { R / 6 * 6 } else { 0 }..], right));
+    match (C.is_multiple_of(16), size_of::<T>()) {
+        (false, _) => return in_blocks::<T, K, C, 1, C>(rest),
+        (_, 8) => in_blocks::<T, K, C, 6, 8>(most),
+        _ => in_blocks::<T, K, C, 6, 16>(most),
+    }
+    if R.is_multiple_of(2) { in_blocks::<T, K, C, 2, 16>(rest) } else { in_blocks::<T, K, C, 1, 16>(rest) }
+}
+
+#[inline(always)]
+fn multiply_add<T: Numeric>(left: T, right: T, sum: T) -> T {
+    match T::SCALAR {
+        Scalar::F32 => cast(cast::<f32, T>(left).mul_add(cast(right), cast(sum))),
+        Scalar::F64 => cast(cast::<f64, T>(left).mul_add(cast(right), cast(sum))),
+        _ => T::plus(T::times(left, right), sum),
     }
 }
 

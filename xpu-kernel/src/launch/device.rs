@@ -7,7 +7,7 @@ use std::sync::{
 
 use xpu_core::{BackendId, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source};
 
-use super::{Binding, unsupported};
+use super::{Binding, Hardware, unsupported};
 use crate::{
     ir::{self, Form, MemoryId, Program, Scalar, Space, Statement},
     lang::math,
@@ -80,24 +80,26 @@ pub(super) struct Division {
 
 /// The OpenCL C of a prepared program.
 pub(super) fn opencl_c(program: Program, style: Style) -> Result<(Lowered, String)> {
-    let lowered = passes::lower(program, Machine { style, library: None })?;
+    let lowered =
+        passes::lower(program, Machine { style, library: None, card: None, shared_bytes: passes::MAX_SHARED_BYTES })?;
     let text = opencl_c::print(&lowered.program, style);
     Ok((lowered, text))
 }
 
 /// Lowers a prepared program for a target that has no functions such as `exp`.
-pub(super) fn with_own_math(program: Program, style: Style) -> Result<Lowered> {
+pub(super) fn with_own_math(program: Program, hardware: Hardware) -> Result<Lowered> {
     let library = |operation, ty| {
         math::twin_of(operation, ty)
             .map(|twin| super::prepare("math", Variant::default(), &twin).map(|(program, _)| program))
     };
-    passes::lower(program, Machine { style, library: Some(library) })
+    let (style, card) = (hardware.style, hardware.card.filter(|_| hardware.has_tensor_cores()));
+    passes::lower(program, Machine { style, library: Some(library), card, shared_bytes: hardware.local_memory() })
 }
 
 /// The PTX of a prepared program, for this device, or for the oldest cards if it is not NVIDIA's.
-pub(super) fn ptx(program: Program, style: Style, device: &Device) -> Result<(Lowered, String)> {
-    let lowered = with_own_math(program, style)?;
-    let text = ptx::print(&lowered.program, device.info().compute_capability().unwrap_or(ptx::OLDEST));
+pub(super) fn ptx(program: Program, hardware: Hardware) -> Result<(Lowered, String)> {
+    let lowered = with_own_math(program, hardware)?;
+    let text = ptx::print(&lowered.program, hardware.card.unwrap_or(ptx::OLDEST));
     Ok((lowered, text))
 }
 
@@ -136,9 +138,9 @@ fn build_opencl_c(engine: &Engine, program: &Program, text: &str) -> Result<xpu_
 /// Gives the kernel, its geometry, and whether it can fault.
 pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Geometry, bool)> {
     let (device, style, has_loops) = (engine.device(), Style::of(engine), ir::any(&prepared.body, Statement::is_loop));
-    let (info, is_cuda) = (device.info(), device.backend() == BackendId::CUDA);
-    let takes_ptx = is_cuda && info.compute_capability() >= Some(ptx::OLDEST);
-    let (lowered, text) = if takes_ptx { ptx(prepared, style, device) } else { opencl_c(prepared, style) }?;
+    let (info, hardware) = (device.info(), Hardware::of(engine));
+    let takes_ptx = hardware.card.is_some();
+    let (lowered, text) = if takes_ptx { ptx(prepared, hardware) } else { opencl_c(prepared, style) }?;
     let program = &lowered.program;
     let built = if takes_ptx { engine.build(Source::new().ptx(&text)) } else { build_opencl_c(engine, program, &text) };
     let kernel = built.map_err(|error| explain(error, program, device))?.kernel(&kernel_name(program))?;

@@ -40,10 +40,11 @@ pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Optio
     let (seed, show) = engine.attachment::<Chosen>().0.get().copied().unwrap_or((0, |_| {}));
     let (style, name) = (Style::of(engine), prepared.name);
     let has_loops = ir::any(&prepared.body, Statement::is_loop);
-    let lowered = device::with_own_math(prepared, style)?;
+    let lowered = device::with_own_math(prepared, super::Hardware::of(engine))?;
     [ptx::OLDEST, ComputeCapability::new(12, 0)].into_iter().for_each(|card| show(&ptx::print(&lowered.program, card)));
     // It counts as a small device, so that a few thousand items reach the forms for large launches.
-    let geometry = Geometry::new(&lowered, style, has_loops, [256, 512])?;
+    let geometry =
+        Geometry::new(&lowered, style, has_loops, [if lowered.program.lanes.is_some() { 1024 } else { 256 }, 512])?;
     let parameters = host::parameters(&lowered.program, true);
     let buffers = parameters.len() - 4;
     let interpreter =

@@ -11,6 +11,7 @@ mod axes;
 mod binding;
 mod device;
 mod frame;
+mod hardware;
 mod host;
 #[cfg(feature = "interpreter")]
 mod interpreted;
@@ -30,6 +31,7 @@ pub use axes::Axes;
 pub use binding::{Binding, Bindings};
 use frame::Frame;
 pub use frame::Indexing;
+pub use hardware::{Hardware, pose_as};
 #[cfg(feature = "interpreter")]
 pub use interpreted::interpret;
 use runner::Run;
@@ -124,7 +126,9 @@ impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
     }
 
     pub fn ptx(&self, device: &Device) -> Result<String> {
-        let print = |(program, _)| device::ptx(program, Style::SubGroups(32), device).map(|(_, text)| text);
+        let print = |(program, _)| {
+            device::ptx(program, Hardware::of_device(device, Style::SubGroups(32))).map(|(_, text)| text)
+        };
         self.typical().and_then(print).map_err(|error| named(self.name, error))
     }
 

@@ -1,6 +1,6 @@
 //! Removes what computes a value that nothing needs.
 
-use crate::ir::{self, Access, Exchange, Operand, Program, Rounds, Scope, Space, Statement, Var};
+use crate::ir::{self, Exchange, Operand, Program, Rounds, Scope, Space, Statement, Var};
 
 /// Whether setting its results is all that it does.
 fn is_pure(statement: &Statement) -> bool {
@@ -16,9 +16,9 @@ pub(super) fn remove(program: &mut Program) {
     let mut is_read: Vec<_> =
         program.memories.iter().map(|memory| !matches!(memory.space, Space::Private | Space::Shared)).collect();
     ir::walk(&program.body, &mut |statement| {
-        let read =
-            statement.access().filter(|(_, access)| *access != Access::Store).and_then(|(address, _)| address.memory());
-        read.into_iter().for_each(|memory| is_read[memory.0] = true);
+        if !matches!(statement, Statement::Store(..)) {
+            statement.memories().for_each(|memory| is_read[memory.0] = true);
+        }
         statement.operands(&mut |operand| {
             if let Operand::Tag(memory) = operand {
                 is_read[memory.0] = true;
@@ -32,6 +32,8 @@ pub(super) fn remove(program: &mut Program) {
 
     let (mut sources, mut needed) = (vec![Vec::<Var>::new(); program.variables.len()], Vec::new());
     ir::walk(&program.body, &mut |statement| {
+        // A product adds to the old values of its results.
+        needed.extend(statement.results().iter().filter(|_| matches!(statement, Statement::Matrix(_))));
         statement.operands(&mut |operand| match is_pure(statement) {
             true => statement.results().iter().for_each(|result| sources[result.0].extend(operand.var())),
             false => needed.extend(operand.var()),

@@ -9,10 +9,11 @@ use std::{
 };
 
 use super::{
-    Division, Style, invariants, items,
+    Division, Machine, Style, invariants, items,
     placement::{self, Placement},
+    products::{self, Unit},
     reductions::{self, Room},
-    tiles,
+    staging, tiles,
     vectors::Streams,
 };
 use crate::ir::{self, Operation::*, *};
@@ -60,16 +61,22 @@ pub(super) struct Group {
     rooms: Vec<Room>,
     keeps_rows: bool,
     /// Given if the number of lanes is fixed.
-    placement: Option<Rc<Placement>>,
+    pub(super) placement: Option<Rc<Placement>>,
+    /// The shared memory that is taken so far.
+    pub(super) shared_bytes: usize,
+    /// In a loop whose one product runs on into the next round, its sums.
+    pub(super) running_sums: Option<Vec<Var>>,
 }
 
-pub(super) fn lower(program: &mut Program, style: Style) -> Division {
+pub(super) fn lower(program: &mut Program, machine: Machine) -> Division {
+    let style = machine.style;
     program.rewrite(&mut share_out_copy);
     let width = if let Style::SubGroups(width) = style { Some(width) } else { None };
     let most = if width.is_some() { 1024 } else { 256 };
-    let placement = placement::place(program, [width.unwrap_or(1), most]).map(Rc::new);
+    let placement = placement::place(program, machine, [width.unwrap_or(1), most]).map(Rc::new);
     let fixed = placement.as_ref().map(|placement| placement.lanes);
-    let packed = width.filter(|_| fixed.is_none() && program.bytes_in(|space| *space == Space::Shared) == 0);
+    let shared_bytes = program.bytes_in(|space| *space == Space::Shared);
+    let packed = width.filter(|_| fixed.is_none() && shared_bytes == 0);
     let body = std::mem::take(&mut program.body);
     let (share, local) =
         (fixed.map_or_else(|| program.head(Head::Share), Operand::u64), program.builtin(Builtin::LocalId));
@@ -89,6 +96,8 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
         rooms: Vec::new(),
         keeps_rows: false,
         placement,
+        shared_bytes,
+        running_sums: None,
     };
     group.count_users(&body, 1);
     ir::walk(&body, &mut |statement| statement.operands(&mut |operand| group.used.extend(operand.var())));
@@ -110,7 +119,10 @@ pub(super) fn lower(program: &mut Program, style: Style) -> Division {
     let (item, count) = (item_number(program, in_launch), program.head(Head::Count));
     let exists = if packed.is_some() { program.apply(Lt, [item, count]) } else { Operand::TRUE };
     let body = vec![Statement::Labelled(group.exit, vec![Statement::Attempt(body, Block::new())])];
+    let has_products = group.placement.as_ref().is_some_and(|placement| placement.sum_words > 0);
+    let item = if has_products { items::in_bands(program, item) } else { item };
     program.when(exists, |program| items::run_numbered(program, body, item));
+    group.placement.iter().for_each(|placement| staging::lay_out(program, &placement.staged));
     fixed.map_or(Division::Groups { most, packed, keeps_rows: group.keeps_rows }, Division::Lanes)
 }
 
@@ -196,7 +208,14 @@ impl Group {
         }
     }
 
-    fn barrier(&self, program: &mut Program) {
+    /// Comes between a lane's writes to factors and the barrier after them.
+    pub(super) fn publish(&self, program: &mut Program) {
+        if self.placement.as_ref().is_some_and(|placement| placement.unit == Unit::WarpGroup) {
+            program.matrix(Matrix::Publish);
+        }
+    }
+
+    pub(super) fn barrier(&self, program: &mut Program) {
         let [narrow, wide] = [Scope::SubGroup, Scope::WorkGroup].map(|scope| vec![Statement::Barrier(scope)]);
         // A group of one sub-group may share its work-group with others, and so must not use that one's barrier.
         program.push(Statement::If(self.is_one_sub_group, narrow, wide));
@@ -239,7 +258,7 @@ impl Group {
     }
 
     /// Lowers code that all lanes run alike. `is_last` if the item ends with it.
-    fn uniform(&mut self, program: &mut Program, block: Block, is_in_loop: bool, is_last: bool) {
+    pub(super) fn uniform(&mut self, program: &mut Program, block: Block, is_in_loop: bool, is_last: bool) {
         let is_shared_store = |program: &Program, statement: &Statement| matches!(statement, Statement::Store(address, _) if program.space(address) != Some(&Space::Private));
         let mut rest = block.into_iter().peekable();
         while let Some(mut statement) = rest.next() {
@@ -253,6 +272,7 @@ impl Group {
                 Statement::Parallel(_) => {
                     self.closure(program, statement, is_in_loop, is_last && rest.peek().is_none())
                 }
+                Statement::Loop(ref repeated) if self.pipeline(program, repeated, is_in_loop).is_some() => {}
                 Statement::Atomic(result, ..) => self.atomic(program, result, statement),
                 _ if is_shared_store(program, &statement) => {
                     let mut stores = vec![statement];
@@ -307,12 +327,24 @@ impl Group {
         let is_seen = written.iter().map(|memory| self.users[memory]).any(|users| users.stores + users.others > 1);
         let [has_atomics, can_fault] =
             [Statement::is_atomic, Statement::is_check].map(|test| ir::any(std::slice::from_ref(&statement), test));
-        let Statement::Parallel(parallel) = statement else { return };
+        let Statement::Parallel(mut parallel) = statement else { return };
+        let product = self.placement.as_ref().and_then(|placement| placement.product(program, &parallel));
+        if product.is_none() {
+            products::as_loop(program, &mut parallel);
+        }
+        let writes_factor =
+            self.placement.iter().any(|placement| written.iter().any(|memory| placement.staged.contains_key(memory)));
         let placement = self.placement.clone().filter(|placement| placement.covers(&parallel));
         let (mut totals, outcome) =
             (Vec::new(), parallel.reduction.as_ref().map(|reduction| (reduction, &reduction.outcome)));
         self.fenced(program, [is_seen, (is_seen || has_atomics) && !is_last], |group, program| {
             match (outcome, placement) {
+                (_, Some(placement)) if product.is_some() => {
+                    product.iter().for_each(|own| group.multiply(program, &placement, own))
+                }
+                (_, Some(placement)) if placement.load(&parallel).is_some() => {
+                    group.load_at_once(program, &placement, &parallel)
+                }
                 (Some((_, Outcome::Along(..))), Some(placement)) => group.reduce_along(program, &placement, &parallel),
                 (Some((reduction, Outcome::Prefixes(_, store))), _) => {
                     totals = group.scan(program, &parallel, reduction, store)
@@ -327,6 +359,7 @@ impl Group {
                     group.attempt(program, |program| program.body = rounds);
                 }
             }
+            writes_factor.then(|| group.publish(program));
         });
         if let Some((reduction, Outcome::Total(_))) = outcome {
             self.combine_lanes(program, reduction, &totals, is_in_loop);

@@ -24,6 +24,24 @@ fn coordinates(program: &mut Program, axes: usize, mut number: Operand) -> Vec<O
     places.into_iter().chain([number]).rev().take(axes).collect()
 }
 
+/// The item that takes this turn, if those of each eight rows take theirs column by column. The tiles of a product that run at the
+/// same time then share most of their factors, which stay in the cache.
+pub(super) fn in_bands(program: &mut Program, turn: Operand) -> Operand {
+    let Some(axis) = program.coordinates.len().checked_sub(2) else { return turn };
+    let (rows, columns) = (program.extent(axis), program.extent(axis + 1));
+    let (line, band) = (program.apply(Div, [turn, columns]), Operand::u64(8));
+    let row = program.apply(Rem, [line, rows]);
+    let below = program.apply(Rem, [row, band]);
+    let (top, first_line) = (program.apply(Sub, [row, below]), program.apply(Sub, [line, below]));
+    let (left, first) = (program.apply(Sub, [rows, top]), program.apply(Mul, [first_line, columns]));
+    let (height, own) = (program.apply(Min, [left, band]), program.apply(Sub, [turn, first]));
+    let column = program.apply(Div, [own, height]);
+    let before = program.apply(Mul, [column, height]);
+    let down = program.apply(Sub, [own, before]);
+    let above = program.apply(Mul, [down, columns]);
+    [above, column].into_iter().fold(first, |item, more| program.apply(Add, [item, more]))
+}
+
 /// Appends the body for the item of this number.
 pub(super) fn run_numbered(program: &mut Program, body: Block, item: Operand) {
     let (inputs, places) =

@@ -33,6 +33,46 @@ impl Layout {
         Self { bits }
     }
 
+    /// The same along the last axis, but with no lane that lacks a place in any slot.
+    pub(super) fn of_whole_places(shape: [usize; 2], lanes: usize) -> Self {
+        let of = |axis: usize| (0..shape[axis].trailing_zeros()).map(move |bit| (axis, bit));
+        Self { bits: of(1).chain(of(0)).chain((32..).map(|bit| (0, bit))).take(lanes.ilog2() as usize).collect() }
+    }
+
+    /// The layout of the tensor cores' [sums](Matrix), with at most so many lanes. Each sub-group takes a part of the rows, and
+    /// unless it needs `whole_rows`, of the columns.
+    pub(super) fn for_tensor_cores(shape: [usize; 2], most: usize, whole_rows: bool) -> Self {
+        let (mut bits, mut next) = (vec![(1, 1), (1, 2), (0, 0), (0, 1), (0, 2)], [4; 2]);
+        let left = |next: [u32; 2], axis: usize| {
+            shape[axis].trailing_zeros().saturating_sub(next[axis]) * u32::from(axis == 0 || !whole_rows)
+        };
+        while let Some(axis) = [1, 0]
+            .into_iter()
+            .max_by_key(|&axis| left(next, axis))
+            .filter(|&axis| left(next, axis) > 0 && 2 << bits.len() <= most)
+        {
+            bits.push((axis, next[axis]));
+            next[axis] += 1;
+        }
+        Self { bits }
+    }
+
+    /// A layout in which each lane has about as many rows as columns. Along an axis with `runs`, it has up to four neighbours.
+    pub(super) fn in_blocks(shape: [usize; 2], lanes: usize, runs: [bool; 2]) -> Self {
+        let (room, mut counts) = (shape.map(usize::trailing_zeros), [0; 2]);
+        for _ in 0..lanes.ilog2() {
+            let axis = usize::from(room[1] - counts[1] >= room[0] - counts[0]);
+            counts[axis] = room[axis].min(counts[axis] + 1);
+        }
+        let of = |axis: usize| {
+            let first = if runs[axis] { (room[axis] - counts[axis]).min(2) } else { 0 };
+            (first..first + counts[axis]).map(move |bit| (axis, bit))
+        };
+        // A sub-group has eight lanes across.
+        let bits = of(1).take(3).chain(of(0)).chain(of(1).skip(3)).chain((32..).map(|bit| (0, bit)));
+        Self { bits: bits.take(lanes.ilog2() as usize).collect() }
+    }
+
     /// The bits of a lane's number, each with its bit of this axis, if that is so long.
     pub(super) fn lane_bits(&self, axis: usize, len: usize) -> impl Iterator<Item = (u32, u32)> {
         let is_used = move |&(_, &(own, bit)): &(u32, &(usize, u32))| own == axis && bit < bits_for(len);
@@ -71,6 +111,12 @@ impl Layout {
             [program.apply_constant(Add, wide, offset), exists]
         };
         self.slots(axis, len).into_iter().map(place).collect()
+    }
+
+    /// How many lanes have places of their own in a tile of this shape, if each of those has one in every slot.
+    pub(super) fn sharers(&self, shape: [usize; 2]) -> Option<usize> {
+        let count = |axis: usize| 1 << self.lane_bits(axis, shape[axis]).count();
+        (0..2).all(|axis| self.slots(axis, shape[axis]).len() * count(axis) == shape[axis]).then(|| count(0) * count(1))
     }
 
     /// Whether this lane is the first of those that have the same places in a tile of this shape.

@@ -15,18 +15,21 @@ mod invariants;
 mod items;
 mod layout;
 mod library;
+mod pipeline;
 mod placement;
+mod products;
 mod reductions;
 mod references;
 mod registers;
 mod simplify;
+mod staging;
 mod threading;
 mod tiles;
 mod unroll;
 mod vectors;
 mod wide;
 
-use xpu_core::{Error, ErrorKind, Result};
+use xpu_core::{ComputeCapability, Error, ErrorKind, Result};
 
 use crate::ir::{self, Form, Program, Space, Statement};
 
@@ -48,9 +51,18 @@ pub(crate) struct Machine {
     /// Given if only an assembler follows. A C compiler has functions of its own, unrolls loops when it is asked, and may
     /// assume that they end.
     pub(crate) library: Option<library::Library>,
+    /// Given if the program may use the [matrix instructions](ir::Matrix) that such a card has.
+    pub(crate) card: Option<ComputeCapability>,
+    /// The shared memory that a work-group may have.
+    pub(crate) shared_bytes: usize,
 }
 
 impl Machine {
+    /// Whether it can copy to shared memory while its lanes go on.
+    fn copies_ahead(self) -> bool {
+        self.card >= Some(ComputeCapability::new(8, 0))
+    }
+
     fn has_c_compiler(self) -> bool {
         self.library.is_none()
     }
@@ -74,7 +86,7 @@ pub(crate) enum Division {
 }
 
 /// What every OpenCL 1.2 device has.
-const MAX_SHARED_BYTES: usize = 32 << 10;
+pub(crate) const MAX_SHARED_BYTES: usize = 32 << 10;
 /// A CPU driver copies arguments to a stack too. NVIDIA takes no more than this, and some devices only 1 KiB.
 const MAX_ARGUMENT_BYTES: usize = 4 << 10;
 const MAX_CONSTANT_BYTES: usize = 64 << 10;
@@ -152,7 +164,7 @@ pub(crate) fn lower(mut program: Program, machine: Machine) -> Result<Lowered> {
     let division = match (program.form, machine.style) {
         (Form::Lanes(lanes), _) => groups::lower_lanes(&mut program, lanes),
         (Form::Items, _) | (Form::Groups, Style::Serial) => items::lower(&mut program, machine.style),
-        (Form::Groups, style) => groups::lower(&mut program, style),
+        (Form::Groups, _) => groups::lower(&mut program, machine),
     };
     if machine.style == Style::Serial {
         // A CPU driver has little local memory, and one lane needs none.

@@ -2,11 +2,17 @@
 //!
 //! They start in the memory that lanes share. If the number of lanes is fixed, one moves to their registers when each closure
 //! uses only its own element of it, or of its one row or column. Rows in shared memory are padded, so that the elements of a
-//! column lie in different banks.
+//! column lie in different banks. The factors of products are [staged](super::staging) there, and decide the layout.
 
 use std::collections::{HashMap, HashSet};
 
-use super::layout::Layout;
+use super::{
+    Machine,
+    layout::Layout,
+    pipeline::Load,
+    products::{Product, Unit},
+    staging::Staged,
+};
 use crate::ir::{self, *};
 
 /// The elements that a lane has of the largest tile, unless the kernel sets its lanes.
@@ -85,6 +91,41 @@ pub(super) struct Placement {
     pub(super) lanes: usize,
     pub(super) layout: Layout,
     pub(super) spread: HashMap<MemoryId, Spread>,
+    pub(super) staged: HashMap<MemoryId, Staged>,
+    pub(super) unit: Unit,
+    /// The registers that a lane needs for the sums of products.
+    pub(super) sum_words: usize,
+    /// The bytes of shared memory that the device has.
+    pub(super) room: usize,
+}
+
+impl Placement {
+    /// The product that a closure is, if the layout fits it.
+    pub(super) fn product(&self, program: &Program, parallel: &Parallel) -> Option<Product> {
+        let own = Product::of(program, parallel)?;
+        let is_spread = |at: &Address| at.memory().is_some_and(|memory| self.spread.contains_key(&memory));
+        let is_placed =
+            |at: &Address| is_spread(at) || at.memory().is_some_and(|memory| self.staged.contains_key(&memory));
+        (own.factors.iter().all(is_placed) && (self.layout.sharers(own.shape)? == self.lanes || is_spread(&own.sum)))
+            .then_some(own)
+    }
+
+    /// The load of a factor that a closure is, if copies can do it.
+    pub(super) fn load(&self, parallel: &Parallel) -> Option<Load> {
+        let (memory, window) = loaded(parallel)?;
+        Some(Load { memory, staged: *self.staged.get(&memory)?, patch: window.patch? })
+    }
+}
+
+/// The tile that a closure loads from a view.
+fn loaded(parallel: &Parallel) -> Option<(MemoryId, Window)> {
+    let (address, _) = parallel
+        .closure
+        .body
+        .last()?
+        .access()
+        .filter(|(address, _)| address.guard == Operand::TRUE && address.row.is_some())?;
+    address.memory().zip(parallel.tile?.window)
 }
 
 /// How an access sees its memory, if it is to the own place of a part whose inputs start with these.
@@ -106,9 +147,62 @@ struct Survey {
     /// `None` for a memory that must stay shared.
     found: HashMap<MemoryId, Option<Spread>>,
     tiles: Vec<[usize; 2]>,
+    /// Those whose factors are only used by row and column. Any other is an ordinary closure.
+    products: Vec<Product>,
+    has_other_products: bool,
+    /// For each tile that comes from a view, whether that is transposed.
+    loaded: HashMap<MemoryId, bool>,
+    /// Whether the tensor cores can take a left factor from registers.
+    takes_registers: bool,
 }
 
 impl Survey {
+    fn of_products(program: &Program) -> Self {
+        let (mut survey, mut irregular) = (Self::default(), HashSet::new());
+        ir::walk(&program.body, &mut |statement| {
+            let own =
+                statement.access().filter(|(address, _)| address.row.is_none() || address.start != Operand::u64(0));
+            irregular.extend(own.map(|(address, _)| address.base));
+        });
+        ir::walk(&program.body, &mut |statement| {
+            let Statement::Parallel(parallel) = statement else { return };
+            survey.loaded.extend(loaded(parallel).map(|(memory, window)| (memory, window.is_transposed)));
+            let is_regular = |at: &Address| !irregular.contains(&at.base) && program.space(at) == Some(&Space::Shared);
+            match Product::of(program, parallel).filter(|own| own.factors.iter().all(is_regular)) {
+                Some(product) => survey.products.push(product),
+                None => survey.has_other_products |= parallel.tile.is_some_and(|tile| tile.depth.is_some()),
+            }
+        });
+        survey
+    }
+
+    /// Whether a factor's lines are columns, if it comes from a view.
+    fn is_transposed(&self, factor: &Address) -> Option<bool> {
+        self.loaded.get(&factor.memory()?).copied()
+    }
+
+    /// The layout for a kernel with products, with at most so many lanes.
+    fn for_products(&self, unit: Unit, asked: Option<usize>, [least, most]: [usize; 2]) -> Option<Layout> {
+        let first = self.products.first()?;
+        let shape =
+            [0, 1].map(|axis| 1 << self.products.iter().fold(0, |all, own| all | own.shape[axis]).trailing_zeros());
+        let bytes = self.products.iter().map(|own| own.shape[0] * own.shape[1] * own.sum_ty.size()).max()?;
+        if unit == Unit::Lane {
+            // A lane does best with 8 × 8 sums, but a small tile should still have a few sub-groups.
+            let lanes = asked.unwrap_or((bytes / 128).next_power_of_two().clamp(64, 256)).min(most).max(least);
+            let runs = [0, 1].map(|side| self.is_transposed(&first.factors[side]).unwrap_or(false) == (side == 0));
+            return Some(Layout::in_blocks(shape, lanes, runs));
+        }
+        let whole_rows =
+            unit == Unit::WarpGroup || self.products.iter().any(|own| self.is_transposed(&own.factors[0]).is_none());
+        let wanted = asked.unwrap_or(if whole_rows || bytes > 64 << 10 { 256 } else { 128 });
+        Some(Layout::for_tensor_cores(
+            shape,
+            wanted.max(if unit == Unit::WarpGroup { 128 } else { 32 }).min(most),
+            whole_rows,
+        ))
+    }
+
     fn note(&mut self, program: &Program, block: &[Statement], spread: impl Fn(&Address, Access) -> Option<Spread>) {
         ir::walk(block, &mut |statement| {
             if let Some((address, access)) = statement.access()
@@ -129,7 +223,10 @@ impl Survey {
         // Such a closure needs its places in another order, or on one lane alone.
         let is_particular = ir::any(&parallel.closure.body, Statement::is_atomic)
             || reduction.is_some_and(|own| !own.commutes)
-            || parallel.tile.and_then(|tile| tile.window).is_some_and(|window| window.is_transposed);
+            || (self.products.is_empty()
+                && parallel.tile.and_then(|tile| tile.window).is_some_and(|window| window.is_transposed));
+        let product = Product::of(program, parallel)
+            .filter(|own| self.takes_registers && self.is_transposed(&own.factors[0]).is_none());
         for (number, part) in parallel.parts().enumerate() {
             let shape = match (number, reduction.map(|own| &own.outcome)) {
                 _ if is_particular => None,
@@ -140,6 +237,9 @@ impl Survey {
             let inputs = |at: usize| part.inputs.get(at).copied();
             let place = if parallel.tile.is_some() { [inputs(0), inputs(1)] } else { [None, inputs(0)] };
             self.note(program, &part.body, |address, access| {
+                if let Some(product) = product.filter(|own| own.factors[0] == *address) {
+                    return seen(program, address, [inputs(0), inputs(2)], product.shape_of(0));
+                }
                 seen(program, address, place, shape?).filter(|own| access == Access::Load || Some(own.shape) == shape)
             });
         }
@@ -162,26 +262,63 @@ pub(super) fn reduced(mut shape: [usize; 2], axis: usize) -> [usize; 2] {
 }
 
 /// Gives `None` for a kernel that leaves the number of its lanes to each launch. That is at least `least`, and at most `most`.
-pub(super) fn place(program: &mut Program, [least, most]: [usize; 2]) -> Option<Placement> {
-    let mut survey = Survey::default();
+pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usize; 2]) -> Option<Placement> {
+    let mut survey = Survey::of_products(program);
+    let unit =
+        Unit::of(&survey.products, machine.card.filter(|_| !survey.has_other_products && !survey.products.is_empty()));
+    survey.takes_registers = unit != Unit::Lane;
     survey.block(program, &program.body);
     let spread: HashMap<_, _> =
-        survey.found.into_iter().filter_map(|(memory, spread)| Some((memory, spread?))).collect();
-    let largest = |shapes: Vec<[usize; 2]>| shapes.into_iter().max_by_key(|&[rows, columns]| (rows * columns, columns));
-    let (tile, own) = (largest(survey.tiles), largest(spread.values().map(|spread| spread.shape).collect()));
-    let wanted = tile.map(|[rows, columns]| (rows * columns / ELEMENTS_PER_LANE).next_power_of_two().clamp(64, 256));
-    let lanes = program.lanes.or(wanted)?.min(most).max(least);
-    let layout = Layout::new(
-        own.into_iter().chain(tile).max_by_key(|[rows, columns]| rows * columns).unwrap_or([1, lanes]),
-        lanes,
-        1,
-    );
-    for (memory, Spread { shape, size }) in &spread {
-        let (memory, slots) =
-            (&mut program.memories[memory.0], [0, 1].map(|axis| layout.slots(axis, shape[axis]).len()));
-        (memory.space, memory.size) = (Space::Private, slots[0] * slots[1] * size);
+        survey.found.iter().filter_map(|(&memory, spread)| Some((memory, (*spread)?))).collect();
+    let layout = survey.for_products(unit, program.lanes, [least, most]).or_else(|| {
+        let largest =
+            |shapes: Vec<[usize; 2]>| shapes.into_iter().max_by_key(|&[rows, columns]| (rows * columns, columns));
+        let (tile, own) =
+            (largest(survey.tiles.clone()), largest(spread.values().map(|spread| spread.shape).collect()));
+        let wanted =
+            tile.map(|[rows, columns]| (rows * columns / ELEMENTS_PER_LANE).next_power_of_two().clamp(64, 256));
+        let lanes = program.lanes.or(wanted)?.min(most).max(least);
+        Some(Layout::new(
+            own.into_iter().chain(tile).max_by_key(|[rows, columns]| rows * columns).unwrap_or([1, lanes]),
+            lanes,
+            1,
+        ))
+    });
+    let mut staged = HashMap::new();
+    for (product, side) in survey.products.iter().flat_map(|product| [(product, 0), (product, 1)]) {
+        let (factor, size) = (product.factors[side], product.ty.size());
+        let own = Staged::new(
+            product.shape_of(side),
+            size,
+            survey.is_transposed(&factor).unwrap_or(false),
+            unit != Unit::Lane,
+        );
+        staged.extend(factor.memory().filter(|memory| !spread.contains_key(memory)).map(|memory| (memory, own)));
     }
-    Some(Placement { lanes, layout, spread })
+    // Only a factor is worth copying around the registers, and only some cards can.
+    ir::walk_mut(&mut program.body, &mut |statement| {
+        let Statement::Parallel(parallel) = statement else { return };
+        let is_copied =
+            machine.copies_ahead() && loaded(parallel).is_some_and(|(memory, _)| staged.contains_key(&memory));
+        parallel
+            .tile
+            .iter_mut()
+            .flat_map(|tile| &mut tile.window)
+            .for_each(|window| window.patch = window.patch.filter(|_| is_copied));
+    });
+
+    let (layout, mut sums) = (layout?, HashMap::new());
+    let (lanes, slots) =
+        (1 << layout.bits.len(), |shape: [usize; 2]| layout.slots(0, shape[0]).len() * layout.slots(1, shape[1]).len());
+    for (memory, Spread { shape, size }) in &spread {
+        (program.memories[memory.0].space, program.memories[memory.0].size) = (Space::Private, slots(*shape) * size);
+    }
+    for (memory, staged) in &staged {
+        (program.memories[memory.0].size, program.memories[memory.0].alignment) = staged.room();
+    }
+    sums.extend(survey.products.iter().map(|own| (own.sum.base, slots(own.shape) * own.sum_ty.size() / 4)));
+    (program.lanes, program.residents) = (Some(lanes), (!sums.is_empty() || lanes > 256).then_some(1));
+    Some(Placement { lanes, layout, spread, staged, unit, sum_words: sums.values().sum(), room: machine.shared_bytes })
 }
 
 /// Takes each row into its address's start. With `pads`, a row of shared memory that is a multiple of 32 bytes gets an element more.

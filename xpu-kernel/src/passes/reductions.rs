@@ -100,7 +100,16 @@ pub(super) fn serially(program: &mut Program, parallel: &Parallel) {
                 store(program, part, &place(Operand::u64(0)));
             });
         }
-        (Some(Tiling { shape, window }), _) => {
+        (Some(Tiling { shape: [rows, columns], depth: Some(depth), .. }), _) => {
+            repeat(program, Operand::u64(rows), |program, row| {
+                repeat(program, Operand::u64(depth), |program, step| {
+                    repeat(program, Operand::u64(columns), |program, column| {
+                        drop(program.inline(&round, &[row, column, step]))
+                    });
+                });
+            })
+        }
+        (Some(Tiling { shape, window, .. }), _) => {
             let all = |program: &mut Program| {
                 let [rows, columns] = shape.map(Operand::u64);
                 repeat(program, rows, |program, row| {

@@ -321,6 +321,15 @@ impl Simplifier<'_> {
                 self.values = join(after, self.values.take());
                 self.program.push(Statement::Attempt(body, handler));
             }
+            Statement::Matrix(mut matrix) => {
+                matrix.addresses_mut().into_iter().for_each(|address| self.simplify_address(address));
+                let old = Vec::from_iter(matrix.results().iter().map(|var| self.values.as_mut()?.remove(var)?.bits()));
+                if let Matrix::GroupProduct { adds, .. } = &mut *matrix {
+                    *adds &= old.iter().any(|bits| *bits != Some(0));
+                }
+                matrix.results().iter().for_each(|&var| self.define(var));
+                self.program.push(Statement::Matrix(matrix));
+            }
             other => {
                 other.results().iter().for_each(|&var| self.define(var));
                 self.program.push(other);
@@ -443,7 +452,9 @@ impl Simplifier<'_> {
 
     fn parallel(&mut self, mut parallel: Box<Parallel>) {
         parallel.settings_mut().for_each(|value| *value = self.resolve(*value));
-        let limits = parallel.tile.map_or(vec![parallel.len], |tile| tile.shape.map(Operand::u64).into());
+        let limits = parallel
+            .tile
+            .map_or(vec![parallel.len], |tile| tile.shape.into_iter().chain(tile.depth).map(Operand::u64).collect());
         let places = Vec::from_iter(parallel.closure.inputs.iter().copied().zip(limits));
         for Part { inputs, body, outputs } in parallel.parts_mut() {
             self.forget_set_in(body);

@@ -61,14 +61,21 @@ fn for_slots(
 
 /// What says whether a closure's tile lies wholly in its view, unless that is known.
 pub(super) fn wholeness(statement: &Statement) -> Option<Var> {
-    if let Statement::Parallel(parallel) = statement { parallel.tile?.window?.is_whole.var() } else { None }
+    if let Statement::Parallel(parallel) = statement {
+        parallel.tile?.window.filter(|own| own.patch.is_none())?.is_whole.var()
+    } else {
+        None
+    }
 }
 
 /// Whether a statement may be in a run for [`by_wholeness`].
 pub(super) fn can_join(program: &Program, statement: &Statement) -> bool {
     match statement {
         Statement::Parallel(parallel) => {
-            parallel.reduction.is_none() && !ir::any(&parallel.closure.body, Statement::is_loop)
+            let is_special = |tile: Tiling| tile.depth.is_some() || tile.window.is_some_and(|own| own.patch.is_some());
+            parallel.reduction.is_none()
+                && !parallel.tile.is_some_and(is_special)
+                && !ir::any(&parallel.closure.body, Statement::is_loop)
         }
         Statement::Set(var, _) => !program.variable(*var).is_mutable,
         Statement::Load(_, address) => {

@@ -97,8 +97,9 @@ pub(super) fn late(program: &mut Program, machine: Machine) {
         if unroll_whole(program, &repeated, max_size) {
             return;
         }
-        let is_straight =
-            !ir::any(&repeated.body, |statement| matches!(statement, Statement::Check(..) | Statement::Barrier(_)));
+        let is_straight = !ir::any(&repeated.body, |statement| {
+            matches!(statement, Statement::Check(..) | Statement::Barrier(_) | Statement::Matrix(_))
+        });
         let times = match ir::size(&repeated.body) {
             _ if !is_hot || !is_straight || machine.style == Style::Serial => 1,
             ..=24 => 8,

@@ -1,6 +1,8 @@
 //! Wide loads and stores, which move several scalars in one instruction.
 
-use crate::ir::{Operation::*, *};
+use std::collections::HashMap;
+
+use crate::ir::{self, Operation::*, *};
 
 /// The bytes in a GPU's widest access.
 pub(super) const MAX_BYTES: usize = 16;
@@ -34,6 +36,10 @@ pub(super) fn store(program: &mut Program, address: Address, values: &[Operand])
     if values.len() == 1 || types().all(|ty| ty == carrier(types())) {
         return program.push(Statement::Store(address, values.into()));
     }
+    if types().all(|ty| ty.is_half() && ty == program.type_of(values[0])) {
+        let words = values.as_chunks::<2>().0.iter().map(|&pair| program.apply(Pack, pair)).collect();
+        return program.push(Statement::Store(address, words));
+    }
     let (mut words, mut offset) = (Operands::new(), 0);
     for &value in values {
         let own = program.split_into_words(value);
@@ -52,27 +58,70 @@ pub(super) fn store(program: &mut Program, address: Address, values: &[Operand])
 /// An access to one scalar of a buffer or of shared memory: its position in its block, its offset in an aligned stretch, and its value.
 type Member = (usize, usize, Operand);
 
-/// Merges the accesses to neighbouring fields of a struct that is aligned for that.
+/// How many of an integer's lowest bits are sure to be 0.
+#[derive(Default)]
+struct Zeros(HashMap<Var, u32>);
+
+impl Zeros {
+    fn of(&self, operand: Operand) -> u32 {
+        operand.bits().map(u64::trailing_zeros).or_else(|| self.0.get(&operand.var()?).copied()).unwrap_or(0).min(12)
+    }
+
+    fn note(&mut self, var: Var, operation: Operation, operands: &[Operand]) {
+        let of = |at: usize| self.of(operands[at]);
+        let zeros = match operation {
+            Add | Sub | Or | Xor | Min | Max => of(0).min(of(1)),
+            And => of(0).max(of(1)),
+            Mul => of(0) + of(1),
+            Shl => of(0) + operands[1].bits().unwrap_or(0) as u32,
+            Shr => operands[1].bits().map_or(0, |amount| of(0).saturating_sub(amount as u32)),
+            Cast(_) => of(0),
+            _ => 0,
+        };
+        self.0.insert(var, zeros);
+    }
+
+    /// What an address is known to be a multiple of, before its displacement.
+    fn alignment(&self, address: &Address) -> usize {
+        address.element.map_or(address.alignment, |own| {
+            address.alignment.min(1 << (own.stride.trailing_zeros() + self.of(own.index)).min(12))
+        })
+    }
+}
+
+/// Merges the accesses to neighbouring fields or elements that are aligned for that.
 pub(super) fn merge_accesses(program: &mut Program) {
-    let mut body = std::mem::take(&mut program.body);
-    merge_in(program, &mut body);
+    let (mut body, mut zeros) = (std::mem::take(&mut program.body), Zeros::default());
+    ir::walk(&body, &mut |statement| {
+        if let Statement::Set(var, Expression::Apply(operation, operands)) = statement
+            && [Operand::Var(*var), operands[0]].iter().all(|&own| program.type_of(own).is_integer())
+        {
+            zeros.note(*var, *operation, operands);
+        }
+    });
+    merge_in(program, &zeros, &mut body);
     program.body = body;
 }
 
-fn merge_in(program: &mut Program, block: &mut Block) {
+fn merge_in(program: &mut Program, zeros: &Zeros, block: &mut Block) {
     let mut pending: Vec<_> = std::mem::take(block).into_iter().map(Some).collect();
     *block = program.nested(|program| {
         for at in 0..pending.len() {
             let Some(mut statement) = pending[at].take() else { continue };
-            statement.blocks_mut().into_iter().for_each(|block| merge_in(program, block));
-            let stretch =
-                [MAX_BYTES, 8].into_iter().find_map(|bytes| neighbours(program, &statement, &pending[at + 1..], bytes));
+            statement.blocks_mut().into_iter().for_each(|block| merge_in(program, zeros, block));
+            let stretch = [MAX_BYTES, 8, 4]
+                .into_iter()
+                .filter(|&bytes| statement.access().is_some_and(|(at, _)| zeros.alignment(at) >= bytes))
+                .find_map(|bytes| neighbours(program, &statement, &pending[at + 1..], bytes));
             let Some((address, bytes, members)) = stretch else {
                 program.push(statement);
                 continue;
             };
             members.iter().for_each(|(position, ..)| pending[at + position] = None);
             if matches!(statement, Statement::Store(..)) {
+                // The last value may be computed between the stores.
+                let end = at + members.last().map_or(0, |(position, ..)| *position);
+                program.body.extend(pending[at..end].iter_mut().filter_map(Option::take));
                 store(program, address, &Vec::from_iter(members.iter().map(|(.., value)| *value)));
                 continue;
             }
@@ -85,7 +134,7 @@ fn merge_in(program: &mut Program, block: &mut Block) {
 }
 
 /// The accesses like this one, among those that follow, that lie in the same aligned stretch of so many bytes, if there are
-/// enough. Loads may leave gaps and pass arithmetic. Stores must fill the stretch, one after another.
+/// enough. Arithmetic may come between them. Loads may leave gaps, but stores must fill the stretch in order.
 fn neighbours(
     program: &Program,
     first: &Statement,
@@ -93,8 +142,7 @@ fn neighbours(
     bytes: usize,
 ) -> Option<(Address, usize, Vec<Member>)> {
     let (address, access) = first.access()?;
-    let is_wide_enough =
-        matches!(program.space(address), Some(Space::Global(_) | Space::Shared)) && address.base_alignment() >= bytes;
+    let is_wide_enough = matches!(program.space(address), Some(Space::Global(_) | Space::Shared));
     let start =
         is_wide_enough.then_some(Address { displacement: address.displacement & !(bytes as u64 - 1), ..*address })?;
     let mut members = Vec::new();
@@ -103,7 +151,7 @@ fn neighbours(
         let (own, value) = match (statement, access) {
             (Some(Statement::Load(vars, own)), Access::Load) if vars.len() == 1 => (own, Operand::Var(vars[0])),
             (Some(Statement::Store(own, values)), Access::Store) if values.len() == 1 => (own, values[0]),
-            (None | Some(Statement::Set(..)), Access::Load) => continue,
+            (None | Some(Statement::Set(..)), _) => continue,
             _ => break,
         };
         let offset = own.displacement.wrapping_sub(start.displacement);

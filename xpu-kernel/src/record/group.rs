@@ -110,16 +110,18 @@ impl Recorder {
         }
         require(!matches!(self.program.form, Form::Lanes(_)), "lanes have no group")?;
         self.program.form = Form::Groups;
-        let (inputs, len) =
-            ([(); 2].map(|()| self.program.new_var(Scalar::U64)), Operand::u64(tile.shape[0] * tile.shape[1]));
+        let (inputs, len) = (
+            self.new_vars(&vec![Operand::u64(0); 2 + usize::from(tile.depth.is_some())]),
+            Operand::u64(tile.shape[0] * tile.shape[1]),
+        );
         self.open(Kind::Closure(Closure {
             number: self.serial + 1,
             len,
             tile: Some(tile),
-            inputs: inputs.into(),
+            inputs: inputs.clone(),
             job,
         }))?;
-        Ok(inputs.map(Operand::Var).into())
+        Ok(inputs.into_iter().map(Operand::Var).collect())
     }
 
     pub(crate) fn set_lanes(&mut self, count: Id) -> Result<()> {

@@ -9,7 +9,7 @@ use super::{
     shapes::View,
     storable,
 };
-use crate::ir::{Address, Element, Operand, Operation::*, Role, Scalar, Site, Tiling, Window};
+use crate::ir::{Address, Element, Operand, Operation::*, Patch, Role, Scalar, Site, Tiling, Window};
 
 /// A tile's element and shape.
 fn parts_of(ty: &Type) -> Result<(&Type, [usize; 2])> {
@@ -44,7 +44,7 @@ impl Recorder {
     fn open_tile_write(&mut self, tile: &Place, window: Option<Window>, outcome: Datum) -> Result<Vec<Operand>> {
         let (ty, shape) = parts_of(&tile.ty)?;
         let all = Slice { first: tile.part(0, ty), len: Operand::u64(shape[0] * shape[1]) };
-        self.open_tile_closure(Tiling { shape, window }, Job::Write(all, Some(tile.clone()), outcome))
+        self.open_tile_closure(Tiling { shape, window, depth: None }, Job::Write(all, Some(tile.clone()), outcome))
     }
 
     /// Records a whole closure that sets each element of the tile.
@@ -103,9 +103,39 @@ impl Recorder {
                 .map(|target| (axis.min(1), Place { is_frozen: true, ..target }))
         });
         let sink = target.transpose()?.map_or(Sink::Total, |(axis, target)| Sink::Along(axis, target));
-        let place = self.open_tile_closure(Tiling { shape, window: None }, Job::Values(ty.clone(), identity, sink))?;
+        let place = self
+            .open_tile_closure(Tiling { shape, window: None, depth: None }, Job::Values(ty.clone(), identity, sink))?;
         let element = element_at(&tile, &place).map(|element| self.handle(Datum::Place(element)))?;
         self.open_operator(element)
+    }
+
+    /// Adds the product of the two other tiles to the first.
+    pub(crate) fn add_product(&mut self, sum: Id, left: Id, right: Id) -> Result<()> {
+        let (sum, left, right) = (self.tile(sum)?, self.tile(left)?, self.tile(right)?);
+        let ((element, shape), (factor, [rows, depth])) = (parts_of(&sum.ty)?, parts_of(&left.ty)?);
+        let (&Type::Scalar(ty), &Type::Scalar(from)) = (element, factor) else {
+            return Err(misuse("a product needs numbers"));
+        };
+        let are_alike = rows == shape[0] && parts_of(&right.ty)? == (factor, [depth, shape[1]]);
+        let widens = ty.size() >= from.size().max(4) && ty.is_float() == from.is_float() && from != Scalar::Bool;
+        require(are_alike && widens, "a product's tiles do not fit each other")?;
+        let all = Slice { first: sum.part(0, element), len: Operand::u64(shape[0] * shape[1]) };
+        let place = self.open_tile_closure(
+            Tiling { shape, window: None, depth: Some(depth) },
+            Job::Write(all, Some(sum.clone()), Datum::unit()),
+        )?;
+        let mut values = Vec::new();
+        for element in [
+            element_at(&left, &[place[0], place[2]])?,
+            element_at(&right, &[place[2], place[1]])?,
+            element_at(&sum, &place)?.own(),
+        ] {
+            self.flatten(Datum::Place(element), &mut values)?;
+        }
+        let [left, right, old] = [0, 1, 2].map(|at| self.program.cast(values[at], ty));
+        let new = self.program.multiply_add(left, right, old);
+        let new = self.scalar_handle(new);
+        self.close_closure(new, false).map(drop)
     }
 
     /// A view with at least two axes, and the indices of a tile's corner in it.
@@ -128,7 +158,7 @@ impl Recorder {
             let fits = if needed == 1 { Operand::TRUE } else { program.apply(Le, [Operand::u64(needed), rest]) };
             is_whole = [starts_inside, fits].into_iter().fold(is_whole, |all, holds| program.apply(And, [all, holds]));
         }
-        Window { is_whole, is_transposed: view.stride == Stride::Transposed }
+        Window { is_whole, is_transposed: view.stride == Stride::Transposed, patch: None }
     }
 
     /// Whether a place along one axis of a tile lies in the view, whose axis is so long. Only a subtraction and a comparison of 32
@@ -171,12 +201,36 @@ impl Recorder {
         Place { address: Address { guard, ..element.address }, ..element }
     }
 
-    fn load_window(&mut self, view: &View, corner: Vec<Operand>, ty: Type, padding: Datum) -> Result<Place> {
+    /// The patch of a tile whose corner is a multiple of its shape, if the view's lines are contiguous and aligned.
+    fn patch(&mut self, view: &View, corner: &[Operand], shape: [usize; 2]) -> Option<Patch> {
+        let (outer, along) = (corner.len() - 2, usize::from(view.stride != Stride::Transposed));
+        let has_lines = matches!(view.stride, Stride::Unit | Stride::Transposed) && view.first.address.alignment >= 16;
+        let is_fit = has_lines && view.first.is_frozen && (shape[along] * view.first.ty.size()).is_multiple_of(16);
+        let (memory, first) =
+            (view.first.address.memory().filter(|_| is_fit)?, self.element_of(view, corner, None).address);
+        let program = &mut self.program;
+        let [mut lines, len] = [1 - along, along].map(|axis| {
+            let end = program.apply(Max, [view.shape[outer + axis], corner[outer + axis]]);
+            let rest = program.apply(Sub, [end, corner[outer + axis]]);
+            let count = program.apply_constant(Min, rest, shape[axis]);
+            program.cast(count, Scalar::U32)
+        });
+        for (&index, &len) in corner.iter().zip(&view.shape).take(outer) {
+            let is_inside = program.apply(Lt, [index, len]);
+            lines = program.apply(Select, [is_inside, lines, Operand::u32(0)]);
+        }
+        Some(Patch { memory, extents: [program.offset(first), view.strides[outer + 1 - along], lines, len] })
+    }
+
+    /// With no padding of its own, the corner is a multiple of the tile's shape, and the padding is zeros.
+    fn load_window(&mut self, view: &View, corner: Vec<Operand>, ty: Type, padding: Option<Datum>) -> Result<Place> {
         let ((view, corner), tile, mut paddings) = (Self::with_rows(view, corner), self.allocate("", ty)?, Vec::new());
         let (element, shape) = parts_of(&tile.ty)?;
+        let patch = padding.is_none().then(|| self.patch(&view, &corner, shape)).flatten();
+        let padding = padding.map_or_else(|| self.zeros(element), Ok)?;
         require(*element == view.first.ty && self.type_of(&padding)? == *element, "a value has the wrong type")?;
         self.flatten(padding, &mut paddings)?;
-        let window = self.window(&view, &corner, shape);
+        let window = Window { patch, ..self.window(&view, &corner, shape) };
         self.write_tile(&tile, Some(window), |recorder, place| {
             let (found, mut scalars) = (recorder.guarded(&view, &corner, (shape, window), place), Vec::new());
             let guard = found.address.guard;
@@ -191,9 +245,25 @@ impl Recorder {
     }
 
     /// The tile whose first element is the table's at these indices, with `padding` wherever that has none.
-    pub(crate) fn load_tile(&mut self, table: Id, corner: Id, padding: Id, ty: Type) -> Result<Id> {
+    pub(crate) fn load_tile_at(&mut self, table: Id, corner: Id, padding: Id, ty: Type) -> Result<Id> {
         let (view, padding) = (self.view(table)?, self.value(padding)?);
-        let tile = self.indices(&view, corner).and_then(|corner| self.load_window(&view, corner, ty, padding))?;
+        let tile = self.indices(&view, corner).and_then(|corner| self.load_window(&view, corner, ty, Some(padding)))?;
+        Ok(self.handle(Datum::Place(Place { is_frozen: true, ..tile })))
+    }
+
+    /// The tile of these numbers, of the table's first so many elements along each axis.
+    pub(crate) fn load_tile(&mut self, table: Id, numbers: Id, within: Id, ty: Type) -> Result<Id> {
+        let (mut view, shape) = (View::clone(&*self.view(table)?), storable(&ty).and(parts_of(&ty))?.1);
+        let (mut corner, within) = (self.indices(&view, numbers)?, self.indices(&view, within)?);
+        for (len, most) in view.shape.iter_mut().zip(within) {
+            *len = self.program.apply(Min, [*len, most]);
+        }
+        for (index, len) in corner.iter_mut().rev().zip(shape.into_iter().rev()) {
+            // No view is that long, so a number that would wrap gives a tile that lies outside.
+            let number = self.program.apply_constant(Min, *index, (usize::MAX >> 1) / len + 1);
+            *index = self.program.apply_constant(Mul, number, len);
+        }
+        let tile = self.load_window(&view, corner, ty, None)?;
         Ok(self.handle(Datum::Place(Place { is_frozen: true, ..tile })))
     }
 
@@ -214,8 +284,7 @@ impl Recorder {
         let (view, corner) =
             (self.view_parameter(name, role, self.variant.rank, element.clone())?, self.own_corner(shape));
         self.program.parameters.last_mut().into_iter().for_each(|parameter| parameter.tile = shape);
-        let zero = self.zeros(element)?;
-        let tile = Place { is_frozen: !is_written, ..self.load_window(&view, corner, ty, zero)? };
+        let tile = Place { is_frozen: !is_written, ..self.load_window(&view, corner, ty, None)? };
         self.outputs.extend(is_written.then(|| (tile.clone(), view)));
         let tile = self.handle(Datum::Place(tile));
         self.borrow(tile)
@@ -226,7 +295,8 @@ impl Recorder {
             let shape = parts_of(&tile.ty)?.1;
             let (view, corner) = Self::with_rows(&view, self.own_corner(shape));
             let window = self.window(&view, &corner, shape);
-            let place = self.open_tile_closure(Tiling { shape, window: Some(window) }, Job::Repeat(Datum::unit()))?;
+            let place = self
+                .open_tile_closure(Tiling { shape, window: Some(window), depth: None }, Job::Repeat(Datum::unit()))?;
             let (target, value) = (
                 self.guarded(&view, &corner, (shape, window), &place).own(),
                 self.value_of(Datum::Place(element_at(&tile, &place)?))?,

@@ -45,6 +45,7 @@ pub(super) enum Instruction {
     JumpUnless(Register, usize),
     /// A barrier, or an exchange with its result and its operands.
     Meet(Scope, Option<(Exchange, Register, [Register; 2])>),
+    Matrix(Box<Matrix>),
     End,
 }
 
@@ -56,8 +57,8 @@ pub(super) struct Code {
     /// The size of each memory of that kind.
     pub(super) private: Vec<usize>,
     pub(super) shared: Vec<usize>,
-    known: HashMap<Operand, Register>,
-    homes: HashMap<MemoryId, Home>,
+    pub(super) known: HashMap<Operand, Register>,
+    pub(super) homes: HashMap<MemoryId, Home>,
     /// The jumps to each open label.
     jumps: HashMap<Label, Vec<usize>>,
 }
@@ -109,18 +110,22 @@ impl Code {
         }
     }
 
-    fn access(&mut self, effect: Effect, ty: Scalar, values: &[Operand], address: &Address) {
-        let id = address.memory().unwrap_or(MemoryId::ARGUMENTS);
-        let Memory { name, size, space, .. } = self.program.memory(id).clone();
+    fn home(&mut self, id: MemoryId) -> Home {
+        let Memory { size, space, .. } = self.program.memory(id).clone();
         let add = |sizes: &mut Vec<usize>| {
             sizes.push(size);
             sizes.len() - 1
         };
-        let home = *self.homes.entry(id).or_insert_with(|| match space {
+        *self.homes.entry(id).or_insert_with(|| match space {
             Space::Private => Home::Private(add(&mut self.private)),
             Space::Shared => Home::Shared(add(&mut self.shared)),
             _ => Home::Global(id.0),
-        });
+        })
+    }
+
+    fn access(&mut self, effect: Effect, ty: Scalar, values: &[Operand], address: &Address) {
+        let id = address.memory().unwrap_or(MemoryId::ARGUMENTS);
+        let (home, name) = (self.home(id), self.program.memory(id).name);
         let (index, stride) =
             address.element.map_or((Operand::u64(0), 0), |element| (element.index, element.stride as u64));
         let (values, position) =
@@ -182,6 +187,12 @@ impl Code {
                 let scope = if let ir::Exchange::Any(scope) = exchange { *scope } else { Scope::SubGroup };
                 let operands = self.registers(operands);
                 self.instructions.push(Instruction::Meet(scope, Some((*exchange, result, operands))));
+            }
+            Statement::Matrix(matrix) => {
+                statement.memories().for_each(|memory| _ = self.home(memory));
+                statement.operands(&mut |operand| _ = self.register(operand));
+                results.into_iter().for_each(|result| _ = self.register(result));
+                self.instructions.push(Instruction::Matrix(matrix.clone()));
             }
             Statement::Prefetch(_) | Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => {}
         }

@@ -119,6 +119,32 @@ impl<'m> Store<'m> {
         Ok(())
     }
 
+    /// Notes an access to the first so many of 16 aligned bytes.
+    fn note_piece(&mut self, offset: usize, len: usize, kind: usize, accessor: &Accessor) -> Result<(), String> {
+        let first = if matches!(self.bytes, Buffer::Owned(_)) { 0 } else { self.address() };
+        if offset.checked_add(len).is_none_or(|end| end > self.bytes().len()) || !(first + offset).is_multiple_of(16) {
+            return Err(format!(
+                "{accessor} accesses {len} bytes at {offset}, of {}, as an aligned piece",
+                self.bytes().len()
+            ));
+        }
+        (offset..offset + len)
+            .try_for_each(|byte| self.note(byte, kind, accessor))
+            .map_err(|what| format!("{accessor} {what}"))
+    }
+
+    pub(super) fn piece(&mut self, offset: usize, len: usize, accessor: &Accessor) -> Result<&[u8], String> {
+        self.note_piece(offset, len, 0, accessor).map(|()| &self.bytes()[offset..][..len])
+    }
+
+    pub(super) fn set_piece(&mut self, offset: usize, piece: [u8; 16], accessor: &Accessor) -> Result<(), String> {
+        self.note_piece(offset, 16, 1, accessor)?;
+        if let Buffer::Owned(bytes) = &mut self.bytes {
+            bytes[offset..][..16].copy_from_slice(&piece);
+        }
+        Ok(())
+    }
+
     /// The error says what the lane has done wrong.
     pub(super) fn access(
         &mut self,
@@ -139,7 +165,9 @@ impl<'m> Store<'m> {
         if offset.checked_add(size).is_none_or(|end| end > len) {
             return Err(format!("accesses {size} bytes at {offset}, of {len}"));
         }
-        if !(offset + if count > 1 { self.address() } else { 0 }).is_multiple_of(size) {
+        if !(offset + if count > 1 && !matches!(self.bytes, Buffer::Owned(_)) { self.address() } else { 0 })
+            .is_multiple_of(size)
+        {
             return Err(format!("accesses {size} bytes at {offset}, which is not aligned"));
         }
         // Narrow accesses to one byte of a buffer all have the same type, so the first byte stands for its scalar.

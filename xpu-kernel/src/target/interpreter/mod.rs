@@ -6,9 +6,11 @@
 //! It is no proof of what a card does.
 
 mod code;
+mod matrices;
 mod memory;
 
 use code::{Code, Instruction};
+use matrices::Pending;
 pub(crate) use memory::Buffer;
 use memory::{Accessor, Store};
 
@@ -42,6 +44,8 @@ struct Lane {
     registers: Vec<u64>,
     private: Vec<Store<'static>>,
     accessor: Accessor,
+    copies: Pending,
+    products: Pending,
 }
 
 struct WorkGroup {
@@ -114,6 +118,8 @@ impl Launch<'_, '_> {
             registers: self.code.registers.clone(),
             private: stores(&self.code.private, false),
             accessor: Accessor::new(group, lane / self.width, lane),
+            copies: Pending::default(),
+            products: Pending::default(),
         };
         WorkGroup { lanes: (0..self.local_size).map(lane).collect(), shared: stores(&self.code.shared, true) }
     }
@@ -132,14 +138,14 @@ impl Launch<'_, '_> {
             }
         }
         for lanes in group.lanes.chunks_mut(self.width) {
-            self.meet(lanes, Scope::SubGroup)?;
+            self.meet(lanes, Scope::SubGroup, &mut group.shared)?;
         }
-        self.meet(&mut group.lanes, Scope::WorkGroup)?;
+        self.meet(&mut group.lanes, Scope::WorkGroup, &mut group.shared)?;
         Ok(group.lanes.iter().any(|lane| lane.state != State::Ended))
     }
 
     /// Carries out the barrier or the exchange that these lanes wait at, once none of them can go on.
-    fn meet(&mut self, lanes: &mut [Lane], scope: Scope) -> Result<(), Finding> {
+    fn meet(&mut self, lanes: &mut [Lane], scope: Scope, shared: &mut [Store<'static>]) -> Result<(), Finding> {
         let may_come = |lane: &Lane| {
             lane.state == State::Running || (scope, lane.state) == (Scope::WorkGroup, State::Waiting(Scope::SubGroup))
         };
@@ -151,6 +157,10 @@ impl Launch<'_, '_> {
         }
         if let Some(absent) = lanes.iter().find(|lane| lane.state == State::Ended || lane.next != at) {
             return Err(format!("{} misses a barrier or an exchange of its {scope:?}", absent.accessor));
+        }
+        if let Instruction::Matrix(matrix) = &self.code.instructions[at] {
+            lanes.iter_mut().for_each(|lane| (lane.next, lane.state) = (at + 1, State::Running));
+            return self.matrix(matrix, lanes, shared);
         }
         let Instruction::Meet(_, exchange) = &self.code.instructions[at] else { return Ok(()) };
         if let Some((exchange, result, [first, second])) = *exchange {
@@ -171,7 +181,7 @@ impl Launch<'_, '_> {
     }
 
     fn step(&mut self, lane: &mut Lane, shared: &mut [Store<'static>]) -> Result<(), Finding> {
-        let Lane { next, state, registers, private, accessor } = lane;
+        let Lane { next, state, registers, private, accessor, .. } = lane;
         *next += 1;
         match &self.code.instructions[*next - 1] {
             Instruction::Copy(to, from) => registers[*to] = registers[*from],
@@ -203,6 +213,10 @@ impl Launch<'_, '_> {
                 *next = if registers[*condition] == 0 { *target } else { *next }
             }
             Instruction::Meet(scope, _) => (*next, *state) = (*next - 1, State::Waiting(*scope)),
+            Instruction::Matrix(matrix) if matches!(**matrix, Matrix::Copy { .. }) => {
+                self.matrix(matrix, std::slice::from_mut(lane), shared)?
+            }
+            Instruction::Matrix(_) => (*next, *state) = (*next - 1, State::Waiting(Scope::SubGroup)),
             Instruction::End => *state = State::Ended,
         }
         Ok(())

@@ -295,7 +295,7 @@ impl Printer<'_> {
                 self.define(*var, &value);
             }
             Statement::Prefetch(address) => self.prefetch(address),
-            Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => {
+            Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) | Statement::Matrix(_) => {
                 self.line("#error the program is not lowered")
             }
         }

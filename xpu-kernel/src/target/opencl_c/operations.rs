@@ -132,6 +132,7 @@ fn template(operation: Operation, ty: Scalar, has_ptx: bool) -> String {
         Ceil => "ceil(a)",
         Trunc => "trunc(a)",
         RoundEven => "rint(a)",
+        Pack => "(uint)a | (uint)b << 16",
         Saturate => "a > 0 ? fmin(a, 1.0f) : 0",
         Cast(to) => return fill_in(cast(ty, to, has_ptx), to),
         Reinterpret(to) => return format!("as_{}(a)", to.c_name()),

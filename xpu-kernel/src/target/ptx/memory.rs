@@ -1,12 +1,19 @@
 //! Declarations of memory, addresses, loads, stores and atomics.
 
-use std::{collections::HashSet, fmt::Write};
+use std::{
+    collections::{HashMap, HashSet},
+    fmt::Write,
+};
 
 use super::{Printer, emit, plain};
 use crate::ir::{
     self, Address, AtomicOperation, Block, Expression, MemoryId, Operand, Operation, Rounds, Scalar, Space, Statement,
     Var,
 };
+
+/// CUDA allows no more shared memory than this unless it is dynamic.
+const MAX_STATIC_BYTES: usize = 48 << 10;
+const DYNAMIC: &str = "dynamic";
 
 /// The type with which it is loaded and stored.
 fn memory_type(ty: Scalar) -> String {
@@ -37,19 +44,34 @@ impl Printer<'_> {
 
     /// Declares the kernel's arrays, and gives the declarations of its constants.
     pub(super) fn memories(&mut self) -> String {
-        let mut constants = String::new();
+        let (mut constants, program) = (String::new(), self.program);
+        let mut shared =
+            Vec::from_iter(program.used_memories().into_iter().filter(|&id| program.memory(id).space == Space::Shared));
+        shared.sort_by_key(|&id| std::cmp::Reverse(program.memory(id).alignment));
+        let (alignment, mut end) = (shared.first().map_or(1, |&id| program.memory(id).alignment), 0usize);
+        let offsets = HashMap::from_iter(shared.into_iter().map(|id| {
+            let start = end.next_multiple_of(program.memory(id).alignment);
+            end = start + program.memory(id).size;
+            (id, start)
+        }));
+        if end > MAX_STATIC_BYTES || alignment > 128 {
+            _ = writeln!(constants, ".extern .shared .align {} .b8 {DYNAMIC}[];", alignment.max(16));
+            // By a register of this name, the CUDA backend knows how much to give each launch.
+            emit!(self, ".reg .b32 %xpu_reserved_{end}");
+            self.dynamic = offsets;
+        }
         for id in self.program.used_memories() {
             let (memory, name) = (self.program.memory(id), self.memory_name(id));
             let array = format!(".align {} .b8 {name}[{}]", memory.alignment.min(128), memory.size.max(1));
             match &memory.space {
                 Space::Private => emit!(self, ".local {array}"),
-                Space::Shared => emit!(self, ".shared {array}"),
+                Space::Shared if self.dynamic.is_empty() => emit!(self, ".shared {array}"),
                 // The constant cache would serve one lane at a time, where they read different elements.
                 Space::Constant(bytes) => {
                     let bytes = Vec::from_iter(bytes.iter().chain(bytes.is_empty().then_some(&0)).map(u8::to_string));
                     _ = writeln!(constants, ".global {array} = {{{}}};", bytes.join(", "));
                 }
-                Space::Global(_) | Space::Arguments => {}
+                Space::Global(_) | Space::Arguments | Space::Shared => {}
             }
         }
         constants
@@ -73,6 +95,19 @@ impl Printer<'_> {
         }
     }
 
+    /// Computes an address in shared memory in `%w0`, and gives the constant that is left to add.
+    pub(super) fn shared_address(&mut self, address: &Address) -> i64 {
+        let memory = address.memory().unwrap_or(MemoryId::ARGUMENTS);
+        let (name, offset) =
+            self.dynamic.get(&memory).map_or((self.memory_name(memory), 0), |&offset| (DYNAMIC.to_owned(), offset));
+        emit!(self, "mov.u32 %w0, {name}");
+        let start = address.start.var().map(|start| (Operand::Var(start), 1));
+        for (term, stride) in start.into_iter().chain(address.element.map(|element| (element.index, element.stride))) {
+            emit!(self, "cvt.u32.u64 %w1, {}; mad.lo.u32 %w0, %w1, {stride}, %w0", self.operand(term));
+        }
+        (address.displacement.wrapping_add(address.start.bits().unwrap_or(0)).wrapping_add(offset as u64) as i32).into()
+    }
+
     /// Computes an address in scratch registers. Gives its state space, and the operand that names it.
     pub(super) fn address(&mut self, address: &Address) -> (&'static str, String) {
         let memory = address.memory().unwrap_or(MemoryId::ARGUMENTS);
@@ -81,7 +116,7 @@ impl Printer<'_> {
             Space::Global(_) | Space::Constant(_) => "global",
             Space::Arguments => "param",
             Space::Private => "local",
-            Space::Shared => "shared",
+            Space::Shared => return ("shared", format!("[%w0+{}]", self.shared_address(address))),
         };
         let mut constant = address.displacement.wrapping_add(address.start.bits().unwrap_or(0)) as i64;
         let mut terms = Vec::from_iter(address.start.var().map(|start| (Operand::Var(start), 1)));
@@ -100,13 +135,6 @@ impl Printer<'_> {
         let pointer = self.pointers.iter().find(|(known, _)| *known == bare(address));
         if let (Some((_, pointer)), Ok(offset)) = (pointer, i32::try_from(address.displacement as i64)) {
             return (state_space, format!("[{pointer}+{offset}]"));
-        }
-        if *space == Space::Shared {
-            emit!(self, "mov.u32 %w0, {name}");
-            for (term, stride) in terms {
-                emit!(self, "cvt.u32.u64 %w1, {}; mad.lo.u32 %w0, %w1, {stride}, %w0", self.operand(term));
-            }
-            return (state_space, format!("[%w0+{}]", constant as i32));
         }
         match space {
             Space::Global(_) => emit!(self, "ld.param.u64 %d0, [{name}]"),

@@ -7,6 +7,7 @@
 //! The user's names are made [plain](super::plain) and end with a number. The module asks for the oldest version and card
 //! that have its instructions.
 
+mod matrices;
 mod memory;
 mod operations;
 
@@ -23,6 +24,8 @@ use crate::ir::{self, *};
 /// The oldest cards whose lanes may wait for each other.
 pub(crate) const OLDEST: ComputeCapability = ComputeCapability::new(7, 0);
 const AMPERE: ComputeCapability = ComputeCapability::new(8, 0);
+/// No later card has its matrix instructions.
+const HOPPER: ComputeCapability = ComputeCapability::new(9, 0);
 
 struct Printer<'p> {
     program: &'p Program,
@@ -31,6 +34,8 @@ struct Printer<'p> {
     needed: ComputeCapability,
     code: String,
     labels: usize,
+    /// Where each array lies in dynamic shared memory, if they are there.
+    dynamic: HashMap<MemoryId, usize>,
     /// The elements that the open loops step through, each with the register that has its address.
     pointers: Vec<(Address, String)>,
     /// The `u64`s that were made from a `u32`, with that.
@@ -58,6 +63,7 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
         needed: OLDEST,
         code: String::new(),
         labels: 0,
+        dynamic: HashMap::new(),
         pointers: Vec::new(),
         widened: HashMap::new(),
         steps: HashSet::new(),
@@ -69,7 +75,11 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
     let constants = printer.memories();
     printer.block(&program.body);
 
-    let (version, target) = if printer.needed >= AMPERE { ("7.0", "sm_80") } else { ("6.0", "sm_70") };
+    let (version, target) = match printer.needed {
+        HOPPER => ("8.0", "sm_90a"),
+        AMPERE => ("7.0", "sm_80"),
+        _ => ("6.0", "sm_70"),
+    };
     let mut text = format!(".version {version}\n.target {target}\n.address_size 64\n\n");
     for (number, file) in printer.files.iter().enumerate() {
         let file = file.replace('\\', "/").replace(|c: char| c == '"' || !(' '..='~').contains(&c), "?");
@@ -84,6 +94,14 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
     match program.form {
         // Left to itself the assembler takes twice as many, and only two groups of a sweep then fit a multiprocessor.
         Form::Lanes(_) => text += ".maxnreg 48\n",
+        _ if program.residents.is_some() => {
+            _ = writeln!(
+                text,
+                ".maxntid {}\n.minnctapersm {}",
+                program.lanes.unwrap_or(1),
+                program.residents.unwrap_or(1)
+            );
+        }
         // It would save registers by putting loads off until they are needed. This tells it that 64 are there to be used.
         _ if ir::live_words(program) <= 96 => text += ".maxntid 1024\n.minnctapersm 1\n",
         _ => {}
@@ -224,6 +242,7 @@ impl Printer<'_> {
                 let (_, at) = self.address(address);
                 emit!(self, "prefetch.global.L2 {at}");
             }
+            Statement::Matrix(matrix) => self.matrix(matrix),
             Statement::If(condition, then, otherwise) => self.branch(*condition, then, otherwise),
             Statement::Labelled(label, body) => {
                 self.block(body);

@@ -99,7 +99,7 @@ impl Printer<'_> {
             (_, Scalar::F16) => "cvt.rn.f16.f32 $R, $a".into(),
             (Scalar::Bf16, _) => "cvt.u32.u16 $R, $a; shl.b32 $R, $R, 16".into(),
             (_, Scalar::Bf16) if self.card >= AMPERE => {
-                self.needed = AMPERE;
+                self.needed = self.needed.max(AMPERE);
                 "cvt.rn.bf16.f32 $R, $a".into()
             }
             (_, Scalar::Bf16) => {
@@ -134,6 +134,7 @@ impl Printer<'_> {
             Select if result == Scalar::Bool => "mov.pred $R, $c; @$a mov.pred $R, $b".into(),
             Select => format!("selp.{} $R, $b, $c, $a", result.ptx_type()),
             Cast(to) => self.cast(ty, to),
+            Pack => "mov.b32 $R, {$a, $b}".into(),
             Reinterpret(to) => resized(ty, to),
             Min | Max => format!("{operation:?}").to_ascii_lowercase() + ".$T $R, $a, $b",
             Eq | Lt | Le => format!("setp.{}.$T $R, $a, $b", format!("{operation:?}").to_ascii_lowercase()),

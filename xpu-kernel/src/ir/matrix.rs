@@ -1,0 +1,98 @@
+//! What NVIDIA's matrix units do, and the copies that feed them. Only a program for such a card has these.
+//!
+//! In a block of 8 × 8 elements of 16 bits, lane `l` of a sub-group has a *word*: those of row `l / 4` in the columns `l % 4 * 2`
+//! and the next. Of a block of sums it has the same two places, each in a variable of its own.
+
+use smallvec::SmallVec;
+
+use super::{Address, Operand, Scalar, Var};
+
+/// A factor in shared memory, for a step of 16 along the inner dimension.
+///
+/// It lies in lines of `width` bytes, of which each eight follow each other. Their pieces of 16 bytes are swizzled: the bits of an
+/// offset from 7 up, as many as number the pieces of a line, flip those from 4 up.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Panel {
+    pub(crate) address: Address,
+    pub(crate) width: usize,
+    /// Given if lines run across the inner dimension: how many bytes apart a line's continuations lie.
+    pub(crate) across: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Left {
+    /// Words of the upper and the lower block, and then of the two to their right.
+    Words([Operand; 4]),
+    Shared(Panel),
+}
+
+/// All lanes of a sub-group must come to the same one of these, unless it is a copy.
+#[derive(Clone, Debug)]
+pub(crate) enum Matrix {
+    /// Starts to fill 16 aligned bytes of shared memory: with so many of a buffer's, a `u32`, and then with zeros.
+    Copy { target: Address, source: Address, bytes: Operand },
+    /// Makes a batch of this lane's copies since the last.
+    CommitCopies,
+    /// Waits until only so many of those batches are left.
+    AwaitCopies(usize),
+    /// Lets a [`GroupProduct`](Self::GroupProduct) that follows a barrier see what this lane has written.
+    Publish,
+    /// Loads a word of each of four blocks, or of their transposes. Each lane gives the address of one of their 32 rows.
+    Load { words: [Var; 4], row: Address, is_transposed: bool },
+    /// A sub-group adds the product of 16 × 16 and 16 × 8 elements to an upper and a lower block of sums, which are mutable. The
+    /// right factor's two blocks are transposed.
+    WarpProduct { ty: Scalar, sums: [Var; 4], left: [Operand; 4], right: [Operand; 2] },
+    /// Comes between anything else that sets sums or words, and the group products that use them.
+    Begin,
+    /// Four sub-groups start the same for 64 rows, and for 8 columns for each four sums. Unless it `adds`, it replaces those.
+    GroupProduct { ty: Scalar, sums: Vec<Var>, adds: bool, left: Left, right: Panel },
+    /// Makes a batch of those since the last.
+    Commit,
+    /// Waits until only so many of those batches are left. Until then nothing else may touch their sums or their factors.
+    Await(usize),
+}
+
+impl Matrix {
+    pub(crate) fn results(&self) -> &[Var] {
+        match self {
+            Self::Load { words: vars, .. } | Self::WarpProduct { sums: vars, .. } => vars,
+            Self::GroupProduct { sums, .. } => sums,
+            _ => &[],
+        }
+    }
+
+    pub(crate) fn results_mut(&mut self) -> &mut [Var] {
+        match self {
+            Self::Load { words: vars, .. } | Self::WarpProduct { sums: vars, .. } => vars,
+            Self::GroupProduct { sums, .. } => sums,
+            _ => &mut [],
+        }
+    }
+
+    pub(crate) fn addresses_mut(&mut self) -> SmallVec<[&mut Address; 2]> {
+        match self {
+            Self::Copy { target, source, .. } => [target, source].into(),
+            Self::GroupProduct { left: Left::Shared(left), right, .. } => {
+                [&mut left.address, &mut right.address].into()
+            }
+            Self::Load { row: address, .. } | Self::GroupProduct { right: Panel { address, .. }, .. } => {
+                [address].into_iter().collect()
+            }
+            _ => SmallVec::new(),
+        }
+    }
+
+    pub(crate) fn addresses(&self) -> SmallVec<[Address; 2]> {
+        self.clone().addresses_mut().into_iter().map(|address| *address).collect()
+    }
+
+    pub(crate) fn operands_mut(&mut self, visit: &mut impl FnMut(&mut Operand)) {
+        self.addresses_mut().into_iter().for_each(|address| address.operands_mut(visit));
+        match self {
+            Self::Copy { bytes, .. } => visit(bytes),
+            Self::WarpProduct { left, right, .. } => left.iter_mut().chain(right).for_each(visit),
+            Self::GroupProduct { left: Left::Words(left), .. } => left.iter_mut().for_each(visit),
+            _ => {}
+        }
+    }
+}

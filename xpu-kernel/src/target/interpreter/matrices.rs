@@ -1,0 +1,161 @@
+//! The [matrix instructions](Matrix), from their description.
+//!
+//! What goes on in the background touches its memory when it starts and again when it is awaited, so a race with either end shows.
+//! A copy's target holds NaNs in between.
+
+use std::collections::VecDeque;
+
+use super::{Finding, Lane, Launch, code::Home, memory::Store};
+use crate::ir::*;
+
+/// Bytes of a shared memory, with what is to be written there, if anything.
+type Touch = (usize, usize, Option<[u8; 16]>);
+
+/// What a lane has started and not awaited, in batches. The last is still open.
+#[derive(Default)]
+pub(super) struct Pending(VecDeque<Vec<Touch>>, Vec<Touch>);
+
+impl Pending {
+    fn commit(&mut self) {
+        self.0.push_back(std::mem::take(&mut self.1));
+    }
+
+    fn finish(&mut self, left: usize) -> Vec<Touch> {
+        self.0.drain(..self.0.len().saturating_sub(left)).flatten().collect()
+    }
+}
+
+fn to_f64(ty: Scalar, bits: u64) -> f64 {
+    f32::from_bits(evaluate(Operation::Cast(Scalar::F32), ty, [bits & 0xffff, 0, 0]).unwrap_or(0) as u32).into()
+}
+
+impl Launch<'_, '_> {
+    fn value(&self, lane: &Lane, operand: Operand) -> u64 {
+        lane.registers[self.code.known[&operand]]
+    }
+
+    /// The number of an address's memory among those of its kind, and its offset there.
+    fn locate(&self, lane: &Lane, address: &Address) -> (usize, usize) {
+        let (Home::Global(memory) | Home::Shared(memory) | Home::Private(memory)) =
+            self.code.homes[&address.memory().unwrap_or(MemoryId::ARGUMENTS)];
+        let index = address.element.map_or(0, |own| self.value(lane, own.index).wrapping_mul(own.stride as u64));
+        (memory, self.value(lane, address.start).wrapping_add(index).wrapping_add(address.displacement) as usize)
+    }
+
+    /// A panel's elements for so many rows or columns from a first one. Each has 16 along the inner dimension.
+    fn panel(
+        &self,
+        lane: &mut Lane,
+        shared: &mut [Store<'static>],
+        (panel, ty): (&Panel, Scalar),
+        outer: std::ops::Range<usize>,
+    ) -> Result<Vec<[f64; 16]>, Finding> {
+        let ((memory, start), width, mut all) =
+            (self.locate(lane, &panel.address), panel.width, vec![[0.0; 16]; outer.len()]);
+        for (own, inner) in outer.clone().flat_map(|own| (0..16).map(move |inner| (own, inner))) {
+            // Each piece is read when its first element comes up.
+            let offset = match panel.across {
+                None if inner % 8 == 0 => start + own * width + 2 * inner,
+                Some(apart) if own % 8 == 0 => start + inner * width + 2 * own / width * apart + 2 * own % width,
+                _ => continue,
+            };
+            let offset = offset ^ (offset >> 7 & (width / 16 - 1)) << 4;
+            lane.products.1.push((memory, offset, None));
+            for (number, bits) in shared[memory].piece(offset, 16, &lane.accessor)?.chunks(2).enumerate() {
+                let [own, inner] = if panel.across.is_some() { [own + number, inner] } else { [own, inner + number] };
+                all[own - outer.start][inner] = to_f64(ty, Scalar::U16.read(bits));
+            }
+        }
+        Ok(all)
+    }
+
+    /// The rows of 16 elements that a sub-group has as these words, given for each block of 8 rows its left and its right one.
+    fn rows(&self, lanes: &[Lane], ty: Scalar, blocks: &[[Operand; 2]]) -> Vec<[f64; 16]> {
+        let at = |row: usize, inner: usize| {
+            self.value(&lanes[row % 8 * 4 + inner % 8 / 2], blocks[row / 8][inner / 8]) >> (inner % 2 * 16)
+        };
+        (0..8 * blocks.len()).map(|row| std::array::from_fn(|inner| to_f64(ty, at(row, inner)))).collect()
+    }
+
+    fn accumulate(&self, lanes: &mut [Lane], sums: &[Var], adds: bool, left: &[[f64; 16]], right: &[[f64; 16]]) {
+        for (own, &sum) in sums.iter().enumerate() {
+            let register = self.code.known[&Operand::Var(sum)];
+            for (number, lane) in lanes.iter_mut().enumerate() {
+                let (row, column) = (number / 4 + own % 4 / 2 * 8, own / 4 * 8 + number % 4 * 2 + own % 2);
+                let old = if adds { f32::from_bits(lane.registers[register] as u32).into() } else { 0.0 };
+                let new = left[row].iter().zip(&right[column]).fold(old, |sum, (left, right)| sum + left * right);
+                lane.registers[register] = (new as f32).to_bits().into();
+            }
+        }
+    }
+
+    /// `lanes` are a sub-group, or for a copy just one.
+    pub(super) fn matrix(
+        &mut self,
+        matrix: &Matrix,
+        lanes: &mut [Lane],
+        shared: &mut [Store<'static>],
+    ) -> Result<(), Finding> {
+        match matrix {
+            Matrix::Copy { target, source, bytes } => {
+                let (lane, mut piece) = (&mut lanes[0], [0; 16]);
+                let ((to, at), (from, start), len) =
+                    (self.locate(lane, target), self.locate(lane, source), self.value(lane, *bytes) as usize);
+                if len > 0 {
+                    piece[..len].copy_from_slice(self.global[from].piece(start, len, &lane.accessor)?);
+                }
+                shared[to].set_piece(at, [0xff; 16], &lane.accessor)?;
+                lane.copies.1.push((to, at, Some(piece)));
+            }
+            Matrix::CommitCopies => lanes.iter_mut().for_each(|lane| lane.copies.commit()),
+            Matrix::Commit => lanes.iter_mut().for_each(|lane| lane.products.commit()),
+            Matrix::AwaitCopies(left) | Matrix::Await(left) => {
+                for lane in lanes {
+                    let pending =
+                        if matches!(matrix, Matrix::Await(_)) { &mut lane.products } else { &mut lane.copies };
+                    for (memory, offset, piece) in pending.finish(*left) {
+                        match piece {
+                            Some(piece) => shared[memory].set_piece(offset, piece, &lane.accessor)?,
+                            None => _ = shared[memory].piece(offset, 16, &lane.accessor)?,
+                        }
+                    }
+                }
+            }
+            Matrix::Publish | Matrix::Begin => {}
+            Matrix::Load { words, row, is_transposed } => {
+                let mut rows = Vec::new();
+                for lane in lanes.iter() {
+                    let (memory, offset) = self.locate(lane, row);
+                    rows.push(shared[memory].piece(offset, 16, &lane.accessor)?.to_vec());
+                }
+                for (block, &word) in rows.chunks(8).zip(words) {
+                    let at = |row: usize, column: usize| {
+                        Scalar::U16.read(if *is_transposed {
+                            &block[column][2 * row..]
+                        } else {
+                            &block[row][2 * column..]
+                        })
+                    };
+                    for (number, lane) in lanes.iter_mut().enumerate() {
+                        lane.registers[self.code.known[&Operand::Var(word)]] =
+                            at(number / 4, number % 4 * 2) | at(number / 4, number % 4 * 2 + 1) << 16;
+                    }
+                }
+            }
+            &Matrix::WarpProduct { ty, ref sums, left: [a, b, c, d], right } => {
+                let (left, right) = (self.rows(lanes, ty, &[[a, c], [b, d]]), self.rows(lanes, ty, &[right]));
+                self.accumulate(lanes, sums, true, &left, &right);
+            }
+            &Matrix::GroupProduct { ty, ref sums, adds, ref left, ref right } => {
+                let first = lanes[0].accessor.position().1 % 128 / 2;
+                let left = match left {
+                    &Left::Words([a, b, c, d]) => self.rows(lanes, ty, &[[a, c], [b, d]]),
+                    Left::Shared(panel) => self.panel(&mut lanes[0], shared, (panel, ty), first..first + 16)?,
+                };
+                let right = self.panel(&mut lanes[0], shared, (right, ty), 0..2 * sums.len())?;
+                self.accumulate(lanes, sums, adds, &left, &right);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,72 @@
+//! The instructions of the tensor cores, and the copies that feed them.
+
+use super::{AMPERE, HOPPER, Printer, emit};
+use crate::ir::{Left, Matrix, Operand, Panel, Var};
+
+impl Printer<'_> {
+    fn list(&self, operands: impl IntoIterator<Item = Operand>) -> String {
+        format!("{{{}}}", Vec::from_iter(operands.into_iter().map(|operand| self.operand(operand))).join(", "))
+    }
+
+    fn vars(&self, vars: &[Var]) -> String {
+        self.list(vars.iter().copied().map(Operand::Var))
+    }
+
+    /// Puts a panel's descriptor in a register. Its offsets count 16 bytes. The upper word has the one between each eight lines, and
+    /// the swizzle.
+    fn describe(&mut self, register: &str, Panel { address, width, across }: Panel) {
+        let offset = self.shared_address(&address) >> 4;
+        let (low, high) = (
+            offset + (across.map_or(1, |bytes| bytes as i64 >> 4) << 16),
+            (width / 2) as u32 | (8 - width.ilog2()) << 30,
+        );
+        emit!(
+            self,
+            "bfe.u32 %w0, %w0, 4, 14; add.u32 %w0, %w0, {low}; mov.u32 %w1, {high:#x}; mov.b64 {register}, {{%w0, %w1}}"
+        );
+    }
+
+    pub(super) fn matrix(&mut self, matrix: &Matrix) {
+        let is_hoppers = matches!(
+            matrix,
+            Matrix::Publish | Matrix::Begin | Matrix::GroupProduct { .. } | Matrix::Commit | Matrix::Await(_)
+        );
+        self.needed = self.needed.max(if is_hoppers { HOPPER } else { AMPERE });
+        match matrix {
+            Matrix::Copy { target, source, bytes } => {
+                let ((_, source), (_, target)) = (self.address(source), self.address(target));
+                emit!(self, "cp.async.cg.shared.global {target}, {source}, 16, {}", self.operand(*bytes));
+            }
+            Matrix::CommitCopies => emit!(self, "cp.async.commit_group"),
+            Matrix::AwaitCopies(left) => emit!(self, "cp.async.wait_group {left}"),
+            Matrix::Publish => emit!(self, "fence.proxy.async.shared::cta"),
+            Matrix::Load { words, row, is_transposed } => {
+                let ((_, row), transposed) = (self.address(row), if *is_transposed { ".trans" } else { "" });
+                emit!(self, "ldmatrix.sync.aligned.m8n8.x4{transposed}.shared.b16 {}, {row}", self.vars(words));
+            }
+            Matrix::WarpProduct { ty, sums, left, right } => {
+                let (ty, sums, left, right) = (ty.name(), self.vars(sums), self.list(*left), self.list(*right));
+                emit!(self, "mma.sync.aligned.m16n8k16.row.col.f32.{ty}.{ty}.f32 {sums}, {left}, {right}, {sums}");
+            }
+            Matrix::Begin => emit!(self, "wgmma.fence.sync.aligned"),
+            Matrix::GroupProduct { ty, sums, adds, left, right } => {
+                let flag = |panel: &Panel| format!(", {}", u8::from(panel.across.is_some()));
+                self.describe("%d2", *right);
+                let (left, flags) = match left {
+                    Left::Words(words) => (self.list(*words), flag(right)),
+                    Left::Shared(panel) => {
+                        self.describe("%d1", *panel);
+                        ("%d1".to_owned(), flag(panel) + &flag(right))
+                    }
+                };
+                let (ty, columns, sums, adds) = (ty.name(), 2 * sums.len(), self.vars(sums), u8::from(*adds));
+                emit!(
+                    self,
+                    "wgmma.mma_async.sync.aligned.m64n{columns}k16.f32.{ty}.{ty} {sums}, {left}, %d2, {adds}, 1, 1{flags}"
+                );
+            }
+            Matrix::Commit => emit!(self, "wgmma.commit_group.sync.aligned"),
+            Matrix::Await(left) => emit!(self, "wgmma.wait_group.sync.aligned {left}"),
+        }
+    }
+}
