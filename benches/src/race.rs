@@ -33,6 +33,8 @@ pub struct Race {
     /// Only work whose name has one of these words is run, if there are any.
     words: Vec<String>,
     compiles: bool,
+    /// Whether calls are timed in [batches](Queue::batch), as those of PyTorch are in graphs.
+    pub batches: bool,
 }
 
 impl Race {
@@ -42,7 +44,7 @@ impl Race {
         let allows = |what: &str| !options.iter().any(|option| option == what);
         let torch = (queue.device().info().is_discrete_gpu() && allows("--no-torch")).then(|| Torch::start(python));
         println!("\n| Work | xpu | Peers | Speed beside the best |\n|---|---|---|---|");
-        Self { queue: queue.clone(), torch, words, compiles: allows("--no-compile") }
+        Self { queue: queue.clone(), torch, words, compiles: allows("--no-compile"), batches: false }
     }
 
     /// Whether work of this name is to be run.
@@ -89,9 +91,11 @@ impl Race {
             );
         }
         let mut turn = |side: Side<'_, T>, calls: u32| {
-            (0..calls.div_ceil(4)).try_for_each(|_| side(&mut out)).and_then(|()| queue.finish())?;
+            let mut all = || (0..calls).try_for_each(|_| side(&mut out));
+            let mut run = || if self.batches { queue.batch(&mut all) } else { all() }.and_then(|()| queue.finish());
+            run()?;
             let begun = Instant::now();
-            (0..calls).try_for_each(|_| side(&mut out)).and_then(|()| queue.finish())?;
+            run()?;
             Result::<_>::Ok(begun.elapsed().as_secs_f64() / f64::from(calls))
         };
         let (calls, mut times) = ((4e-3 / turn(ours, 1)?).ceil() as u32, vec![Vec::new(); peers.len().max(1)]);

@@ -91,6 +91,7 @@ pub use xpu_kernel::__private::facade_op as op;
 pub use xpu_kernel::*;
 #[cfg(feature = "level-zero")]
 pub use xpu_l0 as level_zero;
+pub use xpu_math as math;
 #[cfg(feature = "opencl")]
 pub use xpu_ocl as opencl;
 pub use xpu_usm::*;

@@ -1,0 +1,60 @@
+//! The kernels of a product. Each view has two axes for the batch, and then rows and columns.
+
+use xpu_kernel::{NdSlice, Numeric, Tile, function, kernel};
+
+/// The sum over these tiles of the inner dimension.
+#[function]
+fn sum_of<T: Numeric, const R: usize, const C: usize, const K: usize>(
+    [outer, inner, i, j]: [usize; 4],
+    a: &NdSlice<T, 4>,
+    b: &NdSlice<T, 4>,
+    [first, end]: [usize; 2],
+) -> Tile<T::Sum, R, C> {
+    let mut sum = Tile::zeros();
+    for k in first..a.shape()[3].div_ceil(K).min(end) {
+        sum.add_product(a.tile::<R, K>([outer, inner, i, k]), b.tile::<K, C>([outer, inner, k, j]));
+    }
+    sum
+}
+
+/// An empty bias stands for none.
+#[kernel]
+pub(super) fn product<T: Numeric, O: Numeric, const R: usize, const C: usize, const K: usize>(
+    #[tile] c: &mut Tile<O, R, C>,
+    #[index] place: [usize; 4],
+    a: &NdSlice<T, 4>,
+    b: &NdSlice<T, 4>,
+    bias: &NdSlice<O, 4>,
+    finish: impl Fn(T::Sum) -> T::Sum,
+) {
+    let mut sum = sum_of::<T, R, C, K>(place, a, b, [0, usize::MAX]);
+    if bias.shape()[3] > 0 {
+        sum += bias.tile::<R, C>(place).cast();
+    }
+    *c = sum.map(|sum| finish(sum) as O);
+}
+
+/// Each part is the sum over `run` tiles of the inner dimension.
+#[kernel]
+pub(super) fn parts_of_product<T: Numeric, const R: usize, const C: usize, const K: usize>(
+    #[tile] sums: &mut Tile<T::Sum, R, C>,
+    #[index] [part, outer, inner, i, j]: [usize; 5],
+    a: &NdSlice<T, 4>,
+    b: &NdSlice<T, 4>,
+    run: usize,
+) {
+    *sums = sum_of::<T, R, C, K>([outer, inner, i, j], a, b, [part * run, part * run + run]);
+}
+
+#[kernel]
+pub(super) fn join_parts<S: Numeric, O: Numeric>(
+    #[item] c: &mut O,
+    #[index] place: [usize; 4],
+    parts: &NdSlice<S, 5>,
+    bias: &NdSlice<O, 4>,
+    finish: impl Fn(S) -> S,
+) {
+    let [outer, inner, row, column] = place;
+    let sum = (0..parts.shape()[0]).fold(S::ZERO, |sum, part| sum + parts[[part, outer, inner, row, column]]);
+    *c = finish(sum + bias.get(place).map_or(S::ZERO, |bias| *bias as S)) as O;
+}
