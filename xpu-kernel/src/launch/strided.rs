@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::runner::Run;
 use crate::{
     ir::{MAX_AXES, Parameter, Scalar},
-    lang::host::{Chunk, Part},
+    lang::host::{Chunk, Part, fault},
 };
 
 /// The most items whose elements are copied at once.
@@ -277,9 +277,11 @@ impl Launch<'_> {
                     },
                     None => part.split(done).1,
                 });
-            (self.run)(Chunk::new(&mut shares, first + done, count).at(&place));
-            for (view, buffer) in views.iter().zip(&mut buffers).filter(|(view, _)| view.is_written && is_copied(view))
-            {
+            let has_faulted =
+                fault::has_faulted(|| (self.run)(Chunk::new(&mut shares, first + done, count).at(&place)));
+            // As on a device, a tile is stored only by an item that reaches its end. The buffer may still have another's.
+            let is_stored = |view: &View<'_>| view.is_written && is_copied(view) && !(has_faulted && view.is_tiled());
+            for (view, buffer) in views.iter().zip(&mut buffers).filter(|(view, _)| is_stored(view)) {
                 // SAFETY: as above.
                 unsafe { view.exchange(&mut buffer[..count * view.share], place, shape, true) };
             }

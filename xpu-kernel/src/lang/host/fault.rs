@@ -2,7 +2,10 @@
 //!
 //! That value is empty, so that a result costs nothing. What the first fault of a run of items has to say waits in the thread.
 
-use std::{cell::RefCell, panic::Location};
+use std::{
+    cell::{Cell, RefCell},
+    panic::Location,
+};
 
 use crate::{
     ir::Site,
@@ -26,6 +29,8 @@ pub(crate) struct Report {
 thread_local! {
     /// `None` outside a launch.
     static FIRST: RefCell<Option<Option<Report>>> = const { RefCell::new(None) };
+    /// Whether an item has ended with a fault since [`has_faulted`] cleared this.
+    static IS_BLAMED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Ends the item. Where ordinary Rust has called the function, it panics instead.
@@ -115,7 +120,16 @@ pub fn or_panic<T>(outcome: Outcome<T>) -> T {
 #[cold]
 #[inline(never)]
 pub(super) fn blame(item: usize) {
+    IS_BLAMED.set(true);
     FIRST.with_borrow_mut(|launch| launch.iter_mut().flatten().for_each(|report| _ = report.item.get_or_insert(item)));
+}
+
+/// Runs some items within a launch, and gives whether any has ended with a fault.
+#[inline]
+pub(crate) fn has_faulted(items: impl FnOnce()) -> bool {
+    IS_BLAMED.set(false);
+    items();
+    IS_BLAMED.get()
 }
 
 /// Runs some items of a launch, and gives their first fault.
