@@ -134,7 +134,7 @@ fn merge_in(program: &mut Program, zeros: &Zeros, block: &mut Block) {
 }
 
 /// The accesses like this one, among those that follow, that lie in the same aligned stretch of so many bytes, if there are
-/// enough. Arithmetic may come between them. Loads may leave gaps, but stores must fill the stretch in order.
+/// enough. Arithmetic may come between them. Loads may leave gaps that are sure to exist, but stores must fill the stretch in order.
 fn neighbours(
     program: &Program,
     first: &Statement,
@@ -166,6 +166,12 @@ fn neighbours(
     let end = members
         .iter()
         .try_fold(0, |end, &(_, offset, value)| (offset == end).then(|| end + program.type_of(value).size()));
-    let is_enough = members.len() > 1 && members[0].0 == 0 && (access == Access::Load || end == Some(bytes));
+    // A view may be aligned to more than its elements are, and its memory may end with any of them.
+    let may_end_within = program.parameters.iter().any(|parameter| {
+        parameter.memory.map(|(memory, _)| memory) == address.memory() && !parameter.size.is_multiple_of(bytes)
+    });
+    let has_last = members.iter().any(|&(_, offset, value)| offset + program.type_of(value).size() == bytes);
+    let fits = if access == Access::Load { has_last || !may_end_within } else { end == Some(bytes) };
+    let is_enough = members.len() > 1 && members[0].0 == 0 && fits;
     is_enough.then_some((start, bytes, members))
 }
