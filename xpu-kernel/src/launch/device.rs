@@ -18,6 +18,8 @@ use crate::{
 
 /// The most work-items in one launch. Some drivers count them in 32 bits, so a longer range is split.
 const MAX_WORK_ITEMS: usize = 1 << 30;
+/// A CPU driver may run a kernel on the thread that waits for it, whose stack has 2 MiB if Rust has started it.
+const MAX_STACK_BYTES: usize = 1 << 20;
 const EXACT_DIVISION: &str = "-cl-fp32-correctly-rounded-divide-sqrt";
 /// Left to itself the compiler takes twice as many, and only two groups of a sweep then fit a multiprocessor.
 const SWEEP_REGISTERS: &str = "-cl-nv-maxrregcount=48";
@@ -153,6 +155,12 @@ pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Geome
     let most = limits.max_work_group_size().min(info.max_work_item_sizes().map_or(usize::MAX, |sizes| sizes[0]));
     // A CPU driver may put the arrays of a whole work-group on one thread's stack.
     let private_bytes = program.bytes_in(|space| *space == Space::Private);
+    if info.kind() == DeviceKind::Cpu && private_bytes > MAX_STACK_BYTES {
+        return Err(unsupported(format!(
+            "its tiles, with their copies, take {private_bytes} bytes, and the limit on {} is {MAX_STACK_BYTES}",
+            device.id()
+        )));
+    }
     let fitting = if info.kind() == DeviceKind::Cpu { (256 << 10) / private_bytes.max(1) } else { most };
     let busy = info.compute_units().unwrap_or(1) as usize * 1024;
     let geometry = Geometry::new(&lowered, style, has_loops, [1 << most.min(fitting).max(1).ilog2(), busy])?;

@@ -67,9 +67,12 @@ pub(crate) fn print(program: &Program, style: Style) -> String {
         _ = writeln!(text, "typedef {ty} __attribute__((may_alias)) Any_{ty};");
     }
     printer.definitions.iter().for_each(|definition| _ = writeln!(text, "{definition}"));
+    // The hint keeps Intel's CPU compiler from putting the tiles of 16 lanes on the stack, where a group has only one.
+    let has_tiles = program.memories.iter().any(|memory| memory.has_tile);
+    let hint = if style == Style::Serial && has_tiles { "__attribute__((vec_type_hint(uint4)))\n" } else { "" };
     _ = write!(
         text,
-        "\nkernel void {}(\n    {})\n{{\n{}}}\n",
+        "\n{hint}kernel void {}(\n    {})\n{{\n{}}}\n",
         kernel_name(program),
         printer.parameters().join(",\n    "),
         printer.code
