@@ -32,6 +32,7 @@ mod soundness;
 mod spoiled;
 mod subset;
 mod sums;
+mod tile_soundness;
 mod tiles;
 mod user_code;
 
