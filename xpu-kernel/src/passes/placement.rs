@@ -220,8 +220,13 @@ impl Survey {
     fn closure(&mut self, program: &Program, parallel: &Parallel) {
         let (shape, reduction) = (shape_of(parallel), parallel.reduction.as_ref());
         self.tiles.extend(parallel.tile.map(|tile| tile.shape));
-        // Such a closure needs its places in another order, or on one lane alone.
-        let is_particular = ir::any(&parallel.closure.body, Statement::is_atomic)
+        let mut targets = HashSet::new();
+        ir::walk(&parallel.closure.body, &mut |statement| {
+            targets.extend(statement.access().filter(|(at, access)| at.is_own && *access == Access::Store).map(|(at, _)| at.base));
+        });
+        // Such a closure needs its places in another order, or on one lane alone. One that has a choice of targets could otherwise
+        // write to registers on every lane, and so to shared memory too.
+        let is_particular = targets.len() > 1 || ir::any(&parallel.closure.body, Statement::is_atomic)
             || reduction.is_some_and(|own| !own.commutes)
             || (self.products.is_empty()
                 && parallel.tile.and_then(|tile| tile.window).is_some_and(|window| window.is_transposed));

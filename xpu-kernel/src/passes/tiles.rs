@@ -1,5 +1,7 @@
 //! Lowers the closures of a group with a fixed number of lanes. Each lane runs one for each of its [slots](super::layout).
 
+use std::collections::HashMap;
+
 use super::{
     Style,
     groups::Group,
@@ -93,10 +95,17 @@ pub(super) fn by_wholeness(program: &mut Program, run: Block, mut lower: impl Fn
     program.body.extend(values);
     let run = Part { inputs: body.iter().filter_map(wholeness).collect(), body, outputs: Vec::new() };
     let are_whole = run.inputs.iter().fold(Operand::TRUE, |all, &own| program.apply(And, [all, Operand::Var(own)]));
-    let [quick, guarded] = [Operand::TRUE, Operand::FALSE].map(|is_whole| {
-        let copy = program.instance(&run, &vec![is_whole; run.inputs.len()]).body;
-        program.nested(|program| lower(program, copy))
+    let quick = program.instance(&run, &vec![Operand::TRUE; run.inputs.len()]).body;
+    let (mut guarded, mut plain_guards) = (run.body, HashMap::new());
+    // A guard is recorded as "the tile is whole, or this element exists", of which only the second part is needed here.
+    ir::walk_mut(&mut guarded, &mut |statement| match statement {
+        Statement::Parallel(parallel) => parallel.tile.iter_mut().flat_map(|tile| &mut tile.window).for_each(|window| window.is_whole = Operand::FALSE),
+        Statement::Set(var, Expression::Apply(Or, parts)) if parts[0].var().is_some_and(|first| run.inputs.contains(&first)) => {
+            plain_guards.insert(Operand::Var(*var), parts[1]);
+        }
+        other => other.address_mut().into_iter().for_each(|at| at.guard = *plain_guards.get(&at.guard).unwrap_or(&at.guard)),
     });
+    let [quick, guarded] = [quick, guarded].map(|copy| program.nested(|program| lower(program, copy)));
     program.push(Statement::If(are_whole, quick, guarded));
 }
 
