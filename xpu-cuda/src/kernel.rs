@@ -18,6 +18,7 @@ use crate::{
     memory::Position,
     module::Module,
     ptx::{Entry, Slot},
+    tensor_map,
 };
 
 // `CUfunction_attribute`
@@ -181,6 +182,10 @@ impl Kernel {
                 (RawArg::Value(value), Slot::Bytes(size)) if value.len() == size => {
                     bytes[..size].copy_from_slice(value);
                 }
+                (RawArg::Value(description), Slot::TensorMap) => {
+                    let map = tensor_map::encode(&self.function.module.context, description, args)?;
+                    bytes[..slot.bytes()].copy_from_slice(bytemuck::cast_slice(&map.0));
+                }
                 (RawArg::Local(bytes), Slot::Local { alignment }) => {
                     let offset = shared_bytes.next_multiple_of(alignment);
                     put(offset as u64);
@@ -230,6 +235,7 @@ fn mismatch(index: usize, slot: Slot, arg: &RawArg<'_>) -> Error {
     let expected = match slot {
         Slot::Bytes(size) => format!("{size} bytes"),
         Slot::Local { .. } => "local memory".to_owned(),
+        Slot::TensorMap => "a tensor's description".to_owned(),
         Slot::Object => "an image or sampler, which xpu cannot pass".to_owned(),
     };
     let got = match arg {

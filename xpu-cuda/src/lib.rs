@@ -57,6 +57,7 @@ mod ptx;
 mod queue;
 mod release;
 mod stream;
+mod tensor_map;
 mod transfer;
 
 use std::sync::LazyLock;

@@ -137,6 +137,10 @@ functions! {
     cuFuncGetParamInfo(function: Handle, index: usize, offset: &mut usize, size: &mut usize) since "12.4";
     cuFuncGetAttribute(value: &mut c_int, attribute: c_int, function: Handle);
     cuFuncSetAttribute(function: Handle, attribute: c_int, value: c_int);
+    cuTensorMapEncodeTiled(
+        map: &mut TensorMap, ty: c_int, rank: u32, address: Address, lens: *const u64, strides: *const u64,
+        sizes: &[u32; 5], steps: &[u32; 5], interleave: c_int, swizzle: c_int, promotion: c_int, fill: c_int
+    ) since "12.0";
     cuLaunchKernelEx(config: &LaunchConfig, function: Handle, parameters: *const Handle, extra: *const Handle);
 
     cuGraphCreate(graph: &mut Handle, flags: c_uint);

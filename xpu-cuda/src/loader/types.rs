@@ -82,3 +82,7 @@ pub(crate) struct PageProperties {
 pub(crate) struct AccessRights(pub(crate) Location, pub(crate) c_uint);
 
 const _: () = assert!(size_of::<PageProperties>() == 24 + size_of::<*mut c_void>());
+
+/// `CUtensorMap`
+#[repr(C, align(128))]
+pub(crate) struct TensorMap(pub(crate) [u64; 16]);

@@ -30,6 +30,8 @@ const LOCAL_MARK: &str = "$xpu_local_";
 const RESERVED_MARK: &str = "%xpu_reserved_";
 /// Ends the name of a parameter that was an image or a sampler.
 const OBJECT_MARK: &str = "$xpu_object";
+/// Ends the name of a parameter that is a [tensor map](crate::tensor_map).
+const TENSOR_MARK: &str = "$xpu_tensor";
 
 /// Each kernel's parameters as OpenCL C declares them.
 pub(crate) type Signatures = BTreeMap<String, Vec<Parameter>>;
@@ -41,6 +43,8 @@ pub(crate) enum Slot {
     Bytes(usize),
     /// The offset of a `local` argument in the launch's dynamic shared memory.
     Local { alignment: usize },
+    /// The tensor map that its argument describes.
+    TensorMap,
     /// Nothing: the kernel cannot be launched.
     Object,
 }
@@ -49,6 +53,7 @@ impl Slot {
     pub(crate) fn bytes(self) -> usize {
         match self {
             Self::Bytes(size) => size,
+            Self::TensorMap => 128,
             Self::Local { .. } | Self::Object => 8,
         }
     }
@@ -100,6 +105,7 @@ impl Entry {
                 })
             }
             _ if parameter.name.ends_with(OBJECT_MARK) => Ok(Slot::Object),
+            _ if parameter.name.ends_with(TENSOR_MARK) && parameter.bytes == 128 => Ok(Slot::TensorMap),
             _ => Ok(Slot::Bytes(parameter.bytes)),
         };
         let reserved = kernel.body.iter().find_map(|token| token.text.strip_prefix(RESERVED_MARK));

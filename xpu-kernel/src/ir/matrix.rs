@@ -19,6 +19,27 @@ pub(crate) struct Panel {
     pub(crate) across: Option<usize>,
 }
 
+/// How Hopper's copy engine reads boxes of a view. Each launch gives the kernel a description of it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct TensorMap {
+    /// The view's position among the parameters.
+    pub(crate) parameter: usize,
+    /// Whether a box's lines are the view's columns.
+    pub(crate) is_transposed: bool,
+    /// A box is a [`Panel`] of so many lines of this width.
+    pub(crate) lines: usize,
+    pub(crate) width: usize,
+}
+
+impl TensorMap {
+    pub(crate) const MAX_AXES: usize = 5;
+
+    /// The view's axes in the order of a box's corner: first that along a line, and then that across the lines.
+    pub(crate) fn axes(is_transposed: bool, rank: usize) -> impl Iterator<Item = usize> {
+        (0..rank).map(move |number| rank - 1 - if number < 2 { number ^ usize::from(is_transposed) } else { number })
+    }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Left {
     /// Words of the upper and the lower block, and then of the two to their right.
@@ -26,7 +47,7 @@ pub(crate) enum Left {
     Shared(Panel),
 }
 
-/// All lanes of a sub-group must come to the same one of these, unless it is a copy.
+/// All lanes of a sub-group must come to the same one of these, unless it is a copy, a fetch or about a signal.
 #[derive(Clone, Debug)]
 pub(crate) enum Matrix {
     /// Starts to fill 16 aligned bytes of shared memory: with so many of a buffer's, a `u32`, and then with zeros.
@@ -35,6 +56,14 @@ pub(crate) enum Matrix {
     CommitCopies,
     /// Waits until only so many of those batches are left.
     AwaitCopies(usize),
+    /// Makes 8 bytes of shared memory a *signal*, which is in its first phase.
+    NewSignal(Address),
+    /// Says that the signal's phase ends once fetches have brought so many bytes.
+    Expect(Address, usize),
+    /// Starts to fill a panel with the box of this map that has this corner, of `u32`s. Beyond the view's edges that has zeros.
+    Fetch { target: Address, map: usize, corner: Vec<Operand>, signal: Address },
+    /// Waits for the end of the signal's last phase whose number has this lowest bit. Its boxes can then be read.
+    AwaitSignal(Address, Operand),
     /// Lets a [`GroupProduct`](Self::GroupProduct) that follows a barrier see what this lane has written.
     Publish,
     /// Loads a word of each of four blocks, or of their transposes. Each lane gives the address of one of their 32 rows.
@@ -53,6 +82,11 @@ pub(crate) enum Matrix {
 }
 
 impl Matrix {
+    #[cfg(feature = "interpreter")]
+    pub(crate) fn is_for_one_lane(&self) -> bool {
+        matches!(self, Self::Copy { .. } | Self::NewSignal(_) | Self::Expect(..) | Self::Fetch { .. } | Self::AwaitSignal(..))
+    }
+
     pub(crate) fn results(&self) -> &[Var] {
         match self {
             Self::Load { words: vars, .. } | Self::WarpProduct { sums: vars, .. } => vars,
@@ -71,11 +105,11 @@ impl Matrix {
 
     pub(crate) fn addresses_mut(&mut self) -> SmallVec<[&mut Address; 2]> {
         match self {
-            Self::Copy { target, source, .. } => [target, source].into(),
+            Self::Copy { target, source, .. } | Self::Fetch { target, signal: source, .. } => [target, source].into(),
             Self::GroupProduct { left: Left::Shared(left), right, .. } => {
                 [&mut left.address, &mut right.address].into()
             }
-            Self::Load { row: address, .. } | Self::GroupProduct { right: Panel { address, .. }, .. } => {
+            Self::NewSignal(address) | Self::Expect(address, _) | Self::AwaitSignal(address, _) | Self::Load { row: address, .. } | Self::GroupProduct { right: Panel { address, .. }, .. } => {
                 [address].into_iter().collect()
             }
             _ => SmallVec::new(),
@@ -89,7 +123,8 @@ impl Matrix {
     pub(crate) fn operands_mut(&mut self, visit: &mut impl FnMut(&mut Operand)) {
         self.addresses_mut().into_iter().for_each(|address| address.operands_mut(visit));
         match self {
-            Self::Copy { bytes, .. } => visit(bytes),
+            Self::Copy { bytes: operand, .. } | Self::AwaitSignal(_, operand) => visit(operand),
+ Self::Fetch { corner, .. } => corner.iter_mut().for_each(visit),
             Self::WarpProduct { left, right, .. } => left.iter_mut().chain(right).for_each(visit),
             Self::GroupProduct { left: Left::Words(left), .. } => left.iter_mut().for_each(visit),
             _ => {}

@@ -26,7 +26,7 @@ use std::{panic::Location, sync::Arc};
 
 pub(crate) use check::check;
 pub(crate) use evaluate::{evaluate, fold};
-pub(crate) use matrix::{Left, Matrix, Panel};
+pub(crate) use matrix::{Left, Matrix, Panel, TensorMap};
 pub(crate) use memory::{Access, Address, Base, Element, Memory, MemoryId, Role, Space};
 pub(crate) use operation::{AtomicOperation, Math, Operation};
 pub(crate) use pressure::live_words;
@@ -172,6 +172,7 @@ pub(crate) struct Program {
     pub(crate) variables: Vec<Variable>,
     pub(crate) memories: Vec<Memory>,
     pub(crate) sites: Vec<Site>,
+    pub(crate) maps: Vec<TensorMap>,
     /// Where faults go, once they have been lowered: core's latches and mailboxes.
     pub(crate) reports: Option<[MemoryId; 2]>,
     /// The [methods that build](build) append to this.
@@ -196,6 +197,7 @@ impl Program {
             variables: vec![Variable { name: "item", ty: Scalar::U64, is_mutable: false, origin: None }],
             memories: vec![Memory::new("arguments", Space::Arguments, Head::BYTES, 8)],
             sites: Vec::new(),
+            maps: Vec::new(),
             reports: None,
             body: Block::new(),
             here: None,

@@ -2,7 +2,7 @@
 
 use smallvec::SmallVec;
 
-use super::{Access, Address, AtomicOperation, Matrix, MemoryId, Operand, Operation, Var};
+use super::{Access, Address, AtomicOperation, Matrix, MemoryId, Operand, Operation, TensorMap, Var};
 
 pub(crate) type Block = Vec<Statement>;
 pub(crate) type Operands = SmallVec<[Operand; 3]>;
@@ -139,10 +139,11 @@ pub(crate) struct Window {
     pub(crate) is_whole: Operand,
     /// Whether neighbours in a column are side by side in memory.
     pub(crate) is_transposed: bool,
+    pub(crate) is_stored: bool,
     pub(crate) patch: Option<Patch>,
 }
 
-/// What a closure loads, if that is lines of a buffer that each start at a multiple of 16 bytes, with zeros after them. A line is a
+/// What a closure moves, if that is lines of a buffer that each start at a multiple of 16 bytes, with zeros after them. A line is a
 /// row of the tile, or a column if the window is transposed.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Patch {
@@ -150,6 +151,18 @@ pub(crate) struct Patch {
     /// The offset of the first line and the bytes from one to the next, as `u64`s. Then how many lines exist, and how many elements
     /// of each, as `u32`s.
     pub(crate) extents: [Operand; 4],
+    /// Given if the view can have a map: the corner that a [fetch](Matrix::Fetch) takes, and then zeros.
+    pub(crate) corner: Option<[Operand; TensorMap::MAX_AXES]>,
+}
+
+impl Patch {
+    pub(crate) fn operands_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
+        self.extents.iter_mut().chain(self.corner.iter_mut().flatten())
+    }
+
+    pub(crate) fn operands(self) -> impl Iterator<Item = Operand> {
+        self.extents.into_iter().chain(self.corner.into_iter().flatten())
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -217,7 +230,7 @@ impl Parallel {
     pub(crate) fn settings_mut(&mut self) -> impl Iterator<Item = &mut Operand> {
         let window =
             self.tile.iter_mut().flat_map(|tile| &mut tile.window).flat_map(|Window { is_whole, patch, .. }| {
-                [is_whole].into_iter().chain(patch.iter_mut().flat_map(|patch| &mut patch.extents))
+                [is_whole].into_iter().chain(patch.iter_mut().flat_map(Patch::operands_mut))
             });
         [&mut self.len]
             .into_iter()
@@ -227,7 +240,7 @@ impl Parallel {
 
     pub(crate) fn settings(&self) -> impl Iterator<Item = Operand> {
         let window = self.tile.and_then(|tile| tile.window).into_iter().flat_map(|window| {
-            [window.is_whole].into_iter().chain(window.patch.into_iter().flat_map(|patch| patch.extents))
+            [window.is_whole].into_iter().chain(window.patch.into_iter().flat_map(Patch::operands))
         });
         [self.len]
             .into_iter()

@@ -157,21 +157,14 @@ impl<T: Data, const N: usize> NdSlice<T, N> {
     /// The tile of these numbers, when the last two axes are cut into such tiles. It has zeros beyond the edges.
     #[track_caller]
     pub fn tile<const R: usize, const C: usize>(&self, numbers: [usize; N]) -> Tile<T, R, C> {
-        self.tile_within(numbers, self.shape())
-    }
-
-    /// The same, as if no axis were longer than that of `shape`.
-    #[track_caller]
-    pub fn tile_within<const R: usize, const C: usize>(&self, numbers: [usize; N], shape: [usize; N]) -> Tile<T, R, C> {
         forms!(
             {
-                let part = Self { shape: std::array::from_fn(|axis| self.shape[axis].min(shape[axis])), ..*self };
                 let len = |axis: usize| [C, R].get(N - 1 - axis).copied().unwrap_or(1);
                 let corner =
                     std::array::from_fn(|axis| numbers[axis].saturating_mul(len(axis)).min(isize::MAX as usize));
-                Ok(part.window(corner, T::zeroed()))
+                Ok(self.window(corner, T::zeroed()))
             },
-            { Val::of(steps::load_tile(self.id(), numbers.id(), shape.id(), Tile::<T, R, C>::kernel_type())) }
+            { Val::of(steps::load_tile(self.id(), numbers.id(), Tile::<T, R, C>::kernel_type())) }
         )
     }
 

@@ -9,7 +9,7 @@ use xpu_core::{BackendId, Device, DeviceKind, Engine, Error, ErrorKind, Extensio
 
 use super::{Binding, Hardware, unsupported};
 use crate::{
-    ir::{self, Form, MemoryId, Program, Scalar, Space, Statement},
+    ir::{self, Form, MemoryId, Program, Scalar, Space, Statement, TensorMap},
     lang::math,
     passes::{self, Lowered, Machine, Style},
     record::Variant,
@@ -137,13 +137,14 @@ fn build_opencl_c(engine: &Engine, program: &Program, text: &str) -> Result<xpu_
     }
 }
 
-/// Gives the kernel, its geometry, and whether it can fault.
-pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Geometry, bool)> {
+/// Gives the kernel, its geometry, and whether it can fault. Adds the maps that it takes.
+pub(super) fn build(engine: &Engine, prepared: Program, maps: &mut Vec<TensorMap>) -> Result<(Kernel, Geometry, bool)> {
     let (device, style, has_loops) = (engine.device(), Style::of(engine), ir::any(&prepared.body, Statement::is_loop));
     let (info, hardware) = (device.info(), Hardware::of(engine));
     let takes_ptx = hardware.card.is_some();
     let (lowered, text) = if takes_ptx { ptx(prepared, hardware) } else { opencl_c(prepared, style) }?;
     let program = &lowered.program;
+    maps.extend(&program.maps);
     let built = if takes_ptx { engine.build(Source::new().ptx(&text)) } else { build_opencl_c(engine, program, &text) };
     let kernel = built.map_err(|error| explain(error, program, device))?.kernel(&kernel_name(program))?;
 

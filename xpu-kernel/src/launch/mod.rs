@@ -16,6 +16,7 @@ mod host;
 #[cfg(feature = "interpreter")]
 mod interpreted;
 mod log;
+mod maps;
 pub(crate) mod pool;
 mod runner;
 mod strided;
@@ -39,7 +40,7 @@ use smallvec::{SmallVec, smallvec};
 use xpu_core::{Arg, BackendId, Device, Engine, Error, ErrorKind, FaultMessage, KernelArg, NdRange, Queue, Result};
 
 use crate::{
-    ir::{self, Access, Head, MemoryId, Parameter, Program, Site},
+    ir::{self, Access, Head, MemoryId, Parameter, Program, Site, TensorMap},
     lang::{
         host::Chunk,
         operator::{Capture, Form},
@@ -67,6 +68,7 @@ struct Built {
     code: Option<u32>,
     /// `None` for a host form.
     geometry: Option<device::Geometry>,
+    maps: Vec<TensorMap>,
     log: Option<Log>,
 }
 
@@ -183,6 +185,7 @@ impl Forms<'_> {
         let are_only_written = Vec::from_iter(memories.map(|(memory, role)| role.is_written() && !is_read(memory)));
         let (parameters, argument_words) = (program.parameters.clone(), program.memory(MemoryId::ARGUMENTS).size / 8);
         let messages = Vec::from_iter(program.sites.iter().map(|site| message(self.name, site)));
+        let mut maps = Vec::new();
         let (kernel, geometry, can_fault) = match engine.device().backend() {
             #[cfg(feature = "interpreter")]
             BackendId::HOST if interpreted::is_chosen(engine) => interpreted::build(engine, program)?,
@@ -190,11 +193,11 @@ impl Forms<'_> {
                 host::build(engine, &program, ((self.run)(), self.indexing), log.as_ref(), &are_only_written)
                     .map(|(kernel, can_fault)| (kernel, None, can_fault))?
             }
-            _ => device::build(engine, program)
+            _ => device::build(engine, program, &mut maps)
                 .map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
         };
         let code = can_fault.then(|| xpu_core::register_faults(messages));
-        Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, log })
+        Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, maps, log })
     }
 
     fn launch(&self, queue: &Queue, given: Option<&[usize]>, bindings: &mut [Binding<'_>]) -> Result<()> {
@@ -222,6 +225,7 @@ impl Forms<'_> {
         if let Some(division) = division.as_ref().filter(|_| !frame.shape().is_empty()) {
             words[Head::Across as usize] = division.across.into();
         }
+        let maps = Vec::from_iter(built.maps.iter().map(|map| maps::describe(map, &built.parameters, &words)));
         loop {
             let (units, share, range) = match &division {
                 Some(division) => division.next(first),
@@ -241,6 +245,7 @@ impl Forms<'_> {
                 args.push(memory.arg.as_arg());
             }
             args.push(Arg::bytes(bytemuck::cast_slice(&words)));
+            maps.iter().for_each(|map| args.push(Arg::bytes(bytemuck::cast_slice(map))));
             // SAFETY: the recorder lets a kernel touch only its own elements, rows and tiles, and checked or atomic elements of
             // tables. The bindings have the recorded roles, sizes and alignments, those that are written do not overlap themselves, `words` has their true extents, and the
             // range is the one that the lowered program expects. The host form is safe Rust.

@@ -64,6 +64,8 @@ pub(super) struct Group {
     pub(super) placement: Option<Rc<Placement>>,
     /// The shared memory that is taken so far.
     pub(super) shared_bytes: usize,
+    /// The memories of the pipelines so far.
+    pub(super) stages: Vec<MemoryId>,
     /// In a loop whose one product runs on into the next round, its sums.
     pub(super) running_sums: Option<Vec<Var>>,
 }
@@ -97,6 +99,7 @@ pub(super) fn lower(program: &mut Program, machine: Machine) -> Division {
         keeps_rows: false,
         placement,
         shared_bytes,
+        stages: Vec::new(),
         running_sums: None,
     };
     group.count_users(&body, 1);
@@ -233,7 +236,7 @@ impl Group {
         after.then(|| self.barrier(program));
     }
 
-    fn once(&self, program: &mut Program, inside: impl FnOnce(&mut Program)) {
+    pub(super) fn once(&self, program: &mut Program, inside: impl FnOnce(&mut Program)) {
         let is_first = program.apply_constant(Eq, self.lane, 0);
         program.when(is_first, inside);
     }

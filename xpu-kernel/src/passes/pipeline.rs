@@ -1,11 +1,12 @@
 //! Loads the factors of a loop's later rounds while it multiplies those of this one.
 //!
-//! Each such tile has several *stages* in shared memory, which the rounds use in turn. A round starts with one barrier. By then all
-//! lanes' copies for it have ended, and no lane still reads the stage that the next copies go to.
+//! Each such tile has several *stages* in shared memory, which the rounds use in turn. A round has one barrier, after which no
+//! lane still reads the stage that is filled next. On Hopper one lane has the copy engine do that, and a signal says when a stage
+//! is full. Elsewhere each lane copies a share, and has awaited this round's before the barrier.
 
 use std::collections::HashSet;
 
-use super::{groups::Group, placement::Placement, products::Unit, staging::Staged};
+use super::{groups::Group, placement::Placement, products::{Product, Unit}, reductions, staging::Staged};
 use crate::ir::{self, Operation::*, *};
 
 /// What reductions may yet need of shared memory, and what the driver keeps for each group.
@@ -41,9 +42,9 @@ fn take_loads(program: &Program, placement: &Placement, body: &mut Block, counte
     body.retain(|statement| {
         let is_known = |operand: &Operand| operand.var().is_none_or(|var| !unknown.contains(&var));
         if let Statement::Parallel(parallel) = statement {
-            let load = placement.load(parallel).filter(|load| load.patch.extents.iter().all(is_known));
+            let load = placement.load(parallel).filter(|load| load.patch.operands().all(|operand| is_known(&operand)));
             loads.extend(load);
-            ahead.outputs.extend(load.iter().flat_map(|load| load.patch.extents));
+            ahead.outputs.extend(load.iter().flat_map(|load| load.patch.operands()));
             return load.is_none();
         }
         let mut is_harmless = match statement {
@@ -78,7 +79,7 @@ impl Group {
     }
 
     /// The stages for tiles that take so many bytes in all, and the groups that will share a compute unit.
-    fn stages(&self, placement: &Placement, bytes: usize) -> (usize, usize) {
+    fn count_stages(&self, placement: &Placement, bytes: usize) -> (usize, usize) {
         let fitting = |residents: usize| {
             1 + (placement.room / residents).saturating_sub(self.shared_bytes + RESERVED_BYTES) / bytes
         };
@@ -115,63 +116,32 @@ impl Group {
         let (loads, extents) = take_loads(program, &placement, &mut body, counter);
         let bytes: usize = loads.iter().map(|load| load.staged.room().0).sum();
         let (stages, residents) =
-            (bytes > 0).then(|| self.stages(&placement, bytes)).filter(|(stages, _)| *stages > 1)?;
+            (bytes > 0).then(|| self.count_stages(&placement, bytes)).filter(|(stages, _)| *stages > 1)?;
         (self.shared_bytes, program.residents) = (self.shared_bytes + (stages - 1) * bytes, Some(residents));
         loads.iter().for_each(|load| program.memories[load.memory.0].size = stages * load.staged.room().0);
 
-        // A loop that does nothing else need not wait for one product before it starts the next. That takes one more stage.
-        let mut others = body.iter().filter(|statement| !matches!(statement, Statement::Set(..) | Statement::Load(..)));
-        let running = match (others.next(), others.next()) {
-            (Some(Statement::Parallel(parallel)), None) if placement.unit == Unit::WarpGroup && stages > 3 => {
-                placement.product(program, parallel)
-            }
-            _ => None,
-        };
-        let is_apart = |at: &Address, test: &dyn Fn(&MemoryId) -> bool| at.memory().as_ref().is_some_and(test);
-        let running = running.filter(|own| {
-            is_apart(&own.sum, &|memory| placement.spread.contains_key(memory))
-                && is_apart(&own.factors[0], &|memory| placement.staged.contains_key(memory))
+        self.stages.extend(loads.iter().map(|load| load.memory));
+        // A signal could not be made anew while a lane may still be waiting for it.
+        let maps = loads.iter().map(|load| load.staged.map(program, load.patch).filter(|_| placement.has_maps && !is_in_loop));
+        let engine = maps.collect::<Option<Vec<_>>>().map(|maps| {
+            program.maps.extend(maps);
+            let signals = program.new_memory(Memory::new("signals", Space::Shared, 8 * stages, 8));
+            (program.maps.len() - loads.len(), Address::of(signals, 8))
         });
-        let (lead, lanes) = (stages - 1 - usize::from(running.is_some()), (self.lane, placement.lanes));
-        // Starts the copies for the round that comes so many after this one. Past the last, they only write zeros.
-        let fetch = |program: &mut Program, round: Operand, later: usize, stage: Operand| {
-            let (last, own) = (program.apply(Max, [end, round]), program.apply_constant(Add, round, later * step));
-            let left = program.apply(Sub, [last, round]);
-            let exists = program.apply(Lt, [Operand::constant(ty, (later * step) as u64), left]);
-            for (load, &[start, pitch, lines, len]) in loads.iter().zip(program.inline(&extents, &[own]).as_chunks().0)
-            {
-                let (lines, offset) =
-                    (program.apply(Select, [exists, lines, Operand::u32(0)]), offset_of(program, load, stage));
-                let patch = Patch { extents: [start, pitch, lines, len], ..load.patch };
-                load.staged.copy(program, lanes, Address::new(Base::Known(load.memory), offset, 16), patch);
-            }
-            program.matrix(Matrix::CommitCopies);
-        };
+        // Lanes that copy do so before they wait for the last product, which takes one more stage.
+        let running = running_product(program, &placement, &body).filter(|_| stages > 2 + usize::from(engine.is_none()));
+        let lead = stages - 1 - usize::from(running.is_some() && engine.is_none());
+        let pipeline = Pipeline { loads, extents, stages, lead, end, step, lanes: (self.lane, placement.lanes), engine };
 
+        if let Some((_, signals)) = engine {
+            self.once(program, |program| (0..stages).for_each(|stage| program.matrix(Matrix::NewSignal(signals.plus(8 * stage)))));
+        }
         is_in_loop.then(|| self.barrier(program));
-        (0..lead).for_each(|later| fetch(program, start, later, Operand::u32(later)));
-        let stage = program.declare("stage", Operand::u32(0));
+        (0..lead).for_each(|later| pipeline.fetch(program, start, later, Operand::u32(later)));
+        engine.is_some().then(|| self.barrier(program));
+        let state = ["stage", "phase"].map(|name| program.declare(name, Operand::u32(0)));
         let rounds = |group: &mut Self, program: &mut Program| {
-            let body = program.nested(|program| {
-                program.matrix(Matrix::AwaitCopies(lead - 1));
-                group.publish(program);
-                group.barrier(program);
-                let own = program.get(stage);
-                let [target, next] = [lead, 1].map(|more| following(program, own, more, stages));
-                program.set(stage, next);
-                for load in &loads {
-                    let offset = offset_of(program, load, own);
-                    ir::walk_mut(&mut body, &mut |statement| {
-                        statement.address_mut().filter(|at| at.memory() == Some(load.memory)).into_iter().for_each(|at| at.start = offset);
-                    });
-                }
-                let (top, copies) = (program.body.len(), program.nested(|program| fetch(program, Operand::Var(counter), lead, target)));
-                group.uniform(program, body, true, false);
-                // The tensor cores can work meanwhile.
-                let is_wait = |statement: &Statement| matches!(statement, Statement::Matrix(own) if matches!(**own, Matrix::Await(_)));
-                let at = program.body.iter().position(is_wait).unwrap_or(top);
-                program.body.splice(at..at, copies);
-            });
+            let body = program.nested(|program| group.round(program, &pipeline, body, counter, state));
             program.push(Statement::Loop(Box::new(Loop { rounds: repeated.rounds, body, hint: Hint::Cold })));
         };
         match running {
@@ -183,8 +153,98 @@ impl Group {
             }),
             None => rounds(self, program),
         }
-        program.matrix(Matrix::AwaitCopies(0));
+        engine.is_none().then(|| program.matrix(Matrix::AwaitCopies(0)));
         Some(())
+    }
+
+    /// `state` is this round's stage, and how often the stages have come round.
+    fn round(&mut self, program: &mut Program, pipeline: &Pipeline, mut body: Block, counter: Var, state: [Var; 2]) {
+        let [stage, phase] = state.map(|var| program.get(var));
+        let [target, next] = [pipeline.lead, 1].map(|more| following(program, stage, more, pipeline.stages));
+        let wraps = program.apply_constant(Eq, next, 0);
+        let flip = program.cast(wraps, Scalar::U32);
+        let next_phase = program.apply(Xor, [phase, flip]);
+        reductions::set(program, &state, vec![next, next_phase]);
+        for load in &pipeline.loads {
+            let offset = offset_of(program, load, stage);
+            ir::walk_mut(&mut body, &mut |statement| {
+                statement.address_mut().filter(|at| at.memory() == Some(load.memory)).into_iter().for_each(|at| at.start = offset);
+            });
+        }
+        if let Some((_, signals)) = pipeline.engine {
+            let signal = program.element(signals, stage, 8, None);
+            program.matrix(Matrix::AwaitSignal(signal, phase));
+        } else {
+            program.matrix(Matrix::AwaitCopies(pipeline.lead - 1));
+            self.publish(program);
+            self.barrier(program);
+        }
+        let refill = program.nested(|program| {
+            pipeline.engine.is_some().then(|| self.barrier(program));
+            pipeline.fetch(program, Operand::Var(counter), pipeline.lead, target);
+        });
+        // The tensor cores can work meanwhile, on this round's first product. One of the last round's must have ended.
+        let (top, is_late) = (program.body.len(), pipeline.engine.is_some() && self.running_sums.is_some());
+        self.uniform(program, body, true, false);
+        let is_wait = |statement: &Statement| matches!(statement, Statement::Matrix(own) if matches!(**own, Matrix::Await(_)));
+        let at = program.body.iter().position(is_wait).map_or(top, |wait| wait + usize::from(is_late));
+        program.body.splice(at..at, refill);
+    }
+}
+
+/// The product of a loop that does nothing else, and so need not wait for one round's before it starts the next.
+fn running_product(program: &Program, placement: &Placement, body: &Block) -> Option<Product> {
+    let mut others = body.iter().filter(|statement| !matches!(statement, Statement::Set(..) | Statement::Load(..)));
+    let (Some(Statement::Parallel(parallel)), None, Unit::WarpGroup) = (others.next(), others.next(), placement.unit) else { return None };
+    let product = placement.product(program, parallel)?;
+    (placement.spread.contains_key(&product.sum.memory()?) && placement.staged.contains_key(&product.factors[0].memory()?)).then_some(product)
+}
+
+struct Pipeline {
+    loads: Vec<Load>,
+    /// Gives the operands of their patches in a round.
+    extents: Part,
+    stages: usize,
+    /// How many rounds ahead a stage is filled.
+    lead: usize,
+    /// Those of the loop.
+    end: Operand,
+    step: usize,
+    /// This lane, and their number.
+    lanes: (Operand, usize),
+    /// If the copy engine fills the stages: the number of the first load's map, and a signal for each stage.
+    engine: Option<(usize, Address)>,
+}
+
+impl Pipeline {
+    /// Starts to fill a stage for the round that comes so many after this one. Past the last, copies only write zeros.
+    fn fetch(&self, program: &mut Program, round: Operand, later: usize, stage: Operand) {
+        let (last, distance) = (program.apply(Max, [self.end, round]), Operand::constant(program.type_of(round), (later * self.step) as u64));
+        let left = program.apply(Sub, [last, round]);
+        let exists = program.apply(Lt, [distance, left]);
+        let for_loads = |program: &mut Program, each: &dyn Fn(&mut Program, usize, Load, Address)| {
+            let own = program.apply(Add, [round, distance]);
+            let mut operands = program.inline(&self.extents, &[own]).into_iter();
+            for (number, mut load) in self.loads.iter().copied().enumerate() {
+                load.patch.operands_mut().zip(&mut operands).for_each(|(old, new)| *old = new);
+                let offset = offset_of(program, &load, stage);
+                each(program, number, load, Address::new(Base::Known(load.memory), offset, 16));
+            }
+        };
+        let Some((first_map, signals)) = self.engine else {
+            for_loads(program, &|program, _, Load { staged, mut patch, .. }, tile| {
+                patch.extents[2] = program.apply(Select, [exists, patch.extents[2], Operand::u32(0)]);
+                staged.copy(program, self.lanes, tile, patch);
+            });
+            return program.matrix(Matrix::CommitCopies);
+        };
+        let is_first = program.apply_constant(Eq, self.lanes.0, 0);
+        let starts = program.apply(And, [is_first, exists]);
+        program.when(starts, |program| {
+            let signal = program.element(signals, stage, 8, None);
+            program.matrix(Matrix::Expect(signal, self.loads.iter().map(|load| load.staged.bytes()).sum()));
+            for_loads(program, &|program, number, load, tile| load.staged.fetch(program, first_map + number, tile, load.patch, signal));
+        });
     }
 }
 

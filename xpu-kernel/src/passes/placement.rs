@@ -6,6 +6,8 @@
 
 use std::collections::{HashMap, HashSet};
 
+use xpu_core::ComputeCapability;
+
 use super::{
     Machine,
     layout::Layout,
@@ -97,6 +99,8 @@ pub(super) struct Placement {
     pub(super) sum_words: usize,
     /// The bytes of shared memory that the device has.
     pub(super) room: usize,
+    /// Whether it has a copy engine that takes [maps](TensorMap).
+    pub(super) has_maps: bool,
 }
 
 impl Placement {
@@ -222,11 +226,14 @@ impl Survey {
         self.tiles.extend(parallel.tile.map(|tile| tile.shape));
         let mut targets = HashSet::new();
         ir::walk(&parallel.closure.body, &mut |statement| {
-            targets.extend(statement.access().filter(|(at, access)| at.is_own && *access == Access::Store).map(|(at, _)| at.base));
+            targets.extend(
+                statement.access().filter(|(at, access)| at.is_own && *access == Access::Store).map(|(at, _)| at.base),
+            );
         });
         // Such a closure needs its places in another order, or on one lane alone. One that has a choice of targets could otherwise
         // write to registers on every lane, and so to shared memory too.
-        let is_particular = targets.len() > 1 || ir::any(&parallel.closure.body, Statement::is_atomic)
+        let is_particular = targets.len() > 1
+            || ir::any(&parallel.closure.body, Statement::is_atomic)
             || reduction.is_some_and(|own| !own.commutes)
             || (self.products.is_empty()
                 && parallel.tile.and_then(|tile| tile.window).is_some_and(|window| window.is_transposed));
@@ -309,7 +316,7 @@ pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usi
             .tile
             .iter_mut()
             .flat_map(|tile| &mut tile.window)
-            .for_each(|window| window.patch = window.patch.filter(|_| is_copied));
+            .for_each(|window| window.patch = window.patch.filter(|_| if window.is_stored { unit != Unit::Lane } else { is_copied }));
     });
 
     let (layout, mut sums) = (layout?, HashMap::new());
@@ -323,7 +330,7 @@ pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usi
     }
     sums.extend(survey.products.iter().map(|own| (own.sum.base, slots(own.shape) * own.sum_ty.size() / 4)));
     (program.lanes, program.residents) = (Some(lanes), (!sums.is_empty() || lanes > 256).then_some(1));
-    Some(Placement { lanes, layout, spread, staged, unit, sum_words: sums.values().sum(), room: machine.shared_bytes })
+    Some(Placement { lanes, layout, spread, staged, unit, sum_words: sums.values().sum(), room: machine.shared_bytes, has_maps: machine.card == Some(ComputeCapability::new(9, 0)) })
 }
 
 /// Takes each row into its address's start. With `pads`, a row of shared memory that is a multiple of 32 bytes gets an element more.

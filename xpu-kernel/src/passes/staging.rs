@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use super::layout::Layout;
+use super::{layout::Layout, wide};
 use crate::ir::{Operation::*, *};
 
 /// The bytes that one copy moves.
@@ -73,9 +73,15 @@ impl Staged {
             own.reverse();
             more.reverse();
         }
+        self.in_lines(program, tile, own, more)
+    }
+
+    /// The same for a line and an element of it.
+    fn in_lines(&self, program: &mut Program, tile: Address, own: [Operand; 2], more: [usize; 2]) -> Address {
         let ([low, high], [more_low, more_high]) =
             (self.offset(program, own), self.offset(program, more.map(Operand::u32)));
-        let low = program.apply(Xor, [low, more_low]);
+        let (more_low, more_high) = (more_low.bits().unwrap_or(0) as usize, more_high.bits().unwrap_or(0));
+        let low = program.apply_constant(Xor, low, more_low / PIECE * PIECE);
         let offset = program.apply(Add, [high, low]);
         let offset = program.cast(offset, Scalar::U64);
         let start = program.apply(Add, [tile.start, offset]);
@@ -83,7 +89,7 @@ impl Staged {
             start,
             row: None,
             element: None,
-            displacement: more_high.bits().unwrap_or(0),
+            displacement: more_high + (more_low % PIECE) as u64,
             alignment: self.size,
             ..tile
         }
@@ -95,13 +101,12 @@ impl Staged {
         Panel { address, width, across: (self.is_transposed == (inner == 1)).then_some(self.lines * width) }
     }
 
-    /// Starts this lane's share of the copies that fill the tile.
-    pub(super) fn copy(&self, program: &mut Program, (lane, lanes): (Operand, usize), tile: Address, patch: Patch) {
+    /// Calls `each` for this lane's share of the tile's pieces, with their addresses here and in the patch, and the bytes that exist.
+    fn for_pieces(&self, program: &mut Program, (lane, lanes): (Operand, usize), tile: Address, patch: Patch, each: impl Fn(&mut Program, [Address; 2], Operand)) {
         let (shape, [start, pitch, lines, len]) = ([self.lines, self.len * self.size / PIECE], patch.extents);
         let layout = Layout::of_whole_places(shape, lanes);
         let [line, piece] = [0, 1].map(|axis| Layout::gather(program, lane, layout.lane_bits(axis, shape[axis])));
-        let (element, byte) =
-            (program.apply_constant(Mul, piece, PIECE / self.size), program.apply_constant(Mul, piece, PIECE));
+        let [element, byte] = [PIECE / self.size, PIECE].map(|times| program.apply_constant(Mul, piece, times));
         let [wide_line, wide_byte] = [line, byte].map(|number| program.cast(number, Scalar::U64));
         let (above, end) = (program.apply(Mul, [wide_line, pitch]), program.apply_constant(Mul, len, self.size));
         let own = program.apply(Add, [above, wide_byte]);
@@ -113,21 +118,59 @@ impl Staged {
                 let rest = program.apply(Sub, [to, from]);
                 let bytes = program.apply_constant(Min, rest, PIECE);
                 for down in layout.slots(0, shape[0]) {
-                    let (number, step) =
-                        (program.apply_constant(Add, line, down), program.apply_constant(Mul, pitch, down));
+                    let (number, step) = (program.apply_constant(Add, line, down), program.apply_constant(Mul, pitch, down));
                     let (exists, start) = (program.apply(Lt, [number, lines]), program.apply(Add, [first, step]));
-                    let (mut own, mut more) = ([line, element], [down, across * PIECE / self.size]);
-                    if self.is_transposed {
-                        own.reverse();
-                        more.reverse();
-                    }
-                    let target = self.address(program, tile, own, more);
-                    let source = Address::new(Base::Known(patch.memory), start, PIECE).plus(across * PIECE);
+                    let here = self.in_lines(program, tile, [line, element], [down, across * PIECE / self.size]);
+                    let there = Address::new(Base::Known(patch.memory), start, PIECE).plus(across * PIECE);
                     let bytes = program.apply(Select, [exists, bytes, Operand::u32(0)]);
-                    program.matrix(Matrix::Copy { target, source, bytes });
+                    each(program, [here, there], bytes);
                 }
             }
         });
+    }
+
+    /// Starts this lane's share of the copies that fill the tile.
+    pub(super) fn copy(&self, program: &mut Program, lanes: (Operand, usize), tile: Address, patch: Patch) {
+        let [lines, len] = [(2, self.lines), (3, self.len)].map(|(at, all)| program.apply_constant(Eq, patch.extents[at], all));
+        let is_whole = program.apply(And, [lines, len]);
+        let copies = |known: Option<Operand>| {
+            move |program: &mut Program| {
+                self.for_pieces(program, lanes, tile, patch, |program, [target, source], bytes| {
+                    program.matrix(Matrix::Copy { target, source, bytes: known.unwrap_or(bytes) });
+                });
+            }
+        };
+        program.either(is_whole, copies(Some(Operand::u32(PIECE))), copies(None));
+    }
+
+    /// Stores this lane's share of a tile that lies wholly in its patch.
+    pub(super) fn store(&self, program: &mut Program, lanes: (Operand, usize), tile: Address, patch: Patch) {
+        self.for_pieces(program, lanes, tile, patch, |program, [source, target], _| {
+            let words = wide::load(program, source, PIECE, &[0, 4, 8, 12].map(|offset| (offset, Scalar::U32)));
+            wide::store(program, target, &words);
+        });
+    }
+
+    /// The map by which the copy engine can fill it from this patch, if there is one.
+    pub(super) fn map(&self, program: &Program, patch: Patch) -> Option<TensorMap> {
+        let parameter = program.parameters.iter().position(|own| own.memory.is_some_and(|(memory, _)| memory == patch.memory))?;
+        let width = self.width.filter(|_| self.lines <= 256 && patch.corner.is_some())?;
+        Some(TensorMap { parameter, is_transposed: self.is_transposed, lines: self.lines, width })
+    }
+
+    /// Starts to fill it through the map of this number, with a box for each panel.
+    pub(super) fn fetch(&self, program: &mut Program, map: usize, tile: Address, patch: Patch, signal: Address) {
+        let TensorMap { parameter, width, .. } = program.maps[map];
+        for panel in 0..self.len * self.size / width {
+            let mut corner = Vec::from_iter(patch.corner.into_iter().flatten().take(program.parameters[parameter].rank));
+            corner[0] = program.apply_constant(Add, corner[0], panel * width / self.size);
+            program.matrix(Matrix::Fetch { target: tile.plus(panel * self.lines * width), map, corner, signal });
+        }
+    }
+
+    /// The bytes of its elements.
+    pub(super) fn bytes(&self) -> usize {
+        self.lines * self.len * self.size
     }
 }
 

@@ -8,6 +8,7 @@ use super::{
     layout::Layout,
     placement::{self, Placement},
     reductions::{self, Room},
+    staging::Staged,
 };
 use crate::ir::{self, Operation::*, *};
 
@@ -64,7 +65,7 @@ fn for_slots(
 /// What says whether a closure's tile lies wholly in its view, unless that is known.
 pub(super) fn wholeness(statement: &Statement) -> Option<Var> {
     if let Statement::Parallel(parallel) = statement {
-        parallel.tile?.window.filter(|own| own.patch.is_none())?.is_whole.var()
+        parallel.tile?.window.filter(|own| own.patch.is_none() || own.is_stored)?.is_whole.var()
     } else {
         None
     }
@@ -74,7 +75,7 @@ pub(super) fn wholeness(statement: &Statement) -> Option<Var> {
 pub(super) fn can_join(program: &Program, statement: &Statement) -> bool {
     match statement {
         Statement::Parallel(parallel) => {
-            let is_special = |tile: Tiling| tile.depth.is_some() || tile.window.is_some_and(|own| own.patch.is_some());
+            let is_special = |tile: Tiling| tile.depth.is_some() || tile.window.is_some_and(|own| own.patch.is_some() && !own.is_stored);
             parallel.reduction.is_none()
                 && !parallel.tile.is_some_and(is_special)
                 && !ir::any(&parallel.closure.body, Statement::is_loop)
@@ -99,11 +100,19 @@ pub(super) fn by_wholeness(program: &mut Program, run: Block, mut lower: impl Fn
     let (mut guarded, mut plain_guards) = (run.body, HashMap::new());
     // A guard is recorded as "the tile is whole, or this element exists", of which only the second part is needed here.
     ir::walk_mut(&mut guarded, &mut |statement| match statement {
-        Statement::Parallel(parallel) => parallel.tile.iter_mut().flat_map(|tile| &mut tile.window).for_each(|window| window.is_whole = Operand::FALSE),
-        Statement::Set(var, Expression::Apply(Or, parts)) if parts[0].var().is_some_and(|first| run.inputs.contains(&first)) => {
+        Statement::Parallel(parallel) => parallel
+            .tile
+            .iter_mut()
+            .flat_map(|tile| &mut tile.window)
+            .for_each(|window| window.is_whole = Operand::FALSE),
+        Statement::Set(var, Expression::Apply(Or, parts))
+            if parts[0].var().is_some_and(|first| run.inputs.contains(&first)) =>
+        {
             plain_guards.insert(Operand::Var(*var), parts[1]);
         }
-        other => other.address_mut().into_iter().for_each(|at| at.guard = *plain_guards.get(&at.guard).unwrap_or(&at.guard)),
+        other => {
+            other.address_mut().into_iter().for_each(|at| at.guard = *plain_guards.get(&at.guard).unwrap_or(&at.guard))
+        }
     });
     let [quick, guarded] = [quick, guarded].map(|copy| program.nested(|program| lower(program, copy)));
     program.push(Statement::If(are_whole, quick, guarded));
@@ -114,6 +123,9 @@ impl Group {
     pub(super) fn deal_out(&self, program: &mut Program, placement: &Placement, parallel: &Parallel, round: &Part) {
         let (shape, window) =
             (placement::shape_of(parallel).unwrap_or([1, 1]), parallel.tile.and_then(|tile| tile.window));
+        if self.store_through_stages(program, placement, parallel).is_some() {
+            return;
+        }
         let (is_free, fastest) =
             (!placement.has_access(round, |_| true), usize::from(window.is_none_or(|own| !own.is_transposed)));
         let is_regular =
@@ -133,6 +145,31 @@ impl Group {
             });
         });
         program.body.extend(rounds);
+    }
+
+    /// Stores a whole tile by way of a finished pipeline's memory, if that has room. A lane's own elements of the tensor cores' layout
+    /// lie too far apart to be stored quickly.
+    fn store_through_stages(&self, program: &mut Program, placement: &Placement, parallel: &Parallel) -> Option<()> {
+        let (Tiling { shape, window, .. }, mut closure) = (parallel.tile?, parallel.closure.clone());
+        let Window { is_transposed, patch, .. } = window.filter(|window| window.is_stored && window.is_whole == Operand::TRUE)?;
+        let Some(Statement::Store(_, values)) = closure.body.pop().filter(|_| !ir::any(&closure.body, |own| matches!(own, Statement::Store(..)))) else { return None };
+        let (size, layout) = (program.type_of(values[0]).size(), &placement.layout);
+        let fits = shape.iter().all(|len| len.is_multiple_of(16)) && layout.sharers(shape) == Some(placement.lanes) && placement.has_access(&closure, |_| true);
+        let (staged, patch) = (Staged::new(shape, size, is_transposed, true), patch.filter(|_| fits)?);
+        let memory = self.stages.iter().find(|&&memory| program.memory(memory).size >= staged.room().0)?;
+        let (tile, first) = (Address::of(*memory, 16), [0, 1].map(|axis| Layout::gather(program, self.lane, layout.lane_bits(axis, shape[axis]))));
+        let slots = [0, 1].map(|axis| layout.slots(axis, shape[axis]));
+        closure.outputs = values.to_vec();
+        self.barrier(program);
+        for_slots(program, (layout, self.lane), shape, |program, slot, place| {
+            let value = placement.run_slot(program, &closure, slot, &place)[0];
+            let address = staged.address(program, tile, first, [0, 1].map(|axis| slots[axis][slot[axis]]));
+            // A lane's first column is even.
+            program.store(Address { alignment: if is_transposed { size } else { 2 * size }, ..address }, value);
+        });
+        self.barrier(program);
+        staged.store(program, (self.lane, placement.lanes), tile, patch);
+        Some(())
     }
 
     fn in_order_of_memory(&self, program: &mut Program, shape: [usize; 2], fastest: usize, round: &Part) {

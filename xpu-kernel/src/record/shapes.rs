@@ -5,7 +5,7 @@ use std::rc::Rc;
 use xpu_core::Result;
 
 use super::{Datum, Id, Place, Recorder, Type, misuse, require};
-use crate::ir::{Address, Base, MAX_AXES, MemoryId, Operand, Operation::*, Parameter, Role, Scalar, Site};
+use crate::ir::{Address, Base, MAX_AXES, MemoryId, Operand, Operation::*, Parameter, Role, Scalar, Site, TensorMap};
 
 /// What a launch knows of its arguments, that the kernel is built for. A kernel has a few of these at most.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -34,7 +34,13 @@ impl Variant {
 
     /// Views have contiguous rows, which are aligned.
     pub(crate) fn typical(rank: usize) -> Self {
-        Self { rank, memories: u128::MAX / 15 * (Stride::Unit as u128 | 4) }
+        Self { rank, memories: u128::MAX / 15 * (Stride::Unit as u128 | 12) }
+    }
+
+    /// Says that a view has elements, no negative stride, and no length or stride that a tensor map cannot hold.
+    #[inline]
+    pub(crate) fn allow_map(&mut self, memory: usize) {
+        self.memories |= 8u128.checked_shl(4 * memory as u32).unwrap_or(0);
     }
 
     /// Says how the memory of this number lies. A view with a shape is aligned if its start and its other strides are multiples of
@@ -54,6 +60,7 @@ pub(super) struct View {
     pub(super) shape: Vec<Operand>,
     pub(super) strides: Vec<Operand>,
     pub(super) stride: Stride,
+    pub(super) can_be_mapped: bool,
 }
 
 impl Recorder {
@@ -91,7 +98,7 @@ impl Recorder {
             (Stride::Zero, [.., known]) => *known = Operand::u64(0),
             _ => {}
         }
-        View { first: Place { ty, address, is_frozen: !role.is_written() }, shape, strides, stride }
+        View { first: Place { ty, address, is_frozen: !role.is_written() }, shape, strides, stride, can_be_mapped: false }
     }
 
     pub(super) fn shaped_item(&mut self, parameter: Parameter, ty: Type, stride: Stride, alignment: usize) -> Datum {
@@ -120,7 +127,8 @@ impl Recorder {
         require((1..=MAX_AXES).contains(&rank), "a view has no axis, or too many")?;
         let (parameter, (stride, is_aligned)) = (self.add_parameter(name, Some(role), rank, &ty)?, self.next_memory());
         let alignment = if is_aligned { ty.alignment().max(16) } else { ty.alignment() };
-        Ok(self.view_of(parameter, ty, stride, alignment))
+        let can_be_mapped = self.variant.memories.checked_shr(4 * self.memories as u32 - 1).is_some_and(|bits| bits & 1 != 0);
+        Ok(View { can_be_mapped: can_be_mapped && (2..=TensorMap::MAX_AXES).contains(&rank), ..self.view_of(parameter, ty, stride, alignment) })
     }
 
     /// Adds a parameter that is a table with so many axes.

@@ -9,7 +9,7 @@ use super::{
     shapes::View,
     storable,
 };
-use crate::ir::{Address, Element, Operand, Operation::*, Patch, Role, Scalar, Site, Tiling, Window};
+use crate::ir::{Address, Element, Operand, Operation::*, Patch, Role, Scalar, Site, TensorMap, Tiling, Window};
 
 /// A tile's element and shape.
 fn parts_of(ty: &Type) -> Result<(&Type, [usize; 2])> {
@@ -158,7 +158,7 @@ impl Recorder {
             let fits = if needed == 1 { Operand::TRUE } else { program.apply(Le, [Operand::u64(needed), rest]) };
             is_whole = [starts_inside, fits].into_iter().fold(is_whole, |all, holds| program.apply(And, [all, holds]));
         }
-        Window { is_whole, is_transposed: view.stride == Stride::Transposed, patch: None }
+        Window { is_whole, is_transposed: view.stride == Stride::Transposed, is_stored: false, patch: None }
     }
 
     /// Whether a place along one axis of a tile lies in the view, whose axis is so long. Only a subtraction and a comparison of 32
@@ -205,7 +205,7 @@ impl Recorder {
     fn patch(&mut self, view: &View, corner: &[Operand], shape: [usize; 2]) -> Option<Patch> {
         let (outer, along) = (corner.len() - 2, usize::from(view.stride != Stride::Transposed));
         let has_lines = matches!(view.stride, Stride::Unit | Stride::Transposed) && view.first.address.alignment >= 16;
-        let is_fit = has_lines && view.first.is_frozen && (shape[along] * view.first.ty.size()).is_multiple_of(16);
+        let is_fit = has_lines && (shape[along] * view.first.ty.size()).is_multiple_of(16);
         let (memory, first) =
             (view.first.address.memory().filter(|_| is_fit)?, self.element_of(view, corner, None).address);
         let program = &mut self.program;
@@ -219,14 +219,21 @@ impl Recorder {
             let is_inside = program.apply(Lt, [index, len]);
             lines = program.apply(Select, [is_inside, lines, Operand::u32(0)]);
         }
-        Some(Patch { memory, extents: [program.offset(first), view.strides[outer + 1 - along], lines, len] })
+        let mut axes = TensorMap::axes(along == 0, corner.len());
+        // A view with a map is shorter than this.
+        let mut next = || axes.next().map_or(Operand::u32(0), |axis| {
+            let index = program.apply_constant(Min, corner[axis], 1 << 30);
+            program.cast(index, Scalar::U32)
+        });
+        let corner = view.can_be_mapped.then(|| std::array::from_fn(|_| next()));
+        Some(Patch { memory, extents: [program.offset(first), view.strides[outer + 1 - along], lines, len], corner })
     }
 
     /// With no padding of its own, the corner is a multiple of the tile's shape, and the padding is zeros.
     fn load_window(&mut self, view: &View, corner: Vec<Operand>, ty: Type, padding: Option<Datum>) -> Result<Place> {
         let ((view, corner), tile, mut paddings) = (Self::with_rows(view, corner), self.allocate("", ty)?, Vec::new());
         let (element, shape) = parts_of(&tile.ty)?;
-        let patch = padding.is_none().then(|| self.patch(&view, &corner, shape)).flatten();
+        let patch = (padding.is_none() && view.first.is_frozen).then(|| self.patch(&view, &corner, shape)).flatten();
         let padding = padding.map_or_else(|| self.zeros(element), Ok)?;
         require(*element == view.first.ty && self.type_of(&padding)? == *element, "a value has the wrong type")?;
         self.flatten(padding, &mut paddings)?;
@@ -251,13 +258,10 @@ impl Recorder {
         Ok(self.handle(Datum::Place(Place { is_frozen: true, ..tile })))
     }
 
-    /// The tile of these numbers, of the table's first so many elements along each axis.
-    pub(crate) fn load_tile(&mut self, table: Id, numbers: Id, within: Id, ty: Type) -> Result<Id> {
-        let (mut view, shape) = (View::clone(&*self.view(table)?), storable(&ty).and(parts_of(&ty))?.1);
-        let (mut corner, within) = (self.indices(&view, numbers)?, self.indices(&view, within)?);
-        for (len, most) in view.shape.iter_mut().zip(within) {
-            *len = self.program.apply(Min, [*len, most]);
-        }
+    /// The tile of these numbers, when the table is cut into such tiles.
+    pub(crate) fn load_tile(&mut self, table: Id, numbers: Id, ty: Type) -> Result<Id> {
+        let (view, shape) = (self.view(table)?, storable(&ty).and(parts_of(&ty))?.1);
+        let mut corner = self.indices(&view, numbers)?;
         for (index, len) in corner.iter_mut().rev().zip(shape.into_iter().rev()) {
             // No view is that long, so a number that would wrap gives a tile that lies outside.
             let number = self.program.apply_constant(Min, *index, (usize::MAX >> 1) / len + 1);
@@ -294,7 +298,7 @@ impl Recorder {
         for (tile, view) in std::mem::take(&mut self.outputs) {
             let shape = parts_of(&tile.ty)?.1;
             let (view, corner) = Self::with_rows(&view, self.own_corner(shape));
-            let window = self.window(&view, &corner, shape);
+            let window = Window { is_stored: true, patch: self.patch(&view, &corner, shape), ..self.window(&view, &corner, shape) };
             let place = self
                 .open_tile_closure(Tiling { shape, window: Some(window), depth: None }, Job::Repeat(Datum::unit()))?;
             let (target, value) = (

@@ -32,7 +32,7 @@ pub(super) fn attend<T: Float<Sum = f32>, O: Float, const R: usize, const C: usi
     lengths: Option<&[u32]>,
     settings: Settings,
 ) {
-    let (Settings { scale, is_causal, run, .. }, [sequences, heads, room, dim]) = (settings, values.shape());
+    let (Settings { scale, is_causal, run, .. }, room) = (settings, values.shape()[2]);
     let len = lengths.map_or(room, |lengths| lengths[sequence] as usize);
     assert!(len <= room, "a sequence has the length {len}, but only {room} keys");
     // Row `r` of this tile sees `seen - r` keys if the mask is causal.
@@ -42,7 +42,7 @@ pub(super) fn attend<T: Float<Sum = f32>, O: Float, const R: usize, const C: usi
         (Tile::<f32, R, D>::zeros(), Tile::<f32, R, 1>::zeros(), Tile::<f32, R, 1>::splat(f32::NEG_INFINITY));
     for n in part * run..seen.div_ceil(C).min(part * run + run) {
         let key = keys.tile::<D, C>([sequence, own, 0, n]);
-        let value = values.tile_within::<C, D>([sequence, own, n, 0], [sequences, heads, len, dim]);
+        let mut value = values.tile::<C, D>([sequence, own, n, 0]);
         let mut scores = Tile::<f32, R, C>::zeros();
         scores.add_product(query, key);
         let left = (seen - n * C).min(C + R) as u32;
@@ -57,6 +57,10 @@ pub(super) fn attend<T: Float<Sum = f32>, O: Float, const R: usize, const C: usi
         scores.update(|[row, _], score| approx::exp2(score.mul_add(scale, -base[[row, 0]])));
         (total, most) = (total * kept + scores.row_sums(), now);
         sum.update(|[row, _], sum| sum * kept[[row, 0]]);
+        if len < room.min(n * C + C) {
+            // What lies after a sequence's end may be NaN, which a weight of 0 would keep.
+            value.update(|[row, _], own| if n * C + row < len { own } else { T::ZERO });
+        }
         sum.add_product(scores.cast::<T>(), value);
     }
     let shares = total.map(|total| if total == 0.0 { 0.0 } else { total.recip() });

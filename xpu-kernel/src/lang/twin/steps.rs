@@ -57,7 +57,7 @@ steps! { step:
     view_element(table: Id, indices: Id) -> Id;
     tile_parameter(name: &'static str, is_written: bool, ty: Type) -> Id;
     tile_element(tile: Id, row: Id, column: Id) -> Id;
-    load_tile(table: Id, numbers: Id, within: Id, ty: Type) -> Id;
+    load_tile(table: Id, numbers: Id, ty: Type) -> Id;
     load_tile_at(table: Id, corner: Id, padding: Id, ty: Type) -> Id;
     add_product(sum: Id, left: Id, right: Id);
 }

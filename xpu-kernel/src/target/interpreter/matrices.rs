@@ -25,6 +25,22 @@ impl Pending {
     }
 }
 
+/// How long a lane may wait for a signal, in turns.
+const PATIENCE: usize = 1 << 26;
+
+#[derive(Default)]
+pub(super) struct Signal {
+    phase: u64,
+    /// The bytes that this phase is still to get, once that is known.
+    expected: Option<usize>,
+    pieces: Vec<(usize, usize, [u8; 16])>,
+    waits: usize,
+}
+
+fn swizzled(offset: usize, width: usize) -> usize {
+    offset ^ (offset >> 7 & (width / 16 - 1)) << 4
+}
+
 fn to_f64(ty: Scalar, bits: u64) -> f64 {
     f32::from_bits(evaluate(Operation::Cast(Scalar::F32), ty, [bits & 0xffff, 0, 0]).unwrap_or(0) as u32).into()
 }
@@ -59,7 +75,7 @@ impl Launch<'_, '_> {
                 Some(apart) if own % 8 == 0 => start + inner * width + 2 * own / width * apart + 2 * own % width,
                 _ => continue,
             };
-            let offset = offset ^ (offset >> 7 & (width / 16 - 1)) << 4;
+            let offset = swizzled(offset, width);
             lane.products.1.push((memory, offset, None));
             for (number, bits) in shared[memory].piece(offset, 16, &lane.accessor)?.chunks(2).enumerate() {
                 let [own, inner] = if panel.across.is_some() { [own + number, inner] } else { [own, inner + number] };
@@ -89,7 +105,36 @@ impl Launch<'_, '_> {
         }
     }
 
-    /// `lanes` are a sub-group, or for a copy just one.
+    fn signal(&mut self, lane: &Lane, address: &Address) -> Result<&mut Signal, Finding> {
+        let (memory, offset) = self.locate(lane, address);
+        self.signals.get_mut(&[lane.accessor.position().0, memory, offset]).ok_or_else(|| format!("{} uses a signal too early", lane.accessor))
+    }
+
+    /// The pieces of a box, each with its offset in its panel before the swizzle.
+    fn fetched(&self, lane: &Lane, map: usize, corner: &[Operand]) -> Result<Vec<(usize, [u8; 16])>, Finding> {
+        let (program, mut pieces) = (&self.code.program, Vec::new());
+        let TensorMap { parameter, is_transposed, lines, width } = program.maps[map];
+        let Parameter { memory, size, rank, offset, .. } = program.parameters[parameter];
+        let word = |number: usize| Scalar::U64.read(&self.global[0].bytes()[offset + 8 * number..]) as usize;
+        let bytes = memory.map_or(&[][..], |(memory, _)| self.global[memory.0].bytes());
+        for start in (0..lines * width).step_by(16) {
+            let mut piece = [0; 16];
+            for (number, element) in piece.chunks_mut(size).enumerate() {
+                let more = [start % width / size + number, start / width, 0, 0, 0];
+                let place = TensorMap::axes(is_transposed, rank).enumerate().try_fold(word(0), |place, (own, axis)| {
+                    let index = self.value(lane, corner[own]) as usize + more[own];
+                    (index < word(1 + axis)).then(|| place + index * word(1 + rank + axis))
+                });
+                if let Some(place) = place {
+                    element.copy_from_slice(bytes.get(place..place + size).ok_or("a box leaves its buffer")?);
+                }
+            }
+            pieces.push((start, piece));
+        }
+        Ok(pieces)
+    }
+
+    /// `lanes` are a sub-group, or just one.
     pub(super) fn matrix(
         &mut self,
         matrix: &Matrix,
@@ -119,6 +164,32 @@ impl Launch<'_, '_> {
                             None => _ = shared[memory].piece(offset, 16, &lane.accessor)?,
                         }
                     }
+                }
+            }
+            Matrix::NewSignal(signal) => {
+                let (memory, offset) = self.locate(&lanes[0], signal);
+                self.signals.insert([lanes[0].accessor.position().0, memory, offset], Signal::default());
+            }
+            Matrix::Expect(signal, bytes) => {
+                if self.signal(&lanes[0], signal)?.expected.replace(*bytes).is_some() {
+                    return Err(format!("{} starts a phase before any lane has awaited the last", lanes[0].accessor));
+                }
+            }
+            Matrix::Fetch { target, map, corner, signal } => {
+                let ((memory, start), width) = (self.locate(&lanes[0], target), self.code.program.maps[*map].width);
+                for (offset, piece) in self.fetched(&lanes[0], *map, corner)? {
+                    shared[memory].set_piece(swizzled(start + offset, width), [0xff; 16], &lanes[0].accessor)?;
+                    self.signal(&lanes[0], signal)?.pieces.push((memory, swizzled(start + offset, width), piece));
+                }
+            }
+            Matrix::AwaitSignal(signal, phase) => {
+                let (phase, signal) = (self.value(&lanes[0], *phase), self.signal(&lanes[0], signal)?);
+                if signal.phase == phase && signal.expected == Some(16 * signal.pieces.len()) {
+                    signal.pieces.drain(..).for_each(|(memory, offset, piece)| shared[memory].deliver(offset, piece));
+                    (signal.phase, signal.expected, signal.waits) = (phase ^ 1, None, 0);
+                } else if signal.phase == phase {
+                    (lanes[0].next, signal.waits) = (lanes[0].next - 1, signal.waits + 1);
+                    return if signal.waits < PATIENCE { Ok(()) } else { Err("a signal never comes".to_owned()) };
                 }
             }
             Matrix::Publish | Matrix::Begin => {}

@@ -88,7 +88,7 @@ impl<'m> Store<'m> {
         Self { bytes: Buffer::Owned(vec![0; size]), histories: vec![Vec::new(); pages], is_written: vec![false; size] }
     }
 
-    fn bytes(&self) -> &[u8] {
+    pub(super) fn bytes(&self) -> &[u8] {
         match &self.bytes {
             Buffer::Read(bytes) => bytes,
             Buffer::Write(bytes) => bytes,
@@ -143,6 +143,14 @@ impl<'m> Store<'m> {
             bytes[offset..][..16].copy_from_slice(&piece);
         }
         Ok(())
+    }
+
+    /// Writes a piece that any lane may then read.
+    pub(super) fn deliver(&mut self, offset: usize, piece: [u8; 16]) {
+        if let Buffer::Owned(bytes) = &mut self.bytes {
+            bytes[offset..][..16].copy_from_slice(&piece);
+            self.histories[offset / PAGE][offset % PAGE..][..16].fill([None; 3]);
+        }
     }
 
     /// The error says what the lane has done wrong.

@@ -59,6 +59,8 @@ struct Launch<'i, 'm> {
     local_size: usize,
     /// By the number of their memory.
     global: Vec<Store<'m>>,
+    /// By their work-group, memory and offset.
+    signals: std::collections::HashMap<[usize; 3], matrices::Signal>,
     /// The state of a xorshift generator.
     random: u64,
 }
@@ -86,7 +88,7 @@ impl Interpreter {
         buffers(program).zip(given).chain(reports).for_each(|(memory, buffer)| global[memory.0] = Store::of(buffer));
 
         let random = (self.seed ^ groups as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
-        let mut launch = Launch { code: &self.code, width: self.width, local_size, global, random };
+        let mut launch = Launch { code: &self.code, width: self.width, local_size, global, signals: Default::default(), random };
         let (mut waiting, mut running) = (0..groups, Vec::new());
         loop {
             running.extend(waiting.by_ref().take(IN_FLIGHT - running.len()).map(|group| launch.start(group)));
@@ -213,7 +215,7 @@ impl Launch<'_, '_> {
                 *next = if registers[*condition] == 0 { *target } else { *next }
             }
             Instruction::Meet(scope, _) => (*next, *state) = (*next - 1, State::Waiting(*scope)),
-            Instruction::Matrix(matrix) if matches!(**matrix, Matrix::Copy { .. }) => {
+            Instruction::Matrix(matrix) if matrix.is_for_one_lane() => {
                 self.matrix(matrix, std::slice::from_mut(lane), shared)?
             }
             Instruction::Matrix(_) => (*next, *state) = (*next - 1, State::Waiting(Scope::SubGroup)),

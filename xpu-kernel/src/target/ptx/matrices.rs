@@ -3,6 +3,11 @@
 use super::{AMPERE, HOPPER, Printer, emit};
 use crate::ir::{Left, Matrix, Operand, Panel, Var};
 
+/// By the end of this name, the CUDA backend knows to make a tensor map of the launch's description.
+pub(super) fn map_name(number: usize) -> String {
+    format!("map{number}$xpu_tensor")
+}
+
 impl Printer<'_> {
     fn list(&self, operands: impl IntoIterator<Item = Operand>) -> String {
         format!("{{{}}}", Vec::from_iter(operands.into_iter().map(|operand| self.operand(operand))).join(", "))
@@ -27,11 +32,8 @@ impl Printer<'_> {
     }
 
     pub(super) fn matrix(&mut self, matrix: &Matrix) {
-        let is_hoppers = matches!(
-            matrix,
-            Matrix::Publish | Matrix::Begin | Matrix::GroupProduct { .. } | Matrix::Commit | Matrix::Await(_)
-        );
-        self.needed = self.needed.max(if is_hoppers { HOPPER } else { AMPERE });
+        let is_amperes = matches!(matrix, Matrix::Copy { .. } | Matrix::CommitCopies | Matrix::AwaitCopies(_) | Matrix::Load { .. } | Matrix::WarpProduct { .. });
+        self.needed = self.needed.max(if is_amperes { AMPERE } else { HOPPER });
         match matrix {
             Matrix::Copy { target, source, bytes } => {
                 let ((_, source), (_, target)) = (self.address(source), self.address(target));
@@ -39,6 +41,25 @@ impl Printer<'_> {
             }
             Matrix::CommitCopies => emit!(self, "cp.async.commit_group"),
             Matrix::AwaitCopies(left) => emit!(self, "cp.async.wait_group {left}"),
+            Matrix::NewSignal(signal) => {
+                let (_, signal) = self.address(signal);
+                emit!(self, "mbarrier.init.shared.b64 {signal}, 1; fence.mbarrier_init.release.cluster");
+            }
+            Matrix::Expect(signal, bytes) => {
+                let (_, signal) = self.address(signal);
+                emit!(self, "mbarrier.arrive.expect_tx.shared.b64 _, {signal}, {bytes}");
+            }
+            Matrix::Fetch { target, map, corner, signal } => {
+                let offset = self.shared_address(signal);
+                emit!(self, "add.u32 %w2, %w0, {offset}; mov.u64 %d0, {}; cvta.param.u64 %d0, %d0", map_name(*map));
+                let ((_, target), rank, corner) = (self.address(target), corner.len(), self.list(corner.iter().copied()));
+                emit!(self, "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes {target}, [%d0, {corner}], [%w2]");
+            }
+            Matrix::AwaitSignal(signal, phase) => {
+                let ((_, signal), again) = (self.address(signal), self.new_label());
+                self.place_label(&again);
+                emit!(self, "mbarrier.try_wait.parity.shared.b64 %p, {signal}, {}; @!%p bra {again}", self.operand(*phase));
+            }
             Matrix::Publish => emit!(self, "fence.proxy.async.shared::cta"),
             Matrix::Load { words, row, is_transposed } => {
                 let ((_, row), transposed) = (self.address(row), if *is_transposed { ".trans" } else { "" });
