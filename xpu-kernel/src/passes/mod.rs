@@ -7,6 +7,7 @@
 
 mod algebra;
 mod bounds;
+mod copies;
 mod dead;
 mod division;
 mod faults;
@@ -128,7 +129,8 @@ pub(crate) fn prepare(mut program: Program, max_private_bytes: usize) -> Result<
     }
     verify(&program, false)?;
     placement::share_written_arrays(&mut program);
-    placement::remove_overwritten(&mut program);
+    copies::remove_overwritten(&mut program);
+    copies::merge_moved(&mut program);
 
     let values = program.parameters.iter().filter(|parameter| parameter.memory.is_none());
     let arrays = |space| {

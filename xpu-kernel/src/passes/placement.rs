@@ -39,38 +39,6 @@ pub(super) fn share_written_arrays(program: &mut Program) {
     visit(&program.body, &mut program.memories, false);
 }
 
-/// Removes each closure that fills a tile, if the next statement to use that tile fills it again. An output is then not loaded.
-pub(super) fn remove_overwritten(program: &mut Program) {
-    fn filled(statement: &Statement) -> Option<MemoryId> {
-        let Statement::Parallel(parallel) = statement else { return None };
-        let is_plain = !ir::any(&parallel.closure.body, |own| {
-            own.is_check() || own.is_atomic() || matches!(own, Statement::Jump(_))
-        });
-        let Some(Statement::Store(address, _)) =
-            parallel.closure.body.last().filter(|_| is_plain && parallel.tile.is_some())
-        else {
-            return None;
-        };
-        address.memory().filter(|_| address.is_own)
-    }
-    let touches = |statement: &Statement, memory, test: fn(Access) -> bool| {
-        ir::any(std::slice::from_ref(statement), |own| {
-            own.access().is_some_and(|(at, access)| at.memory() == Some(memory) && test(access))
-        })
-    };
-    for at in (0..program.body.len()).rev() {
-        let Some(memory) = filled(&program.body[at]).filter(|&memory| program.memory(memory).is_one_tile) else {
-            continue;
-        };
-        let next = program.body[at + 1..].iter().find(|statement| touches(statement, memory, |_| true));
-        if next.is_some_and(|next| {
-            filled(next) == Some(memory) && !touches(next, memory, |access| access != Access::Store)
-        }) {
-            program.body.remove(at);
-        }
-    }
-}
-
 /// The shape of a closure's places, if that is known. An index counts as a column.
 pub(super) fn shape_of(parallel: &Parallel) -> Option<[usize; 2]> {
     parallel.tile.map(|tile| tile.shape).or(parallel
