@@ -91,17 +91,6 @@ impl Group {
         let can_pair =
             2 * placement.lanes * (placement.sum_words + OTHER_REGISTERS) <= REGISTERS && fitting(2) >= least;
         let residents = if can_pair { 2 } else { 1 };
-        if let Ok(own) = std::env::var("XPU_STAGES") {
-            let own: usize = own.parse().unwrap();
-            return (
-                own.min(fitting(1)),
-                if fitting(2) >= own && 2 * placement.lanes * (placement.sum_words + OTHER_REGISTERS) <= REGISTERS {
-                    2
-                } else {
-                    1
-                },
-            );
-        }
         (fitting(residents).min(most), residents)
     }
 

@@ -85,11 +85,19 @@ fn touches_buffers(program: &Program, block: &Block) -> bool {
     })
 }
 
+fn touches_tiles(program: &Program, block: &Block) -> bool {
+    ir::any(block, |statement| {
+        statement.access().and_then(|(address, _)| address.memory()).is_some_and(|memory| program.memory(memory).has_tile)
+    })
+}
+
 pub(super) fn late(program: &mut Program, machine: Machine) {
     program.rewrite(&mut |program, statement| {
         let Statement::Loop(mut repeated) = statement else { return program.push(statement) };
         let is_hot = repeated.hint != Hint::Cold && !ir::any(&repeated.body, Statement::is_loop);
         let max_size = match repeated.known_rounds() {
+            // A CPU driver's compiler vectorises a loop over a tile, and takes seconds over an unrolled one.
+            Some(_) if machine.style == Style::Serial && touches_tiles(program, &repeated.body) => 0,
             Some(_) if indexes_registers(program, &repeated) => MAX_SIZE_FOR_REGISTERS,
             Some(..=64) if is_hot => MAX_SIZE,
             _ => 0,
