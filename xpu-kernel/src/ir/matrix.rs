@@ -84,7 +84,10 @@ pub(crate) enum Matrix {
 impl Matrix {
     #[cfg(feature = "interpreter")]
     pub(crate) fn is_for_one_lane(&self) -> bool {
-        matches!(self, Self::Copy { .. } | Self::NewSignal(_) | Self::Expect(..) | Self::Fetch { .. } | Self::AwaitSignal(..))
+        matches!(
+            self,
+            Self::Copy { .. } | Self::NewSignal(_) | Self::Expect(..) | Self::Fetch { .. } | Self::AwaitSignal(..)
+        )
     }
 
     pub(crate) fn results(&self) -> &[Var] {
@@ -109,9 +112,11 @@ impl Matrix {
             Self::GroupProduct { left: Left::Shared(left), right, .. } => {
                 [&mut left.address, &mut right.address].into()
             }
-            Self::NewSignal(address) | Self::Expect(address, _) | Self::AwaitSignal(address, _) | Self::Load { row: address, .. } | Self::GroupProduct { right: Panel { address, .. }, .. } => {
-                [address].into_iter().collect()
-            }
+            Self::NewSignal(address)
+            | Self::Expect(address, _)
+            | Self::AwaitSignal(address, _)
+            | Self::Load { row: address, .. }
+            | Self::GroupProduct { right: Panel { address, .. }, .. } => [address].into_iter().collect(),
             _ => SmallVec::new(),
         }
     }
@@ -124,7 +129,7 @@ impl Matrix {
         self.addresses_mut().into_iter().for_each(|address| address.operands_mut(visit));
         match self {
             Self::Copy { bytes: operand, .. } | Self::AwaitSignal(_, operand) => visit(operand),
- Self::Fetch { corner, .. } => corner.iter_mut().for_each(visit),
+            Self::Fetch { corner, .. } => corner.iter_mut().for_each(visit),
             Self::WarpProduct { left, right, .. } => left.iter_mut().chain(right).for_each(visit),
             Self::GroupProduct { left: Left::Words(left), .. } => left.iter_mut().for_each(visit),
             _ => {}

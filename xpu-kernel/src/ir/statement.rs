@@ -239,9 +239,10 @@ impl Parallel {
     }
 
     pub(crate) fn settings(&self) -> impl Iterator<Item = Operand> {
-        let window = self.tile.and_then(|tile| tile.window).into_iter().flat_map(|window| {
-            [window.is_whole].into_iter().chain(window.patch.into_iter().flat_map(Patch::operands))
-        });
+        let window =
+            self.tile.and_then(|tile| tile.window).into_iter().flat_map(|window| {
+                [window.is_whole].into_iter().chain(window.patch.into_iter().flat_map(Patch::operands))
+            });
         [self.len]
             .into_iter()
             .chain(window)

@@ -305,7 +305,9 @@ fn multiply<T: Numeric, const R: usize, const K: usize, const C: usize>(
 ) {
     #[inline(always)]
     fn in_blocks<T: Numeric, const K: usize, const C: usize, const ROWS: usize, const COLUMNS: usize>(
-        (sums, left, right): (&mut [[T; C]], &[[T; K]], &[[T; C]; K]),
+        sums: &mut [[T; C]],
+        left: &[[T; K]],
+        right: &[[T; C]; K],
     ) {
         for first in (0..C).step_by(COLUMNS) {
             for (sums, left) in sums.as_chunks_mut::<ROWS>().0.iter_mut().zip(left.as_chunks::<ROWS>().0) {
@@ -323,15 +325,21 @@ fn multiply<T: Numeric, const R: usize, const K: usize, const C: usize>(
             }
         }
     }
-    let (most, rest) = sums.split_at_mut(if C.is_multiple_of(16) { R / 6 * 6 } else { 0 });
-    let (most, rest) =
-        ((most, &left[..], right), (rest, &left[if C.is_multiple_of(16) { R / 6 * 6 } else { 0 }..], right));
-    match (C.is_multiple_of(16), size_of::<T>()) {
-        (false, _) => return in_blocks::<T, K, C, 1, C>(rest),
-        (_, 8) => in_blocks::<T, K, C, 6, 8>(most),
-        _ => in_blocks::<T, K, C, 6, 16>(most),
+    if !C.is_multiple_of(16) {
+        return in_blocks::<T, K, C, 1, C>(sums, left, right);
     }
-    if R.is_multiple_of(2) { in_blocks::<T, K, C, 2, 16>(rest) } else { in_blocks::<T, K, C, 1, 16>(rest) }
+    // Six rows of two vectors take 12 of the 16 registers.
+    if size_of::<T>() == 8 {
+        in_blocks::<T, K, C, 6, 8>(sums, left, right)
+    } else {
+        in_blocks::<T, K, C, 6, 16>(sums, left, right)
+    }
+    let (sums, left) = (&mut sums[R / 6 * 6..], &left[R / 6 * 6..]);
+    if R.is_multiple_of(2) {
+        in_blocks::<T, K, C, 2, 16>(sums, left, right)
+    } else {
+        in_blocks::<T, K, C, 1, 16>(sums, left, right)
+    }
 }
 
 #[inline(always)]

@@ -136,9 +136,12 @@ impl Frame {
                 _ => (Stride::Any, 0),
             };
             let others = (1..=shape.len()).filter(|&back| back != unit).filter_map(steps);
-            let bits = others
-                .fold(memory.offset.wrapping_add(memory.first().wrapping_mul(size)), |bits, stride| bits | stride.unsigned_abs().wrapping_mul(size));
-            let fits = |(&len, stride): (&usize, isize)| (1..1 << 30).contains(&len) && (0..1 << 40).contains(&(stride as i64).saturating_mul(size as i64));
+            let bits = others.fold(memory.offset.wrapping_add(memory.first().wrapping_mul(size)), |bits, stride| {
+                bits | stride.unsigned_abs().wrapping_mul(size)
+            });
+            let fits = |(&len, stride): (&usize, isize)| {
+                (1..1 << 30).contains(&len) && (0..1 << 40).contains(&(stride as i64).saturating_mul(size as i64))
+            };
             if is_view && bits % 16 == 0 && size == 2 && shape.iter().zip(strides).all(fits) {
                 variant.allow_map(number);
             }

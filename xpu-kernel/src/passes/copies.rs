@@ -40,7 +40,11 @@ pub(super) fn remove_overwritten(program: &mut Program) {
 fn count_accesses(block: &[Statement]) -> HashMap<MemoryId, usize> {
     let mut counts = HashMap::new();
     ir::walk(block, &mut |statement| {
-        statement.access().and_then(|(at, _)| at.memory()).into_iter().for_each(|own| *counts.entry(own).or_default() += 1)
+        statement
+            .access()
+            .and_then(|(at, _)| at.memory())
+            .into_iter()
+            .for_each(|own| *counts.entry(own).or_default() += 1)
     });
     counts
 }

@@ -6,7 +6,13 @@
 
 use std::collections::HashSet;
 
-use super::{groups::Group, placement::Placement, products::{Product, Unit}, reductions, staging::Staged};
+use super::{
+    groups::Group,
+    placement::Placement,
+    products::{Product, Unit},
+    reductions,
+    staging::Staged,
+};
 use crate::ir::{self, Operation::*, *};
 
 /// What reductions may yet need of shared memory, and what the driver keeps for each group.
@@ -79,18 +85,23 @@ impl Group {
     }
 
     /// The stages for tiles that take so many bytes in all, and the groups that will share a compute unit.
-    fn count_stages(&self, placement: &Placement, bytes: usize) -> (usize, usize) {
+    fn count_stages(&self, placement: &Placement, bytes: usize, body: &Block) -> (usize, usize) {
         let fitting = |residents: usize| {
             1 + (placement.room / residents).saturating_sub(self.shared_bytes + RESERVED_BYTES) / bytes
         };
-        let (least, most) = match placement.unit {
-            Unit::Lane => (2, 3),
-            _ => (3, if bytes < 16 << 10 { 6 } else { 4 }),
+        // Groups that share a unit hide each other's barriers, starts and ends, and what a round does between its products.
+        let does_more = body.iter().filter(|statement| matches!(statement, Statement::Parallel(_))).count() > 1;
+        let deepest = if bytes < 16 << 10 { 6 } else { 4 };
+        let (least, most, most_residents) = match placement.unit {
+            Unit::Lane => (2, 3, 2),
+            _ if does_more => (2, deepest, 3),
+            _ => (3, deepest, 2),
         };
-        // Two groups hide each other's barriers, starts and ends.
-        let can_pair =
-            2 * placement.lanes * (placement.sum_words + OTHER_REGISTERS) <= REGISTERS && fitting(2) >= least;
-        let residents = if can_pair { 2 } else { 1 };
+        let fit = |&residents: &usize| {
+            residents * placement.lanes * (placement.sum_words + OTHER_REGISTERS) <= REGISTERS
+                && fitting(residents) >= least
+        };
+        let residents = (2..=most_residents).rfind(fit).unwrap_or(1);
         (fitting(residents).min(most), residents)
     }
 
@@ -105,25 +116,30 @@ impl Group {
         let (loads, extents) = take_loads(program, &placement, &mut body, counter);
         let bytes: usize = loads.iter().map(|load| load.staged.room().0).sum();
         let (stages, residents) =
-            (bytes > 0).then(|| self.count_stages(&placement, bytes)).filter(|(stages, _)| *stages > 1)?;
+            (bytes > 0).then(|| self.count_stages(&placement, bytes, &body)).filter(|(stages, _)| *stages > 1)?;
         (self.shared_bytes, program.residents) = (self.shared_bytes + (stages - 1) * bytes, Some(residents));
         loads.iter().for_each(|load| program.memories[load.memory.0].size = stages * load.staged.room().0);
 
         self.stages.extend(loads.iter().map(|load| load.memory));
         // A signal could not be made anew while a lane may still be waiting for it.
-        let maps = loads.iter().map(|load| load.staged.map(program, load.patch).filter(|_| placement.has_maps && !is_in_loop));
+        let maps =
+            loads.iter().map(|load| load.staged.map(program, load.patch).filter(|_| placement.has_maps && !is_in_loop));
         let engine = maps.collect::<Option<Vec<_>>>().map(|maps| {
             program.maps.extend(maps);
             let signals = program.new_memory(Memory::new("signals", Space::Shared, 8 * stages, 8));
             (program.maps.len() - loads.len(), Address::of(signals, 8))
         });
         // Lanes that copy do so before they wait for the last product, which takes one more stage.
-        let running = running_product(program, &placement, &body).filter(|_| stages > 2 + usize::from(engine.is_none()));
+        let running =
+            running_product(program, &placement, &body).filter(|_| stages > 2 + usize::from(engine.is_none()));
         let lead = stages - 1 - usize::from(running.is_some() && engine.is_none());
-        let pipeline = Pipeline { loads, extents, stages, lead, end, step, lanes: (self.lane, placement.lanes), engine };
+        let pipeline =
+            Pipeline { loads, extents, stages, lead, end, step, lanes: (self.lane, placement.lanes), engine };
 
         if let Some((_, signals)) = engine {
-            self.once(program, |program| (0..stages).for_each(|stage| program.matrix(Matrix::NewSignal(signals.plus(8 * stage)))));
+            self.once(program, |program| {
+                (0..stages).for_each(|stage| program.matrix(Matrix::NewSignal(signals.plus(8 * stage))))
+            });
         }
         is_in_loop.then(|| self.barrier(program));
         (0..lead).for_each(|later| pipeline.fetch(program, start, later, Operand::u32(later)));
@@ -157,7 +173,11 @@ impl Group {
         for load in &pipeline.loads {
             let offset = offset_of(program, load, stage);
             ir::walk_mut(&mut body, &mut |statement| {
-                statement.address_mut().filter(|at| at.memory() == Some(load.memory)).into_iter().for_each(|at| at.start = offset);
+                statement
+                    .address_mut()
+                    .filter(|at| at.memory() == Some(load.memory))
+                    .into_iter()
+                    .for_each(|at| at.start = offset);
             });
         }
         if let Some((_, signals)) = pipeline.engine {
@@ -175,7 +195,8 @@ impl Group {
         // The tensor cores can work meanwhile, on this round's first product. One of the last round's must have ended.
         let (top, is_late) = (program.body.len(), pipeline.engine.is_some() && self.running_sums.is_some());
         self.uniform(program, body, true, false);
-        let is_wait = |statement: &Statement| matches!(statement, Statement::Matrix(own) if matches!(**own, Matrix::Await(_)));
+        let is_wait =
+            |statement: &Statement| matches!(statement, Statement::Matrix(own) if matches!(**own, Matrix::Await(_)));
         let at = program.body.iter().position(is_wait).map_or(top, |wait| wait + usize::from(is_late));
         program.body.splice(at..at, refill);
     }
@@ -184,9 +205,14 @@ impl Group {
 /// The product of a loop that does nothing else, and so need not wait for one round's before it starts the next.
 fn running_product(program: &Program, placement: &Placement, body: &Block) -> Option<Product> {
     let mut others = body.iter().filter(|statement| !matches!(statement, Statement::Set(..) | Statement::Load(..)));
-    let (Some(Statement::Parallel(parallel)), None, Unit::WarpGroup) = (others.next(), others.next(), placement.unit) else { return None };
+    let (Some(Statement::Parallel(parallel)), None, Unit::WarpGroup) = (others.next(), others.next(), placement.unit)
+    else {
+        return None;
+    };
     let product = placement.product(program, parallel)?;
-    (placement.spread.contains_key(&product.sum.memory()?) && placement.staged.contains_key(&product.factors[0].memory()?)).then_some(product)
+    (placement.spread.contains_key(&product.sum.memory()?)
+        && placement.staged.contains_key(&product.factors[0].memory()?))
+    .then_some(product)
 }
 
 struct Pipeline {
@@ -208,7 +234,10 @@ struct Pipeline {
 impl Pipeline {
     /// Starts to fill a stage for the round that comes so many after this one. Past the last, copies only write zeros.
     fn fetch(&self, program: &mut Program, round: Operand, later: usize, stage: Operand) {
-        let (last, distance) = (program.apply(Max, [self.end, round]), Operand::constant(program.type_of(round), (later * self.step) as u64));
+        let (last, distance) = (
+            program.apply(Max, [self.end, round]),
+            Operand::constant(program.type_of(round), (later * self.step) as u64),
+        );
         let left = program.apply(Sub, [last, round]);
         let exists = program.apply(Lt, [distance, left]);
         let for_loads = |program: &mut Program, each: &dyn Fn(&mut Program, usize, Load, Address)| {
@@ -232,7 +261,9 @@ impl Pipeline {
         program.when(starts, |program| {
             let signal = program.element(signals, stage, 8, None);
             program.matrix(Matrix::Expect(signal, self.loads.iter().map(|load| load.staged.bytes()).sum()));
-            for_loads(program, &|program, number, load, tile| load.staged.fetch(program, first_map + number, tile, load.patch, signal));
+            for_loads(program, &|program, number, load, tile| {
+                load.staged.fetch(program, first_map + number, tile, load.patch, signal)
+            });
         });
     }
 }

@@ -280,11 +280,9 @@ pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usi
         let Statement::Parallel(parallel) = statement else { return };
         let is_copied =
             machine.copies_ahead() && loaded(parallel).is_some_and(|(memory, _)| staged.contains_key(&memory));
-        parallel
-            .tile
-            .iter_mut()
-            .flat_map(|tile| &mut tile.window)
-            .for_each(|window| window.patch = window.patch.filter(|_| if window.is_stored { unit != Unit::Lane } else { is_copied }));
+        parallel.tile.iter_mut().flat_map(|tile| &mut tile.window).for_each(|window| {
+            window.patch = window.patch.filter(|_| if window.is_stored { unit != Unit::Lane } else { is_copied })
+        });
     });
 
     let (layout, mut sums) = (layout?, HashMap::new());
@@ -298,7 +296,16 @@ pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usi
     }
     sums.extend(survey.products.iter().map(|own| (own.sum.base, slots(own.shape) * own.sum_ty.size() / 4)));
     (program.lanes, program.residents) = (Some(lanes), (!sums.is_empty() || lanes > 256).then_some(1));
-    Some(Placement { lanes, layout, spread, staged, unit, sum_words: sums.values().sum(), room: machine.shared_bytes, has_maps: machine.card == Some(ComputeCapability::new(9, 0)) })
+    Some(Placement {
+        lanes,
+        layout,
+        spread,
+        staged,
+        unit,
+        sum_words: sums.values().sum(),
+        room: machine.shared_bytes,
+        has_maps: machine.card == Some(ComputeCapability::new(9, 0)),
+    })
 }
 
 /// Takes each row into its address's start. With `pads`, a row of shared memory that is a multiple of 32 bytes gets an element more.

@@ -212,7 +212,9 @@ impl Work<'_> {
             for more in (0..steps).step_by(run) {
                 let [left, right] = [0, 1].map(|side| self.elements(program, side, (step, more), run));
                 // What is loaded for several steps at once is used up a column at a time, which needs fewer registers.
-                let mut order = Vec::from_iter((0..run).flat_map(|inner| self.sums.iter().enumerate().map(move |own| (inner, own))));
+                let mut order = Vec::from_iter(
+                    (0..run).flat_map(|inner| self.sums.iter().enumerate().map(move |own| (inner, own))),
+                );
                 if self.staged(1).is_some_and(|staged| staged.is_transposed) {
                     order.sort_by_key(|(_, (number, _))| number % right.len());
                 }

@@ -102,7 +102,14 @@ impl Staged {
     }
 
     /// Calls `each` for this lane's share of the tile's pieces, with their addresses here and in the patch, and the bytes that exist.
-    fn for_pieces(&self, program: &mut Program, (lane, lanes): (Operand, usize), tile: Address, patch: Patch, each: impl Fn(&mut Program, [Address; 2], Operand)) {
+    fn for_pieces(
+        &self,
+        program: &mut Program,
+        (lane, lanes): (Operand, usize),
+        tile: Address,
+        patch: Patch,
+        each: impl Fn(&mut Program, [Address; 2], Operand),
+    ) {
         let (shape, [start, pitch, lines, len]) = ([self.lines, self.len * self.size / PIECE], patch.extents);
         let layout = Layout::of_whole_places(shape, lanes);
         let [line, piece] = [0, 1].map(|axis| Layout::gather(program, lane, layout.lane_bits(axis, shape[axis])));
@@ -118,7 +125,8 @@ impl Staged {
                 let rest = program.apply(Sub, [to, from]);
                 let bytes = program.apply_constant(Min, rest, PIECE);
                 for down in layout.slots(0, shape[0]) {
-                    let (number, step) = (program.apply_constant(Add, line, down), program.apply_constant(Mul, pitch, down));
+                    let (number, step) =
+                        (program.apply_constant(Add, line, down), program.apply_constant(Mul, pitch, down));
                     let (exists, start) = (program.apply(Lt, [number, lines]), program.apply(Add, [first, step]));
                     let here = self.in_lines(program, tile, [line, element], [down, across * PIECE / self.size]);
                     let there = Address::new(Base::Known(patch.memory), start, PIECE).plus(across * PIECE);
@@ -131,7 +139,8 @@ impl Staged {
 
     /// Starts this lane's share of the copies that fill the tile.
     pub(super) fn copy(&self, program: &mut Program, lanes: (Operand, usize), tile: Address, patch: Patch) {
-        let [lines, len] = [(2, self.lines), (3, self.len)].map(|(at, all)| program.apply_constant(Eq, patch.extents[at], all));
+        let [lines, len] =
+            [(2, self.lines), (3, self.len)].map(|(at, all)| program.apply_constant(Eq, patch.extents[at], all));
         let is_whole = program.apply(And, [lines, len]);
         let copies = |known: Option<Operand>| {
             move |program: &mut Program| {
@@ -153,7 +162,8 @@ impl Staged {
 
     /// The map by which the copy engine can fill it from this patch, if there is one.
     pub(super) fn map(&self, program: &Program, patch: Patch) -> Option<TensorMap> {
-        let parameter = program.parameters.iter().position(|own| own.memory.is_some_and(|(memory, _)| memory == patch.memory))?;
+        let parameter =
+            program.parameters.iter().position(|own| own.memory.is_some_and(|(memory, _)| memory == patch.memory))?;
         let width = self.width.filter(|_| self.lines <= 256 && patch.corner.is_some())?;
         Some(TensorMap { parameter, is_transposed: self.is_transposed, lines: self.lines, width })
     }
@@ -162,7 +172,8 @@ impl Staged {
     pub(super) fn fetch(&self, program: &mut Program, map: usize, tile: Address, patch: Patch, signal: Address) {
         let TensorMap { parameter, width, .. } = program.maps[map];
         for panel in 0..self.len * self.size / width {
-            let mut corner = Vec::from_iter(patch.corner.into_iter().flatten().take(program.parameters[parameter].rank));
+            let mut corner =
+                Vec::from_iter(patch.corner.into_iter().flatten().take(program.parameters[parameter].rank));
             corner[0] = program.apply_constant(Add, corner[0], panel * width / self.size);
             program.matrix(Matrix::Fetch { target: tile.plus(panel * self.lines * width), map, corner, signal });
         }

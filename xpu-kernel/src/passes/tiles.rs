@@ -75,7 +75,9 @@ pub(super) fn wholeness(statement: &Statement) -> Option<Var> {
 pub(super) fn can_join(program: &Program, statement: &Statement) -> bool {
     match statement {
         Statement::Parallel(parallel) => {
-            let is_special = |tile: Tiling| tile.depth.is_some() || tile.window.is_some_and(|own| own.patch.is_some() && !own.is_stored);
+            let is_special = |tile: Tiling| {
+                tile.depth.is_some() || tile.window.is_some_and(|own| own.patch.is_some() && !own.is_stored)
+            };
             parallel.reduction.is_none()
                 && !parallel.tile.is_some_and(is_special)
                 && !ir::any(&parallel.closure.body, Statement::is_loop)
@@ -151,13 +153,23 @@ impl Group {
     /// lie too far apart to be stored quickly.
     fn store_through_stages(&self, program: &mut Program, placement: &Placement, parallel: &Parallel) -> Option<()> {
         let (Tiling { shape, window, .. }, mut closure) = (parallel.tile?, parallel.closure.clone());
-        let Window { is_transposed, patch, .. } = window.filter(|window| window.is_stored && window.is_whole == Operand::TRUE)?;
-        let Some(Statement::Store(_, values)) = closure.body.pop().filter(|_| !ir::any(&closure.body, |own| matches!(own, Statement::Store(..)))) else { return None };
+        let Window { is_transposed, patch, .. } =
+            window.filter(|window| window.is_stored && window.is_whole == Operand::TRUE)?;
+        let Some(Statement::Store(_, values)) =
+            closure.body.pop().filter(|_| !ir::any(&closure.body, |own| matches!(own, Statement::Store(..))))
+        else {
+            return None;
+        };
         let (size, layout) = (program.type_of(values[0]).size(), &placement.layout);
-        let fits = shape.iter().all(|len| len.is_multiple_of(16)) && layout.sharers(shape) == Some(placement.lanes) && placement.has_access(&closure, |_| true);
+        let fits = shape.iter().all(|len| len.is_multiple_of(16))
+            && layout.sharers(shape) == Some(placement.lanes)
+            && placement.has_access(&closure, |_| true);
         let (staged, patch) = (Staged::new(shape, size, is_transposed, true), patch.filter(|_| fits)?);
         let memory = self.stages.iter().find(|&&memory| program.memory(memory).size >= staged.room().0)?;
-        let (tile, first) = (Address::of(*memory, 16), [0, 1].map(|axis| Layout::gather(program, self.lane, layout.lane_bits(axis, shape[axis]))));
+        let (tile, first) = (
+            Address::of(*memory, 16),
+            [0, 1].map(|axis| Layout::gather(program, self.lane, layout.lane_bits(axis, shape[axis]))),
+        );
         let slots = [0, 1].map(|axis| layout.slots(axis, shape[axis]));
         closure.outputs = values.to_vec();
         self.barrier(program);

@@ -87,7 +87,10 @@ fn touches_buffers(program: &Program, block: &Block) -> bool {
 
 fn touches_tiles(program: &Program, block: &Block) -> bool {
     ir::any(block, |statement| {
-        statement.access().and_then(|(address, _)| address.memory()).is_some_and(|memory| program.memory(memory).has_tile)
+        statement
+            .access()
+            .and_then(|(address, _)| address.memory())
+            .is_some_and(|memory| program.memory(memory).has_tile)
     })
 }
 

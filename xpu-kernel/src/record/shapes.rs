@@ -98,7 +98,13 @@ impl Recorder {
             (Stride::Zero, [.., known]) => *known = Operand::u64(0),
             _ => {}
         }
-        View { first: Place { ty, address, is_frozen: !role.is_written() }, shape, strides, stride, can_be_mapped: false }
+        View {
+            first: Place { ty, address, is_frozen: !role.is_written() },
+            shape,
+            strides,
+            stride,
+            can_be_mapped: false,
+        }
     }
 
     pub(super) fn shaped_item(&mut self, parameter: Parameter, ty: Type, stride: Stride, alignment: usize) -> Datum {
@@ -127,8 +133,12 @@ impl Recorder {
         require((1..=MAX_AXES).contains(&rank), "a view has no axis, or too many")?;
         let (parameter, (stride, is_aligned)) = (self.add_parameter(name, Some(role), rank, &ty)?, self.next_memory());
         let alignment = if is_aligned { ty.alignment().max(16) } else { ty.alignment() };
-        let can_be_mapped = self.variant.memories.checked_shr(4 * self.memories as u32 - 1).is_some_and(|bits| bits & 1 != 0);
-        Ok(View { can_be_mapped: can_be_mapped && (2..=TensorMap::MAX_AXES).contains(&rank), ..self.view_of(parameter, ty, stride, alignment) })
+        let can_be_mapped =
+            self.variant.memories.checked_shr(4 * self.memories as u32 - 1).is_some_and(|bits| bits & 1 != 0);
+        Ok(View {
+            can_be_mapped: can_be_mapped && (2..=TensorMap::MAX_AXES).contains(&rank),
+            ..self.view_of(parameter, ty, stride, alignment)
+        })
     }
 
     /// Adds a parameter that is a table with so many axes.

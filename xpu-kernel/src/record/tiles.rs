@@ -221,10 +221,12 @@ impl Recorder {
         }
         let mut axes = TensorMap::axes(along == 0, corner.len());
         // A view with a map is shorter than this.
-        let mut next = || axes.next().map_or(Operand::u32(0), |axis| {
-            let index = program.apply_constant(Min, corner[axis], 1 << 30);
-            program.cast(index, Scalar::U32)
-        });
+        let mut next = || {
+            axes.next().map_or(Operand::u32(0), |axis| {
+                let index = program.apply_constant(Min, corner[axis], 1 << 30);
+                program.cast(index, Scalar::U32)
+            })
+        };
         let corner = view.can_be_mapped.then(|| std::array::from_fn(|_| next()));
         Some(Patch { memory, extents: [program.offset(first), view.strides[outer + 1 - along], lines, len], corner })
     }
@@ -298,7 +300,11 @@ impl Recorder {
         for (tile, view) in std::mem::take(&mut self.outputs) {
             let shape = parts_of(&tile.ty)?.1;
             let (view, corner) = Self::with_rows(&view, self.own_corner(shape));
-            let window = Window { is_stored: true, patch: self.patch(&view, &corner, shape), ..self.window(&view, &corner, shape) };
+            let window = Window {
+                is_stored: true,
+                patch: self.patch(&view, &corner, shape),
+                ..self.window(&view, &corner, shape)
+            };
             let place = self
                 .open_tile_closure(Tiling { shape, window: Some(window), depth: None }, Job::Repeat(Datum::unit()))?;
             let (target, value) = (

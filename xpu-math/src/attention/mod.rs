@@ -122,16 +122,11 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
         }
         let (hardware, is_few) = (Hardware::of(queue.engine()), self.queries.shape()[2] <= 32);
         if const { size_of::<T>() == 2 } && hardware.has_tensor_cores() {
-            let own: usize = std::env::var("XPU_ATTN").map_or(0, |x| x.parse().unwrap());
             return match (dim, is_few) {
                 (..=64, true) => self.in_parts::<16, 64, 64>(queue, hardware),
                 (..=128, true) => self.in_parts::<16, 64, 128>(queue, hardware),
                 (_, true) => self.in_parts::<16, 32, 256>(queue, hardware),
-                (..=64, _) if own == 1 => self.at_once::<64, 128, 64>(queue),
-                (..=64, _) if own == 2 => self.at_once::<128, 64, 64>(queue),
-                (..=128, _) if own == 1 => self.at_once::<64, 64, 128>(queue),
-                (..=128, _) if own == 2 => self.at_once::<128, 64, 128>(queue),
-                (..=64, _) => self.at_once::<128, 128, 64>(queue),
+                (..=64, _) => self.at_once::<64, 128, 64>(queue),
                 (..=128, _) => self.at_once::<128, 128, 128>(queue),
                 _ => self.at_once::<64, 32, 256>(queue),
             };

@@ -154,7 +154,9 @@ impl<T: Numeric, O: Numeric> Product<'_, T, O> {
             (Size::Small, true) if const { size_of::<T>() == 2 } => own.in_parts::<64, 64, 64>(plan, finish),
             (Size::Narrow, true) if const { size_of::<T>() == 2 } => own.in_parts::<64, 16, 128>(plan, finish),
             (Size::Large, _) if hardware.is_host() => own.at_once::<144, 128, 128>(finish),
-            (Size::Large, _) if const { size_of::<T>() == 4 } && hardware.local_memory() >= 150 << 10 => own.at_once::<128, 128, 32>(finish),
+            (Size::Large, _) if const { size_of::<T>() == 4 } && hardware.local_memory() >= 150 << 10 => {
+                own.at_once::<128, 128, 32>(finish)
+            }
             (Size::Huge | Size::Large, _) => own.at_once::<128, 128, 16>(finish),
             (Size::Small, _) => own.in_parts::<64, 64, 16>(plan, finish),
             (Size::Narrow, _) => own.in_parts::<64, 16, 32>(plan, finish),

@@ -36,10 +36,6 @@ impl Plan {
             };
             return Self { size, parts: 1 };
         }
-        if let Ok(own) = std::env::var("XPU_PLAN") {
-            let own: Vec<usize> = own.split(',').map(|x| x.parse().unwrap()).collect();
-            return Self { size: [Size::Huge, Size::Large, Size::Small, Size::Narrow][own[0]], parts: own[1] };
-        }
         let is_quick = hardware.has_tensor_cores() && bytes == 2;
         // Each size has its shape, and about the share of a unit's speed that it reaches.
         let sizes = [

@@ -107,7 +107,9 @@ impl Launch<'_, '_> {
 
     fn signal(&mut self, lane: &Lane, address: &Address) -> Result<&mut Signal, Finding> {
         let (memory, offset) = self.locate(lane, address);
-        self.signals.get_mut(&[lane.accessor.position().0, memory, offset]).ok_or_else(|| format!("{} uses a signal too early", lane.accessor))
+        self.signals
+            .get_mut(&[lane.accessor.position().0, memory, offset])
+            .ok_or_else(|| format!("{} uses a signal too early", lane.accessor))
     }
 
     /// The pieces of a box, each with its offset in its panel before the swizzle.

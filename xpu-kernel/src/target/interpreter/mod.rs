@@ -88,7 +88,8 @@ impl Interpreter {
         buffers(program).zip(given).chain(reports).for_each(|(memory, buffer)| global[memory.0] = Store::of(buffer));
 
         let random = (self.seed ^ groups as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15) | 1;
-        let mut launch = Launch { code: &self.code, width: self.width, local_size, global, signals: Default::default(), random };
+        let mut launch =
+            Launch { code: &self.code, width: self.width, local_size, global, signals: Default::default(), random };
         let (mut waiting, mut running) = (0..groups, Vec::new());
         loop {
             running.extend(waiting.by_ref().take(IN_FLIGHT - running.len()).map(|group| launch.start(group)));

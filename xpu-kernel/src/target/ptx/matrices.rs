@@ -32,7 +32,14 @@ impl Printer<'_> {
     }
 
     pub(super) fn matrix(&mut self, matrix: &Matrix) {
-        let is_amperes = matches!(matrix, Matrix::Copy { .. } | Matrix::CommitCopies | Matrix::AwaitCopies(_) | Matrix::Load { .. } | Matrix::WarpProduct { .. });
+        let is_amperes = matches!(
+            matrix,
+            Matrix::Copy { .. }
+                | Matrix::CommitCopies
+                | Matrix::AwaitCopies(_)
+                | Matrix::Load { .. }
+                | Matrix::WarpProduct { .. }
+        );
         self.needed = self.needed.max(if is_amperes { AMPERE } else { HOPPER });
         match matrix {
             Matrix::Copy { target, source, bytes } => {
@@ -52,13 +59,21 @@ impl Printer<'_> {
             Matrix::Fetch { target, map, corner, signal } => {
                 let offset = self.shared_address(signal);
                 emit!(self, "add.u32 %w2, %w0, {offset}; mov.u64 %d0, {}; cvta.param.u64 %d0, %d0", map_name(*map));
-                let ((_, target), rank, corner) = (self.address(target), corner.len(), self.list(corner.iter().copied()));
-                emit!(self, "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes {target}, [%d0, {corner}], [%w2]");
+                let ((_, target), rank, corner) =
+                    (self.address(target), corner.len(), self.list(corner.iter().copied()));
+                emit!(
+                    self,
+                    "cp.async.bulk.tensor.{rank}d.shared::cluster.global.mbarrier::complete_tx::bytes {target}, [%d0, {corner}], [%w2]"
+                );
             }
             Matrix::AwaitSignal(signal, phase) => {
                 let ((_, signal), again) = (self.address(signal), self.new_label());
                 self.place_label(&again);
-                emit!(self, "mbarrier.try_wait.parity.shared.b64 %p, {signal}, {}; @!%p bra {again}", self.operand(*phase));
+                emit!(
+                    self,
+                    "mbarrier.try_wait.parity.shared.b64 %p, {signal}, {}; @!%p bra {again}",
+                    self.operand(*phase)
+                );
             }
             Matrix::Publish => emit!(self, "fence.proxy.async.shared::cta"),
             Matrix::Load { words, row, is_transposed } => {

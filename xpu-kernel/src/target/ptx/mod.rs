@@ -177,7 +177,9 @@ impl Printer<'_> {
             self.memory_name(arguments),
             self.program.memory(arguments).size
         ));
-        parameters.extend((0..self.program.maps.len()).map(|map| format!(".param .align 64 .b8 {}[128]", matrices::map_name(map))));
+        parameters.extend(
+            (0..self.program.maps.len()).map(|map| format!(".param .align 64 .b8 {}[128]", matrices::map_name(map))),
+        );
         if let Some(reports) = self.program.reports {
             parameters.extend(reports.map(buffer).into_iter().chain([".param .u32 slot".to_owned()]));
         }
