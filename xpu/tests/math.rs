@@ -31,6 +31,12 @@ fn each_form(test: impl Fn(&Queue) -> Result<()>) {
     });
 }
 
+/// The same, but not where a CPU imitates a GPU's lanes, which takes minutes. The interpreter has those forms.
+fn each_quick_form(test: impl Fn(&Queue) -> Result<()>) {
+    let is_imitated = devices().iter().any(is_oclgrind) || setup().starts_with("ze-");
+    if is_imitated { skip("this driver is too slow") } else { each_form(test) }
+}
+
 /// How many times larger than the least a test's shapes may be.
 fn scale(queue: &Queue) -> usize {
     if queue.device().info().is_discrete_gpu() { 8 } else { 1 }
@@ -146,7 +152,7 @@ const F32: f64 = f32::EPSILON as f64;
 
 #[test]
 fn products_of_each_type_and_layout_are_within_their_bounds() {
-    each_form(|queue| {
+    each_quick_form(|queue| {
         multiplies::<f16, f16>(queue, [F32, 1e-3], [1, 70, 200, 67], 0b000100)?;
         multiplies::<bf16, f32>(queue, [F32, 0.0], [2, 3, 300, 65], 0b000001)?;
         multiplies::<f32, f32>(queue, [F32, 0.0], [1, 65, 37, 33], 0b011000)?;
@@ -161,7 +167,7 @@ fn products_of_each_type_and_layout_are_within_their_bounds() {
 
 #[test]
 fn products_of_random_shapes_are_within_their_bounds() {
-    each_form(|queue| {
+    each_quick_form(|queue| {
         let (mut random, most) = (Rng::with_seed(1), scale(queue));
         // CPU drivers take long to build each new form.
         for round in 0..if is_host(queue.device()) { 5 } else { 2 * most } {
@@ -229,7 +235,7 @@ fn a_users_kernel_multiplies_tiles_of_any_shape() {
 
 #[test]
 fn a_bias_and_an_operator_are_fused_and_batches_have_any_strides() {
-    each_form(|queue| {
+    each_quick_form(|queue| {
         for k in [40, 1100] {
             let random = &mut Rng::with_seed(3);
             let (x, w) = (
@@ -295,7 +301,7 @@ fn attends<T: Float<Sum = f32>>(
 
 #[test]
 fn attention_agrees_with_its_formula() {
-    each_form(|queue| {
+    each_quick_form(|queue| {
         attends::<f16>(queue, [2, 40, 40], [1, 150], Mask::Causal)?;
         attends::<f32>(queue, [4, 1, 128], [2, 70], Mask::Causal)?;
         if Hardware::of(queue.engine()).has_tensor_cores() || Hardware::of(queue.engine()).is_host() {
@@ -311,7 +317,7 @@ fn attention_agrees_with_its_formula() {
 
 #[test]
 fn shapes_that_disagree_are_errors_that_give_them() {
-    each_default_queue(|queue| {
+    each_quick_form(|queue| {
         let (x, mut y, invalid) =
             (UsmVec::filled(queue, 600, 1.0f32)?, UsmVec::filled(queue, 600, 7.0f32)?, ErrorKind::InvalidInput);
         let matrix = x.shaped([20, 30])?;
