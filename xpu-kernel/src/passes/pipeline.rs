@@ -143,7 +143,7 @@ impl Group {
         }
         is_in_loop.then(|| self.barrier(program));
         (0..lead).for_each(|later| pipeline.fetch(program, start, later, Operand::u32(later)));
-        engine.is_some().then(|| self.barrier(program));
+        engine.is_some().then(|| program.push(Statement::Barrier(Scope::WorkGroup)));
         let state = ["stage", "phase"].map(|name| program.declare(name, Operand::u32(0)));
         let rounds = |group: &mut Self, program: &mut Program| {
             let body = program.nested(|program| group.round(program, &pipeline, body, counter, state));
