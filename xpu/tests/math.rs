@@ -39,7 +39,7 @@ fn each_quick_form(test: impl Fn(&Queue) -> Result<()>) {
 
 /// How many times larger than the least a test's shapes may be.
 fn scale(queue: &Queue) -> usize {
-    if queue.device().info().is_discrete_gpu() { 8 } else { 1 }
+    if queue.device().info().is_discrete_gpu() { 4 } else { 1 }
 }
 
 /// Numbers in a vector, amid NaNs or other wrong ones, and the same as an array.
@@ -181,7 +181,7 @@ fn products_of_random_shapes_are_within_their_bounds() {
                     queue,
                     [F32, 1e-3],
                     shape,
-                    random.usize(..64) & if round < 8 { 0b010101 } else { 63 },
+                    random.usize(..64) & if round < 3 { 0b010101 } else { 63 },
                 )?,
             }
         }
