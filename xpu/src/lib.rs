@@ -122,9 +122,11 @@ mod manual {
         devices: "docs/devices.md",
         guide: "docs/guide.md",
         kernels: "docs/kernels.md",
+        math: "docs/math.md",
         memory: "docs/memory.md",
         rust_kernels: "docs/rust-kernels.md",
         shapes: "docs/shapes.md",
+        tutorial: "docs/tutorial.md",
         released: "xpu/tests/released.md",
     }
 }
