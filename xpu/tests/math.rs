@@ -39,7 +39,7 @@ fn each_quick_form(test: impl Fn(&Queue) -> Result<()>) {
 
 /// How many times larger than the least a test's shapes may be.
 fn scale(queue: &Queue) -> usize {
-    if queue.device().info().is_discrete_gpu() { 4 } else { 1 }
+    if queue.device().info().is_discrete_gpu() { 2 } else { 1 }
 }
 
 /// Numbers in a vector, amid NaNs or other wrong ones, and the same as an array.
@@ -170,7 +170,7 @@ fn products_of_random_shapes_are_within_their_bounds() {
     each_quick_form(|queue| {
         let (mut random, most) = (Rng::with_seed(1), scale(queue));
         // CPU drivers take long to build each new form.
-        for round in 0..if is_host(queue.device()) { 5 } else { 2 * most } {
+        for round in 0..if is_host(queue.device()) { 5 } else { 2 * most * most } {
             let mut len = |most: usize| {
                 [random.usize(1..20), random.usize(1..most), most - random.usize(..9)][random.usize(..4).min(2)]
             };

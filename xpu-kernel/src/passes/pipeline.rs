@@ -141,9 +141,8 @@ impl Group {
                 (0..stages).for_each(|stage| program.matrix(Matrix::NewSignal(signals.plus(8 * stage))))
             });
         }
-        is_in_loop.then(|| self.barrier(program));
+        (is_in_loop || engine.is_some()).then(|| program.push(Statement::Barrier(Scope::WorkGroup)));
         (0..lead).for_each(|later| pipeline.fetch(program, start, later, Operand::u32(later)));
-        engine.is_some().then(|| program.push(Statement::Barrier(Scope::WorkGroup)));
         let state = ["stage", "phase"].map(|name| program.declare(name, Operand::u32(0)));
         let rounds = |group: &mut Self, program: &mut Program| {
             let body = program.nested(|program| group.round(program, &pipeline, body, counter, state));
