@@ -41,9 +41,9 @@ pub(crate) fn diffuse_by_index(#[item] new: &mut f32, #[index] [y, x]: [usize; 2
 }
 
 #[xpu::kernel]
-pub(crate) fn diffuse_3d(#[tile] new: &mut Tile<f32, 8, 64>, #[index] place: [usize; 3], old: &NdSlice<f32, 3>) {
+pub(crate) fn diffuse_3d(#[tile] new: &mut Tile<f32, 16, 128>, #[index] place: [usize; 3], old: &NdSlice<f32, 3>) {
     let [z, i, j] = place.map(|index| index as isize);
-    let at = |dz: isize, dy: isize, dx: isize| old.tile_at::<8, 64>([z + dz, 8 * i + dy, 64 * j + dx], 0.0);
+    let at = |dz: isize, dy: isize, dx: isize| old.tile_at::<16, 128>([z + dz, 16 * i + dy, 128 * j + dx], 0.0);
     *new = (at(0, 0, 0) + at(-1, 0, 0) + at(1, 0, 0) + at(0, -1, 0) + at(0, 1, 0) + at(0, 0, -1) + at(0, 0, 1)) * 0.125;
 }
 
