@@ -134,7 +134,7 @@ fn merge_in(program: &mut Program, zeros: &Zeros, block: &mut Block) {
 }
 
 /// The accesses like this one, among those that follow, that lie in the same aligned stretch of so many bytes, if there are
-/// enough. Arithmetic may come between them. Loads may leave gaps that are sure to exist, but stores must fill the stretch in order.
+/// enough. Arithmetic may come between them. Loads from a buffer may leave gaps that are sure to exist, but stores must fill the stretch in order.
 fn neighbours(
     program: &Program,
     first: &Statement,
@@ -171,7 +171,15 @@ fn neighbours(
         parameter.memory.map(|(memory, _)| memory) == address.memory() && !parameter.size.is_multiple_of(bytes)
     });
     let has_last = members.iter().any(|&(_, offset, value)| offset + program.type_of(value).size() == bytes);
-    let fits = if access == Access::Load { has_last || !may_end_within } else { end == Some(bytes) };
+    let covered = members
+        .iter()
+        .fold(0, |all, &(_, offset, value)| all | ((1u32 << program.type_of(value).size()) - 1) << offset);
+    let fits = match (access, program.space(address)) {
+        // There a gap may be another lane's, or never written.
+        (Access::Load, Some(Space::Shared)) => covered == (1 << bytes) - 1,
+        (Access::Load, _) => has_last || !may_end_within,
+        _ => end == Some(bytes),
+    };
     let is_enough = members.len() > 1 && members[0].0 == 0 && fits;
     is_enough.then_some((start, bytes, members))
 }
