@@ -18,8 +18,9 @@ mod source;
 mod spirv;
 
 use std::{
-    fmt,
+    fmt, panic,
     sync::{Arc, Mutex, OnceLock},
+    thread,
 };
 
 pub use binary::Binary;
@@ -34,6 +35,20 @@ use crate::{
     context::Context,
     sync::lock,
 };
+
+/// Only the part in use takes memory.
+const COMPILER_STACK_BYTES: usize = 64 << 20;
+
+/// Waits for a call to a driver's compiler on another thread. Compilers recurse deeply on long kernels, and would overflow the
+/// 2 MiB that a Rust thread usually has.
+fn on_large_stack<T: Send>(compile: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    thread::scope(|scope| {
+        let builder = thread::Builder::new().name("xpu-compiler".into()).stack_size(COMPILER_STACK_BYTES);
+        let thread =
+            builder.spawn_scoped(scope, compile).map_err(|error| Error::io("start a compiler's thread", error))?;
+        thread.join().unwrap_or_else(|payload| panic::resume_unwind(payload))
+    })
+}
 
 /// Built code on one engine, from [`Engine::build`](crate::Engine::build). Clones, which compare equal, share it.
 ///
@@ -155,7 +170,7 @@ impl Program {
     /// As for [`EngineImpl::build`](crate::backend::EngineImpl::build).
     unsafe fn build(context: &Arc<Context>, code: Code<'_>, options: &str, mut known: Signatures) -> Result<Self> {
         // SAFETY: the caller's contract is the same.
-        let driver = unsafe { context.driver.build(code, options) }?;
+        let driver = on_large_stack(|| unsafe { context.driver.build(code, options) })?;
         let mut signatures = Signatures::new();
         for name in driver.kernel_names()? {
             let signature = match known.remove(&name).flatten() {
@@ -169,7 +184,7 @@ impl Program {
     }
 
     fn compile(context: &Arc<Context>, text: &str, options: &str) -> Result<Self> {
-        let Some((module, log)) = context.driver.translate(text, options)? else {
+        let Some((module, log)) = on_large_stack(|| context.driver.translate(text, options))? else {
             // SAFETY: the code is not a native binary.
             return unsafe { Self::build(context, Code::OpenClC(text), options, Signatures::new()) };
         };

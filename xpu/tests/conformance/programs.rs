@@ -122,6 +122,19 @@ fn threads_that_ask_for_one_program_share_one_build() {
 }
 
 #[test]
+fn a_drivers_compiler_does_not_overflow_the_callers_stack() {
+    each_driver_queue(|queue| {
+        // A compiler recurses once for each term.
+        let text = format!("kernel void answer(global uint* out) {{ *out = 42{}; }}", " + *out".repeat(500));
+        let build = || queue.engine().build(Source::from(text).uncached());
+        let small = std::thread::Builder::new().stack_size(128 << 10);
+        let program = std::thread::scope(|scope| small.spawn_scoped(scope, build).unwrap().join().unwrap())?;
+        assert_eq!(program.kernel("answer")?.name(), "answer");
+        Ok(())
+    });
+}
+
+#[test]
 fn spirv_runs_with_constants_and_checked_arguments_and_bad_bytes_are_errors() {
     const MODULE: &[u8] = include_bytes!("../../../xpu-core/tests/data/answer.spv");
     each_driver_queue(|queue| {
