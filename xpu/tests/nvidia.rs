@@ -132,7 +132,8 @@ fn printing_a_vector_is_refused_and_not_garbled() {
 fn a_card_that_cannot_open_or_compile_is_not_the_default_unless_it_is_named() {
     if is_child() {
         let picked = xpu::default_queue().and_then(|queue| {
-            let sum = UsmVec::filled(&queue, 3, 1u32)?.items().sum()?;
+            // This method is in OpenCL C.
+            let sum = UsmVec::filled(&queue, 3, 1u32)?.sum()?;
             Ok((queue.device().id().to_string(), sum))
         });
         return println!("{picked:?} {:?}", xpu::passed_over());
