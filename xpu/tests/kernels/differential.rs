@@ -6,10 +6,6 @@ use xpu::{Extensions, Numeric, bf16, f16, prelude::*};
 
 use crate::{support::*, vector};
 
-fn each_default_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
-    if crate::is_repeat() { skip("ze-cpu has the same compiler") } else { crate::support::each_default_queue(test) }
-}
-
 /// A result's bits, with all NaNs alike.
 trait Bits: Copy {
     fn bits(self) -> u64;

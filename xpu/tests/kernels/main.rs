@@ -48,18 +48,15 @@ fn each_style(test: impl Fn(&Queue) -> xpu::Result<()>) {
         let styles = Style::available(device);
         // PoCL's CPU compiler is slow on barriers after branches, and gets some wrong. Its own form has none.
         let is_pocl = ["pthread-", "cpu-"].iter().any(|start| device.info().name().starts_with(start));
-        for &style in if is_host(device) || is_pocl || is_repeat() { &styles[..1] } else { &styles } {
+        // These two set-ups have one compiler, and each takes the style that is its own.
+        let is_shared = ["intel-cpu", "ze-cpu"].contains(&setup().as_str());
+        for &style in if is_host(device) || is_pocl || is_shared { &styles[..1] } else { &styles } {
             println!("style {style:?}");
             let engine = device.open().unwrap();
             style.force(&engine).unwrap();
             test(&engine.create_queue().unwrap()).unwrap();
         }
     });
-}
-
-/// Whether another set-up has this one's compiler, so that the tests that build many kernels need not run here.
-fn is_repeat() -> bool {
-    setup() == "ze-cpu-1.3"
 }
 
 /// Enough items for a GPU's form to move them as vectors, and a few more than fill its tiles.
