@@ -1,8 +1,8 @@
 //! The macros of `xpu-kernel`, which re-exports and documents them.
 //!
-//! A macro sees no types. So from one function it makes two, which rustc checks: the [`host`] form, which computes, and the
-//! [`twin`], which takes a handle for each value and records each step when it runs. Both start from the same
-//! [resolved](resolve) body. A method becomes hidden methods beside it, so that rustc finds each form by the receiver's
+//! A macro sees no types. So from one function it makes two, which rustc checks: the `host` form, which computes, and the
+//! `twin`, which takes a handle for each value and records each step when it runs. Both start from the same
+//! resolved body. A method becomes hidden methods beside it, so that rustc finds each form by the receiver's
 //! type, as it finds the method itself. Nothing here is trusted for safety.
 //!
 //! Each macro has a second name, for the facade, since its expansion must name the crate that the user depends on.

@@ -45,7 +45,7 @@ const MAX_DEPTH: usize = 200;
 /// CPU drivers keep an item's arrays on a thread's stack, and do not check for its end.
 pub(crate) const MAX_PRIVATE_BYTES: usize = 32 << 10;
 
-/// The number of a [`Datum`], and that of its recording. The default is the value of an expression that does not return.
+/// The number of a `Datum`, and that of its recording. The default is the value of an expression that does not return.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Id(usize, u64);
 

@@ -1,7 +1,7 @@
 //! Numbers, and their methods in kernels.
 //!
 //! Each method is a generic function with `#[method]`, whose options name the types that have it in Rust. Kernels lend it to
-//! the other types of its bound. A few are [`primitives`], which every target has. The rest are written once, in the kernel
+//! the other types of its bound. A few are `primitives`, which every target has. The rest are written once, in the kernel
 //! language, so the host and each device run the same steps.
 
 #![allow(missing_docs, missing_debug_implementations, reason = "only the macros use these")]

@@ -1,7 +1,7 @@
 //! What a kernel's twin is made of: a typed handle for each value, and a function for each construct.
 //!
 //! The types are there so that rustc infers the same for the twin as for the host form, and reports what lies outside
-//! the language. Safety does not depend on them: see [`crate::record`]. Each generic function here passes on to one that is
+//! the language. Safety does not depend on them: see `crate::record`. Each generic function here passes on to one that is
 //! not, so that users' crates do not compile a copy of the recorder's steps for each type.
 
 #![allow(missing_docs, missing_debug_implementations, reason = "only the macros use these")]
