@@ -2,6 +2,7 @@
 
 use half::{bf16, f16};
 
+use super::halves;
 use crate::{
     Integer, Numeric,
     ir::Operation,
@@ -44,21 +45,21 @@ macro_rules! convert {
             fn of_f64(value: f64) -> Self { value as Self }
         }
     )*};
-    ($($type:ty),*) => {$(
+    ($($type:ty: $widen:ident, $narrow:ident),*) => {$(
         impl Convert for $type {
             type Wide = f32;
             type Bits = u16;
 
             #[inline(always)]
-            fn convert<U: Convert>(value: Self) -> U { U::of_f32(value.to_f32()) }
+            fn convert<U: Convert>(value: Self) -> U { U::of_f32(halves::$widen(value)) }
             #[inline(always)]
-            fn of_u64(value: u64) -> Self { Self::from_f32(value as f32) }
+            fn of_u64(value: u64) -> Self { Self::of_f32(value as f32) }
             #[inline(always)]
-            fn of_i64(value: i64) -> Self { Self::from_f32(value as f32) }
+            fn of_i64(value: i64) -> Self { Self::of_f32(value as f32) }
             #[inline(always)]
-            fn of_f32(value: f32) -> Self { Self::from_f32(value) }
+            fn of_f32(value: f32) -> Self { halves::$narrow(value) }
             #[inline(always)]
-            fn of_f64(value: f64) -> Self { Self::from_f32(value as f32) }
+            fn of_f64(value: f64) -> Self { Self::of_f32(value as f32) }
         }
     )*};
 }
@@ -68,7 +69,7 @@ convert! {
     i8 as u8, of_i64; i16 as u16, of_i64; i32 as u32, of_i64; i64 as u64, of_i64; isize as usize, of_i64;
     f32 as u32, of_f32; f64 as u64, of_f64;
 }
-convert!(f16, bf16);
+convert!(f16: from_f16, to_f16, bf16: from_bf16, to_bf16);
 
 impl Unsigned for u8 {}
 impl Unsigned for u16 {}

@@ -8,6 +8,7 @@
 
 pub(crate) mod convert;
 mod floats;
+mod halves;
 mod integers;
 pub(crate) mod primitives;
 pub(crate) mod traits;
