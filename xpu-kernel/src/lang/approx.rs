@@ -32,7 +32,7 @@ primitives! {
     /// `1 / x.sqrt()`, to a relative error of 2^-22.
     pub rsqrt: Rsqrt, |x| x.sqrt().recip();
     /// 2^x, to a relative error of 2^-22.
-    pub exp2: Exp2, |x| x.exp2();
+    pub exp2: Exp2, |x| super::math::exp2::host(x)?;
     pub(crate) log2: Log2, |x| x.log2();
 }
 

@@ -67,8 +67,11 @@ fn fold<T: Numeric>(
     const WAYS: usize = 16;
     let mut totals = [cast::<T::Wide, f64>(identity); WAYS];
     for round in 0..len / WAYS {
-        for (way, total) in totals.iter_mut().enumerate() {
-            *total = operator(*total, cast(value(round * WAYS + way)?))?;
+        // The greatest index comes first. Its checks then imply those of the others, which would stand in the way of vectors.
+        for way in (0..WAYS).rev() {
+            // SAFETY: the rounds are whole ones.
+            unsafe { std::hint::assert_unchecked(round * WAYS + way < len) };
+            totals[way] = operator(totals[way], cast(value(round * WAYS + way)?))?;
         }
     }
     let mut total = totals[1..].iter().copied().try_fold(totals[0], &operator)?;

@@ -57,7 +57,7 @@ fn saturated(x: f32) -> f32 {
 }
 
 #[function]
-pub(super) fn exp2<T: Float>(x: T) -> T {
+pub(crate) fn exp2<T: Float>(x: T) -> T {
     let x = within(x, by_type(-160.0, -1080.0), by_type(130.0, 1030.0));
     let (whole, exponent) = nearest(x, T::ONE);
     scaled(near_zero((x - whole) * number(std::f64::consts::LN_2)) + T::ONE, exponent)

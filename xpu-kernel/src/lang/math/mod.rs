@@ -9,6 +9,7 @@ mod logarithms;
 mod others;
 mod trigonometry;
 
+pub(super) use exponentials::exp2;
 use exponentials::*;
 use logarithms::*;
 pub(super) use others::erf;
