@@ -16,6 +16,8 @@ use std::sync::OnceLock;
 pub use function::{HostFunction, HostKernel};
 #[doc(hidden)]
 pub use untyped::{Untyped, UntypedFunction, UntypedParameter};
+#[doc(hidden)]
+pub use worker::poll_briefly;
 
 use crate::{Backend, BackendId, Buffer, Device, Error, MemoryKind, Queue, Result, backend::DeviceImpl};
 

@@ -71,10 +71,17 @@ impl Page {
         let Storage::Pages(addresses) = &memory.storage else { return Err(Error::invalid("the memory has no pages")) };
         let page = Self { addresses: addresses.clone(), offset, len };
         // SAFETY: the caller's promise makes these bytes ours alone.
-        match unsafe { libc::mprotect(page.start().cast(), len, libc::PROT_READ | libc::PROT_WRITE) } {
-            0 => Ok(page),
-            _ => Err(refusal("mprotect")),
+        if unsafe { libc::mprotect(page.start().cast(), len, libc::PROT_READ | libc::PROT_WRITE) } != 0 {
+            return Err(refusal("mprotect"));
         }
+        // Huge pages spare a strided read a miss of the TLB in each row. A queue that needs only its first page should not take
+        // all of that page's memory.
+        #[cfg(target_os = "linux")]
+        if offset + len > PAGE_SIZE {
+            // SAFETY: the bytes are ours, and advice changes none. If it is refused, the pages only stay small.
+            unsafe { libc::madvise(page.start().cast(), len, libc::MADV_HUGEPAGE) };
+        }
+        Ok(page)
     }
 
     fn start(&self) -> *mut u8 {

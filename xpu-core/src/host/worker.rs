@@ -3,14 +3,35 @@
 use std::{
     collections::VecDeque,
     panic::{self, AssertUnwindSafe},
-    sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
+    sync::{
+        Arc, Condvar, Mutex, MutexGuard, PoisonError,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
     thread::{self, JoinHandle},
+    time::{Duration, Instant},
 };
 
 use crate::{Error, ErrorKind, Result, sync::lock};
 
 /// A queue this deep makes its caller wait, so that memory stays flat however far the host runs ahead.
 const MAX_JOBS: u64 = 16_384;
+
+/// For `xpu-kernel`: returns when the condition holds, or when about as long has passed as it takes to wake a thread. A thread does
+/// this before it sleeps, so that a short wait costs no sleep.
+#[doc(hidden)]
+pub fn poll_briefly(holds: impl Fn() -> bool) {
+    const SPINNING: Duration = Duration::from_micros(3);
+    const IN_ALL: Duration = Duration::from_micros(50);
+    let start = Instant::now();
+    while !holds() {
+        match start.elapsed() {
+            time if time < SPINNING => std::hint::spin_loop(),
+            // The awaited thread may need this very core.
+            time if time < IN_ALL => thread::yield_now(),
+            _ => return,
+        }
+    }
+}
 
 pub(super) type Job = Box<dyn FnOnce() -> Result<()> + Send>;
 
@@ -19,6 +40,9 @@ pub(super) struct Worker {
     state: Mutex<State>,
     has_work: Condvar,
     has_progressed: Condvar,
+    /// Copies of the state's counts, for threads that poll. They order nothing.
+    pushed: AtomicU64,
+    done: AtomicU64,
 }
 
 #[derive(Default)]
@@ -74,7 +98,10 @@ impl Worker {
         if std::mem::take(&mut state.is_asleep) {
             self.has_work.notify_one();
         }
-        state.pushed
+        let count = state.pushed;
+        drop(state);
+        self.pushed.fetch_max(count, Relaxed);
+        count
     }
 
     pub(super) fn pushed(&self) -> u64 {
@@ -87,6 +114,7 @@ impl Worker {
     }
 
     pub(super) fn wait(&self, count: u64) -> Result<()> {
+        poll_briefly(|| self.done.load(Relaxed) >= count);
         self.block(lock(&self.state), count).outcome(count)
     }
 
@@ -137,6 +165,12 @@ impl Worker {
             if state.awaited.contains(&done) {
                 state.awaited.retain(|&count| count != done);
                 self.has_progressed.notify_all();
+            }
+            self.done.store(done, Relaxed);
+            if state.jobs.is_empty() {
+                drop(state);
+                poll_briefly(|| self.pushed.load(Relaxed) > done);
+                state = lock(&self.state);
             }
         }
     }

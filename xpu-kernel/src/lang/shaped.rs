@@ -1,12 +1,16 @@
 //! Tables with a shape.
 
-use std::{fmt, marker::PhantomData, ops::Deref};
+use std::{fmt, marker::PhantomData, mem::MaybeUninit, ops::Deref};
 
 use xpu_core::Result;
 use xpu_kernel_macros::mirror;
 
 use super::{
-    host::{Outcome, fault},
+    host::{
+        Outcome,
+        copies::{Axis, copy_matrix},
+        fault,
+    },
     twin::{self, Val, steps},
     value::Local,
 };
@@ -89,26 +93,67 @@ impl<T, const N: usize> NdSlice<T, N> {
     where
         T: Copy,
     {
-        let ([first, len], stride) = ([corner[N - 1], self.shape[N - 1]], self.strides[N - 1]);
+        let is_whole = (0..N).all(|axis| {
+            let len = [C, R].get(N - 1 - axis).copied().unwrap_or(1);
+            corner[axis] < self.shape[axis] && len <= self.shape[axis] - corner[axis]
+        });
+        // A large tile gains nothing from being loaded inline, and two ways to load it would cost it a second copy.
+        if const { size_of::<Tile<T, R, C>>() >= 16 << 10 }
+            || !is_whole
+            || self.strides[N - 1] != 1
+            || (N == 1 && R > 1)
+        {
+            return self.gathered(corner, padding);
+        }
+        let (start, step) = (self.address(corner), self.strides[N.saturating_sub(2)]);
         Tile::new(std::array::from_fn(
+            // SAFETY: those elements exist, side by side.
             #[inline(always)]
-            |row| {
-                let mut indices = corner;
-                indices[N.saturating_sub(2)] = corner[N.saturating_sub(2)].wrapping_add(row);
-                if (N == 1 && row > 0) || (0..N - 1).any(|axis| indices[axis] >= self.shape[axis]) {
-                    return [padding; C];
-                }
-                let start = self.address(indices);
-                if stride == 1 && first < len && C <= len - first {
-                    // SAFETY: those elements exist, side by side.
-                    return unsafe { start.cast::<[T; C]>().read() };
-                }
-                // SAFETY: that element exists.
-                let read =
-                    |column: usize| unsafe { start.wrapping_offset((column as isize).wrapping_mul(stride)).read() };
-                std::array::from_fn(|column| if first.wrapping_add(column) < len { read(column) } else { padding })
-            },
+            |row| unsafe { start.wrapping_offset((row as isize).wrapping_mul(step)).cast::<[T; C]>().read() },
         ))
+    }
+
+    /// The same for any corner and strides.
+    #[inline(never)]
+    fn gathered<const R: usize, const C: usize>(&self, corner: [usize; N], padding: T) -> Tile<T, R, C>
+    where
+        T: Copy,
+    {
+        let mut tile = MaybeUninit::<Tile<T, R, C>>::uninit();
+        // SAFETY: the tile has so many elements, and each of them is written.
+        unsafe {
+            self.gather(tile.as_mut_ptr().cast(), [R, C], corner, padding);
+            tile.assume_init()
+        }
+    }
+
+    /// # Safety
+    /// `tile` has room for a matrix of that shape.
+    #[inline(never)]
+    unsafe fn gather(&self, tile: *mut T, shape: [usize; 2], mut corner: [usize; N], padding: T)
+    where
+        T: Copy,
+    {
+        let (size, mut first) = (size_of::<T>() as isize, tile);
+        let mut axes = [shape[1] as isize * size, size].map(|step| Axis { len: 1, strides: [0, step] });
+        for ((axis, len), own) in (0..N).rev().zip([shape[1], shape[0]]).zip(axes.iter_mut().rev()) {
+            let before = (corner[axis] as isize).min(0).unsigned_abs().min(len);
+            corner[axis] = corner[axis].wrapping_add(before);
+            own.len = (len - before).min(self.shape[axis].saturating_sub(corner[axis]));
+            own.strides[0] = self.strides[axis].wrapping_mul(size);
+            first = first.wrapping_byte_offset(before as isize * own.strides[1]);
+        }
+        let exists = (0..N).all(|axis| corner[axis] < self.shape[axis]);
+        let count = if exists { shape[0].min(axes[0].len) * axes[1].len } else { 0 };
+        // SAFETY: the axes have the elements that lie both in the view and in the tile, from the first of those.
+        unsafe {
+            if count < shape[0] * shape[1] {
+                (0..shape[0] * shape[1]).for_each(|at| tile.add(at).write(padding));
+            }
+            if count > 0 {
+                copy_matrix([self.address(corner).cast_mut().cast(), first.cast()], axes, size_of::<T>(), false);
+            }
+        }
     }
 }
 

@@ -7,16 +7,12 @@ use xpu_kernel_macros::mirror;
 
 use super::{
     group::{close, open},
-    host::{Outcome, cast, fault},
+    host::{Outcome, cast, fault, products::add_product},
     numbers,
     twin::{self, Val, steps},
     value::{Local, Omitted},
 };
-use crate::{
-    Numeric, Value, function,
-    ir::{Operation, Scalar},
-    record::Type,
-};
+use crate::{Numeric, Value, function, ir::Operation, record::Type};
 
 /// `R` rows of `C` elements.
 ///
@@ -286,68 +282,13 @@ impl<T: Numeric, const R: usize, const C: usize> Tile<T, R, C> {
     /// Adds the matrix product of two tiles, whose elements are first converted to this one's type.
     ///
     /// On NVIDIA's cards from compute capability 8.0, 16-bit floats go through the tensor cores if each length is a multiple of 16.
-    /// Those add in an order of their own. Anywhere else each product is added in turn, as by `mul_add`.
+    /// So they do through the matrix units of Intel's GPUs. Those add in an order of their own. Anywhere else each product is added in turn, as by `mul_add`.
     #[track_caller]
     pub fn add_product<U: Numeric<Sum = T>, const K: usize>(&mut self, left: Tile<U, R, K>, right: Tile<U, K, C>) {
-        forms!({ Ok(multiply(&mut self.0, &left.cast_in_a_kernel()?.0, &right.cast_in_a_kernel()?.0)) }, {
+        forms!({ Ok(add_product(self.0.as_flattened_mut(), &left.0, right.0.as_flattened(), C)) }, {
             steps::add_product(self.id(), left.id(), right.id());
             twin::unit()
         })
-    }
-}
-
-/// Keeps a block of sums in vector registers while it passes along the inner dimension.
-#[inline(always)]
-fn multiply<T: Numeric, const R: usize, const K: usize, const C: usize>(
-    sums: &mut [[T; C]; R],
-    left: &[[T; K]; R],
-    right: &[[T; C]; K],
-) {
-    #[inline(always)]
-    fn in_blocks<T: Numeric, const K: usize, const C: usize, const ROWS: usize, const COLUMNS: usize>(
-        sums: &mut [[T; C]],
-        left: &[[T; K]],
-        right: &[[T; C]; K],
-    ) {
-        for first in (0..C).step_by(COLUMNS) {
-            for (sums, left) in sums.as_chunks_mut::<ROWS>().0.iter_mut().zip(left.as_chunks::<ROWS>().0) {
-                let mut block: [[T; COLUMNS]; ROWS] =
-                    std::array::from_fn(|row| std::array::from_fn(|column| sums[row][first + column]));
-                for (k, line) in right.iter().enumerate() {
-                    let line = &line[first..first + COLUMNS];
-                    for row in 0..ROWS {
-                        for column in 0..COLUMNS {
-                            block[row][column] = multiply_add(left[row][k], line[column], block[row][column]);
-                        }
-                    }
-                }
-                (0..ROWS).for_each(|row| sums[row][first..first + COLUMNS].copy_from_slice(&block[row]));
-            }
-        }
-    }
-    if !C.is_multiple_of(16) {
-        return in_blocks::<T, K, C, 1, C>(sums, left, right);
-    }
-    // Six rows of two vectors take 12 of the 16 registers.
-    if size_of::<T>() == 8 {
-        in_blocks::<T, K, C, 6, 8>(sums, left, right)
-    } else {
-        in_blocks::<T, K, C, 6, 16>(sums, left, right)
-    }
-    let (sums, left) = (&mut sums[R / 6 * 6..], &left[R / 6 * 6..]);
-    if R.is_multiple_of(2) {
-        in_blocks::<T, K, C, 2, 16>(sums, left, right)
-    } else {
-        in_blocks::<T, K, C, 1, 16>(sums, left, right)
-    }
-}
-
-#[inline(always)]
-fn multiply_add<T: Numeric>(left: T, right: T, sum: T) -> T {
-    match T::SCALAR {
-        Scalar::F32 => cast(cast::<f32, T>(left).mul_add(cast(right), cast(sum))),
-        Scalar::F64 => cast(cast::<f64, T>(left).mul_add(cast(right), cast(sum))),
-        _ => T::plus(T::times(left, right), sum),
     }
 }
 

@@ -62,8 +62,10 @@ pub(super) fn build(
     are_only_written: &[bool],
 ) -> Result<(Kernel, bool)> {
     let (body, name, mut own) = (&program.body, program.name, program.parameters.clone());
+    // Each statement of a tile kernel may work on all of a tile.
+    let elements = own.iter().map(|parameter| parameter.tile[0] * parameter.tile[1]).max().unwrap_or(1);
     let (weight, has_loops, is_ordered) =
-        (ir::size(body).max(1), ir::any(body, Statement::is_loop), is_ordered(program));
+        (ir::size(body).max(1) * elements.div_ceil(8).max(1), ir::any(body, Statement::is_loop), is_ordered(program));
     let (rank, are_only_written) = (program.coordinates.len(), are_only_written.to_vec());
     // The host form may meet a check that the program has lost, together with a closure whose result nothing uses.
     let (can_fault, buffers) =
@@ -107,7 +109,7 @@ pub(super) fn build(
             });
         }
         let run = &|parts: &mut [Part<'_>], first, len| match rank {
-            0 => run(Chunk::new(&mut parts.iter_mut().map(|part| part.split(0).1), first, len)),
+            0 => run(Chunk::new(&mut parts.iter_mut().map(|part| part.after(0)), first, len)),
             // SAFETY: the runner gives each item of the launch to one call.
             _ => unsafe { launch.run(parts, first, len) },
         };

@@ -1,11 +1,11 @@
 //! Shares the items of a launch on the host among its cores.
 
 use std::{
-    sync::Arc,
+    sync::{Arc, Mutex, PoisonError},
     time::{Duration, Instant},
 };
 
-use super::pool::pool;
+use super::pool::{thread_count, together};
 use crate::lang::host::{
     Chunk, Part, Parts,
     fault::{self, Report},
@@ -42,10 +42,6 @@ pub(super) fn for_this_processor(host: impl Fn(Chunk<'_>) + Send + Sync + 'stati
     Arc::new(host)
 }
 
-fn split<'a>(parts: &'a mut [Part<'_>], items: usize) -> (Parts<'a>, Parts<'a>) {
-    parts.iter_mut().map(|part| part.split(items)).unzip()
-}
-
 /// How a kernel's items are shared out.
 #[derive(Clone, Copy)]
 pub(super) struct Runner<'a> {
@@ -71,38 +67,54 @@ impl Runner<'_> {
             return self.in_order(parts, 0, len);
         }
         // The cost of a loop shows only when it runs. So this thread starts, with ever more items at a time.
-        let (mut done, mut fault, start) = (0, None, Instant::now());
-        while len <= grain && done < len && start.elapsed() < Self::MIN_TIME {
-            let step = (len - done).min(done + 1);
-            fault = fault.or(self.in_order(&mut split(parts, done).1, done, step));
-            done += step;
+        let (mut rest, mut fault, start) = (Rest { parts, first: 0, len }, None, Instant::now());
+        while len <= grain && rest.len > 0 && start.elapsed() < Self::MIN_TIME {
+            let (mut parts, first, len) = rest.take(rest.first + 1);
+            fault = fault.or(self.in_order(&mut parts, first, len));
         }
-        let (rest, len) = (&mut split(parts, done).1, len - done);
-        fault.or(match (len > 1).then(pool).flatten() {
-            Some(pool) => {
-                let least = if self.has_loops { 1 } else { grain / 4 };
-                let grain = least.max(len.div_ceil(8 * pool.current_num_threads()));
-                pool.install(|| self.in_parallel(rest, done, len, grain))
-            }
-            None => self.in_order(rest, done, len),
+        fault.or(match rest.len {
+            0 | 1 => self.in_order(rest.parts, rest.first, rest.len),
+            _ => self.in_parallel(rest, if self.has_loops { 1 } else { grain.div_ceil(4) }),
         })
     }
 
-    fn in_parallel(&self, parts: &mut [Part<'_>], first: usize, len: usize, grain: usize) -> Option<Report> {
-        if len <= grain {
-            return self.in_order(parts, first, len);
-        }
-        let half = len / 2;
-        let (mut front, mut back) = split(parts, half);
-        let (early, late) = rayon::join(
-            || self.in_parallel(&mut front, first, half, grain),
-            || self.in_parallel(&mut back, first + half, len - half, grain),
-        );
-        early.or(late)
+    /// Each thread takes one run of items after another. The runs get shorter towards the end, so that all threads end together.
+    fn in_parallel(&self, rest: Rest<'_, '_>, least: usize) -> Option<Report> {
+        let (len, threads) = (rest.len, thread_count());
+        let (rest, faults) = (Mutex::new(rest), Mutex::new(Vec::new()));
+        let next = || {
+            let mut rest = rest.lock().unwrap_or_else(PoisonError::into_inner);
+            let wanted = (rest.len / (2 * threads)).min(len / (8 * threads)).max(len / (64 * threads)).max(least);
+            (rest.len > 0).then(|| rest.take(wanted))
+        };
+        together(len.div_ceil(least), || {
+            while let Some((mut parts, first, len)) = next() {
+                if let Some(fault) = self.in_order(&mut parts, first, len) {
+                    faults.lock().unwrap_or_else(PoisonError::into_inner).push(fault);
+                }
+            }
+        });
+        faults.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().min_by_key(|fault| fault.item)
     }
 
     fn in_order(&self, parts: &mut [Part<'_>], first: usize, len: usize) -> Option<Report> {
         let report = (len > 0).then(|| fault::in_launch(|| (self.run)(parts, first, len)))??;
         Some(Report { item: report.item.or(Some(first)), ..report })
+    }
+}
+
+/// The items that no thread has taken yet, with their share of each argument.
+struct Rest<'a, 'b> {
+    parts: &'a mut [Part<'b>],
+    first: usize,
+    len: usize,
+}
+
+impl<'b> Rest<'_, 'b> {
+    /// Gives the shares of up to so many items, the number of the first, and how many they are.
+    fn take(&mut self, wanted: usize) -> (Parts<'b>, usize, usize) {
+        let (first, len) = (self.first, wanted.min(self.len));
+        (self.first, self.len) = (first + len, self.len - len);
+        (self.parts.iter_mut().map(|part| part.split_off(len)).collect(), first, len)
     }
 }

@@ -3,14 +3,18 @@
 //! A host form only takes elements that are side by side. So the items run a few at a time, and those of a view's elements that
 //! lie apart are copied to a buffer and back.
 
-use std::{cell::Cell, marker::PhantomData, ptr};
+use std::{cell::Cell, marker::PhantomData};
 
 use smallvec::SmallVec;
 
 use super::runner::Run;
 use crate::{
     ir::{MAX_AXES, Parameter, Scalar},
-    lang::host::{Chunk, Part, fault},
+    lang::host::{
+        Chunk, Part,
+        copies::{Axis, copy_matrix, copy_run},
+        fault,
+    },
 };
 
 /// The most items whose elements are copied at once.
@@ -39,57 +43,6 @@ pub(super) struct View<'a> {
 
 // SAFETY: threads run different items, and so write different elements.
 unsafe impl Sync for View<'_> {}
-
-/// Copies `len` elements of `size` bytes, which are so many bytes apart on each side.
-///
-/// # Safety
-/// Each element of the target may be written, and each of the source read. They do not overlap.
-#[inline]
-unsafe fn copy_run((target, to): (*mut u8, isize), (source, from): (*mut u8, isize), len: usize, size: usize) {
-    let each = |size| {
-        for at in 0..len as isize {
-            // SAFETY: the caller's promise.
-            unsafe { ptr::copy_nonoverlapping(source.offset(at * from), target.offset(at * to), size) };
-        }
-    };
-    match size {
-        // SAFETY: the caller's promise.
-        _ if [to, from] == [size as isize; 2] => unsafe { ptr::copy_nonoverlapping(source, target, len * size) },
-        // With a constant size each copy is one instruction.
-        1 => each(1),
-        2 => each(2),
-        4 => each(4),
-        8 => each(8),
-        _ => each(size),
-    }
-}
-
-/// Turns the source's rows into the target's columns, eight at a time so that their loads overlap. Gives how many it has done.
-///
-/// # Safety
-/// As for [`copy_run`], for a source of these rows and columns, and rows that are so many bytes apart on each side.
-unsafe fn transpose<W: Copy>(
-    (target, to): (*mut u8, isize),
-    (source, from): (*mut u8, isize),
-    [rows, columns]: [usize; 2],
-) -> usize {
-    for first in (0..rows / 8 * 8).step_by(8) {
-        for column in 0..columns {
-            // SAFETY: the caller's promise.
-            unsafe {
-                let read =
-                    |row: usize| source.offset((first + row) as isize * from).cast::<W>().add(column).read_unaligned();
-                target
-                    .offset(column as isize * to)
-                    .cast::<W>()
-                    .add(first)
-                    .cast::<[W; 8]>()
-                    .write_unaligned(std::array::from_fn(read));
-            }
-        }
-    }
-    rows / 8 * 8
-}
 
 /// Moves on by `len` items, which do not pass the end of their row.
 fn advance(place: &mut Place, shape: &[usize], mut len: usize) {
@@ -176,52 +129,28 @@ impl<'a> View<'a> {
     #[inline(never)]
     unsafe fn exchange(&self, buffer: &mut [u8], mut place: Place, shape: &[usize], is_back: bool) {
         let (Parameter { size, tile: [rows, columns], .. }, last) = (self.parameter, shape.len() - 1);
-        let copy = |own: (*mut u8, isize), theirs: (*mut u8, isize), len| {
-            let (target, source) = if is_back { (own, theirs) } else { (theirs, own) };
-            // SAFETY: both callers below keep within the view's shape and the buffer.
-            unsafe { copy_run(target, source, len, size) }
-        };
         if !self.is_tiled() {
             let mut rest = buffer;
             while let len @ 1.. = (rest.len() / size).min(shape[last] - place[last]) {
-                copy((self.address(&place), self.strides[last]), (rest.as_mut_ptr(), size as isize), len);
+                let (own, theirs) = ((self.address(&place), self.strides[last]), (rest.as_mut_ptr(), size as isize));
+                let (target, source) = if is_back { (own, theirs) } else { (theirs, own) };
+                // SAFETY: the run lies within the view's shape and the buffer.
+                unsafe { copy_run(target, source, len, size) };
                 advance(&mut place, shape, len);
                 rest = &mut rest[len * size..];
             }
             return;
         }
-        // For each of the tile's axes: the elements that exist, and their strides in the view and in the buffer.
-        let mut axes = [(1, 0, (columns * size) as isize), (1, 0, size as isize)];
+        let mut axes = [columns * size, size].map(|step| Axis { len: 1, strides: [0, step as isize] });
         for ((axis, len), own) in (0..=last).rev().zip([columns, rows]).zip(axes.iter_mut().rev()) {
             place[axis] *= len;
-            (own.0, own.1) = (len.min(self.shape[axis] - place[axis]), self.strides[axis]);
+            (own.len, own.strides[0]) = (len.min(self.shape[axis] - place[axis]), self.strides[axis]);
         }
-        if !is_back && axes[0].0 * axes[1].0 < rows * columns {
+        if !is_back && axes[0].len * axes[1].len < rows * columns {
             buffer.fill(0);
         }
-        if axes[0].0 > 1 && axes[0].1.unsigned_abs() < axes[1].1.unsigned_abs() {
-            axes.swap(0, 1);
-        }
-        let ([outer, inner], corner, start) = (axes, self.address(&place), buffer.as_mut_ptr());
-        // SAFETY: these are the same elements as below.
-        let done = unsafe {
-            let (own, theirs, lens) = ((corner, outer.1), (start, inner.2), [outer.0, inner.0]);
-            match size {
-                _ if is_back || [inner.1, outer.2] != [size as isize; 2] => 0,
-                1 => transpose::<u8>(theirs, own, lens),
-                2 => transpose::<u16>(theirs, own, lens),
-                4 => transpose::<u32>(theirs, own, lens),
-                8 => transpose::<u64>(theirs, own, lens),
-                _ => 0,
-            }
-        };
-        for at in done as isize..outer.0 as isize {
-            copy(
-                (corner.wrapping_offset(at * outer.1), inner.1),
-                (start.wrapping_offset(at * outer.2), inner.2),
-                inner.0,
-            );
-        }
+        // SAFETY: the axes have only those of the tile's elements that exist.
+        unsafe { copy_matrix([self.address(&place), buffer.as_mut_ptr()], axes, size, is_back) };
     }
 }
 
@@ -275,7 +204,7 @@ impl Launch<'_> {
                     Some((view, buffer)) => unsafe {
                         view.part(is_copied(view).then_some(buffer), &place, shape, count)
                     },
-                    None => part.split(done).1,
+                    None => part.after(done),
                 });
             let has_faulted =
                 fault::has_faulted(|| (self.run)(Chunk::new(&mut shares, first + done, count).at(&place)));

@@ -54,23 +54,31 @@ impl<'a> Part<'a> {
         Self::Scattered(Self::shared(bytes))
     }
 
-    /// The shares of the first `items`, and of the rest.
-    pub(crate) fn split(&mut self, items: usize) -> (Part<'_>, Part<'_>) {
+    /// The share of the items after the first so many.
+    pub(crate) fn after(&mut self, items: usize) -> Part<'_> {
+        let mut rest = match self {
+            Self::Write { bytes, width, stride } => Part::Write { bytes, width: *width, stride: *stride },
+            others => others.split_off(0),
+        };
+        rest.split_off(items);
+        rest
+    }
+
+    /// Takes the share of the first so many items. One that is only read keeps all its bytes, since rows may overlap.
+    pub(crate) fn split_off(&mut self, items: usize) -> Self {
         match *self {
-            Self::Missing => (Part::Missing, Part::Missing),
-            Self::Whole(bytes) => (Part::Whole(bytes), Part::Whole(bytes)),
-            Self::Shaped { bytes, size, extents } => {
-                (Part::Shaped { bytes, size, extents }, Part::Shaped { bytes, size, extents })
-            }
-            Self::Atomics(bytes, size) => (Part::Atomics(bytes, size), Part::Atomics(bytes, size)),
-            Self::Scattered(bytes) => (Part::Scattered(bytes), Part::Scattered(bytes)),
+            Self::Missing => Self::Missing,
+            Self::Whole(bytes) => Self::Whole(bytes),
+            Self::Shaped { bytes, size, extents } => Self::Shaped { bytes, size, extents },
+            Self::Atomics(bytes, size) => Self::Atomics(bytes, size),
+            Self::Scattered(bytes) => Self::Scattered(bytes),
             Self::Read { bytes, width, stride } => {
-                let rest = &bytes[bytes.len().min(items * stride)..];
-                (Part::Read { bytes, width, stride }, Part::Read { bytes: rest, width, stride })
+                *self = Self::Read { bytes: &bytes[bytes.len().min(items * stride)..], width, stride };
+                Self::Read { bytes, width, stride }
             }
             Self::Write { ref mut bytes, width, stride } => {
-                let (bytes, rest) = bytes.split_at_mut(bytes.len().min(items * stride));
-                (Part::Write { bytes, width, stride }, Part::Write { bytes: rest, width, stride })
+                let own = bytes.split_off_mut(..bytes.len().min(items * stride));
+                Self::Write { bytes: own.unwrap_or_default(), width, stride }
             }
         }
     }

@@ -6,7 +6,9 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "only the macros use these")]
 
 mod chunk;
+pub(crate) mod copies;
 pub(crate) mod fault;
+pub(super) mod products;
 
 pub use chunk::Chunk;
 pub(crate) use chunk::{Part, Parts};
