@@ -1,11 +1,12 @@
-//! Memory, not time: xpu's heap over a million launches, and the process's peak during an upload. Linux only.
+//! Memory, not time: xpu's heap over a million launches and 10,000 formulas, and the process's peak during an upload. Linux only.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
     sync::atomic::{AtomicUsize, Ordering::Relaxed},
+    time::Instant,
 };
 
-use xpu::prelude::*;
+use xpu::{Expr, Formula, prelude::*};
 
 /// Sees what Rust code allocates, and not what drivers do.
 struct Counting;
@@ -70,7 +71,24 @@ fn uploads(queue: &Queue) -> xpu::Result<()> {
     Ok(())
 }
 
+/// Each bit of a formula's number chooses a step.
+fn formulas(queue: &Queue) -> xpu::Result<()> {
+    let (x, mut y, start) = (Expr::<u32>::input(0), UsmVec::zeroed(queue, 1)?, LIVE.load(Relaxed));
+    for first in (0..10_000).step_by(2000) {
+        let begun = Instant::now();
+        for number in first..first + 2000 {
+            let steps = (0..14).map(|bit| number >> bit & 1 == 1);
+            y.fill(3)?;
+            y.for_each(Formula::new(&steps.clone().fold(x.clone(), |y, adds| if adds { &y + &x } else { &y * &x }))?)?;
+            assert_eq!(y.get(0)?, steps.fold(3, |y, adds| if adds { y + 3 } else { y * 3 }));
+        }
+        let (each, growth) = (begun.elapsed() / 2000, LIVE.load(Relaxed) - start);
+        println!("memory/formulas/{}: {each:.1?} each, and the heap has grown by {growth} bytes", first + 2000);
+    }
+    Ok(())
+}
+
 fn main() -> xpu::Result<()> {
     let queue = benches::queue();
-    uploads(&queue).and_then(|()| launches(&queue))
+    uploads(&queue).and_then(|()| launches(&queue)).and_then(|()| formulas(&queue))
 }

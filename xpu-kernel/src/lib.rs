@@ -75,7 +75,7 @@ pub mod __private {
             },
         },
         launch::{
-            Binding, Bindings, Definition, Indexing,
+            Binding, Bindings, Definition, Indexing, assume_systolic_arrays, multiplies_known_matrices,
             pool::{map_parts, thread_count},
             pose_as,
         },

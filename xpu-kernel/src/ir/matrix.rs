@@ -1,11 +1,12 @@
-//! What NVIDIA's matrix units do, and the copies that feed them. Only a program for such a card has these.
+//! What matrix units do, and the copies that feed them. Only a program for such a card has these. One is Intel's, and the others
+//! are NVIDIA's.
 //!
-//! In a block of 8 × 8 elements of 16 bits, lane `l` of a sub-group has a *word*: those of row `l / 4` in the columns `l % 4 * 2`
+//! With NVIDIA's, in a block of 8 × 8 elements of 16 bits, lane `l` of a sub-group has a *word*: those of row `l / 4` in the columns `l % 4 * 2`
 //! and the next. Of a block of sums it has the same two places, each in a variable of its own.
 
 use smallvec::SmallVec;
 
-use super::{Address, Operand, Scalar, Var};
+use super::{Address, Operand, Program, Scalar, Statement, Var};
 
 /// A factor in shared memory, for a step of 16 along the inner dimension.
 ///
@@ -79,6 +80,25 @@ pub(crate) enum Matrix {
     Commit,
     /// Waits until only so many of those batches are left. Until then nothing else may touch their sums or their factors.
     Await(usize),
+    /// Intel's DPAS. A sub-group of 8 or 16 `lanes` adds the product of 8 rows of 16 elements and of a column for each lane, to sums
+    /// that are mutable. A lane has its column of those and of the right factor, the latter in pairs. Of each row of the left
+    /// factor it has the element of its own number, or with 8 lanes the pair.
+    Systolic { ty: Scalar, lanes: usize, sums: [Var; 8], left: [Operand; 8], right: [Operand; 8] },
+}
+
+impl Program {
+    /// The lanes that its sub-groups must have, if it uses Intel's matrix units.
+    pub(crate) fn systolic_lanes(&self) -> Option<usize> {
+        let mut found = None;
+        super::walk(&self.body, &mut |statement| {
+            if let Statement::Matrix(matrix) = statement
+                && let Matrix::Systolic { lanes, .. } = **matrix
+            {
+                found = Some(lanes);
+            }
+        });
+        found
+    }
 }
 
 impl Matrix {
@@ -94,6 +114,7 @@ impl Matrix {
         match self {
             Self::Load { words: vars, .. } | Self::WarpProduct { sums: vars, .. } => vars,
             Self::GroupProduct { sums, .. } => sums,
+            Self::Systolic { sums, .. } => sums,
             _ => &[],
         }
     }
@@ -102,6 +123,7 @@ impl Matrix {
         match self {
             Self::Load { words: vars, .. } | Self::WarpProduct { sums: vars, .. } => vars,
             Self::GroupProduct { sums, .. } => sums,
+            Self::Systolic { sums, .. } => sums,
             _ => &mut [],
         }
     }
@@ -131,6 +153,7 @@ impl Matrix {
             Self::Copy { bytes: operand, .. } | Self::AwaitSignal(_, operand) => visit(operand),
             Self::Fetch { corner, .. } => corner.iter_mut().for_each(visit),
             Self::WarpProduct { left, right, .. } => left.iter_mut().chain(right).for_each(visit),
+            Self::Systolic { left, right, .. } => left.iter_mut().chain(right).for_each(visit),
             Self::GroupProduct { left: Left::Words(left), .. } => left.iter_mut().for_each(visit),
             _ => {}
         }

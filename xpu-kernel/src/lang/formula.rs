@@ -242,7 +242,7 @@ struct Steps {
 /// An operator whose code is known only at run time. It takes the values of the tuple `A`, and gives a `T`.
 ///
 /// It can be passed wherever an `op!` can, and runs fused like one. Equal expressions share one built kernel, whatever their
-/// [values](Expr::value). The host interprets it, which costs a few nanoseconds for each piece.
+/// [values](Expr::value). An engine keeps the 1,024 such kernels that it has used last. The host interprets it, which costs a few nanoseconds for each piece.
 ///
 /// ```
 /// use xpu_kernel::{Expr, Formula, kernel};
@@ -323,7 +323,7 @@ impl Flattener {
 }
 
 impl<A: Arguments, T: Value> Formula<A, T> {
-    /// The operator that computes an expression. Each distinct expression keeps about 100 bytes a piece until the process ends.
+    /// The operator that computes an expression. Each distinct expression keeps about 200 bytes a piece until the process ends.
     ///
     /// # Errors
     /// If an [input](Expr::input) is not one of its parameters, if the expression nests more than 1,000 deep, or if its

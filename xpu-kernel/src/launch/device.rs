@@ -7,7 +7,7 @@ use std::sync::{
 
 use xpu_core::{BackendId, Device, DeviceKind, Engine, Error, ErrorKind, Extensions, Kernel, NdRange, Result, Source};
 
-use super::{Binding, Hardware, unsupported};
+use super::{Binding, Hardware, systolic, unsupported};
 use crate::{
     ir::{self, Form, MemoryId, Program, Scalar, Space, Statement, TensorMap},
     lang::math,
@@ -81,26 +81,31 @@ pub(super) struct Division {
 }
 
 /// The OpenCL C of a prepared program.
-pub(super) fn opencl_c(program: Program, style: Style) -> Result<(Lowered, String)> {
-    let lowered =
-        passes::lower(program, Machine { style, library: None, card: None, shared_bytes: passes::MAX_SHARED_BYTES })?;
+pub(super) fn opencl_c(program: Program, style: Style, systolic: Option<usize>) -> Result<(Lowered, String)> {
+    let lowered = passes::lower(
+        program,
+        Machine { style, library: None, card: None, systolic, shared_bytes: passes::MAX_SHARED_BYTES },
+    )?;
     let text = opencl_c::print(&lowered.program, style);
     Ok((lowered, text))
 }
 
 /// Lowers a prepared program for a target that has no functions such as `exp`.
-pub(super) fn with_own_math(program: Program, hardware: Hardware) -> Result<Lowered> {
+pub(super) fn with_own_math(program: Program, hardware: Hardware, systolic: Option<usize>) -> Result<Lowered> {
     let library = |operation, ty| {
         math::twin_of(operation, ty)
             .map(|twin| super::prepare("math", Variant::default(), &twin).map(|(program, _)| program))
     };
     let (style, card) = (hardware.style, hardware.card.filter(|_| hardware.has_tensor_cores()));
-    passes::lower(program, Machine { style, library: Some(library), card, shared_bytes: hardware.local_memory() })
+    passes::lower(
+        program,
+        Machine { style, library: Some(library), card, systolic, shared_bytes: hardware.local_memory() },
+    )
 }
 
 /// The PTX of a prepared program, for this device, or for the oldest cards if it is not NVIDIA's.
 pub(super) fn ptx(program: Program, hardware: Hardware) -> Result<(Lowered, String)> {
-    let lowered = with_own_math(program, hardware)?;
+    let lowered = with_own_math(program, hardware, None)?;
     let text = ptx::print(&lowered.program, hardware.card.unwrap_or(ptx::OLDEST));
     Ok((lowered, text))
 }
@@ -141,8 +146,8 @@ fn build_opencl_c(engine: &Engine, program: &Program, text: &str) -> Result<xpu_
 pub(super) fn build(engine: &Engine, prepared: Program, maps: &mut Vec<TensorMap>) -> Result<(Kernel, Geometry, bool)> {
     let (device, style, has_loops) = (engine.device(), Style::of(engine), ir::any(&prepared.body, Statement::is_loop));
     let (info, hardware) = (device.info(), Hardware::of(engine));
-    let takes_ptx = hardware.card.is_some();
-    let (lowered, text) = if takes_ptx { ptx(prepared, hardware) } else { opencl_c(prepared, style) }?;
+    let (takes_ptx, systolic) = (hardware.card.is_some(), systolic::lanes_for(engine, &prepared));
+    let (lowered, text) = if takes_ptx { ptx(prepared, hardware) } else { opencl_c(prepared, style, systolic) }?;
     let program = &lowered.program;
     maps.extend(&program.maps);
     let built = if takes_ptx { engine.build(Source::new().ptx(&text)) } else { build_opencl_c(engine, program, &text) };

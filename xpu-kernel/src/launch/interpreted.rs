@@ -40,15 +40,21 @@ pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Optio
     let (seed, show) = engine.attachment::<Chosen>().0.get().copied().unwrap_or((0, |_| {}));
     let (style, name) = (Style::of(engine), prepared.name);
     let has_loops = ir::any(&prepared.body, Statement::is_loop);
-    let lowered = device::with_own_math(prepared, super::Hardware::of(engine))?;
-    [ptx::OLDEST, ComputeCapability::new(12, 0)].into_iter().for_each(|card| show(&ptx::print(&lowered.program, card)));
+    let systolic = super::systolic::lanes_for(engine, &prepared);
+    let lowered = device::with_own_math(prepared, super::Hardware::of(engine), systolic)?;
+    for card in [ptx::OLDEST, ComputeCapability::new(12, 0)].into_iter().filter(|_| systolic.is_none()) {
+        show(&ptx::print(&lowered.program, card));
+    }
     // It counts as a small device, so that a few thousand items reach the forms for large launches.
     let geometry =
         Geometry::new(&lowered, style, has_loops, [if lowered.program.lanes.is_some() { 1024 } else { 256 }, 512])?;
     let parameters = host::parameters(&lowered.program, true);
     let buffers = parameters.len() - 4;
-    let interpreter =
-        Interpreter::new(lowered.program, if let Style::SubGroups(width) = style { width } else { 1 }, seed);
+    let interpreter = Interpreter::new(
+        lowered.program,
+        if let Style::SubGroups(width) = style { width } else { systolic.unwrap_or(1) },
+        seed,
+    );
     let function = move |range: &NdRange, args: &mut [Untyped<'_>]| {
         let (buffers, [Untyped::Read(arguments), slots @ ..]) = args.split_at_mut(buffers) else { return };
         let buffers = buffers.iter_mut().map(|buffer| match buffer {

@@ -9,6 +9,7 @@
 mod arguments;
 mod axes;
 mod binding;
+mod cache;
 mod device;
 mod frame;
 mod hardware;
@@ -20,16 +21,14 @@ mod maps;
 pub(crate) mod pool;
 mod runner;
 mod strided;
+mod systolic;
 
-use std::{
-    any::TypeId,
-    collections::BTreeMap,
-    sync::{Arc, PoisonError, RwLock},
-};
+use std::{any::TypeId, sync::Arc};
 
 pub use arguments::{Readable, ReadableByReference, Rows, RowsMut, Shaped, Writable};
 pub use axes::Axes;
 pub use binding::{Binding, Bindings};
+use cache::Cache;
 use frame::Frame;
 pub use frame::Indexing;
 pub use hardware::{Hardware, pose_as};
@@ -37,6 +36,7 @@ pub use hardware::{Hardware, pose_as};
 pub use interpreted::interpret;
 use runner::Run;
 use smallvec::{SmallVec, smallvec};
+pub use systolic::{assume_systolic_arrays, multiplies_known_matrices};
 use xpu_core::{Arg, BackendId, Device, Engine, Error, ErrorKind, FaultMessage, KernelArg, NdRange, Queue, Result};
 
 use crate::{
@@ -71,12 +71,6 @@ struct Built {
     maps: Vec<TensorMap>,
     log: Option<Log>,
 }
-
-/// The host form's type, the variant, and the codes of the formulas.
-type Key = (TypeId, Variant, SmallVec<[usize; 1]>);
-
-#[derive(Default)]
-struct Cache(RwLock<BTreeMap<Key, Arc<Built>>>);
 
 /// What core is to say of a fault at this site. Its words are two of the item's number, and then those of its values.
 fn message(kernel: &'static str, site: &Site) -> FaultMessage {
@@ -124,7 +118,7 @@ impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
     }
 
     pub fn opencl_c(&self, device: &Device) -> Result<String> {
-        self.print(Style::available(device)[0])
+        self.print_for(Style::available(device)[0], systolic::offered_by(device))
     }
 
     pub fn ptx(&self, device: &Device) -> Result<String> {
@@ -136,7 +130,11 @@ impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
 
     /// The OpenCL C in this style.
     pub fn print(&self, style: Style) -> Result<String> {
-        let print = |(program, _)| device::opencl_c(program, style).map(|(_, text)| text);
+        self.print_for(style, None)
+    }
+
+    fn print_for(&self, style: Style, systolic: Option<usize>) -> Result<String> {
+        let print = |(program, _)| device::opencl_c(program, style, systolic).map(|(_, text)| text);
         self.typical().and_then(print).map_err(|error| named(self.name, error))
     }
 
@@ -163,14 +161,8 @@ impl Forms<'_> {
         let formula = |binding: &Binding<'_>| {
             if let Binding::Capture(Capture::Code(code)) = binding { Some(*code) } else { None }
         };
-        let (cache, key) =
-            (&engine.attachment::<Cache>().0, (self.key, variant, bindings.iter().filter_map(formula).collect()));
-        if let Some(built) = cache.read().unwrap_or_else(PoisonError::into_inner).get(&key) {
-            return Ok(built.clone());
-        }
-        // Two threads may both get here. The program cache makes them share one build.
-        let built = Arc::new(self.build(engine, variant).map_err(|error| named(self.name, error))?);
-        Ok(cache.write().unwrap_or_else(PoisonError::into_inner).entry(key).or_insert(built).clone())
+        let key = (self.key, variant, bindings.iter().filter_map(formula).collect());
+        engine.attachment::<Cache>().get(key, || self.build(engine, variant).map_err(|error| named(self.name, error)))
     }
 
     #[cold]

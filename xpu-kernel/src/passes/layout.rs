@@ -42,7 +42,23 @@ impl Layout {
     /// The layout of the tensor cores' [sums](Matrix), with at most so many lanes. Each sub-group takes a part of the rows, and
     /// unless it needs `whole_rows`, of the columns.
     pub(super) fn for_tensor_cores(shape: [usize; 2], most: usize, whole_rows: bool) -> Self {
-        let (mut bits, mut next) = (vec![(1, 1), (1, 2), (0, 0), (0, 1), (0, 2)], [4; 2]);
+        Self::of_sub_groups(vec![(1, 1), (1, 2), (0, 0), (0, 1), (0, 2)], [4; 2], shape, most, whole_rows)
+    }
+
+    /// The same for Intel's matrix units, whose sub-groups have so many lanes.
+    pub(super) fn for_systolic_arrays(shape: [usize; 2], most: usize, lanes: usize) -> Self {
+        let columns = Vec::from_iter((0..lanes.ilog2()).map(|bit| (1, bit)));
+        Self::of_sub_groups(columns, [3, lanes.ilog2()], shape, most, false)
+    }
+
+    /// Takes the bits of the lanes in a sub-group, and for each axis the lowest bit in which sub-groups may differ.
+    fn of_sub_groups(
+        mut bits: Vec<(usize, u32)>,
+        mut next: [u32; 2],
+        shape: [usize; 2],
+        most: usize,
+        whole_rows: bool,
+    ) -> Self {
         let left = |next: [u32; 2], axis: usize| {
             shape[axis].trailing_zeros().saturating_sub(next[axis]) * u32::from(axis == 0 || !whole_rows)
         };

@@ -54,6 +54,8 @@ pub(crate) struct Machine {
     pub(crate) library: Option<library::Library>,
     /// Given if the program may use the [matrix instructions](ir::Matrix) that such a card has.
     pub(crate) card: Option<ComputeCapability>,
+    /// Given if it may use Intel's: the lanes in their sub-groups.
+    pub(crate) systolic: Option<usize>,
     /// The shared memory that a work-group may have.
     pub(crate) shared_bytes: usize,
 }

@@ -165,6 +165,10 @@ impl Survey {
             let runs = [0, 1].map(|side| self.is_transposed(&first.factors[side]).unwrap_or(false) == (side == 0));
             return Some(Layout::in_blocks(shape, lanes, runs));
         }
+        if let Unit::Systolic(lanes) = unit {
+            let wanted = asked.unwrap_or((bytes / 256).next_power_of_two().clamp(64, 256));
+            return Some(Layout::for_systolic_arrays(shape, wanted.min(most), lanes));
+        }
         let whole_rows =
             unit == Unit::WarpGroup || self.products.iter().any(|own| self.is_transposed(&own.factors[0]).is_none());
         let wanted = asked.unwrap_or(if whole_rows || bytes > 64 << 10 { 256 } else { 128 });
@@ -244,9 +248,12 @@ pub(super) fn reduced(mut shape: [usize; 2], axis: usize) -> [usize; 2] {
 /// Gives `None` for a kernel that leaves the number of its lanes to each launch. That is at least `least`, and at most `most`.
 pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usize; 2]) -> Option<Placement> {
     let mut survey = Survey::of_products(program);
-    let unit =
-        Unit::of(&survey.products, machine.card.filter(|_| !survey.has_other_products && !survey.products.is_empty()));
-    survey.takes_registers = unit != Unit::Lane;
+    let unit = if survey.has_other_products || survey.products.is_empty() {
+        Unit::Lane
+    } else {
+        Unit::of(&survey.products, machine)
+    };
+    survey.takes_registers = unit.is_nvidias();
     survey.block(program, &program.body);
     let spread: HashMap<_, _> =
         survey.found.iter().filter_map(|(&memory, spread)| Some((memory, (*spread)?))).collect();
@@ -271,7 +278,7 @@ pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usi
             product.shape_of(side),
             size,
             survey.is_transposed(&factor).unwrap_or(false),
-            unit != Unit::Lane,
+            unit.is_nvidias(),
         );
         staged.extend(factor.memory().filter(|memory| !spread.contains_key(memory)).map(|memory| (memory, own)));
     }
@@ -281,7 +288,7 @@ pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usi
         let is_copied =
             machine.copies_ahead() && loaded(parallel).is_some_and(|(memory, _)| staged.contains_key(&memory));
         parallel.tile.iter_mut().flat_map(|tile| &mut tile.window).for_each(|window| {
-            window.patch = window.patch.filter(|_| if window.is_stored { unit != Unit::Lane } else { is_copied })
+            window.patch = window.patch.filter(|_| if window.is_stored { unit.is_nvidias() } else { is_copied })
         });
     });
 

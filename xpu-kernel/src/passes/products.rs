@@ -2,7 +2,7 @@
 
 use xpu_core::ComputeCapability;
 
-use super::{groups::Group, layout::Layout, placement::Placement, reductions, staging::Staged, wide};
+use super::{Machine, groups::Group, layout::Layout, placement::Placement, reductions, staging::Staged, wide};
 use crate::ir::{self, *};
 
 /// The most multiplications of a lane's in a row, before they become a loop.
@@ -17,6 +17,8 @@ pub(super) enum Unit {
     Warp,
     /// Those of Hopper, for each four.
     WarpGroup,
+    /// Intel's matrix units, for each sub-group of so many lanes.
+    Systolic(usize),
 }
 
 /// A closure that is one.
@@ -34,17 +36,22 @@ pub(super) struct Product {
 
 impl Unit {
     /// The best that all these products fit.
-    pub(super) fn of(products: &[Product], card: Option<ComputeCapability>) -> Self {
+    pub(super) fn of(products: &[Product], machine: Machine) -> Self {
         let fit = |rows: usize| {
             let fits =
                 |own: &Product| own.shape[0].is_multiple_of(rows) && (own.shape[1] | own.depth).is_multiple_of(16);
             products.iter().all(|own| own.ty.is_half() && own.sum_ty == Scalar::F32 && fits(own))
         };
-        match card {
+        match machine.card {
             Some(card) if card == ComputeCapability::new(9, 0) && fit(64) => Self::WarpGroup,
             Some(card) if card >= ComputeCapability::new(8, 0) && fit(16) => Self::Warp,
-            _ => Self::Lane,
+            _ => machine.systolic.filter(|_| fit(8)).map_or(Self::Lane, Self::Systolic),
         }
+    }
+
+    /// Whether it is one of NVIDIA's, which take swizzled factors, and a left one from registers too.
+    pub(super) fn is_nvidias(self) -> bool {
+        matches!(self, Self::Warp | Self::WarpGroup)
     }
 }
 
@@ -143,6 +150,7 @@ impl Group {
             let work = Work { product, placement, lane: group.lane, slots, sums: &sums };
             match placement.unit {
                 Unit::Lane => work.by_lanes(program),
+                Unit::Systolic(lanes) => work.by_systolic_arrays(program, lanes),
                 Unit::Warp => work.by_warps(program),
                 Unit::WarpGroup => work.by_warp_groups(program, group.running_sums.is_some()),
             }
@@ -233,6 +241,60 @@ impl Work<'_> {
             round(program, Operand::u32(0))
         } else {
             program.counted([0, depth, steps].map(Operand::u32), Hint::Cold, round)
+        }
+    }
+
+    /// So many pairs of a factor's elements along the inner dimension, from a lane's own place plus constants. Both are given
+    /// along the sum's axis, and then along that dimension.
+    fn pairs(
+        &self,
+        program: &mut Program,
+        side: usize,
+        own: [Operand; 2],
+        more: [usize; 2],
+        count: usize,
+    ) -> Vec<Operand> {
+        let Some(staged) = self.staged(side) else { return Vec::new() };
+        let address = |program: &mut Program, inner: usize| {
+            let (own, more) = (ordered(side, own[0], own[1]), ordered(side, more[0], more[1] + inner));
+            staged.address(program, self.product.factors[side], own, more)
+        };
+        let mut all = Vec::new();
+        while all.len() < count {
+            if staged.is_transposed == (side == 1) {
+                let fields = Vec::from_iter((0..count.min(4)).map(|pair| (4 * pair, Scalar::U32)));
+                let first = address(program, 2 * all.len());
+                all.extend(wide::load(program, first, 4 * fields.len(), &fields));
+            } else {
+                let places = [0, 1].map(|half| address(program, 2 * all.len() + half));
+                let halves = places.map(|place| program.load(self.product.ty, place));
+                all.push(program.apply(Operation::Pack, halves));
+            }
+        }
+        all
+    }
+
+    fn by_systolic_arrays(&self, program: &mut Program, lanes: usize) {
+        let (Product { ty, factors, depth, .. }, Some(staged)) = (*self.product, self.staged(0)) else { return };
+        let ([top, column], low) = ([0, 1].map(|axis| self.first(program, axis, 0)), lanes.ilog2());
+        let inner = Layout::gather(program, self.lane, (0..low).map(|bit| (bit, bit + 4 - low)));
+        for step in (0..depth).step_by(16) {
+            let of_row = |&row: &usize| match lanes {
+                8 => self.pairs(program, 0, [top, inner], [row, step], 1)[0],
+                _ => {
+                    let place = staged.address(program, factors[0], [top, inner], [row, step]);
+                    program.load(ty, place)
+                }
+            };
+            let lefts = Vec::from_iter(self.slots[0].iter().map(of_row));
+            for (number, &slot) in self.slots[1].iter().enumerate() {
+                let pairs = self.pairs(program, 1, [column, Operand::u32(0)], [slot, step], 8);
+                for (rows, &left) in lefts.as_chunks().0.iter().enumerate() {
+                    let sums = std::array::from_fn(|row| self.sums[(8 * rows + row) * self.slots[1].len() + number]);
+                    let right = std::array::from_fn(|pair| pairs[pair]);
+                    program.matrix(Matrix::Systolic { ty, lanes, sums, left, right });
+                }
+            }
         }
     }
 

@@ -219,6 +219,28 @@ impl Launch<'_, '_> {
                 let (left, right) = (self.rows(lanes, ty, &[[a, c], [b, d]]), self.rows(lanes, ty, &[right]));
                 self.accumulate(lanes, sums, true, &left, &right);
             }
+            &Matrix::Systolic { ty, lanes: count, sums, left, right } => {
+                if lanes.len() != count {
+                    return Err(format!("a product needs {count} lanes, and its sub-group has {}", lanes.len()));
+                }
+                let half =
+                    |lane: &Lane, word: Operand, number: usize| to_f64(ty, self.value(lane, word) >> (16 * number));
+                let rows = left.map(|row| {
+                    Vec::from_iter(
+                        lanes.iter().flat_map(|lane| (0..16 / count).map(move |number| half(lane, row, number))),
+                    )
+                });
+                for lane in lanes {
+                    let column: [f64; 16] = std::array::from_fn(|inner| half(lane, right[inner / 2], inner % 2));
+                    for (row, sum) in rows.iter().zip(sums) {
+                        let register = &mut lane.registers[self.code.known[&Operand::Var(sum)]];
+                        let old = f64::from(f32::from_bits(*register as u32));
+                        *register = (row.iter().zip(column).fold(old, |sum, (left, right)| sum + left * right) as f32)
+                            .to_bits()
+                            .into();
+                    }
+                }
+            }
             &Matrix::GroupProduct { ty, ref sums, adds, ref left, ref right } => {
                 let first = lanes[0].accessor.position().1 % 128 / 2;
                 let left = match left {

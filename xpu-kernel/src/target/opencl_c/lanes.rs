@@ -1,10 +1,10 @@
-//! What lanes know of each other: their numbers, atomics, barriers and exchanges.
+//! What lanes know of each other: their numbers, atomics, barriers, exchanges and products.
 //!
-//! OpenCL 1.2 has no sub-groups. Only NVIDIA's cards get a program with them, whose compiler takes PTX inline.
+//! OpenCL 1.2 has no sub-groups. Only NVIDIA's cards get a program with exchanges in them, whose compiler takes PTX inline.
 
 use super::{Printer, operations::fill_in};
 use crate::{
-    ir::{Address, AtomicOperation, Builtin, Exchange, Operand, Scalar, Scope},
+    ir::{Address, AtomicOperation, Builtin, Exchange, Matrix, Operand, Scalar, Scope},
     passes::Style,
 };
 
@@ -49,6 +49,28 @@ impl Printer<'_> {
             }
         };
         self.call(name, &self.arguments(operands), "uint", &body)
+    }
+
+    /// Of these, only Intel's can be said in OpenCL C, by `cl_intel_subgroup_matrix_multiply_accumulate`.
+    pub(super) fn matrix(&mut self, matrix: &Matrix) {
+        let &Matrix::Systolic { ty, lanes, sums, left, right } = matrix else {
+            return self.line("#error the program is for another card");
+        };
+        let vector = |name: &str, operands: [Operand; 8]| {
+            format!("({name}8)({})", operands.map(|own| self.operand(own)).join(", "))
+        };
+        let left = if lanes == 8 {
+            format!("as_int8({})", vector("uint", left))
+        } else {
+            format!("as_short8({})", vector("ushort", left))
+        };
+        let (right, old, ty) = (vector("uint", right), vector("float", sums.map(Operand::Var)), ty.name());
+        self.line("{");
+        self.line(&format!(
+            "const float8 sums = intel_sub_group_{ty}_{ty}_matrix_mad_k16({left}, as_int8({right}), {old});"
+        ));
+        sums.into_iter().enumerate().for_each(|(row, sum)| self.define(sum, &format!("sums.s{row}")));
+        self.line("}");
     }
 
     /// The call of a function of a pointer `a` and the operands `b` and `c`.

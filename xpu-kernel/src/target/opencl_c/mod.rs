@@ -70,6 +70,8 @@ pub(crate) fn print(program: &Program, style: Style) -> String {
     // The hint keeps Intel's CPU compiler from putting the tiles of 16 lanes on the stack, where a group has only one.
     let has_tiles = program.memories.iter().any(|memory| memory.has_tile);
     let hint = if style == Style::Serial && has_tiles { "__attribute__((vec_type_hint(uint4)))\n" } else { "" };
+    let lanes = program.systolic_lanes().map(|lanes| format!("__attribute__((intel_reqd_sub_group_size({lanes})))\n"));
+    let hint = lanes.as_deref().unwrap_or(hint);
     _ = write!(
         text,
         "\n{hint}kernel void {}(\n    {})\n{{\n{}}}\n",
@@ -298,7 +300,8 @@ impl Printer<'_> {
                 self.define(*var, &value);
             }
             Statement::Prefetch(address) => self.prefetch(address),
-            Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) | Statement::Matrix(_) => {
+            Statement::Matrix(matrix) => self.matrix(matrix),
+            Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => {
                 self.line("#error the program is not lowered")
             }
         }

@@ -103,6 +103,7 @@ impl Printer<'_> {
             }
             Matrix::Commit => emit!(self, "wgmma.commit_group.sync.aligned"),
             Matrix::Await(left) => emit!(self, "wgmma.wait_group.sync.aligned {left}"),
+            Matrix::Systolic { .. } => emit!(self, "#error the program is for another card"),
         }
     }
 }
