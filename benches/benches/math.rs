@@ -1,13 +1,24 @@
 //! Matrix products beside cuBLAS, and attention beside PyTorch's backends, on random data. PyTorch makes the peers' calls.
+//! On the host, the smaller products in `f32` beside NumPy.
 
-use benches::race::{Peer, Race};
+use benches::{
+    python::{Library, Python},
+    race::{Peer, Race},
+};
 use xpu::{
-    Float, NdView, Result, bf16, f16,
+    Float, Hardware, NdView, Result, bf16, f16,
     math::{Mask, Matmul, attention, matmul},
     prelude::*,
 };
 
-const PYTHON: &str = r#"
+const NUMPY: &str = r#"
+def view(first: int, shape: list[int], is_turned: bool) -> np.ndarray:
+    own = [*shape[:-2], shape[-1], shape[-2]] if is_turned else shape
+    array = x[first : first + np.prod(shape)].reshape(own)
+    return array.mT if is_turned else array
+"#;
+
+const PYTORCH: &str = r#"
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.attention.bias import causal_lower_right
 
@@ -119,15 +130,18 @@ impl<'a, T: Float<Sum = f32>> Bench<'a, T> {
     fn new(race: &'a mut Race, queue: &'a Queue, name: &'a str) -> Result<Self> {
         let mut x = UsmVec::zeroed(queue, 3 * STRETCH)?;
         x.fill_normal(1)?;
-        if let Some(torch) = &mut race.torch {
-            torch.send("x", name, &x.to_vec()?);
+        if let Some(python) = &mut race.python {
+            python.send("x", name, &x.to_vec()?);
         }
         Ok(Self { race, queue, x, name })
     }
 
-    fn products(&mut self) -> Result<()> {
+    /// Those of up to so many multiplications.
+    fn products(&mut self, peer: &str, most: usize) -> Result<()> {
         let (queue, tolerance, mut speeds) = (self.queue, T::EPSILON.to_f64().max(1e-5), Vec::new());
-        for ([batch, m, k, n], layout) in PRODUCTS {
+        for ([batch, m, k, n], layout) in
+            PRODUCTS.into_iter().filter(|(lens, _)| lens.iter().product::<usize>() <= most)
+        {
             let ((a, left), (b, right)) = (
                 view(&self.x, 0, [batch, m, k], &layout[..1] == "T")?,
                 view(&self.x, 1, [batch, k, n], &layout[1..] == "T")?,
@@ -136,7 +150,7 @@ impl<'a, T: Float<Sum = f32>> Bench<'a, T> {
             speeds.extend(self.race.run::<T>(
                 (&format!("{} product {batch} × {m} × {k} × {n} {layout}", self.name), batch * m * n, tolerance),
                 &|c| matmul(queue, c.shaped_mut([batch, m, n])?, a, b),
-                &[Peer::Torch("cuBLAS", format!("(lambda a, b: lambda: a @ b)({left}{one}, {right}{one})"))],
+                &[Peer::Python(peer, format!("(lambda a, b: lambda: a @ b)({left}{one}, {right}{one})"))],
             )?);
         }
         let mean = (speeds.iter().map(|speed| speed.ln()).sum::<f64>() / speeds.len() as f64).exp();
@@ -167,7 +181,7 @@ impl<'a, T: Float<Sum = f32>> Bench<'a, T> {
             self.race.run::<T>(
                 (&format!("Attention of {shape:?} to {heads} × {len} keys, mask {mask:?}"), q.len(), 2e-3),
                 &|out| attention(self.queue, out.shaped_mut(shape)?, q, k, v, mask),
-                &[Peer::Torch("FlashAttention-2", call("FLASH")), Peer::Torch("cuDNN", call("CUDNN"))],
+                &[Peer::Python("FlashAttention-2", call("FLASH")), Peer::Python("cuDNN", call("CUDNN"))],
             )?;
         }
         Ok(())
@@ -179,12 +193,12 @@ impl Bench<'_, f16> {
         let (queue, shape) = (self.queue, [4096; 2]);
         let ((a, left), (b, right), bias) =
             (view(&self.x, 0, shape, false)?, view(&self.x, 1, shape, false)?, self.x.slice(..4096)?.shaped([4096])?);
-        let peer = [Peer::Torch("PyTorch", format!("lambda: torch.addmm(x[:4096], {left}, {right}).relu_()"))];
+        let peer = [Peer::Python("PyTorch", format!("lambda: torch.addmm(x[:4096], {left}, {right}).relu_()"))];
         let ours = |c: &mut UsmVec<f16>| {
             Matmul::new(c.shaped_mut(shape)?, a, b).bias(bias)?.launch_with(queue, op!(|sum: f32| sum.max(0.0)))
         };
         self.race.run(("A bias and a ReLU on 4,096³", a.len(), 1e-3), &ours, &peer)?;
-        let peer = [Peer::Torch("cuBLAS", format!("lambda: {left} @ {right}"))];
+        let peer = [Peer::Python("cuBLAS", format!("lambda: {left} @ {right}"))];
         self.race.run::<f16>(
             ("Tutorial: an item for each sum", a.len(), 1e-3),
             &|c| tutorial_by_item::launch(queue, c.shaped_mut(shape)?, a, b),
@@ -210,13 +224,21 @@ fn main() -> Result<()> {
     if std::env::args().any(|word| word == "--ampere") {
         xpu::__private::pose_as(queue.engine(), xpu::ComputeCapability::new(8, 0))?;
     }
-    let race = &mut Race::new(queue, PYTHON);
+    let race = &mut Race::new(queue, PYTORCH);
+    if Hardware::of(queue.engine()).is_host() {
+        race.python = Some(Python::start(Library::NumPy, NUMPY));
+        return Bench::<f32>::new(race, queue, "float32")?.products("NumPy", 1 << 35);
+    }
     race.batches = true;
     let mut halves = Bench::<f16>::new(race, queue, "float16")?;
-    halves.products().and_then(|()| halves.fused()).and_then(|()| halves.attention())?;
+    halves.products("cuBLAS", usize::MAX).and_then(|()| halves.fused()).and_then(|()| halves.attention())?;
     drop(halves);
     if race.wants("bfloat16") {
-        Bench::<bf16>::new(race, queue, "bfloat16")?.products()?;
+        Bench::<bf16>::new(race, queue, "bfloat16")?.products("cuBLAS", usize::MAX)?;
     }
-    if race.wants("float32") { Bench::<f32>::new(race, queue, "float32")?.products() } else { Ok(()) }
+    if race.wants("float32") {
+        Bench::<f32>::new(race, queue, "float32")?.products("cuBLAS", usize::MAX)
+    } else {
+        Ok(())
+    }
 }

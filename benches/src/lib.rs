@@ -2,9 +2,9 @@
 
 pub mod churn;
 pub mod cuda;
+pub mod python;
 pub mod race;
 pub mod raw;
-pub mod torch;
 pub mod turns;
 
 use std::{

@@ -1,10 +1,13 @@
-//! A piece of work on a GPU, timed in turns with its peers, whose results must agree with xpu's.
+//! A piece of work, timed in turns with its peers, whose results must agree with xpu's.
 
 use std::time::Instant;
 
 use xpu::{Numeric, Queue, Result, UsmVec};
 
-use crate::{torch::Torch, turns};
+use crate::{
+    python::{Library, Python},
+    turns,
+};
 
 /// One way to compute a result into a vector.
 pub type Side<'a, T> = &'a dyn Fn(&mut UsmVec<T>) -> Result<()>;
@@ -14,12 +17,12 @@ pub enum Peer<'a, T> {
     /// One on xpu's queue, such as a kernel in CUDA C++.
     Native(&'a str, Side<'a, T>),
     /// A Python function that gives a tensor.
-    Torch(&'a str, String),
+    Python(&'a str, String),
 }
 
 impl<T> std::fmt::Debug for Peer<'_, T> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (Self::Native(name, _) | Self::Torch(name, _)) = self;
+        let (Self::Native(name, _) | Self::Python(name, _)) = self;
         f.write_str(name)
     }
 }
@@ -29,7 +32,7 @@ impl<T> std::fmt::Debug for Peer<'_, T> {
 pub struct Race {
     queue: Queue,
     /// Without it, its peers are left out.
-    pub torch: Option<Torch>,
+    pub python: Option<Python>,
     /// Only work whose name has one of these words is run, if there are any.
     words: Vec<String>,
     compiles: bool,
@@ -39,12 +42,13 @@ pub struct Race {
 
 impl Race {
     /// Takes words that select work from the command line. `--no-torch` and `--no-compile` leave out peers that are slow to start.
-    pub fn new(queue: &Queue, python: &str) -> Self {
+    pub fn new(queue: &Queue, definitions: &str) -> Self {
         let (options, words): (Vec<_>, _) = std::env::args().skip(1).partition(|word| word.starts_with("--"));
         let allows = |what: &str| !options.iter().any(|option| option == what);
-        let torch = (queue.device().info().is_discrete_gpu() && allows("--no-torch")).then(|| Torch::start(python));
+        let python = (queue.device().info().is_discrete_gpu() && allows("--no-torch"))
+            .then(|| Python::start(Library::PyTorch, definitions));
         println!("\n| Work | xpu | Peers | Speed beside the best |\n|---|---|---|---|");
-        Self { queue: queue.clone(), torch, words, compiles: allows("--no-compile"), batches: false }
+        Self { queue: queue.clone(), python, words, compiles: allows("--no-compile"), batches: false }
     }
 
     /// Whether work of this name is to be run.
@@ -73,14 +77,14 @@ impl Race {
         };
         let is_run = |peer: &&Peer<'_, T>| match peer {
             Peer::Native(..) => true,
-            Peer::Torch(_, code) => self.torch.is_some() && (self.compiles || !code.contains("compiled(")),
+            Peer::Python(_, code) => self.python.is_some() && (self.compiles || !code.contains("compiled(")),
         };
         let (own, peers) = (sample(ours)?, Vec::from_iter(peers.iter().filter(is_run)));
         for (number, peer) in peers.iter().enumerate() {
             let theirs = match peer {
                 Peer::Native(_, side) => sample(side)?,
-                Peer::Torch(_, code) => {
-                    self.torch.as_mut().unwrap().prepare(number, code, step).into_iter().map(f64::from).collect()
+                Peer::Python(_, code) => {
+                    self.python.as_mut().unwrap().prepare(number, code, step).into_iter().map(f64::from).collect()
                 }
             };
             let (gap, size) =
@@ -99,12 +103,12 @@ impl Race {
             Result::<_>::Ok(begun.elapsed().as_secs_f64() / f64::from(calls))
         };
         let (calls, mut times) = ((4e-3 / turn(ours, 1)?).ceil() as u32, vec![Vec::new(); peers.len().max(1)]);
-        for _ in 0..if queue.device().info().is_discrete_gpu() { 7 } else { 21 } {
+        for _ in 0..if self.python.is_some() || queue.device().info().is_discrete_gpu() { 7 } else { 21 } {
             let own = turn(ours, calls)?;
             for (number, times) in times.iter_mut().enumerate() {
                 times.push(match peers.get(number) {
                     Some(Peer::Native(_, side)) => [own, turn(side, calls)?],
-                    Some(Peer::Torch(..)) => [own, self.torch.as_mut().unwrap().time(number)],
+                    Some(Peer::Python(..)) => [own, self.python.as_mut().unwrap().time(number)],
                     None => [own, f64::NAN],
                 });
             }

@@ -6,7 +6,7 @@ use xpu_usm::UsmSlice;
 
 use crate::invalid;
 
-fn check_widths<T>(out: &RowsMut<'_, T>, x: &Rows<'_, T>, others: &[usize]) -> Result<()> {
+fn check_widths<T, O>(out: &RowsMut<'_, O>, x: &Rows<'_, T>, others: &[usize]) -> Result<()> {
     let (ours, theirs) = ([out.len(), out.width()], [x.len(), x.width()]);
     match others.iter().find(|&&len| len != x.width()) {
         _ if ours != theirs => Err(invalid(format!("cannot write rows of the shape {theirs:?} to {ours:?}"))),
@@ -25,9 +25,15 @@ fn softmax_rows<T: Float>(group: &mut Group, #[row] out: &mut [T], #[row] x: &[T
 }
 
 #[kernel]
-fn rms_norm_rows<T: Float>(group: &mut Group, #[row] out: &mut [T], #[row] x: &[T], gain: &[T], epsilon: f32) {
+fn rms_norm_rows<T: Float, O: Float>(
+    group: &mut Group,
+    #[row] out: &mut [O],
+    #[row] x: &[T],
+    gain: &[T],
+    epsilon: f32,
+) {
     let scale = (group.sum(x.len(), |i| x[i] as f32 * x[i] as f32) / x.len() as f32 + epsilon).rsqrt();
-    group.update(out, |i, _| (x[i] as f32 * scale * gain[i] as f32) as T);
+    group.update(out, |i, _| (x[i] as f32 * scale * gain[i] as f32) as O);
 }
 
 #[kernel]
@@ -54,13 +60,13 @@ pub fn softmax<T: Float<Sum = f32>>(queue: &Queue, out: RowsMut<'_, T>, x: Rows<
     softmax_rows::launch(queue, out, x)
 }
 
-/// Sets each row of `out` to `x / sqrt(mean(x²) + epsilon) * gain`.
+/// Sets each row of `out` to `x / sqrt(mean(x²) + epsilon) * gain`. The result may have another type, such as a product's factor.
 ///
 /// # Errors
 /// If the shapes differ, or the gain is not as long as a row.
-pub fn rms_norm<'a, T: Float<Sum = f32>>(
+pub fn rms_norm<'a, T: Float<Sum = f32>, O: Float>(
     queue: &Queue,
-    out: RowsMut<'_, T>,
+    out: RowsMut<'_, O>,
     x: Rows<'_, T>,
     gain: impl Into<UsmSlice<'a, T>>,
     epsilon: f32,

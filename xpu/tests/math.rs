@@ -8,7 +8,7 @@ use fastrand::Rng;
 use ndarray::{Array, Array4, Axis};
 use support::*;
 use xpu::{
-    __private::{Style, pose_as},
+    __private::{Style, assume_systolic_arrays, multiplies_known_matrices, pose_as},
     ComputeCapability, ErrorKind, Float, Hardware, NdView, Numeric, Result, bf16, f16,
     math::{self, Attention, Mask, Matmul, attention, matmul},
     prelude::*,
@@ -189,6 +189,31 @@ fn products_of_random_shapes_are_within_their_bounds() {
     });
 }
 
+#[test]
+fn each_form_on_the_host_is_within_its_bounds() {
+    each_default_queue(|queue| {
+        if !Hardware::of(queue.engine()).is_host() {
+            skip("it needs the host");
+            return Ok(());
+        }
+        for shape in [[2, 250, 130, 509], [2, 127, 130, 125], [3, 31, 30, 29], [1, 300, 130, 15], [1, 1, 37, 2000]] {
+            [0, 0b010101]
+                .into_iter()
+                .try_for_each(|layouts| multiplies::<f32, f32>(queue, [F32, 0.0], shape, layouts))?;
+        }
+        multiplies::<f64, f64>(queue, [f64::EPSILON, 0.0], [1, 130, 130, 131], 0b01)?;
+        multiplies::<i8, i32>(queue, [0.0; 2], [1, 130, 130, 131], 0)?;
+
+        let (w, x) = (UsmVec::from_iter(queue, (0..111).map(|at| at as i8))?, UsmVec::filled(queue, 37, -2)?);
+        let (bias, mut y) = (UsmVec::from_slice(queue, &[1, 2, 3])?, UsmVec::zeroed(queue, 6)?);
+        Matmul::new(y.shaped_mut([1, 6])?.step([1, 2])?, x.shaped([1, 37])?, w.shaped([3, 37])?.t())
+            .bias(bias.shaped([3])?)?
+            .launch_with(queue, op!(|sum: i32| -sum))?;
+        assert_eq!(y.to_vec()?, [74 * 18 - 1, 0, 74 * 55 - 2, 0, 74 * 92 - 3, 0]);
+        Ok(())
+    });
+}
+
 /// The kernel of the manual.
 #[xpu::kernel]
 fn users<const R: usize, const C: usize, const K: usize>(
@@ -231,6 +256,51 @@ fn a_users_kernel_multiplies_tiles_of_any_shape() {
         }
         users_product::<5, 7, 3>(queue, 0b0001)
     });
+}
+
+#[test]
+fn intels_matrix_units_give_the_same_on_the_interpreter() -> Result<()> {
+    if interpreted_style() != Some(Style::SubGroups(32)) {
+        skip("it needs the set-up `interpreter`");
+        return Ok(());
+    }
+    for lanes in [8, 16] {
+        let engine = xpu::host::device().open()?;
+        xpu::__private::interpret(&engine, Style::Groups, 1, |_| ())?;
+        assume_systolic_arrays(&engine, lanes)?;
+        let queue = &engine.create_queue()?;
+        assert!(multiplies_known_matrices(&engine)?);
+        [0b0000, 0b0101, 0b1010].into_iter().try_for_each(|layouts| users_product::<24, 48, 32>(queue, layouts))?;
+        multiplies::<bf16, f32>(queue, [F32, 0.0], [1, 70, 40, 67], 0b000100)?;
+        attends::<f16>(queue, [2, 40, 40], [1, 50], Mask::Causal)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn intels_compiler_takes_products_on_its_matrix_units_and_a_failed_check_turns_them_off() -> Result<()> {
+    let Some(lanes) =
+        [("sim-dg2", 8), ("sim-pvc", 16)].into_iter().find_map(|(name, lanes)| (setup() == name).then_some(lanes))
+    else {
+        skip("it needs a simulated Intel GPU with matrix units");
+        return Ok(());
+    };
+    for selector in ["opencl:gpu", "level-zero:gpu"] {
+        let device = xpu::find_device(&selector.parse()?)?;
+        let code = users::opencl_c::<64, 48, 32>(&device)?;
+        assert!(code.contains("f16_f16_matrix_mad_k16") && code.contains(&format!("sub_group_size({lanes})")));
+        let (trusted, checked) = (device.open()?.create_queue()?, device.open()?.create_queue()?);
+        assume_systolic_arrays(trusted.engine(), lanes)?;
+        for queue in [&trusted, &checked] {
+            let (x, mut y) = (UsmVec::<bf16>::zeroed(queue, 1 << 16)?, UsmVec::<bf16>::zeroed(queue, 1 << 16)?);
+            matmul(queue, y.shaped_mut([256; 2])?, x.shaped([256; 2])?, x.shaped([256; 2])?.t())?;
+        }
+        // Nothing executes here, so the check has built its kernel and found wrong results.
+        assert!(!multiplies_known_matrices(trusted.engine())?);
+        assert!(!checked.engine().passes_check("products on matrix units", || unreachable!())?);
+        assert!(assume_systolic_arrays(checked.engine(), lanes).is_err());
+    }
+    Ok(())
 }
 
 #[test]

@@ -20,7 +20,7 @@ struct Bench<'a> {
 /// A function of the first elements of `x` in this shape, as it is and compiled.
 fn torch<'a>(function: &str, shape: &[usize]) -> [Peer<'a, f32>; 2] {
     let call = |wrapper| format!("(lambda f, t: lambda: f(t))({wrapper}({function}), shaped(*{shape:?}))");
-    [Peer::Torch("PyTorch", call("")), Peer::Torch("compiled", call("compiled"))]
+    [Peer::Python("PyTorch", call("")), Peer::Python("compiled", call("compiled"))]
 }
 
 fn run_peer(peer: &Kernel, queue: &Queue, blocks: usize, args: impl KernelArgs) -> Result<()> {
@@ -86,7 +86,7 @@ impl Bench<'_> {
         for len in [1 << 26, 50_000_003] {
             // The two sides' numbers differ, and the tests check ours.
             let peer = |method| {
-                [Peer::Torch(
+                [Peer::Python(
                     "PyTorch",
                     format!("(lambda t: lambda: t.{method}_())(torch.empty({len}, device='cuda'))"),
                 )]
@@ -168,7 +168,7 @@ impl Bench<'_> {
                 offsets.push(columns.len() as u32);
             }
             let (len, spans) = (columns.len(), columns.len().div_ceil(kernels::SPAN));
-            if let Some(torch) = &mut self.race.torch {
+            if let Some(torch) = &mut self.race.python {
                 torch.send("offsets", "int32", &offsets);
                 torch.send("columns", "int32", &columns);
             }
@@ -195,7 +195,7 @@ impl Bench<'_> {
             self.race.run(
                 (&name, rows, 1e-5),
                 &ours,
-                &[Peer::Torch("cuSPARSE", format!("(lambda a: lambda: a @ x[:{rows}])({matrix})"))],
+                &[Peer::Python("cuSPARSE", format!("(lambda a: lambda: a @ x[:{rows}])({matrix})"))],
             )?;
         }
         Ok(())
@@ -225,7 +225,7 @@ fn main() -> Result<()> {
     if !is_cuda {
         return host::run(&mut race, queue, &x);
     }
-    if let Some(torch) = &mut race.torch {
+    if let Some(torch) = &mut race.python {
         torch.send("x", "float32", &x.to_vec()?);
     }
     let mut bench =

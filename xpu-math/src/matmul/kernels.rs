@@ -1,6 +1,6 @@
 //! The kernels of a product. Each view has two axes for the batch, and then rows and columns.
 
-use xpu_kernel::{NdSlice, Numeric, Tile, function, kernel};
+use xpu_kernel::{Group, NdSlice, Numeric, Tile, function, kernel};
 
 /// The sum over these tiles of the inner dimension.
 #[function]
@@ -32,6 +32,21 @@ pub(super) fn product<T: Numeric, O: Numeric, const R: usize, const C: usize, co
         sum += bias.tile::<R, C>(place).cast();
     }
     *c = sum.map(|sum| finish(sum) as O);
+}
+
+#[kernel]
+pub(super) fn times_vector<T: Numeric, O: Numeric>(
+    group: &mut Group,
+    #[item] c: &mut O,
+    #[index] number: usize,
+    #[row] row: &[T],
+    x: &[T],
+    bias: &NdSlice<O, 4>,
+    finish: impl Fn(T::Sum) -> T::Sum,
+) {
+    let x = &x[..row.len()];
+    let sum = group.sum(row.len(), |i| row[i] as T::Sum * x[i] as T::Sum);
+    *c = finish(sum + bias.get([0, 0, number, 0]).map_or(T::Sum::ZERO, |bias| *bias as T::Sum)) as O;
 }
 
 /// Each part is the sum over `run` tiles of the inner dimension.

@@ -1,5 +1,6 @@
 //! The matrix product.
 
+mod host;
 mod kernels;
 mod plan;
 
@@ -128,17 +129,15 @@ struct Product<'a, T: Numeric, O: Numeric> {
 
 impl<T: Numeric, O: Numeric> Product<'_, T, O> {
     fn launch(mut self, finish: impl Function<(T::Sum,), Result = T::Sum>) -> Result<()> {
+        let hardware = Hardware::of(self.queue.engine());
+        if hardware.is_host() {
+            return self.on_host(hardware, finish);
+        }
         // Tiles may be narrow but not flat, so the transpose of a few rows is computed.
         if self.c.shape()[2] < self.c.shape()[3].min(64) {
-            self = Self {
-                c: self.c.t(),
-                factors: [self.factors[1].t(), self.factors[0].t()],
-                bias: self.bias.t(),
-                ..self
-            };
+            self = self.transposed();
         }
-        let (hardware, [outer, inner, m, n], k) =
-            (Hardware::of(self.queue.engine()), self.c.shape(), self.factors[0].shape()[3]);
+        let ([outer, inner, m, n], k) = (self.c.shape(), self.factors[0].shape()[3]);
         let (plan, mut rooms) = (Plan::new(hardware, outer * inner, [m, k, n], size_of::<T>()), [None, None]);
         let mut own = Product { c: self.c, ..self };
         // A copy costs less than to load each element by itself for each tile that needs it.
@@ -153,7 +152,6 @@ impl<T: Numeric, O: Numeric> Product<'_, T, O> {
             (Size::Large, true) if const { size_of::<T>() == 2 } => own.at_once::<128, 128, 64>(finish),
             (Size::Small, true) if const { size_of::<T>() == 2 } => own.in_parts::<64, 64, 64>(plan, finish),
             (Size::Narrow, true) if const { size_of::<T>() == 2 } => own.in_parts::<64, 16, 128>(plan, finish),
-            (Size::Large, _) if hardware.is_host() => own.at_once::<144, 128, 128>(finish),
             (Size::Large, _) if const { size_of::<T>() == 4 } && hardware.local_memory() >= 150 << 10 => {
                 own.at_once::<128, 128, 32>(finish)
             }
@@ -161,6 +159,10 @@ impl<T: Numeric, O: Numeric> Product<'_, T, O> {
             (Size::Small, _) => own.in_parts::<64, 64, 16>(plan, finish),
             (Size::Narrow, _) => own.in_parts::<64, 16, 32>(plan, finish),
         }
+    }
+
+    fn transposed(self) -> Self {
+        Self { c: self.c.t(), factors: [self.factors[1].t(), self.factors[0].t()], bias: self.bias.t(), ..self }
     }
 
     fn at_once<const R: usize, const C: usize, const K: usize>(

@@ -27,14 +27,7 @@ impl Plan {
     pub(super) fn new(hardware: Hardware, batch: usize, [m, k, n]: [usize; 3], bytes: usize) -> Self {
         let tiles = |[rows, columns]: [usize; 2]| batch * m.div_ceil(rows) * n.div_ceil(columns);
         if !hardware.has_lanes() {
-            let size = if n <= 16 {
-                Size::Narrow
-            } else if hardware.is_host() && m.min(n) > 64 {
-                Size::Large
-            } else {
-                Size::Small
-            };
-            return Self { size, parts: 1 };
+            return Self { size: if n <= 16 { Size::Narrow } else { Size::Small }, parts: 1 };
         }
         let is_quick = hardware.has_tensor_cores() && bytes == 2;
         // Each size has its shape, and about the share of a unit's speed that it reaches.

@@ -1,4 +1,4 @@
-//! PyTorch as a peer. It runs in a process of its own, and takes turns with xpu on the same GPU.
+//! PyTorch or NumPy as a peer. It runs in a process of its own, and takes turns with xpu on the same device.
 
 use std::{
     io::{BufRead, BufReader, Write},
@@ -7,21 +7,36 @@ use std::{
 
 use bytemuck::Pod;
 
-/// A Python that evaluates lines among the names of `peers/server.py`.
+const SERVE: &str = "import sys\nfor line in sys.stdin:\n    print(eval(line) or 0, flush=True)";
+
+/// The library that a [`Python`] computes with.
+#[derive(Clone, Copy, Debug)]
+pub enum Library {
+    /// On the GPU.
+    PyTorch,
+    /// On the host.
+    NumPy,
+}
+
+/// A Python that evaluates lines among the names of its library's server in `peers/`.
 #[derive(Debug)]
-pub struct Torch {
+pub struct Python {
     child: Child,
     answers: BufReader<ChildStdout>,
     folder: tempfile::TempDir,
 }
 
-impl Torch {
+impl Python {
     /// Starts `python3`, and has it run these definitions.
-    pub fn start(definitions: &str) -> Self {
+    pub fn start(library: Library, definitions: &str) -> Self {
+        let server = match library {
+            Library::PyTorch => include_str!("../peers/torch_server.py"),
+            Library::NumPy => include_str!("../peers/numpy_server.py"),
+        };
         let folder = tempfile::tempdir().unwrap();
         // `torch.compile` wants its functions to be in a file.
         let script = folder.path().join("peer.py");
-        std::fs::write(&script, [include_str!("../peers/server.py"), definitions, "serve()"].join("\n")).unwrap();
+        std::fs::write(&script, [server, definitions, SERVE].join("\n")).unwrap();
         let mut python = Command::new("python3");
         let mut child = python
             .arg(script)
@@ -38,13 +53,13 @@ impl Torch {
         let mut answer = String::new();
         writeln!(self.child.stdin.as_mut().unwrap(), "{expression}").unwrap();
         self.answers.read_line(&mut answer).unwrap();
-        answer.trim().parse().unwrap_or_else(|_| panic!("PyTorch has failed at `{expression}`"))
+        answer.trim().parse().unwrap_or_else(|_| panic!("Python has failed at `{expression}`"))
     }
 
     /// Gives it a tensor of this name, and of a type such as `float32`.
     pub fn send<T: Pod>(&mut self, name: &str, dtype: &str, elements: &[T]) {
         std::fs::write(self.folder.path().join("tensor"), bytemuck::cast_slice(elements)).unwrap();
-        self.ask(&format!("receive('{name}', torch.{dtype})"));
+        self.ask(&format!("receive('{name}', '{dtype}')"));
     }
 
     /// Makes the function of this number ready to be timed, and gives every `step`th element of its result.
@@ -59,7 +74,7 @@ impl Torch {
     }
 }
 
-impl Drop for Torch {
+impl Drop for Python {
     fn drop(&mut self) {
         // That closes its input first, which ends it.
         _ = self.child.wait();

@@ -1,6 +1,5 @@
-"""Evaluates the lines that `benches::torch` sends. A function is timed as a CUDA graph, so Python's own cost does not count."""
+"""What `benches::python` calls in PyTorch. A function is timed as a CUDA graph, so Python's own cost does not count."""
 
-import sys
 import time
 import warnings
 from collections.abc import Callable
@@ -14,8 +13,8 @@ TURN_SECONDS = 4e-3
 graphs: dict[int, tuple[torch.cuda.CUDAGraph, int]] = {}
 
 
-def receive(name: str, dtype: torch.dtype) -> None:
-    globals()[name] = torch.frombuffer(bytearray(Path("tensor").read_bytes()), dtype=dtype).cuda()
+def receive(name: str, dtype: str) -> None:
+    globals()[name] = torch.frombuffer(bytearray(Path("tensor").read_bytes()), dtype=getattr(torch, dtype)).cuda()
 
 
 def compiled(function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
@@ -45,8 +44,3 @@ def time_of(number: int) -> float:
     # The first run brings the GPU back from the other process.
     graph.replay()
     return seconds(graph.replay) / calls
-
-
-def serve() -> None:
-    for line in sys.stdin:
-        print(eval(line) or 0, flush=True)
