@@ -51,7 +51,8 @@ impl Arena {
     fn grow(&self, queue: &Queue, own: &'static Shard, len: usize) -> Result<Taken> {
         let reserved = || own.lock().heap.reserved();
         // Under a small limit a shard grows by less than a page at first, so its small blocks get ordinary segments.
-        if self.policy.page_size.is_some_and(|page| len.max(self.policy.step(reserved())) >= page) {
+        if let Some(page_size) = self.policy.page_size.filter(|&page| len.max(self.policy.step(reserved())) >= page) {
+            self.release_before_mapping(own, len, page_size);
             let mapped = self.map_and_take(queue, own, len);
             match &mapped {
                 Err(error) if are_pages_refused(&mapped) => log::warn!("{}: going without pages: {error}", self.name()),

@@ -45,6 +45,12 @@ impl Heap {
         costs.min().map(|(_, _, id)| id)
     }
 
+    /// The bytes that such a range needs mapped, and the node below them.
+    pub(super) fn next_extension(&self, len: usize, page_size: usize) -> (usize, Option<NodeId>) {
+        let hole = self.best_hole(len, page_size);
+        (hole.and_then(|id| self.missing_at(id, len, page_size)).unwrap_or(len), hole.map(|id| self[id].lower))
+    }
+
     /// How many bytes must be mapped at the start of a hole so that, with the free range below it, `len` bytes are
     /// free. `None` if the hole has no room for them.
     fn missing_at(&self, id: NodeId, len: usize, page_size: usize) -> Option<usize> {

@@ -3,7 +3,10 @@
 use smallvec::SmallVec;
 use xpu_core::Buffer;
 
-use super::shard::{Shard, State};
+use super::{
+    policy::Surplus,
+    shard::{Shard, State},
+};
 use crate::{
     Statistics,
     sync::{Mutex, MutexGuard, ShardGuard, lock},
@@ -24,6 +27,7 @@ pub(super) struct Ledger {
     pub(super) was_full: bool,
     /// Set once `Pool::reserve` has got memory. Such an arena never [restarts](super::restart), which would lose it.
     pub(super) has_reservation: bool,
+    pub(super) surplus: Surplus,
     pub(super) peak_in_use: usize,
     pub(super) peak_reserved: usize,
     pub(super) driver_allocations: u64,

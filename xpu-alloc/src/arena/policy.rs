@@ -4,8 +4,9 @@
 //!
 //! 1. **Merge** the shard's cached ranges, and look again.
 //! 2. **Borrow** free memory from another queue's shard, if the device is done with it ([`Policy::lends`]).
-//! 3. **Grow.** With pages, map only those that are missing. Without pages, release the empty segments that the new one
-//!    makes useless ([`Policy::is_released_to_grow`]), and allocate it ([`Policy::segment_len`]).
+//! 3. **Grow.** With pages, map only those that are missing, and first release as many free ones as would be [too
+//!    many](Surplus). Without pages, release the empty segments that the new one makes useless
+//!    ([`Policy::is_released_to_grow`]), and allocate it ([`Policy::segment_len`]).
 //! 4. **Recover**, if the limit or the driver refuses. Take free memory even if another queue still uses it. Failing
 //!    that, release what is free, wait until the driver has it, and ask for exactly the block's size.
 //!
@@ -188,5 +189,38 @@ impl Policy {
     /// size only if that leaves half of the `room` to others. Otherwise it gets the `needed` size.
     pub(super) fn grown_len(len: usize, needed: usize, preferred: usize, room: usize) -> usize {
         if preferred - len <= room / 2 { preferred } else { needed }
+    }
+}
+
+/// The rule for free pages that lie between blocks, in ranges that are too short for the next one.
+///
+/// Releasing them before the pool maps others keeps its peak low, but a loop could go on moving pages to and fro for ever. So the
+/// pool does it only a few times for each new peak in use, and for no more bytes in all than it holds. After that it grows instead.
+#[derive(Default)]
+pub(super) struct Surplus {
+    released: usize,
+    /// How often it has released any since the peak in use became `peak`.
+    times: usize,
+    peak: usize,
+}
+
+impl Surplus {
+    /// Free pages may add 1/32 to the peak in use, or else this many bytes.
+    const SHARE: usize = 32;
+    const LEAST: usize = 32 << 20;
+    const MAX_TIMES: usize = 16;
+
+    /// The bytes to release, before the pool maps so many that it would hold `reserved`.
+    pub(super) fn bytes(&mut self, reserved: usize, peak_in_use: usize, peak_reserved: usize) -> usize {
+        if peak_in_use > self.peak {
+            (self.peak, self.times) = (peak_in_use, 0);
+        }
+        let allowed = peak_in_use.saturating_add((peak_in_use / Self::SHARE).max(Self::LEAST)).max(peak_reserved);
+        if self.released > reserved || self.times >= Self::MAX_TIMES { 0 } else { reserved.saturating_sub(allowed) }
+    }
+
+    pub(super) fn count(&mut self, released: usize) {
+        self.released += released;
+        self.times += usize::from(released > 0);
     }
 }

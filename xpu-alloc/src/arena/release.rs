@@ -143,6 +143,25 @@ impl Arena {
         self.release_for(own, State::releasable);
     }
 
+    /// Releases the free pages of `own` that would be too many beside new ones for `len` bytes.
+    pub(super) fn release_before_mapping(&self, own: &Shard, len: usize, page_size: usize) {
+        let (mut all, mut released) = (self.all_shards(), Released::default());
+        let (missing, below) = all.state(own).heap.next_extension(len, page_size);
+        let (reserved, in_use) = (all.in_heaps().saturating_add(missing), all.in_use().saturating_add(len));
+        let (in_use, peak_reserved) = (all.ledger.peak_in_use.max(in_use), all.ledger.peak_reserved);
+        let (surplus, state) = (all.ledger.surplus.bytes(reserved, in_use, peak_reserved), all.state(own));
+        let candidates = state.heap.with_whole_pages(page_size).take_while(|_| surplus > 0);
+        let before = state.heap.reserved();
+        for id in Vec::from_iter(candidates.filter(|&id| Some(id) != below)) {
+            if before - state.heap.reserved() < surplus {
+                state.release(id, &mut released);
+            }
+        }
+        all.ledger.surplus.count(released.bytes());
+        drop(all);
+        self.drop_released(released);
+    }
+
     /// Releases the empty segments that a new one for `len` bytes makes useless.
     pub(super) fn release_before_growth(&self, own: &Shard, len: usize) {
         let holds_too_much = self.policy.reuse == Reuse::Whole && {

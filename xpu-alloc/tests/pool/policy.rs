@@ -168,3 +168,21 @@ fn a_label_goes_with_its_block() {
     let _next = pool.allocate(&queue, 4096).unwrap();
     assert!(labels().is_empty());
 }
+
+#[test]
+fn free_pages_make_way_for_larger_blocks_and_a_loop_then_calls_no_driver() {
+    let (driver, queue) = device::open(Memory::Paged);
+    let (pool, mut calls) = (device::pool(&queue, None), Vec::new());
+    for _ in 0..6 {
+        // A block that stays lies behind each that goes, so no gap fits the next.
+        let mut kept = Vec::new();
+        for mibs in [10, 12, 300, 400, 500].map(|mibs| [mibs, 2 * mibs]) {
+            let [_gone, stays] = mibs.map(|mibs| pool.allocate(&queue, mibs * MIB).unwrap());
+            kept.push(stays);
+        }
+        calls.push(driver.books().calls);
+    }
+    let peak = pool.statistics().peak_bytes_in_use();
+    assert!(driver.books().peak <= peak + peak / 20, "{} for {peak}", driver.books().peak);
+    assert_eq!(calls[3], calls[5], "{calls:?}");
+}
