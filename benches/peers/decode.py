@@ -1,12 +1,19 @@
 #!/usr/bin/env python3
-"""The two models of the `decode` example in PyTorch. Prints the tokens a second of greedy decoding as one CUDA graph, without
-and with torch.compile. Each token is read back, as the example's are."""
+"""Greedy decoding of Llamas with random weights on a GPU, in tokens a second: by the `generate` whose path is given, and by PyTorch
+as one CUDA graph, without and with its compiler, tuned. Both sides read each token back."""
 
+import re
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
 from typing import NamedTuple
 
+import tokenizers
 import torch
+import torch._inductor.config
+import transformers
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -93,15 +100,32 @@ def tokens_a_second(decoder: Decoder, step: Callable[[], None]) -> float:
     return max(rates)
 
 
+def ours(generate: str, shape: Shape) -> float:
+    """`generate` reads a checkpoint that transformers writes, on the default device of PyTorch."""
+    config = transformers.LlamaConfig(
+        vocab_size=VOCABULARY, hidden_size=shape.dim, intermediate_size=shape.hidden, num_hidden_layers=shape.layers,
+        num_attention_heads=shape.heads, num_key_value_heads=shape.kv_heads, tie_word_embeddings=False, eos_token_id=None,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        transformers.LlamaForCausalLM(config).to(shape.dtype).save_pretrained(folder)
+        words = tokenizers.models.WordLevel({str(token): token for token in range(VOCABULARY)}, unk_token="0")
+        tokenizers.Tokenizer(words).save(f"{folder}/tokenizer.json")
+        command = [generate, "--model", folder, "--tokens", str(CONTEXT), "1"]
+        notes = (subprocess.run(command, capture_output=True, text=True, check=True).stderr for _ in range(3))
+        return max(float(re.findall(rf"answer: {CONTEXT} tokens, ([\d.]+)", own)[0]) for own in notes)
+
+
 def main() -> None:
+    # With this the compiler writes and fuses the matrix-vector products itself.
+    torch._inductor.config.coordinate_descent_tuning = True
     torch.manual_seed(1)
     torch.set_grad_enabled(False)
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}")
     for name, shape in MODELS.items():
         with torch.device("cuda"):
-            decoder = Decoder(shape).to(shape.dtype)
+            own, decoder = ours(sys.argv[1], shape), Decoder(shape).to(shape.dtype)
         plain, compiled = (tokens_a_second(decoder, step) for step in (decoder, torch.compile(decoder, dynamic=False)))
-        print(f"{name}: {plain:.0f} tokens/s as a graph, {compiled:.0f} compiled too", flush=True)
+        print(f"{name}: xpu {own:.0f}, PyTorch {plain:.0f} as a graph and {compiled:.0f} compiled too", flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,6 @@ mod algorithms;
 mod allocators;
 mod arguments;
 mod batches;
-mod decode;
 mod devices;
 mod dlpack;
 mod events;

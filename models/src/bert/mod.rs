@@ -1,0 +1,189 @@
+//! BERT, as sentence-transformers uses it: an encoder whose results for a sentence's tokens are pooled into one vector.
+//!
+//! Sentences run in batches, sorted by length so that little of each is padding. Attention is told each one's length.
+
+mod config;
+mod layers;
+
+use anyhow::{Error, Result, ensure};
+pub use config::Config;
+use config::Pooling;
+use layers::{Activation, Linear, Norm};
+use tokenizers::{EncodeOptions, Tokenizer, TruncationParams};
+use xpu::{math::Attention, prelude::*};
+
+use crate::{Real, checkpoint::Tensors, room};
+
+/// The most tokens in a batch, with their padding. The host wants less padding, where a GPU wants more work for each launch.
+fn batch_tokens(queue: &Queue) -> usize {
+    if xpu::Hardware::of(queue.engine()).has_lanes() { 16_384 } else { 1024 }
+}
+
+#[derive(Debug)]
+struct Layer<T: Real> {
+    /// The queries, the keys and the values.
+    project: Linear<T>,
+    merge: Linear<T>,
+    attention_norm: Norm<T>,
+    widen: Linear<T>,
+    narrow: Linear<T>,
+    network_norm: Norm<T>,
+}
+
+/// A BERT, whose weights and activations are `T`s.
+#[derive(Debug)]
+pub struct Bert<T: Real> {
+    config: Config,
+    /// The embeddings of tokens, of positions, and of the tokens' types, of which a single sentence has only the first.
+    embeddings: [UsmVec<T>; 3],
+    norm: Norm<T>,
+    layers: Vec<Layer<T>>,
+}
+
+/// The tokens of each sentence, up to the model's limit.
+pub fn tokenize(tokenizer: &Tokenizer, config: &Config, sentences: &[&str]) -> Result<Vec<Vec<u32>>> {
+    let options = EncodeOptions::default().without_padding().with_truncation(TruncationParams::new(config.max_tokens));
+    let own = |text: &&str| if config.is_lower_case { text.trim().to_lowercase() } else { text.trim().into() };
+    let encoded =
+        tokenizer.encode(Vec::from_iter(sentences.iter().map(own)), &options).wait().map_err(Error::from_boxed)?;
+    Ok(encoded.iter().map(|own| own.ids().into()).collect())
+}
+
+#[xpu::kernel]
+fn look_up<T: Real>(
+    group: &mut Group,
+    #[row] out: &mut [T],
+    #[item] [token, position]: [u32; 2],
+    tokens: &[T],
+    positions: &[T],
+    types: &[T],
+) {
+    let (token, position) = (&tokens[token as usize * out.len()..], &positions[position as usize * out.len()..]);
+    group.update(out, |i, _| (token[i] as f32 + types[i] as f32 + position[i] as f32) as T);
+}
+
+#[xpu::kernel]
+fn pool<T: Real>(group: &mut Group, #[row] out: &mut [f32], #[row] x: &[T], #[item] len: u32, pooling: Pooling) {
+    let (dim, count) = (out.len(), if let Pooling::Mean = pooling { len as usize } else { 1 });
+    group.update(out, |i, _| (0..count).map(|token| x[token * dim + i] as f32).sum::<f32>() / count as f32);
+}
+
+#[xpu::kernel]
+fn normalise(group: &mut Group, #[row] x: &mut [f32]) {
+    let length = group.sum(x.len(), |i| x[i] * x[i]).sqrt().max(1e-12);
+    group.update(x, |_, old| old / length);
+}
+
+impl<T: Real> Bert<T> {
+    /// # Errors
+    /// If a tensor is missing or has another shape, or if the weights do not fit the device.
+    pub fn load(queue: &Queue, config: Config, tensors: &Tensors) -> Result<Self> {
+        tensors.check_room::<T>(queue)?;
+        let (Config { dim, hidden, .. }, root) =
+            (config, if tensors.has("bert.embeddings.word_embeddings.weight") { "bert." } else { "" });
+        let norm = |name: &str| Norm::load(queue, tensors, &format!("{root}{name}.LayerNorm"), dim, config.epsilon);
+        let embedding = |name: &str, rows| {
+            tensors.upload(queue, &format!("{root}embeddings.{name}_embeddings.weight"), &[rows, dim])
+        };
+        let layer = |number: usize| {
+            let linear = |names: &[&str], shape| {
+                let names = Vec::from_iter(names.iter().map(|name| format!("{root}encoder.layer.{number}.{name}")));
+                Linear::load(queue, tensors, &names, shape)
+            };
+            anyhow::Ok(Layer {
+                project: linear(&["attention.self.query", "attention.self.key", "attention.self.value"], [dim, dim])?,
+                merge: linear(&["attention.output.dense"], [dim, dim])?,
+                attention_norm: norm(&format!("encoder.layer.{number}.attention.output"))?,
+                widen: linear(&["intermediate.dense"], [hidden, dim])?,
+                narrow: linear(&["output.dense"], [dim, hidden])?,
+                network_norm: norm(&format!("encoder.layer.{number}.output"))?,
+            })
+        };
+        Ok(Self {
+            config,
+            embeddings: [
+                embedding("word", config.vocabulary)?,
+                embedding("position", config.positions)?,
+                embedding("token_type", config.token_types)?,
+            ],
+            norm: norm("embeddings")?,
+            layers: (0..config.layers).map(layer).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The vector of each sentence, one after another. Does not wait.
+    ///
+    /// # Errors
+    /// If a sentence has no token, or one that the model does not know, or more than it has positions.
+    pub fn embed(&self, queue: &Queue, sentences: &[Vec<u32>]) -> Result<UsmVec<f32>> {
+        let Config { dim, positions, vocabulary, .. } = self.config;
+        for sentence in sentences {
+            let (len, greatest) = (sentence.len(), sentence.iter().copied().max().unwrap_or(0) as usize);
+            ensure!((1..=positions).contains(&len), "a sentence has {len} tokens, and may have from 1 to {positions}");
+            ensure!(
+                greatest < vocabulary,
+                "the tokenizer gives the token {greatest}, but the model has only {vocabulary}"
+            );
+        }
+        let mut order = Vec::from_iter(0..sentences.len());
+        order.sort_by_key(|&number| std::cmp::Reverse(sentences[number].len()));
+        let (mut sorted, mut done) = (room(queue, sentences.len() * dim)?, 0);
+        while let Some(&longest) = order.get(done) {
+            let end = order.len().min(done + (batch_tokens(queue) / sentences[longest].len()).max(1));
+            let batch = Vec::from_iter(order[done..end].iter().map(|&number| &sentences[number][..]));
+            queue.batch(|| self.forward(queue, sorted.slice_mut(done * dim..end * dim)?, &batch))?;
+            done = end;
+        }
+        let (mut vectors, mut ranks) = (room(queue, sorted.len())?, vec![0; order.len()]);
+        order.into_iter().enumerate().for_each(|(rank, number)| ranks[number] = rank);
+        reorder::launch(queue, vectors.rows_mut(dim)?, &UsmVec::from_slice(queue, &ranks)?, &sorted)?;
+        Ok(vectors)
+    }
+
+    /// For sentences of which the first is the longest.
+    fn forward(&self, queue: &Queue, mut out: UsmSliceMut<'_, f32>, batch: &[&[u32]]) -> xpu::Result<()> {
+        let (Config { dim, heads, .. }, count, len) = (self.config, batch.len(), batch[0].len());
+        let padded = batch.iter().flat_map(|own| (0..len).map(|at| [own.get(at).copied().unwrap_or(0), at as u32]));
+        let (places, lengths) =
+            (UsmVec::from_iter(queue, padded)?, UsmVec::from_iter(queue, batch.iter().map(|own| own.len() as u32))?);
+        let (mut x, [tokens, positions, types]) = (room(queue, count * len * dim)?, &self.embeddings);
+        look_up::launch::<T>(queue, x.rows_mut(dim)?, &places, tokens, positions, types)?;
+        x = self.norm.apply(&x)?;
+
+        for layer in &self.layers {
+            let (projected, mut mixed) = (layer.project.apply(&x, Activation::None)?, room(queue, x.len())?);
+            let all = projected.shaped([count, len, 3 * heads, dim / heads])?.permute([0, 2, 1, 3])?;
+            let [q, k, v] =
+                [0, heads, 2 * heads].map(|first| all.slice([0..count, first..first + heads, 0..len, 0..dim / heads]));
+            let by_head = mixed.shaped_mut([count, len, heads, dim / heads])?.permute([0, 2, 1, 3])?;
+            Attention::new(by_head, q?, k?, v?).lengths(&lengths).launch(queue)?;
+            x = layer.attention_norm.of_sum(layer.merge.apply(&mixed, Activation::None)?, &x)?;
+            let wide = layer.widen.apply(&x, Activation::Gelu)?;
+            x = layer.network_norm.of_sum(layer.narrow.apply(&wide, Activation::None)?, &x)?;
+        }
+
+        pool::launch::<T>(queue, out.rows_mut(dim)?, x.rows(len * dim)?, &lengths, self.config.pooling)?;
+        if self.config.is_normalised { normalise::launch(queue, out.rows_mut(dim)?) } else { Ok(()) }
+    }
+}
+
+#[xpu::kernel]
+fn reorder(group: &mut Group, #[row] out: &mut [f32], #[item] rank: usize, sorted: &[f32]) {
+    let own = &sorted[rank * out.len()..];
+    group.update(out, |i, _| own[i]);
+}
+
+#[xpu::kernel]
+fn cosine(group: &mut Group, #[item] out: &mut f32, #[row] x: &[f32], query: &[f32]) {
+    let squares = group.sum(x.len(), |i| x[i] * x[i]) * group.sum(x.len(), |i| query[i] * query[i]);
+    *out = group.sum(x.len(), |i| x[i] * query[i]) / squares.sqrt().max(1e-12);
+}
+
+/// The numbers of the `count` vectors that are nearest to the query, from the nearest on, and the cosine of each with it.
+pub fn nearest(vectors: &UsmVec<f32>, query: &UsmVec<f32>, count: usize) -> Result<Vec<(usize, f32)>> {
+    let rows = vectors.rows(query.len())?;
+    let mut cosines = room(query.queue(), rows.len())?;
+    cosine::launch(query.queue(), &mut cosines, rows, query)?;
+    let (numbers, cosines) = cosines.top_k(count)?;
+    Ok(numbers.to_vec()?.into_iter().zip(cosines.to_vec()?).collect())
+}
