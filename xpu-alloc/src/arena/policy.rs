@@ -210,12 +210,13 @@ impl Surplus {
     const LEAST: usize = 32 << 20;
     const MAX_TIMES: usize = 16;
 
-    /// The bytes to release, before the pool maps so many that it would hold `reserved`.
-    pub(super) fn bytes(&mut self, reserved: usize, peak_in_use: usize, peak_reserved: usize) -> usize {
+    /// The bytes to release, before the pool maps so many that it would hold `reserved`, for blocks of `in_use`.
+    pub(super) fn bytes(&mut self, [in_use, reserved]: [usize; 2], [peak_in_use, peak_reserved]: [usize; 2]) -> usize {
         if peak_in_use > self.peak {
             (self.peak, self.times) = (peak_in_use, 0);
         }
-        let allowed = peak_in_use.saturating_add((peak_in_use / Self::SHARE).max(Self::LEAST)).max(peak_reserved);
+        let needed = peak_in_use.max(in_use);
+        let allowed = needed.saturating_add((needed / Self::SHARE).max(Self::LEAST)).max(peak_reserved);
         if self.released > reserved || self.times >= Self::MAX_TIMES { 0 } else { reserved.saturating_sub(allowed) }
     }
 

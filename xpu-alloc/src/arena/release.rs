@@ -148,8 +148,8 @@ impl Arena {
         let (mut all, mut released) = (self.all_shards(), Released::default());
         let (missing, below) = all.state(own).heap.next_extension(len, page_size);
         let (reserved, in_use) = (all.in_heaps().saturating_add(missing), all.in_use().saturating_add(len));
-        let (in_use, peak_reserved) = (all.ledger.peak_in_use.max(in_use), all.ledger.peak_reserved);
-        let (surplus, state) = (all.ledger.surplus.bytes(reserved, in_use, peak_reserved), all.state(own));
+        let peaks = [all.ledger.peak_in_use, all.ledger.peak_reserved];
+        let (surplus, state) = (all.ledger.surplus.bytes([in_use, reserved], peaks), all.state(own));
         let candidates = state.heap.with_whole_pages(page_size).take_while(|_| surplus > 0);
         let before = state.heap.reserved();
         for id in Vec::from_iter(candidates.filter(|&id| Some(id) != below)) {

@@ -18,7 +18,7 @@ use crate::{
 /// The lanes that work on one item of a kernel together. A kernel gets them by taking `group: &mut Group`.
 ///
 /// The kernel's body reads as one thread's, and a store or an atomic in it happens once. Only the closures given to
-/// these methods run in parallel, in no set order. On the host they are plain loops.
+/// these methods run in parallel, in no set order. On the host one thread runs them.
 ///
 /// ```
 /// use xpu_kernel::{Group, kernel};
