@@ -14,7 +14,7 @@ use std::{
 
 use fastrand::Rng;
 use xpu::{
-    DeviceKind, HostVisible, Kind, MemoryKind, Pod, QueueOptions, Result,
+    DeviceKind, ErrorKind, HostVisible, Kind, MemoryKind, Pod, QueueOptions, Result,
     alloc::Pool,
     bytemuck::{cast_slice, cast_slice_mut},
     prelude::*,
@@ -32,10 +32,24 @@ fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |text| text.parse().unwrap())
 }
 
+/// What the threads compute, beside moving bytes.
+#[derive(Clone, Copy, PartialEq)]
+enum Work {
+    Algorithms,
+    /// Those, and kernels in Rust, with faults, shaped views and products.
+    RustKernels,
+}
+
+#[xpu::kernel]
+fn look_up(#[item] out: &mut u32, #[item] at: u32, table: &[u32], modulus: u32) {
+    *out ^= table[(at % modulus) as usize];
+}
+
 /// What all threads share.
 struct World {
     queues: Vec<Queue>,
     add: Add,
+    work: Work,
     /// The same words in each kind of memory, which nobody writes.
     words: Vec<u32>,
     sources: (UsmVec<u32>, UsmVec<u32, Shared>, UsmVec<u32, Pinned>),
@@ -115,6 +129,9 @@ impl<'a> Actor<'a> {
     }
 
     fn compute(&mut self, mut view: UsmSliceMut<'_, u32>, model: &mut [u32]) -> Result<()> {
+        if self.world.work == Work::RustKernels && self.random.u8(..4) > 0 {
+            return self.launch(view, model);
+        }
         let mut range = self.range(model.len());
         range.end = range.end.min(range.start + MAX_ALGORITHM_LEN);
         let operation = self.random.u8(..6);
@@ -146,6 +163,45 @@ impl<'a> Actor<'a> {
                 let indices: Vec<u32> = model.iter().map(|x| x % words.len() as u32).collect();
                 model.iter_mut().zip(&indices).for_each(|(x, &index)| *x = words[index as usize]);
                 view.gather_from(self.source(), &UsmVec::from_slice(self.queue(), &indices)?)
+            }
+        }
+    }
+
+    fn launch(&mut self, view: UsmSliceMut<'_, u32>, model: &mut [u32]) -> Result<()> {
+        let (range, queue, words) = (self.range(model.len()), self.queue(), &self.world.words);
+        let (mut view, model) = (view.into_slice(range.clone())?.on(queue)?, &mut model[range]);
+        let [rows, inner, columns] = [(); 3].map(|()| self.random.usize(2..16));
+        let (source, len) = (self.source().on(queue)?, rows * columns);
+        match self.random.u8(..4) {
+            0 if model.len() >= len => {
+                (0..len).for_each(|at| model[at] = words[at % columns * rows + at / columns]);
+                view.slice_mut(..len)?
+                    .shaped_mut([rows, columns])?
+                    .copy_from(source.slice(..len)?.shaped([columns, rows])?.t())
+            }
+            // A CPU that imitates a GPU's lanes takes a minute to build a product.
+            1 if model.len() >= len && !setup().starts_with("ze-") => {
+                for (at, sum) in model[..len].iter_mut().enumerate() {
+                    let term =
+                        |k: usize| words[at / columns * inner + k].wrapping_mul(words[k * columns + at % columns]);
+                    *sum = (0..inner).map(term).fold(0, u32::wrapping_add);
+                }
+                let [a, b] =
+                    [[rows, inner], [inner, columns]].map(|shape| source.slice(..shape[0] * shape[1])?.shaped(shape));
+                xpu::math::matmul(queue, view.slice_mut(..len)?.shaped_mut([rows, columns])?, a?, b?)
+            }
+            // A fault spoils its own vector, and what is computed from that. No other thread may be told of it.
+            2 => {
+                let (mut spoiled, at) =
+                    (UsmVec::zeroed(self.own_queue, 3)?, UsmVec::filled(queue, 3, words.len() as u32)?);
+                look_up::launch(self.own_queue, &mut spoiled, &at, source, u32::MAX)?;
+                refused(spoiled.try_clone()?.to_vec(), ErrorKind::Fault, &["out of range"]);
+                Ok(())
+            }
+            _ => {
+                let at = UsmVec::from_view(self.queue(), &view)?;
+                model.iter_mut().for_each(|x| *x ^= words[*x as usize % words.len()]);
+                look_up::launch(queue, view, &at, source, words.len() as u32)
             }
         }
     }
@@ -280,7 +336,7 @@ fn subjects(queue: &Queue, device_bytes: usize) -> Result<Vec<Box<dyn Subject>>>
 }
 
 /// Gives the number of operations.
-fn soak(first: &Queue, time: Duration, mut random: Rng) -> Result<usize> {
+fn soak(first: &Queue, work: Work, time: Duration, mut random: Rng) -> Result<usize> {
     let engine = first.engine();
     let words: Vec<u32> = (0..SMALL_BYTES / 4).map(|_| random.u32(..)).collect();
     let world = &World {
@@ -290,6 +346,7 @@ fn soak(first: &Queue, time: Duration, mut random: Rng) -> Result<usize> {
             engine.create_queue_with(&QueueOptions::new().profiling(true))?,
         ],
         add: Add::new(first)?,
+        work,
         sources: (
             UsmVec::from_slice(first, &words)?,
             UsmVec::from_slice_in(first, &words, Shared)?,
@@ -341,14 +398,23 @@ fn soak(first: &Queue, time: Duration, mut random: Rng) -> Result<usize> {
     common.iter().try_for_each(|subject| subject.lock().unwrap().check()).map(|()| steps)
 }
 
-#[test]
-fn threads_on_shared_and_own_queues_agree_with_vec() {
+fn soak_each_route(work: Work) {
     let (seed, time) = (setting("XPU_SOAK_SEED", 1), Duration::from_secs(setting("XPU_SOAK_SECONDS", 4)));
     each_threaded_queue(|queue| {
-        let steps = soak(queue, time / queue.device().memory_routes().len() as u32, Rng::with_seed(seed))?;
+        let steps = soak(queue, work, time / queue.device().memory_routes().len() as u32, Rng::with_seed(seed))?;
         say(&format!("soak on {:?}, seed {seed}: {steps} operations", queue.engine().memory_route()));
         Ok(())
     });
+}
+
+#[test]
+fn threads_on_shared_and_own_queues_agree_with_vec() {
+    soak_each_route(Work::Algorithms);
+}
+
+#[test]
+fn threads_with_rust_kernels_faults_and_products_agree_with_vec() {
+    soak_each_route(Work::RustKernels);
 }
 
 /// NVIDIA's OpenCL driver crashes if a sub-buffer is released while its siblings are in use, so xpu must make none there.

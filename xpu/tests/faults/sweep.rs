@@ -51,6 +51,9 @@ const DISPENSABLE: [&str; 10] = [
     "cuGraph",
 ];
 
+/// Calls that load a cached program. After one has failed, that is built from its source.
+const LOADS: [&str; 5] = ["Program", "zeModule", "CreateKernel", "KernelCreate", "GetKernel"];
+
 /// Ends the process if it is not dropped in time.
 fn watchdog(what: String) -> mpsc::Sender<()> {
     let (done, waiting) = mpsc::channel();
@@ -89,7 +92,8 @@ fn trial(
     // `clSVMAlloc` has no status, so its failure always reads as a lack of memory.
     let is_true = |error: &&xpu::Error| error.kind() == expected || error.to_string().contains("clSVMAlloc");
     assert!(errors.iter().all(is_true), "a misleading error: {story}");
-    assert!(!errors.is_empty() || is(&RELEASES) || is(&WAITS) || is(&DISPENSABLE), "an unnoticed failure: {story}");
+    let is_dispensable = is(&DISPENSABLE) || run.loads_programs && is(&LOADS);
+    assert!(!errors.is_empty() || is(&RELEASES) || is(&WAITS) || is_dispensable, "an unnoticed failure: {story}");
 
     let may_poison = failure == DeviceLost || is(&WAITS) || run.failed_behind_gate;
     assert!(may_poison || outcome.is_ok(), "a second try failed too: {story}");
@@ -160,6 +164,17 @@ fn any_call_of_a_build_may_fail() {
         trials(|run| run.build(&backend().devices()[0]));
     } else if failable_backend().is_some() {
         sweep("building", &[]);
+    }
+}
+
+#[test]
+fn any_call_of_a_rust_kernel_may_fail() {
+    if is_child() {
+        trials(|run| run.launch(&backend().devices()[0]));
+    } else if setup() == "cuda-stub" {
+        skip("it needs a kernel to run");
+    } else if failable_backend().is_some() {
+        sweep("a kernel in Rust", &[]);
     }
 }
 

@@ -2,7 +2,7 @@
 //! failed step must have changed nothing.
 
 use xpu::{
-    BackendId, Binary, Buffer, EngineOptions, Error, MemoryKind, MemoryRoute, QueueOptions, Result,
+    BackendId, Binary, Buffer, EngineOptions, Error, ErrorKind, MemoryKind, MemoryRoute, QueueOptions, Result,
     alloc::{Direct, Pool},
     prelude::*,
 };
@@ -23,6 +23,8 @@ pub(crate) struct Run {
     /// The failed call was one of those that send a gate's or a batch's commands to the driver. Their own calls have long returned,
     /// so that fails their queue.
     pub(crate) failed_behind_gate: bool,
+    /// Its programs come from the disk cache.
+    pub(crate) loads_programs: bool,
 }
 
 /// Tries a step a second time if it fails.
@@ -48,6 +50,11 @@ fn add<'a>(kernel: &Kernel, queue: &Queue, y: UsmSliceMut<'a, u32>, x: UsmSlice<
     unsafe { kernel.launch(queue, y.len(), (y, x, n)) }
 }
 
+#[xpu::kernel]
+fn turn(#[item] out: &mut u32, #[index] [y, x]: [usize; 2], table: &NdSlice<u32, 2>) {
+    *out = table[[x, y]];
+}
+
 impl Run {
     /// Builds from source and exports a binary. A compiler is slow, so this is kept apart and short.
     pub(crate) fn build(&mut self, device: &Device) -> Result<()> {
@@ -55,6 +62,24 @@ impl Run {
         let program = step!(self, engine.build(Source::from(SOURCE).ptx(IDLE_PTX).uncached()));
         assert_eq!(program.kernel_names(), ["add"]);
         assert!(!step!(self, program.binary()).native().is_empty());
+        Ok(())
+    }
+
+    /// Kernels in Rust, which are built meanwhile: on a shaped view in a batch, and with a fault.
+    pub(crate) fn launch(&mut self, device: &Device) -> Result<()> {
+        self.loads_programs = true;
+        let engine = step!(self, device.open());
+        let queue = step!(self, engine.create_queue());
+        let table = step!(self, UsmVec::from_slice(&queue, &[10u32, 11, 12, 13, 14, 15]));
+        let (mut sound, mut spoiled) = (step!(self, UsmVec::zeroed(&queue, 6)), step!(self, UsmVec::zeroed(&queue, 6)));
+        step!(self, queue.batch(|| turn::launch(&queue, sound.shaped_mut([2, 3])?, table.shaped([3, 2])?)));
+        step!(self, turn::launch(&queue, spoiled.shaped_mut([2, 3])?, table.shaped([2, 3])?));
+        assert_eq!(step!(self, sound.to_vec()), [10, 12, 14, 11, 13, 15]);
+        let has_faulted = || match spoiled.to_vec() {
+            Err(error) if error.kind() == ErrorKind::Fault => Ok(true),
+            other => other.map(|_| false),
+        };
+        assert!(step!(self, has_faulted()));
         Ok(())
     }
 
