@@ -15,7 +15,8 @@ pub(crate) struct Axis {
 /// # Safety
 /// On one side each element may be read, and on the other written. They do not overlap.
 pub(crate) unsafe fn copy_matrix([view, buffer]: [*mut u8; 2], mut axes: [Axis; 2], size: usize, is_back: bool) {
-    if axes[0].len > 1 && axes[0].strides[0].unsigned_abs() < axes[1].strides[0].unsigned_abs() {
+    // An axis that only repeats the elements stays outside.
+    if axes[0].len > 1 && (1..axes[1].strides[0].unsigned_abs()).contains(&axes[0].strides[0].unsigned_abs()) {
         axes.swap(0, 1);
     }
     let [outer, inner] = axes;
