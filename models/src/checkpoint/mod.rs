@@ -1,5 +1,6 @@
 //! A model's files, as transformers saves them, from a folder or from the Hugging Face hub.
 
+mod hub;
 mod tensors;
 
 use std::{
@@ -7,11 +8,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
-use hf_hub::{
-    Cache,
-    api::sync::{ApiBuilder, ApiError, ApiRepo},
-};
+use anyhow::{Context, Result, anyhow, ensure};
+use hub::Hub;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 pub use tensors::{Precision, Tensors};
@@ -22,7 +20,7 @@ use tokenizers::Tokenizer;
 pub struct Checkpoint {
     name: String,
     /// Given unless the name is a folder's.
-    hub: Option<ApiRepo>,
+    hub: Option<Hub>,
 }
 
 impl Checkpoint {
@@ -35,34 +33,14 @@ impl Checkpoint {
             && name.split('/').all(|part| part.starts_with(char::is_alphanumeric))
             && !Path::new(name).exists();
         ensure!(is_id, "`{name}` is neither a folder nor an id such as HuggingFaceTB/SmolLM2-135M-Instruct");
-        let token = std::env::var("HF_TOKEN").ok().or_else(|| Cache::from_env().token());
-        let api = ApiBuilder::from_env().with_token(token).build()?;
-        Ok(Self { name: name.into(), hub: Some(api.model(name.into())) })
-    }
-
-    fn cached(&self, file: &str) -> Option<PathBuf> {
-        Cache::from_env().model(self.name.clone()).get(file)
+        Ok(Self { name: name.into(), hub: Some(Hub::open(name)?) })
     }
 
     /// The path of a file that a checkpoint may lack.
     fn find(&self, file: &str) -> Result<Option<PathBuf>> {
-        let Some(hub) = &self.hub else {
-            return Ok(Some(Path::new(&self.name).join(file)).filter(|path| path.exists()));
-        };
-        let failure = match hub.get(file) {
-            Ok(path) => return Ok(Some(path)),
-            Err(ApiError::RequestError(failure)) => *failure,
-            Err(other) => bail!("cannot download {file} of {}: {other}", self.name),
-        };
-        // The weights are fetched last. With those in the cache, whatever it lacks does not exist, and no network is needed.
-        let is_whole = || tensors::FILES.iter().any(|file| self.cached(file).is_some());
-        match failure {
-            ureq::Error::Status(404, _) => Ok(None),
-            ureq::Error::Transport(_) if is_whole() => Ok(None),
-            ureq::Error::Status(401 | 403, _) => {
-                bail!("the hub has no public model {}, nor is that a folder. A gated one needs HF_TOKEN.", self.name)
-            }
-            other => bail!("cannot download {file} of {}: {other}", self.name),
+        match &self.hub {
+            Some(hub) => hub.find(file),
+            None => Ok(Some(Path::new(&self.name).join(file)).filter(|path| path.exists())),
         }
     }
 

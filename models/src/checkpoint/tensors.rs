@@ -20,7 +20,7 @@ use super::Checkpoint;
 use crate::Real;
 
 /// The file that has all weights, and the list of shards that may stand in its place.
-pub(super) const FILES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
+const FILES: [&str; 2] = ["model.safetensors", "model.safetensors.index.json"];
 /// The format's own limit.
 const MAX_HEADER_BYTES: u64 = 100_000_000;
 

@@ -4,7 +4,7 @@
 //! scales the other. So a single token takes one kernel for both, which reads each weight once. More tokens go through
 //! [`matmul`], and then through that same operator.
 
-use xpu::{Data, Function, NdView, Numeric, Result, bf16, f16, math::matmul, prelude::*};
+use xpu::{Data, Function, Hardware, NdView, Numeric, Result, UnaryOp, bf16, f16, math::matmul, prelude::*};
 
 use crate::{Real, room};
 
@@ -109,6 +109,10 @@ fn turned([x, y]: Pair, [cosine, sine]: Pair) -> Pair {
     [x * cosine - y * sine, y * cosine + x * sine]
 }
 
+fn widened<T: Real>() -> impl UnaryOp<T, Output = f32> {
+    op!(|x: T| x as f32)
+}
+
 /// A row for each output.
 #[derive(Debug)]
 pub(super) struct Matrix<W: Weight> {
@@ -151,10 +155,12 @@ impl<W: Weight> Matrix<W> {
     ) -> Result<()> {
         let (queue, width, count, pairs) = (x.queue(), self.width, x.len() / self.width, self.pairs());
         if count == 1 {
-            let even = self.weights.strided_rows(width, 2 * width)?;
-            let odd = self.weights.slice(width..)?.strided_rows(width, 2 * width)?;
-            let turns = turns.as_ref().map(|turns| turns as _);
-            return multiply_one::launch::<W, W::Input, O>(queue, out, even, odd, self.scales(), x, turns, finish);
+            // A processor would spend as long to widen `x` for each row as to widen the row.
+            return if const { size_of::<W::Input>() == 2 } && !Hardware::of(queue.engine()).has_lanes() {
+                self.multiply_one(out, &x.items().map(widened()).collect()?, turns, finish)
+            } else {
+                self.multiply_one(out, x, turns, finish)
+            };
         }
         let (mut sums, mut restored, none) = (room::<f32>(queue, count * 2 * pairs)?, None, UsmVec::new(queue)?);
         let weights = self.as_factor(&mut restored)?;
@@ -162,6 +168,19 @@ impl<W: Weight> Matrix<W> {
         let turns = turns.map_or(none.shaped([0, 0]), |turns| turns.shaped([count, turns.len() / count]))?;
         let sums = sums.cast::<Pair>()?;
         finish_many::launch::<O>(queue, out.shaped_mut([count, pairs])?, sums.shaped([count, pairs])?, turns, finish)
+    }
+
+    fn multiply_one<T: Real, O: Data>(
+        &self,
+        out: UsmSliceMut<'_, O>,
+        x: &UsmVec<T>,
+        turns: Option<UsmSlice<'_, Pair>>,
+        finish: impl Function<(O, Pair), Result = O>,
+    ) -> Result<()> {
+        let [even, odd] =
+            [0, self.width].map(|first| self.weights.slice(first..)?.strided_rows(self.width, 2 * self.width));
+        let turns = turns.as_ref().map(|turns| turns as _);
+        multiply_one::launch::<W, T, O>(x.queue(), out, even?, odd?, self.scales(), x, turns, finish)
     }
 
     /// The weights in the type of the other factor. If that needs a copy, `copy` keeps it.
