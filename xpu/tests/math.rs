@@ -279,8 +279,9 @@ fn intels_matrix_units_give_the_same_on_the_interpreter() -> Result<()> {
 
 #[test]
 fn intels_compiler_takes_products_on_its_matrix_units_and_a_failed_check_turns_them_off() -> Result<()> {
-    let Some(lanes) =
-        [("sim-dg2", 8), ("sim-pvc", 16)].into_iter().find_map(|(name, lanes)| (setup() == name).then_some(lanes))
+    let Some(lanes) = [("sim-dg2", 8), ("sim-pvc", 16), ("sim-bmg", 16)]
+        .into_iter()
+        .find_map(|(name, lanes)| (setup() == name).then_some(lanes))
     else {
         skip("it needs a simulated Intel GPU with matrix units");
         return Ok(());

@@ -97,7 +97,8 @@ fn a_model_that_cannot_run_gets_one_clear_error() {
         (json!({ "rope_parameters": { "rope_type": "yarn" } }), &["`yarn`"]),
         (json!({ "max_position_embeddings": 8 }), &["the prompt has 13 tokens", "context of 8"]),
     ] {
-        refused(generate(&changed(fields), &["Hello"]).output().unwrap(), words);
+        let folder = changed(fields);
+        refused(generate(&folder, &["Hello"]).output().unwrap(), words);
     }
     let limited = generate(data("tiny-llama"), &["Hello"]).env("XPU_MEMORY_LIMIT", "16KiB").output().unwrap();
     refused(limited, &["too large", "16.0 KiB"]);

@@ -323,7 +323,7 @@ impl Flattener {
 }
 
 impl<A: Arguments, T: Value> Formula<A, T> {
-    /// The operator that computes an expression. Each distinct expression keeps about 200 bytes a piece until the process ends.
+    /// The operator that computes an expression. Each distinct expression keeps about 300 bytes a piece until the process ends.
     ///
     /// # Errors
     /// If an [input](Expr::input) is not one of its parameters, if the expression nests more than 1,000 deep, or if its
