@@ -8,7 +8,7 @@ use xpu::{
     prelude::*,
 };
 
-use crate::support::*;
+use crate::{kernels::fail_while_reading, support::*};
 
 const MIB: usize = 1 << 20;
 /// Words in a MiB.
@@ -74,10 +74,9 @@ fn a_vector_between_neighbours_grows_by_moving_its_pages() {
 fn a_call_that_meets_a_panic_after_the_block_has_grown_keeps_the_capacity() -> Result<()> {
     let queue = xpu::host::device().open()?.create_queue()?;
     let failing = queue.engine().create_queue()?;
-    let (lost, mut vec) = (UsmVec::filled(&failing, 1, 1)?, UsmVec::filled(&queue, 4 * WORDS, 2)?);
-    crate::kernels::fail_while_reading(&failing, &lost)?;
-    let mut lost = lost;
-    lost.fill(3)?;
+    let (mut lost, mut vec) = (UsmVec::filled(&failing, 1, 1)?, UsmVec::filled(&queue, 4 * WORDS, 2)?);
+    // The fill must be accepted before the kernel has panicked.
+    while_stalled(&failing, || fail_while_reading(&failing, &lost).and_then(|()| lost.fill(3)))?;
     refused(failing.finish(), DeviceLost, &["panicked"]);
     refused(vec.extend_from_view(&lost), DeviceLost, &["panicked"]);
     assert_eq!((vec.len(), vec.capacity()), (4 * WORDS, 4 * WORDS));
