@@ -8,11 +8,11 @@ use std::{
     collections::HashMap,
     fmt,
     marker::PhantomData,
-    sync::{Arc, LazyLock, Mutex, PoisonError},
+    sync::{Arc, LazyLock, Mutex},
 };
 
 use smallvec::{SmallVec, smallvec};
-use xpu_core::{Error, ErrorKind, Result};
+use xpu_core::{Error, ErrorKind, Result, sync::lock};
 
 use super::{
     host::Outcome,
@@ -342,7 +342,7 @@ impl<A: Arguments, T: Value> Formula<A, T> {
             .copy_from_slice(&given);
 
         let key = (TypeId::of::<A>(), all.iter().map(|step| step.shape.clone()).collect(), result.0);
-        let mut known = KNOWN.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut known = lock(&*KNOWN);
         let steps = *known.entry(key).or_insert_with(|| Box::leak(Box::new(Steps { all, result, bytes })));
         Ok(Self { steps, values, ty: PhantomData })
     }

@@ -1,11 +1,12 @@
 //! The threads of the host backend.
 
 use std::sync::{
-    LazyLock, Mutex, PoisonError,
+    LazyLock, Mutex,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
+use xpu_core::sync::lock;
 
 /// The pool, unless it would have one thread or cannot be had. It is made on first use, and `RAYON_NUM_THREADS` sizes it.
 ///
@@ -22,13 +23,14 @@ fn pool() -> Option<&'static ThreadPool> {
     if xpu_core::is_forked_child() { None } else { POOL.as_ref() }
 }
 
-/// Calls `work` on this thread, and meanwhile on others: on so many in all, or on [as many as can run](thread_count).
+/// Calls `each` for each part, on this thread and meanwhile on others: on so many in all, or on [as many as can
+/// run](thread_count). A thread takes the next part whenever it is free.
 ///
 /// This thread works too, since to put it to sleep and wake it again would cost more than many launches take.
-pub(super) fn together(threads: usize, work: impl Fn() + Sync) {
-    let Some(pool) = (threads > 1).then(pool).flatten() else { return work() };
-    let others = threads.min(pool.current_num_threads()) - 1;
-    let (busy, work) = (&AtomicUsize::new(others), &work);
+pub(super) fn share<Part>(threads: usize, parts: impl Iterator<Item = Part> + Send, each: impl Fn(Part) + Sync) {
+    let Some(pool) = (threads > 1).then(pool).flatten() else { return parts.for_each(each) };
+    let (others, parts) = (threads.min(pool.current_num_threads()) - 1, Mutex::new(parts));
+    let (busy, work) = (&AtomicUsize::new(others), &|| std::iter::from_fn(|| lock(&parts).next()).for_each(&each));
     pool.in_place_scope(|scope| {
         for _ in 0..others {
             scope.spawn(move |_| {
@@ -48,10 +50,7 @@ pub fn map_parts<Part: Send, Outcome: Send>(
 ) -> Vec<Outcome> {
     let parts = Vec::from_iter(parts);
     let mut outcomes = Vec::from_iter(parts.iter().map(|_| None));
-    let (count, rest) = (parts.len(), Mutex::new(parts.into_iter().zip(&mut outcomes)));
-    let next = || rest.lock().unwrap_or_else(PoisonError::into_inner).next();
-    together(count, || std::iter::from_fn(next).for_each(|(part, outcome)| *outcome = Some(work(part))));
-    drop(rest);
+    share(parts.len(), parts.into_iter().zip(&mut outcomes), |(part, outcome)| *outcome = Some(work(part)));
     outcomes.into_iter().flatten().collect()
 }
 

@@ -5,7 +5,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::pool::{thread_count, together};
+use xpu_core::sync::lock;
+
+use super::pool::{share, thread_count};
 use crate::lang::host::{
     Chunk, Part, Parts,
     fault::{self, Report},
@@ -79,19 +81,15 @@ impl Runner<'_> {
     }
 
     /// Each thread takes one run of items after another. The runs get shorter towards the end, so that all threads end together.
-    fn in_parallel(&self, rest: Rest<'_, '_>, least: usize) -> Option<Report> {
-        let (len, threads) = (rest.len, thread_count());
-        let (rest, faults) = (Mutex::new(rest), Mutex::new(Vec::new()));
-        let next = || {
-            let mut rest = rest.lock().unwrap_or_else(PoisonError::into_inner);
+    fn in_parallel(&self, mut rest: Rest<'_, '_>, least: usize) -> Option<Report> {
+        let (len, threads, faults) = (rest.len, thread_count(), Mutex::new(Vec::new()));
+        let runs = std::iter::from_fn(|| {
             let wanted = (rest.len / (2 * threads)).min(len / (8 * threads)).max(len / (64 * threads)).max(least);
             (rest.len > 0).then(|| rest.take(wanted))
-        };
-        together(len.div_ceil(least), || {
-            while let Some((mut parts, first, len)) = next() {
-                if let Some(fault) = self.in_order(&mut parts, first, len) {
-                    faults.lock().unwrap_or_else(PoisonError::into_inner).push(fault);
-                }
+        });
+        share(len.div_ceil(least), runs, |(mut parts, first, len)| {
+            if let Some(fault) = self.in_order(&mut parts, first, len) {
+                lock(&faults).push(fault);
             }
         });
         faults.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().min_by_key(|fault| fault.item)
