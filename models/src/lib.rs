@@ -10,17 +10,12 @@ pub mod llama;
 
 use std::{io, process::ExitCode};
 
-use xpu::{Data, Float, Queue, UsmVec};
+use xpu::Float;
 
 /// A type that products take: `f32`, `f16` or `bf16`.
 pub trait Real: Float<Sum = f32> {}
 
 impl<T: Float<Sum = f32>> Real for T {}
-
-/// Room for a kernel's results. It comes from the pool, with no call to the driver.
-fn room<T: Data>(queue: &Queue, len: usize) -> xpu::Result<UsmVec<T>> {
-    UsmVec::unfilled(queue, len)
-}
 
 /// Ends a command, with its error on one line. A reader that has closed the pipe, as `head` does, is no error.
 pub fn exit_code(outcome: anyhow::Result<()>) -> ExitCode {

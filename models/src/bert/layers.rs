@@ -4,12 +4,11 @@ use std::f32::consts::FRAC_1_SQRT_2;
 
 use anyhow::Result;
 use xpu::{
-    NdView,
     math::{Matmul, layer_norm},
     prelude::*,
 };
 
-use crate::{Real, checkpoint::Tensors, room};
+use crate::{Real, checkpoint::Tensors};
 
 #[derive(Clone, Copy, xpu::Value)]
 pub(super) enum Activation {
@@ -37,8 +36,8 @@ impl<T: Real> Linear<T> {
     /// The outputs for each row of `x`.
     pub(super) fn apply(&self, x: &UsmVec<T>, activation: Activation) -> xpu::Result<UsmVec<T>> {
         let (queue, outputs, inputs) = (x.queue(), self.bias.len(), self.weights.len() / self.bias.len());
-        let (count, weights): (_, NdView<'_, T, 2>) = (x.len() / inputs, self.weights.shaped([outputs, inputs])?);
-        let mut out = room::<T>(queue, count * outputs)?;
+        let (count, weights) = (x.len() / inputs, self.weights.shaped([outputs, inputs])?);
+        let mut out = UsmVec::<T>::unfilled(queue, count * outputs)?;
         let finish = op!(move |sum: f32| match activation {
             Activation::None => sum,
             Activation::Gelu => 0.5 * sum * (1.0 + (sum * FRAC_1_SQRT_2).erf()),
@@ -72,7 +71,7 @@ impl<T: Real> Norm<T> {
     }
 
     pub(super) fn apply(&self, x: &UsmVec<T>) -> xpu::Result<UsmVec<T>> {
-        let (mut out, dim) = (room(x.queue(), x.len())?, self.gain.len());
+        let (mut out, dim) = (UsmVec::unfilled(x.queue(), x.len())?, self.gain.len());
         layer_norm(x.queue(), out.rows_mut(dim)?, x.rows(dim)?, &self.gain, &self.bias, self.epsilon).map(|()| out)
     }
 

@@ -12,7 +12,7 @@ use layers::{Activation, Linear, Norm};
 use tokenizers::{EncodeOptions, Tokenizer, TruncationParams};
 use xpu::{math::Attention, prelude::*};
 
-use crate::{Real, checkpoint::Tensors, room};
+use crate::{Real, checkpoint::Tensors};
 
 /// The most tokens in a batch, with their padding. The host wants less padding, where a GPU wants more work for each launch.
 fn batch_tokens(queue: &Queue) -> usize {
@@ -127,14 +127,14 @@ impl<T: Real> Bert<T> {
         }
         let mut order = Vec::from_iter(0..sentences.len());
         order.sort_by_key(|&number| std::cmp::Reverse(sentences[number].len()));
-        let (mut sorted, mut done) = (room(queue, sentences.len() * dim)?, 0);
+        let (mut sorted, mut done) = (UsmVec::unfilled(queue, sentences.len() * dim)?, 0);
         while let Some(&longest) = order.get(done) {
             let end = order.len().min(done + (batch_tokens(queue) / sentences[longest].len()).max(1));
             let batch = Vec::from_iter(order[done..end].iter().map(|&number| &sentences[number][..]));
             queue.batch(|| self.forward(queue, sorted.slice_mut(done * dim..end * dim)?, &batch))?;
             done = end;
         }
-        let (mut vectors, mut ranks) = (room(queue, sorted.len())?, vec![0; order.len()]);
+        let (mut vectors, mut ranks) = (UsmVec::unfilled(queue, sorted.len())?, vec![0; order.len()]);
         order.into_iter().enumerate().for_each(|(rank, number)| ranks[number] = rank);
         reorder::launch(queue, vectors.rows_mut(dim)?, &UsmVec::from_slice(queue, &ranks)?, &sorted)?;
         Ok(vectors)
@@ -146,12 +146,13 @@ impl<T: Real> Bert<T> {
         let padded = batch.iter().flat_map(|own| (0..len).map(|at| [own.get(at).copied().unwrap_or(0), at as u32]));
         let (places, lengths) =
             (UsmVec::from_iter(queue, padded)?, UsmVec::from_iter(queue, batch.iter().map(|own| own.len() as u32))?);
-        let (mut x, [tokens, positions, types]) = (room(queue, count * len * dim)?, &self.embeddings);
+        let (mut x, [tokens, positions, types]) = (UsmVec::unfilled(queue, count * len * dim)?, &self.embeddings);
         look_up::launch::<T>(queue, x.rows_mut(dim)?, &places, tokens, positions, types)?;
         x = self.norm.apply(&x)?;
 
         for layer in &self.layers {
-            let (projected, mut mixed) = (layer.project.apply(&x, Activation::None)?, room(queue, x.len())?);
+            let (projected, mut mixed) =
+                (layer.project.apply(&x, Activation::None)?, UsmVec::unfilled(queue, x.len())?);
             let all = projected.shaped([count, len, 3 * heads, dim / heads])?.permute([0, 2, 1, 3])?;
             let [q, k, v] =
                 [0, heads, 2 * heads].map(|first| all.slice([0..count, first..first + heads, 0..len, 0..dim / heads]));
@@ -182,7 +183,7 @@ fn cosine(group: &mut Group, #[item] out: &mut f32, #[row] x: &[f32], query: &[f
 /// The numbers of the `count` vectors that are nearest to the query, from the nearest on, and the cosine of each with it.
 pub fn nearest(vectors: &UsmVec<f32>, query: &UsmVec<f32>, count: usize) -> Result<Vec<(usize, f32)>> {
     let rows = vectors.rows(query.len())?;
-    let mut cosines = room(query.queue(), rows.len())?;
+    let mut cosines = UsmVec::unfilled(query.queue(), rows.len())?;
     cosine::launch(query.queue(), &mut cosines, rows, query)?;
     let (numbers, cosines) = cosines.top_k(count)?;
     Ok(numbers.to_vec()?.into_iter().zip(cosines.to_vec()?).collect())

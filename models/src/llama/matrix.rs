@@ -6,7 +6,7 @@
 
 use xpu::{Data, Function, Hardware, NdView, Numeric, Result, UnaryOp, bf16, f16, math::matmul, prelude::*};
 
-use crate::{Real, room};
+use crate::Real;
 
 /// Two neighbouring results of a product, or the cosine and the sine of an angle.
 pub(super) type Pair = [f32; 2];
@@ -39,7 +39,8 @@ impl Weight for i8 {
 
     fn keep(rows: UsmVec<bf16>, width: usize) -> Result<(UsmVec<Self>, Option<UsmVec<f32>>)> {
         let queue = rows.queue();
-        let (mut bytes, mut scales) = (room(queue, rows.len())?, room(queue, rows.len() / width)?);
+        let (mut bytes, mut scales) =
+            (UsmVec::unfilled(queue, rows.len())?, UsmVec::unfilled(queue, rows.len() / width)?);
         quantise::launch(queue, bytes.rows_mut(width)?, &mut scales, rows.rows(width)?)?;
         Ok((bytes, Some(scales)))
     }
@@ -135,7 +136,8 @@ impl<W: Weight> Matrix<W> {
 
     /// The rows of these numbers.
     pub(super) fn rows(&self, queue: &Queue, numbers: &[u32]) -> Result<UsmVec<f32>> {
-        let (mut rows, numbers) = (room(queue, numbers.len() * self.width)?, UsmVec::from_slice(queue, numbers)?);
+        let (mut rows, numbers) =
+            (UsmVec::unfilled(queue, numbers.len() * self.width)?, UsmVec::from_slice(queue, numbers)?);
         look_up::launch::<W>(queue, rows.rows_mut(self.width)?, &numbers, &self.weights, self.scales())?;
         Ok(rows)
     }
@@ -162,7 +164,8 @@ impl<W: Weight> Matrix<W> {
                 self.multiply_one(out, x, turns, finish)
             };
         }
-        let (mut sums, mut restored, none) = (room::<f32>(queue, count * 2 * pairs)?, None, UsmVec::new(queue)?);
+        let (mut sums, mut restored, none) =
+            (UsmVec::<f32>::unfilled(queue, count * 2 * pairs)?, None, UsmVec::new(queue)?);
         let weights = self.as_factor(&mut restored)?;
         matmul(queue, sums.shaped_mut([count, 2 * pairs])?, x.shaped([count, width])?, weights.t())?;
         let turns = turns.map_or(none.shaped([0, 0]), |turns| turns.shaped([count, turns.len() / count]))?;
@@ -187,7 +190,7 @@ impl<W: Weight> Matrix<W> {
     fn as_factor<'a>(&'a self, copy: &'a mut Option<UsmVec<W::Input>>) -> Result<NdView<'a, W::Input, 2>> {
         let (queue, shape) = (self.weights.queue(), [2 * self.pairs(), self.width]);
         let Some(scales) = &self.scales else { return self.weights.view().cast()?.shaped(shape) };
-        let copy = copy.insert(room(queue, self.weights.len())?);
+        let copy = copy.insert(UsmVec::unfilled(queue, self.weights.len())?);
         restore::launch::<W, W::Input>(queue, copy.rows_mut(self.width)?, self.weights.rows(self.width)?, scales)?;
         copy.shaped(shape)
     }

@@ -11,8 +11,8 @@ mod weights;
 
 use anyhow::{Result, bail, ensure};
 pub use config::Config;
+use matrix::Pair;
 pub use matrix::Weight;
-use matrix::{Matrix, Pair};
 pub use sampler::Sampler;
 pub use text::{Format, Text};
 pub use weights::Llama;
@@ -22,7 +22,7 @@ use xpu::{
     prelude::*,
 };
 
-use crate::{Real, room};
+use crate::Real;
 
 /// A text that a model is reading.
 #[derive(Debug)]
@@ -58,7 +58,8 @@ fn gated<T: Real>() -> impl Function<(T, Pair), Result = T> {
 impl<'a, W: Weight> Sequence<'a, W> {
     /// An empty one, with room for so many tokens.
     pub fn new(queue: &'a Queue, model: &'a Llama<W>, capacity: usize) -> Result<Self> {
-        let cache = |_| room(queue, capacity.saturating_mul(2 * model.config.kv_heads * model.config.head_size));
+        let cache =
+            |_| UsmVec::unfilled(queue, capacity.saturating_mul(2 * model.config.kv_heads * model.config.head_size));
         let caches = model.layers.iter().map(cache).collect::<xpu::Result<_>>()?;
         Ok(Self { model, queue, caches, len: 0, capacity })
     }
@@ -83,12 +84,13 @@ impl<'a, W: Weight> Sequence<'a, W> {
         let Config { dim, hidden, heads, kv_heads, head_size, epsilon, .. } = model.config;
         let (end, cached, by_head) = (first + count, 2 * kv_heads * head_size, [1, count, heads, head_size]);
         let turns = |frequencies: &UsmVec<f32>| {
-            let mut turns = room(queue, count * frequencies.len())?;
+            let mut turns = UsmVec::unfilled(queue, count * frequencies.len())?;
             rope::launch(queue, turns.shaped_mut([count, frequencies.len()])?, frequencies, first).map(|()| turns)
         };
         let mut x = model.embedding.rows(queue, tokens)?;
         let (query_turns, key_turns) = (turns(&model.frequencies[0])?, turns(&model.frequencies[1])?);
-        let temporary = |width: usize| room::<W::Input>(queue, count * width);
+        // Temporaries come from the pool, with no call to the driver.
+        let temporary = |width: usize| UsmVec::<W::Input>::unfilled(queue, count * width);
         let (mut normed, mut wide) = (temporary(dim)?, temporary(hidden)?);
         let (mut queries, mut mixed) = (temporary(heads * head_size)?, temporary(heads * head_size)?);
 
@@ -114,8 +116,8 @@ impl<'a, W: Weight> Sequence<'a, W> {
             layer.narrow.multiply(x.view_mut().cast()?, &wide, None, added())?;
         }
 
-        let output: &Matrix<W> = model.output.as_ref().unwrap_or(&model.embedding);
-        let mut logits = room::<f32>(queue, 2 * output.pairs())?;
+        let output = model.output.as_ref().unwrap_or(&model.embedding);
+        let mut logits = UsmVec::<f32>::unfilled(queue, 2 * output.pairs())?;
         normed.truncate(dim);
         rms_norm(queue, normed.rows_mut(dim)?, x.slice((count - 1) * dim..)?.rows(dim)?, &model.gain, epsilon)?;
         output.multiply(logits.view_mut().cast()?, &normed, None, stored::<f32>())?;

@@ -3,8 +3,6 @@
 use anyhow::{Result, ensure};
 use xpu::{Random, prelude::*};
 
-use crate::room;
-
 /// Draws from the `top_k` likeliest tokens, and among those from the fewest that have `top_p` of their probability.
 #[derive(Clone, Copy, Debug)]
 pub struct Sampler {
@@ -51,7 +49,7 @@ impl Sampler {
             logits.arg_max()?.filter(|(_, logit)| logit.is_finite()).map_or(usize::MAX, |(token, _)| token)
         } else {
             let (queue, (tokens, best)) = (logits.queue(), logits.top_k(self.top_k)?);
-            let (mut weights, mut token) = (room(queue, best.len())?, room(queue, 1)?);
+            let (mut weights, mut token) = (UsmVec::unfilled(queue, best.len())?, UsmVec::unfilled(queue, 1)?);
             weigh::launch(queue, &mut weights, &best, &best, self.temperature)?;
             weights.inclusive_scan()?;
             draw::launch(queue, &mut token, &weights, &tokens, self.top_p, self.seed, number)?;
