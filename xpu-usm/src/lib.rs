@@ -30,12 +30,15 @@ mod transfer;
 mod vec;
 mod view;
 
-pub use algorithms::{ElementIndex, Number, Strategy};
+pub use algorithms::{ElementIndex, Strategy};
 pub use items::{Chain, Dense, DeviceItems, IntoItems, Items, Segments};
 pub use kind::{HostVisible, Kind, OnDevice, Pinned, Shared};
 pub use shaped::{NdView, NdViewMut, Rectangle};
 pub use vec::{CastError, UsmVec};
 pub use view::{UsmSlice, UsmSliceMut};
+/// The elements of sums, extremes and sorts.
+#[doc(no_inline)]
+pub use xpu_kernel::Numeric as Number;
 
 /// A queue on the host, and one for each memory route of each OpenCL device that executes.
 #[cfg(test)]

@@ -41,7 +41,7 @@ fn the_methods_on_integers_build() {
 
 #[test]
 fn the_methods_on_floats_build() {
-    with_compilers(|queue| methods::<f32>(queue).and(methods::<f64>(queue)));
+    with_compilers(|queue| methods::<f32>(queue).and(methods::<f64>(queue)).and(methods::<bf16>(queue)));
 }
 
 #[test]

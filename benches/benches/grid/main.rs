@@ -12,7 +12,7 @@ use benches::turns::medians;
 use fastrand::Rng;
 use peer::{Buffer, Peer};
 use rayon::prelude::*;
-use xpu::{Number, Numeric, Pod, Result, bytemuck, op, prelude::*};
+use xpu::{Numeric, Pod, Result, bytemuck, op, prelude::*};
 
 const POWERS: [u32; 7] = [10, 13, 16, 19, 22, 25, 28];
 /// The distinct values, indices and keys of the inputs that have few.
@@ -20,7 +20,7 @@ const FEW: usize = 16;
 /// The `k` of top-k.
 const TOP: usize = 50;
 
-trait Element: Number + Numeric + Debug {
+trait Element: Numeric + Debug {
     fn random(rng: &mut Rng) -> Self;
 
     fn agrees(self, other: Self) -> bool {

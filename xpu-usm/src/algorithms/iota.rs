@@ -1,17 +1,12 @@
 //! Counting up.
 
-use xpu_core::{NdRange, Result};
+use xpu_core::Result;
+use xpu_kernel::{Numeric, kernel};
 
-use super::{
-    Number,
-    host::{BLOCK, map_blocks},
-    plan::Plan,
-    program::{Program, run_on_host, writing},
-};
-use crate::{UsmSliceMut, view::for_writers};
+use crate::view::for_writers;
 
 for_writers! {
-    /// Sets element `i` to `start + i as T`. Integers wrap, and floats round. Does not wait.
+    /// Sets element `i` to `start + i`. Integers wrap, and floats round. Does not wait.
     ///
     /// ```
     /// # let queue = xpu_core::host::device().open()?.create_queue()?;
@@ -22,26 +17,14 @@ for_writers! {
     /// ```
     pub fn iota(&mut self, start: T) -> Result<()>
     where
-        T: Number,
+        T: Numeric,
     {
-        iota(self.view_mut(), start)
+        let target = self.view_mut();
+        iota::launch(target.queue, target, start)
     }
 }
 
-fn iota<T: Number>(target: UsmSliceMut<'_, T>, start: T) -> Result<()> {
-    let queue = target.queue;
-    let Some(plan) = Plan::of(queue) else { return run_on_host(queue, "iota", iota_on_host::<T>, (target, start)) };
-    let program = Program::get(queue, plan, |recipe| recipe.file(include_str!("cl/iota.cl")).adding::<T>())?;
-    let division = program.plan.spread(queue.device(), target.len());
-    let (target, skip) = writing(target);
-    // SAFETY: each element of the view has one writer.
-    unsafe { program.launch(queue, "iota", division.groups, (target, skip, division.len, division.span, start)) }
-}
-
-fn iota_on_host<T: Number>(_: &NdRange, target: &mut [T], start: T) {
-    map_blocks(target.chunks_mut(BLOCK).enumerate(), |(number, block)| {
-        for (position, element) in (number * BLOCK..).zip(block) {
-            *element = T::plus(start, T::from_position(position));
-        }
-    });
+#[kernel]
+fn iota<T: Numeric>(#[item] element: &mut T, #[index] position: usize, start: T) {
+    *element = (start as T::Wide + position as T::Wide) as T;
 }

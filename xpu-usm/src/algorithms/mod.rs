@@ -15,7 +15,8 @@ mod scan;
 mod sort;
 mod strategy;
 
-pub use number::{ElementIndex, Number};
+pub(crate) use number::Classified;
+pub use number::ElementIndex;
 pub use strategy::Strategy;
 use xpu_core::Result;
 

@@ -1,17 +1,11 @@
-//! The types that algorithms work on.
+//! How the built-in methods add and order numbers on the host.
 
-use std::fmt::{Debug, Display};
+use std::fmt::Display;
 
-use bytemuck::Pod;
-
-/// An integer of up to 64 bits, `f32` or `f64`.
-///
-/// Integer sums wrap. Floats are ordered as NumPy orders them: every NaN comes last, whatever its sign, and 0.0 equals
-/// -0.0. The least and the greatest of some numbers is their first NaN, if they have one.
-pub trait Number: Pod + Debug + Send + Sync + Sealed {}
+use xpu_kernel::{Integer, Numeric};
 
 /// A type of the indices that gather and scatter take: an integer of 32 or 64 bits. A negative index is out of range.
-pub trait ElementIndex: Number + Display {}
+pub trait ElementIndex: Integer + Display {}
 
 impl ElementIndex for u32 {}
 impl ElementIndex for u64 {}
@@ -22,95 +16,81 @@ impl ElementIndex for isize {}
 
 /// The values are those of `cl/prelude.cl`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub(crate) enum Class {
     Unsigned = 0,
     Signed = 1,
     Float = 2,
 }
 
-pub trait Sealed: Sized {
-    const CLASS: Class;
+/// What the algorithms need to know of any number. The compiler folds all that depends only on the type.
+pub(crate) trait Classified: Numeric {
+    /// Whether it is a 16-bit float, whose sums are taken in `f32`.
+    const IS_NARROW: bool = size_of::<Self>() < size_of::<Self::Wide>();
+    /// The top bit.
+    const SIGN: u64 = 1 << (8 * size_of::<Self>() - 1);
+    /// All of its bits.
+    const ALL: u64 = Self::SIGN | (Self::SIGN - 1);
 
-    /// The sum, which wraps for integers.
-    fn plus(left: Self, right: Self) -> Self;
+    #[inline]
+    fn class() -> Class {
+        match (Self::from_f32(0.5) > Self::ZERO, Self::MIN < Self::ZERO) {
+            (true, _) => Class::Float,
+            (false, true) => Class::Signed,
+            (false, false) => Class::Unsigned,
+        }
+    }
+
+    /// The bits of ∞, or 0 for an integer.
+    #[inline]
+    fn infinity() -> u64 {
+        if Self::class() == Class::Float { Self::bits(Self::from_f32(f32::INFINITY)) } else { 0 }
+    }
+
+    #[inline]
+    fn bits(number: Self) -> u64 {
+        convert::<Self::Bits, u64>(bytemuck::cast(number))
+    }
+
+    #[inline]
+    fn is_nan(number: Self) -> bool {
+        Self::class() == Class::Float && Self::bits(number) & !Self::SIGN > Self::infinity()
+    }
 
     /// What was rounded off `term` when it was added to `start` to give `sum`. It is 0 if that is not finite.
-    fn lost_in_sum(start: Self, term: Self, sum: Self) -> Self;
-
-    /// What `as` makes of a position.
-    fn from_position(position: usize) -> Self;
-
-    /// What `as` makes of it as a position. A negative integer is then past any end.
-    fn to_position(number: Self) -> u64;
-
-    fn is_nan(number: Self) -> bool;
+    #[inline]
+    fn lost_in_sum(start: Self, term: Self, sum: Self) -> Self {
+        if Self::class() == Class::Float && sum.to_f64().is_finite() { term - (sum - start) } else { Self::ZERO }
+    }
 
     /// The unsigned integer of the same width that sorts as this number does.
-    fn to_ordered(number: Self) -> u64;
+    #[inline]
+    fn to_ordered(number: Self) -> u64 {
+        // -0.0 gets the bits of 0.0.
+        let bits = if number == Self::ZERO { 0 } else { Self::bits(number) };
+        if Self::is_nan(number) { Self::ALL } else { bits ^ Self::flipped_bits(bits & Self::SIGN != 0) }
+    }
 
     /// The number with this key, where each pattern of bits has a key of its own, as in `total_cmp`.
-    fn from_total(key: u64) -> Self;
-}
-
-macro_rules! numbers {
-    ($class:ident, $plus:path: $($type:ty as $bits:ty),*) => {$(
-        impl Number for $type {}
-
-        impl Sealed for $type {
-            const CLASS: Class = Class::$class;
-
-            #[inline]
-            fn plus(left: Self, right: Self) -> Self {
-                $plus(left, right)
-            }
-
-            #[inline]
-            fn lost_in_sum(start: Self, term: Self, sum: Self) -> Self {
-                if Class::$class == Class::Float && (sum as f64).is_finite() { term - (sum - start) } else { 0 as Self }
-            }
-
-            #[inline]
-            fn from_position(position: usize) -> Self {
-                position as Self
-            }
-
-            #[inline]
-            fn to_position(number: Self) -> u64 {
-                number as u64
-            }
-
-            #[inline]
-            fn is_nan(number: Self) -> bool {
-                number.partial_cmp(&number).is_none()
-            }
-
-            #[inline]
-            fn to_ordered(number: Self) -> u64 {
-                // Adding 0.0 turns -0.0 into 0.0.
-                let bits = <$bits>::from_ne_bytes((number + 0 as Self).to_ne_bytes());
-                let key = bits ^ flipped_bits::<Self>(bits.leading_zeros() == 0) as $bits;
-                (if Sealed::is_nan(number) { <$bits>::MAX } else { key }) as u64
-            }
-
-            #[inline]
-            fn from_total(key: u64) -> Self {
-                let key = key as $bits;
-                Self::from_ne_bytes((key ^ flipped_bits::<Self>(key.leading_zeros() > 0) as $bits).to_ne_bytes())
-            }
-        }
-    )*};
-}
-
-numbers!(Unsigned, Self::wrapping_add: u8 as u8, u16 as u16, u32 as u32, u64 as u64, usize as usize);
-numbers!(Signed, Self::wrapping_add: i8 as u8, i16 as u16, i32 as u32, i64 as u64, isize as usize);
-numbers!(Float, std::ops::Add::add: f32 as u32, f64 as u64);
-
-/// The bits in which a number and its ordered key differ.
-#[inline]
-fn flipped_bits<T: Sealed>(is_negative: bool) -> u64 {
-    match T::CLASS {
-        Class::Unsigned => 0,
-        Class::Float if is_negative => u64::MAX,
-        Class::Signed | Class::Float => 1 << (8 * size_of::<T>() - 1),
+    #[inline]
+    fn from_total(key: u64) -> Self {
+        bytemuck::cast(convert::<u64, Self::Bits>(key ^ Self::flipped_bits(key & Self::SIGN == 0)))
     }
+
+    /// The bits in which a number and its ordered key differ.
+    #[inline]
+    fn flipped_bits(is_negative: bool) -> u64 {
+        match Self::class() {
+            Class::Unsigned => 0,
+            Class::Float if is_negative => Self::ALL,
+            Class::Signed | Class::Float => Self::SIGN,
+        }
+    }
+}
+
+impl<T: Numeric> Classified for T {}
+
+/// What `as` does.
+#[inline]
+fn convert<From: Numeric, To: Numeric>(number: From) -> To {
+    From::convert(number)
 }

@@ -8,7 +8,7 @@ use xpu_core::{NdRange, Queue, Result, SpanMut};
 use super::{
     ElementIndex, check_lengths,
     host::{BLOCK, map_blocks, map_parts, part_len},
-    number::Class,
+    number::{Class, Classified},
     plan::{Division, Plan},
     program::{Program, Recipe, reading, reading_words, run_on_host, words_in, writing_words},
 };
@@ -105,7 +105,7 @@ fn check_indices<I: ElementIndex>(operation: &str, indices: UsmSlice<'_, I>, bou
 }
 
 fn position<I: ElementIndex>(index: I) -> usize {
-    usize::try_from(I::to_position(index)).unwrap_or(usize::MAX)
+    usize::try_from(I::convert::<u64>(index)).unwrap_or(usize::MAX)
 }
 
 /// The kernels that gather or scatter `T`s on a device.
@@ -116,7 +116,7 @@ impl<T: Pod, I: ElementIndex, const SCATTER: bool> Permutation<T, I, SCATTER> {
         let recipe = |recipe: Recipe| {
             let recipe = recipe.file(include_str!("cl/permute.cl")).moving::<T>().define("SCATTER", SCATTER.into());
             let recipe = recipe.define("FAULT", FAULT as usize);
-            recipe.define("INDEX_BYTES", size_of::<I>()).define("INDEX_SIGNED", (I::CLASS == Class::Signed).into())
+            recipe.define("INDEX_BYTES", size_of::<I>()).define("INDEX_SIGNED", (I::class() == Class::Signed).into())
         };
         Ok(Self(Program::get(queue, plan, recipe)?, PhantomData))
     }

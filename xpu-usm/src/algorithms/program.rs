@@ -14,10 +14,11 @@ use bytemuck::Pod;
 use xpu_core::{
     Arg, Error, ErrorKind, Extensions, Kernel, KernelArgs, NdRange, Queue, Result, Source, host::HostFunction,
 };
+use xpu_kernel::Numeric;
 
 use super::{
-    Number, Strategy,
-    number::Class,
+    Strategy,
+    number::{Class, Classified},
     plan::{Carries, Plan, RUNS, compute_units},
 };
 use crate::{UsmSlice, UsmSliceMut};
@@ -89,8 +90,8 @@ impl Recipe {
     }
 
     /// Makes `T` a type that adds as this one does. Signed integers add as unsigned ones do.
-    pub(super) fn adding<T: Number>(self) -> Self {
-        match (T::CLASS, self.on_bits(size_of::<T>())) {
+    pub(super) fn adding<T: Numeric>(self) -> Self {
+        match (T::class(), self.on_bits(size_of::<T>())) {
             (Class::Float, recipe) => {
                 Self { needs_f64: size_of::<T>() == 8, ..recipe.define("KIND", Class::Float as usize) }
             }
@@ -99,8 +100,9 @@ impl Recipe {
     }
 
     /// Adds `Key`, which has the bits of a `T` and is ordered as that is.
-    pub(super) fn ordering<T: Number>(self) -> Self {
-        self.define("KEY_BYTES", size_of::<T>()).define("KEY_KIND", T::CLASS as usize)
+    pub(super) fn ordering<T: Numeric>(self) -> Self {
+        let recipe = self.define("KEY_BYTES", size_of::<T>()).define("KEY_KIND", T::class() as usize);
+        recipe.define("KEY_MANTISSA", T::infinity().trailing_zeros() as usize % 64)
     }
 
     /// Adds `Word`, of which a `T` is a whole number.

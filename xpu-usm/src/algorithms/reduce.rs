@@ -2,11 +2,11 @@
 
 use bytemuck::Pod;
 use xpu_core::{NdRange, Result};
+use xpu_kernel::Numeric;
 
 use super::{
-    Number,
     host::{BLOCK, map_blocks},
-    number::Class,
+    number::{Class, Classified},
     plan::{Division, GROUP, Plan},
     program::{Program, Recipe, reading, run_on_host},
 };
@@ -19,7 +19,7 @@ for_readers! {
     /// The sum, or 0 if there are no elements. Waits for it.
     ///
     /// Integers wrap. Floats are added in an order that only the device and the length decide, so the result repeats
-    /// bit for bit on one device.
+    /// bit for bit on one device. 16-bit floats add up in `f32`, as in [`Items::sum`](crate::Items::sum).
     ///
     /// ```
     /// # let queue = xpu_core::host::device().open()?.create_queue()?;
@@ -30,7 +30,7 @@ for_readers! {
     /// ```
     pub fn sum(&self) -> Result<T>
     where
-        T: Number,
+        T: Numeric,
     {
         sum(self.view())
     }
@@ -38,7 +38,7 @@ for_readers! {
     /// The least element or the first NaN, unless there are no elements. Waits for it.
     pub fn min(&self) -> Result<Option<T>>
     where
-        T: Number,
+        T: Numeric,
     {
         extreme(self.view(), Extreme::Least)
     }
@@ -46,7 +46,7 @@ for_readers! {
     /// The greatest element or the first NaN, unless there are no elements. Waits for it.
     pub fn max(&self) -> Result<Option<T>>
     where
-        T: Number,
+        T: Numeric,
     {
         extreme(self.view(), Extreme::Greatest)
     }
@@ -54,7 +54,7 @@ for_readers! {
     /// The first index of the least element or of a NaN, and that element. Waits for them.
     pub fn arg_min(&self) -> Result<Option<(usize, T)>>
     where
-        T: Number,
+        T: Numeric,
     {
         indexed_extreme(self.view(), Extreme::Least)
     }
@@ -70,7 +70,7 @@ for_readers! {
     /// ```
     pub fn arg_max(&self) -> Result<Option<(usize, T)>>
     where
-        T: Number,
+        T: Numeric,
     {
         indexed_extreme(self.view(), Extreme::Greatest)
     }
@@ -96,11 +96,11 @@ fn reducing(recipe: Recipe) -> Recipe {
     recipe.file(include_str!("cl/reduce.cl")).define("ROWS", ROWS)
 }
 
-fn summing<T: Number>(recipe: Recipe) -> Recipe {
+fn summing<T: Numeric>(recipe: Recipe) -> Recipe {
     reducing(recipe).adding::<T>()
 }
 
-fn comparing<T: Number>(recipe: Recipe) -> Recipe {
+fn comparing<T: Numeric>(recipe: Recipe) -> Recipe {
     reducing(recipe).on_bits(size_of::<T>()).ordering::<T>()
 }
 
@@ -132,7 +132,7 @@ unsafe fn records<T: Pod, R: Pod>(program: &Program, source: UsmSlice<'_, T>, in
 }
 
 /// The sum of each span, for a plan whose carries are counted.
-pub(super) fn sums_of_spans<T: Number>(
+pub(super) fn sums_of_spans<T: Numeric>(
     plan: &'static Plan,
     source: UsmSlice<'_, T>,
     spans: Division,
@@ -143,7 +143,10 @@ pub(super) fn sums_of_spans<T: Number>(
     unsafe { launch(&program, source, (spans, 0), sums.view_mut()) }.map(|()| sums)
 }
 
-fn sum<T: Number>(source: UsmSlice<'_, T>) -> Result<T> {
+fn sum<T: Numeric>(source: UsmSlice<'_, T>) -> Result<T> {
+    if const { T::IS_NARROW } {
+        return source.items().sum();
+    }
     let Some(plan) = Plan::of(source.queue) else {
         let mut sum = UsmVec::unfilled(source.queue, 1)?;
         let function = |_: &NdRange, source: &[T], sum: &mut [T]| {
@@ -158,9 +161,9 @@ fn sum<T: Number>(source: UsmSlice<'_, T>) -> Result<T> {
 }
 
 /// The compiler makes vectors of a loop over integers. Floats need many totals for that, each of few enough to stay exact.
-fn sum_of_block<T: Number>(block: &[T]) -> T {
+fn sum_of_block<T: Numeric>(block: &[T]) -> T {
     const WAYS: usize = 32;
-    if T::CLASS != Class::Float {
+    if T::class() != Class::Float {
         return block.iter().copied().fold(T::zeroed(), T::plus);
     }
     if block.len() > 64 * WAYS {
@@ -176,7 +179,7 @@ fn sum_of_block<T: Number>(block: &[T]) -> T {
 }
 
 /// Adding from left to right would lose small floats against a large sum.
-fn pairwise_sum<T: Number>(numbers: &[T]) -> T {
+fn pairwise_sum<T: Numeric>(numbers: &[T]) -> T {
     if numbers.len() <= 256 {
         return numbers.iter().copied().fold(T::zeroed(), T::plus);
     }
@@ -184,7 +187,7 @@ fn pairwise_sum<T: Number>(numbers: &[T]) -> T {
     T::plus(pairwise_sum(left), pairwise_sum(right))
 }
 
-fn extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<T>> {
+fn extreme<T: Numeric>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<T>> {
     let Some(plan) = Plan::of(source.queue) else {
         return Ok(indexed_extreme(source, which)?.map(|(_, element)| element));
     };
@@ -199,7 +202,7 @@ fn extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<
     }
 }
 
-fn indexed_extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<(usize, T)>> {
+fn indexed_extreme<T: Numeric>(source: UsmSlice<'_, T>, which: Extreme) -> Result<Option<(usize, T)>> {
     let (queue, inversion) = (source.queue, which.inversion::<T>());
     let records: Vec<[u64; 2]> = if let Some(plan) = Plan::of(queue) {
         let program = Program::get(queue, plan, |recipe| comparing::<T>(recipe).define("INDEXED", 1))?;
@@ -213,11 +216,11 @@ fn indexed_extreme<T: Number>(source: UsmSlice<'_, T>, which: Extreme) -> Result
     let Some([key, index]) = records.into_iter().min() else { return Ok(None) };
     let (index, found) = (index as usize, T::from_total(key ^ inversion));
     // A key tells neither a NaN's bits nor a zero's sign.
-    let is_zero = T::CLASS == Class::Float && T::to_ordered(found) == T::to_ordered(T::zeroed());
+    let is_zero = T::class() == Class::Float && T::to_ordered(found) == T::to_ordered(T::zeroed());
     Ok(Some((index, if is_zero || T::is_nan(found) { source.get(index)? } else { found })))
 }
 
-fn least_on_host<T: Number>(_: &NdRange, source: &[T], inversion: u64, record: &mut [[u64; 2]]) {
+fn least_on_host<T: Numeric>(_: &NdRange, source: &[T], inversion: u64, record: &mut [[u64; 2]]) {
     let records = map_blocks(source.chunks(BLOCK).enumerate(), |(number, block)| {
         let keys = block.iter().map(|&element| if T::is_nan(element) { 0 } else { T::to_ordered(element) ^ inversion });
         keys.enumerate().min_by_key(|&(_, key)| key).map(|(index, key)| [key, (number * BLOCK + index) as u64])

@@ -1,11 +1,12 @@
 //! Running sums.
 
 use xpu_core::{Arg, NdRange, Result, Span};
+use xpu_kernel::{Numeric, op};
 
 use super::{
-    Number, check_lengths,
+    check_lengths,
     host::{self, map_blocks, map_parts, part_len},
-    number::Class,
+    number::{Class, Classified},
     plan::{Carries, Division, GROUP, Plan},
     program::{Program, Recipe, reading, run_on_host, writing},
     reduce::sums_of_spans,
@@ -23,7 +24,7 @@ for_writers! {
     /// Replaces each element with the sum of itself and all before it. Does not wait.
     ///
     /// Integers wrap. Floats are added in an order that only the device and the length decide, so the result repeats
-    /// bit for bit on one device.
+    /// bit for bit on one device. 16-bit floats add up in `f32`, in a vector from the pool.
     ///
     /// ```
     /// # let queue = xpu_core::host::device().open()?.create_queue()?;
@@ -34,7 +35,7 @@ for_writers! {
     /// ```
     pub fn inclusive_scan(&mut self) -> Result<()>
     where
-        T: Number,
+        T: Numeric,
     {
         scan(self.view_mut(), None, Scan::Inclusive)
     }
@@ -42,7 +43,7 @@ for_writers! {
     /// Replaces each element with the sum of all before it, added as in [`inclusive_scan`](Self::inclusive_scan).
     pub fn exclusive_scan(&mut self) -> Result<()>
     where
-        T: Number,
+        T: Numeric,
     {
         scan(self.view_mut(), None, Scan::Exclusive)
     }
@@ -50,7 +51,7 @@ for_writers! {
     /// Becomes the [`inclusive_scan`](Self::inclusive_scan) of a source of the same length.
     pub fn inclusive_scan_from<'s>(&mut self, source: impl Into<UsmSlice<'s, T>>) -> Result<()>
     where
-        T: Number,
+        T: Numeric,
     {
         scan(self.view_mut(), Some(source.into()), Scan::Inclusive)
     }
@@ -68,7 +69,7 @@ for_writers! {
     /// ```
     pub fn exclusive_scan_from<'s>(&mut self, source: impl Into<UsmSlice<'s, T>>) -> Result<()>
     where
-        T: Number,
+        T: Numeric,
     {
         scan(self.view_mut(), Some(source.into()), Scan::Exclusive)
     }
@@ -85,17 +86,22 @@ fn rows<T>(plan: &Plan) -> usize {
     plan.scan_rows * size_of::<T>().min(4) / 4
 }
 
-fn scanning<T: Number>(recipe: Recipe) -> Recipe {
+fn scanning<T: Numeric>(recipe: Recipe) -> Recipe {
     let plan = recipe.plan;
     let file = if plan.is_tiled() { include_str!("cl/scan_tiles.cl") } else { include_str!("cl/scan_runs.cl") };
     recipe.file(file).adding::<T>().define("ROWS", rows::<T>(plan)).define("SLOTS_START", SLOTS_START).max_registers(64)
 }
 
 /// Without a source, the scan is in place.
-fn scan<T: Number>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, scan: Scan) -> Result<()> {
+fn scan<T: Numeric>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, scan: Scan) -> Result<()> {
     let (queue, len) = (target.queue, target.len());
     let source = source.map(|source| source.on(queue)).transpose()?;
     check_lengths("scan", (source.map_or(len, |source| source.len()), "sources"), (len, "targets"))?;
+    if const { T::IS_NARROW } {
+        let mut sums = source.unwrap_or(target.view()).items().map(op!(|term: T| term as T::Wide)).collect()?;
+        self::scan(sums.view_mut(), None, scan)?;
+        return sums.items().map(op!(|sum: T::Wide| sum as T)).write_to(target);
+    }
     let source_or_null = source.unwrap_or(UsmSlice::new(Span::default(), queue));
     let Some(plan) = Plan::of(queue) else {
         return run_on_host(queue, "scan", scan_on_host::<T>, (source_or_null, target, scan as u32));
@@ -129,10 +135,10 @@ fn scan<T: Number>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, 
 
 /// A group for each tile, and the 64-bit words through which the groups look back. A lone tile needs none.
 /// The division's span is how far the first tile starts before the target, so that the others start on cache lines.
-fn lay_out_tiles<T: Number>(target: UsmSlice<'_, T>, tile: usize) -> (Division, usize) {
+fn lay_out_tiles<T: Numeric>(target: UsmSlice<'_, T>, tile: usize) -> (Division, usize) {
     let len = target.len();
     // Moving the tiles would change the order in which floats are added.
-    let is_fixed = T::CLASS == Class::Float || len <= tile;
+    let is_fixed = T::class() == Class::Float || len <= tile;
     let lead = if is_fixed { 0 } else { reading(target).1 as usize % (LINE / size_of::<T>()) };
     let groups = (lead + len).div_ceil(tile);
     let words = SLOTS_START + (groups + groups.div_ceil(FAN_OUT - 1)) * size_of::<T>().div_ceil(4);
@@ -152,7 +158,7 @@ struct Carry<T> {
     lost: T,
 }
 
-impl<T: Number> Carry<T> {
+impl<T: Numeric> Carry<T> {
     fn plus(self, number: T) -> Self {
         let term = T::plus(self.lost, number);
         let sum = T::plus(self.sum, term);
@@ -161,7 +167,7 @@ impl<T: Number> Carry<T> {
 }
 
 /// Scans a block after `carry`, and gives its own sum. Without a source, the scan is in place.
-fn scan_block<T: Number>(source: Option<&[T]>, target: &mut [T], carry: Carry<T>, is_exclusive: bool) -> T {
+fn scan_block<T: Numeric>(source: Option<&[T]>, target: &mut [T], carry: Carry<T>, is_exclusive: bool) -> T {
     let mut sources = source.unwrap_or_default().chunks(RUN);
     target.chunks_mut(RUN).fold(T::zeroed(), |earlier, run| {
         let (mut sum, start) = (T::zeroed(), T::plus(carry.sum, T::plus(carry.lost, earlier)));
@@ -179,12 +185,12 @@ fn scan_block<T: Number>(source: Option<&[T]>, target: &mut [T], carry: Carry<T>
 }
 
 /// What [`scan_block`] gives.
-fn sum_of_block<T: Number>(block: &[T]) -> T {
+fn sum_of_block<T: Numeric>(block: &[T]) -> T {
     block.chunks(RUN).map(|run| run.iter().copied().fold(T::zeroed(), T::plus)).fold(T::zeroed(), T::plus)
 }
 
 /// The carries are the same sums, in the same order, however the blocks are shared among threads.
-fn scan_on_host<T: Number>(_: &NdRange, source: &[T], target: &mut [T], exclusive: u32) {
+fn scan_on_host<T: Numeric>(_: &NdRange, source: &[T], target: &mut [T], exclusive: u32) {
     let part = part_len(target.len(), host::BLOCK).next_multiple_of(BLOCK);
     // The last part's sums are no part's carry.
     let before_last = target.len().saturating_sub(1) / part * part;

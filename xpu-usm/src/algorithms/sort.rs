@@ -2,10 +2,12 @@
 
 use bytemuck::Pod;
 use xpu_core::{NdRange, Result, SpanMut};
+use xpu_kernel::Numeric;
 
 use super::{
-    Number, check_lengths,
+    check_lengths,
     host::{BLOCK, map_parts, part_len, take},
+    number::Classified,
     permute::Permutation,
     plan::{Carries, Division, GROUP, MIN_RUN, Plan},
     program::{Program, Recipe, reading, run_on_host, words_in, writing},
@@ -17,10 +19,12 @@ const DIGITS: usize = 256;
 const MAX_NARROW: usize = (1 << 30) - (1 << 16);
 
 for_writers! {
-    /// Sorts the elements into the ascending order of [`Number`]. Takes as much again from the pool. Does not wait.
+    /// Sorts the elements into ascending order. Takes as much again from the pool. Does not wait.
+    ///
+    /// Floats are ordered as NumPy orders them: every NaN comes last, whatever its sign, and 0.0 equals -0.0.
     pub fn sort(&mut self) -> Result<()>
     where
-        T: Number,
+        T: Numeric,
     {
         let keys = self.view_mut();
         let values = UsmSliceMut::<u8>::new(SpanMut::default(), keys.queue);
@@ -42,7 +46,7 @@ for_writers! {
     /// ```
     pub fn sort_pairs<'v, V: Pod + Send + Sync>(&mut self, values: impl Into<UsmSliceMut<'v, V>>) -> Result<()>
     where
-        T: Number,
+        T: Numeric,
     {
         let keys = self.view_mut();
         let values = values.into().on(keys.queue)?;
@@ -61,7 +65,7 @@ struct Pairs<'a, K, V> {
 }
 
 /// Kernels carry values of one word. Wider ones move once, to the order that their positions were sorted into.
-fn sort_by_positions<K: Number, V: Pod>(plan: &'static Plan, Pairs { keys, values }: Pairs<'_, K, V>) -> Result<()> {
+fn sort_by_positions<K: Numeric, V: Pod>(plan: &'static Plan, Pairs { keys, values }: Pairs<'_, K, V>) -> Result<()> {
     // All that can lack memory or fail to build comes before the keys move, so that they never part from their values.
     let (queue, mut positions) = (keys.queue, UsmVec::<u64>::unfilled(keys.queue, keys.len())?);
     let (gather, unsorted) = (Permutation::<V, u64, false>::new(queue, plan)?, UsmVec::from_view(queue, &values)?);
@@ -71,7 +75,7 @@ fn sort_by_positions<K: Number, V: Pod>(plan: &'static Plan, Pairs { keys, value
 }
 
 /// `PAIRED` says whether there are values. On a device, each is one word.
-fn sort<K: Number, V: Pod + Send + Sync, const PAIRED: bool>(mut pairs: Pairs<'_, K, V>) -> Result<()> {
+fn sort<K: Numeric, V: Pod + Send + Sync, const PAIRED: bool>(mut pairs: Pairs<'_, K, V>) -> Result<()> {
     let (queue, len) = (pairs.keys.queue, pairs.keys.len());
     if len < 2 {
         return Ok(());
@@ -102,7 +106,7 @@ fn slots_start<K>() -> usize {
 }
 
 /// `on_tiles` is the file for a plan that has tiles.
-fn sorting<K: Number, V, P, const PAIRED: bool>(recipe: Recipe, on_tiles: &str) -> Recipe {
+fn sorting<K: Numeric, V, P, const PAIRED: bool>(recipe: Recipe, on_tiles: &str) -> Recipe {
     let plan = recipe.plan;
     let recipe = match plan.is_tiled() {
         true => recipe.file(include_str!("cl/rank.cl")).file(on_tiles),
@@ -117,7 +121,7 @@ fn sorting<K: Number, V, P, const PAIRED: bool>(recipe: Recipe, on_tiles: &str) 
 }
 
 /// All passes in one launch. There is at most a tile of keys, and `spare` has the same lengths.
-fn sort_in_one_group<K: Number, V: Pod, const PAIRED: bool>(
+fn sort_in_one_group<K: Numeric, V: Pod, const PAIRED: bool>(
     plan: &'static Plan,
     pairs: &mut Pairs<'_, K, V>,
     spare: &mut Pairs<'_, K, V>,
@@ -133,7 +137,7 @@ fn sort_in_one_group<K: Number, V: Pod, const PAIRED: bool>(
 }
 
 /// `P` holds a position. Both sides have the same lengths, and the result ends in `pairs`.
-fn run_passes<'a, K: Number, V: Pod, P: Number, const PAIRED: bool>(
+fn run_passes<'a, K: Numeric, V: Pod, P: Numeric, const PAIRED: bool>(
     plan: &'static Plan,
     pairs: &mut Pairs<'a, K, V>,
     spare: &mut Pairs<'a, K, V>,
@@ -204,7 +208,7 @@ fn places<'a, T>(mut target: &'a mut [T], counts: &[[usize; DIGITS]]) -> Vec<[st
     places
 }
 
-fn sort_on_host<K: Number, V: Pod + Send + Sync>(
+fn sort_on_host<K: Numeric, V: Pod + Send + Sync>(
     _: &NdRange,
     keys: &mut [K],
     values: &mut [V],

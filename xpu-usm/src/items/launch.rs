@@ -55,6 +55,11 @@ impl<'a> Inputs<'a> {
         Style::of(self.queue.engine()) != Style::Serial
     }
 
+    /// The groups that it takes to keep a GPU busy.
+    pub(super) fn busy_groups(&self) -> usize {
+        4 * self.queue.device().info().compute_units().unwrap_or(1).max(1) as usize
+    }
+
     pub(super) fn check(&self) -> Result<()> {
         let unequal = |other| invalid(format!("cannot zip {} items with {other}: the lengths must be equal", self.len));
         self.other_len.map(unequal).map_or(Ok(()), Err)

@@ -11,9 +11,11 @@ mod collect;
 mod halves;
 mod heads;
 mod histogram;
+mod keys;
 mod launch;
 mod offsets;
 mod order;
+mod pieces;
 mod reduce;
 mod scan;
 mod search;
@@ -26,12 +28,14 @@ mod totals;
 
 use std::{fmt, marker::PhantomData, ops::Range};
 
+pub(crate) use keys::Order;
 use launch::Inputs;
 pub use reduce::DeviceItems;
 pub use segments::Segments;
 pub use stages::{Chain, Dense};
 use stages::{Elements, Filter, Map, Numbers, Zip};
 pub(crate) use strided::Strided;
+pub(crate) use top::Ranking;
 use xpu_core::Queue;
 use xpu_kernel::{Data, UnaryOp};
 

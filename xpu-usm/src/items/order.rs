@@ -5,12 +5,12 @@ use xpu_kernel::{Data, Numeric, UnaryOp, kernel};
 
 use super::{Dense, Items, segments::run_starts};
 use crate::{
-    Number, UsmSliceMut, UsmVec,
+    UsmSliceMut, UsmVec,
     view::{for_readers, for_writers},
 };
 
-impl<C: Dense<Item: Number + Data>> Items<'_, C> {
-    /// The items' positions, in the ascending order of [`Number`]. Equal items keep their order. Does not wait.
+impl<C: Dense<Item: Numeric>> Items<'_, C> {
+    /// The items' positions, in the order of [`sort`](crate::UsmVec::sort). Equal items keep their order. Does not wait.
     pub fn arg_sort(self) -> Result<UsmVec<usize>> {
         let mut positions = UsmVec::unfilled(self.inputs.queue, self.inputs.len)?;
         positions.iota(0)?;
@@ -19,7 +19,7 @@ impl<C: Dense<Item: Number + Data>> Items<'_, C> {
 }
 
 for_writers! {
-    /// Sorts the elements by the operator's key for each, in the ascending order of [`Number`]. Equal keys keep their
+    /// Sorts the elements by the operator's key for each, in the order of [`sort`](crate::UsmVec::sort). Equal keys keep their
     /// order. Takes the elements again from the pool, and twice their keys and positions. Does not wait.
     ///
     /// ```
@@ -29,7 +29,7 @@ for_writers! {
     /// assert_eq!(points.to_vec()?, [[2.0, -3.0], [1.0, 9.0]]);
     /// # Ok::<(), xpu_core::Error>(())
     /// ```
-    pub fn sort_by_key(&mut self, key: impl UnaryOp<T, Output: Number + Data>) -> Result<()>
+    pub fn sort_by_key(&mut self, key: impl UnaryOp<T, Output: Numeric>) -> Result<()>
     where
         T: Data,
     {
@@ -37,17 +37,17 @@ for_writers! {
         self.copy_from(&sorted)
     }
 
-    /// Sorts the elements into the reverse of the order of [`Number`], so NaNs come first. Equal ones keep their order.
+    /// Sorts the elements into the reverse of the order of [`sort`](crate::UsmVec::sort), so NaNs come first. Equal ones keep their order.
     /// Takes twice as much again from the pool. Does not wait.
     pub fn sort_descending(&mut self) -> Result<()>
     where
-        T: Number + Numeric,
+        T: Numeric,
     {
         sort_descending(self.view_mut())
     }
 }
 
-fn sort_descending<T: Number + Numeric>(mut elements: UsmSliceMut<'_, T>) -> Result<()> {
+fn sort_descending<T: Numeric>(mut elements: UsmSliceMut<'_, T>) -> Result<()> {
     let (queue, len) = (elements.queue, elements.len());
     let mut backwards = UsmVec::unfilled(queue, len)?;
     // The reversal before the sort undoes, for equal elements, the one after it.
@@ -59,10 +59,6 @@ fn sort_descending<T: Number + Numeric>(mut elements: UsmSliceMut<'_, T>) -> Res
 #[kernel]
 fn reverse<T: Data>(#[item] element: &mut T, #[index] position: usize, source: &[T]) {
     *element = source[source.len() - 1 - position];
-}
-
-pub(super) fn is_float<T: Numeric>() -> bool {
-    T::ONE / (T::ONE + T::ONE) > T::ZERO
 }
 
 for_readers! {

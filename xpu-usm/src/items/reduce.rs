@@ -39,9 +39,8 @@ impl<C: Chain> std::fmt::Debug for DeviceItems<'_, C> {
 
 /// The parts that a launch reduces to one total each. A GPU gives each to a group, and takes at least `least` items for it.
 fn parts(inputs: &Inputs<'_>, least: usize) -> Stretches<'static> {
-    let groups = 4 * inputs.queue.device().info().compute_units().unwrap_or(1).max(1) as usize;
     Stretches::Even(if inputs.is_gpu() {
-        (inputs.len / groups).clamp(least, 64 << 10).next_power_of_two()
+        (inputs.len / inputs.busy_groups()).clamp(least, 64 << 10).next_power_of_two()
     } else {
         4096
     })

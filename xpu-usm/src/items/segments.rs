@@ -12,7 +12,7 @@ use super::{
     offsets::Offsets,
     scan::{Scan, scan},
     sweep,
-    totals::{Monoid, Stretches},
+    totals::Monoid,
 };
 use crate::{UsmSlice, UsmVec, element::invalid};
 
@@ -67,10 +67,10 @@ impl<C: Chain<Item: Data>> Segments<'_, C> {
         let Items { chain, inputs } = &self.items;
         match self.checked_cuts()? {
             Cuts::Every(_) if inputs.len == 0 => inputs.check().and(UsmVec::new(inputs.queue)),
-            Cuts::Every(width) => monoid.totals(*chain, inputs, Stretches::Even(width)),
+            Cuts::Every(width) => monoid.of_rows(self.items.clone(), width),
             Cuts::At(offsets) => {
                 let Offsets { all, are_bad } = Offsets::check(offsets, inputs.len)?;
-                monoid.totals(*chain, inputs, Stretches::Between(all, Some(&are_bad)))
+                monoid.of_segments(*chain, inputs, all, Some(&are_bad))
             }
         }
     }
@@ -185,7 +185,7 @@ fn totals_of_runs<K: Numeric, C: Dense<Item: Data>>(
     let mut offsets = run_starts(keys)?;
     let distinct = offsets.items().gather(keys).collect()?;
     offsets.push(inputs.len)?;
-    Ok((distinct, monoid.totals(chain, &inputs, Stretches::Between(offsets.view(), None))?))
+    Ok((distinct, monoid.of_segments(chain, &inputs, offsets.view(), None)?))
 }
 
 /// The position of each key that differs from the one before it. Waits for their number.

@@ -20,7 +20,7 @@ use crate::{UsmSlice, UsmSliceMut, UsmVec};
 /// One thread combines this many items before it adds them to its total, so that a float sum loses little.
 const BLOCK: usize = 64;
 /// On a GPU, a stretch of this many items is worth a group.
-const MIN_GROUP_LEN: usize = 256;
+pub(super) const MIN_GROUP_LEN: usize = 256;
 
 const OFFSETS: &str = "the offsets of a segment are out of order, or past the end";
 
@@ -33,10 +33,31 @@ pub(super) struct Monoid<T, O, const COMMUTES: bool>(pub(super) T, pub(super) O)
 pub(super) enum Stretches<'a> {
     /// Each has this many elements, but the last, which has the rest. There is always at least one.
     Even(usize),
-    /// Each goes from one of these to the next. A caller's come with the result of [their check](super::offsets).
-    Between(UsmSlice<'a, usize>, Option<&'a UsmVec<u32>>),
+    Listed(Ranges<'a>),
     /// The elements are cut evenly, as by `Even`, and each stretch is the end of its part, from one of these on.
     Tails(usize, UsmSlice<'a, usize>),
+}
+
+/// Stretches whose ends only the device knows.
+#[derive(Clone, Copy)]
+pub(super) struct Ranges<'a> {
+    pub(super) starts: UsmSlice<'a, usize>,
+    pub(super) ends: UsmSlice<'a, usize>,
+    /// If they come from a caller's offsets, the result of [their check](super::offsets).
+    pub(super) are_bad: Option<&'a UsmVec<u32>>,
+    /// Whether each is worth a group on a GPU, although they are short on average.
+    pub(super) may_be_long: bool,
+    /// The totals of those that hold a whole block of `1 << shift` elements, at the number of their first such block, and that shift.
+    pub(super) known: Option<(Span<'a>, usize)>,
+}
+
+impl<'a> Ranges<'a> {
+    /// Each goes from one offset to the next.
+    pub(super) fn between(offsets: UsmSlice<'a, usize>, are_bad: Option<&'a UsmVec<u32>>) -> Result<Self> {
+        let count = offsets.len().saturating_sub(1);
+        let (starts, ends) = (offsets.slice(..count)?, offsets.slice(offsets.len() - count..)?);
+        Ok(Self { starts, ends, are_bad, may_be_long: false, known: None })
+    }
 }
 
 impl Stretches<'_> {
@@ -44,8 +65,7 @@ impl Stretches<'_> {
     pub(super) fn count(self, len: usize) -> usize {
         match self {
             Self::Even(span) => len.div_ceil(span).max(1),
-            Self::Between(offsets, _) => offsets.len().saturating_sub(1),
-            Self::Tails(_, starts) => starts.len(),
+            Self::Listed(Ranges { starts, .. }) | Self::Tails(_, starts) => starts.len(),
         }
     }
 }
@@ -70,16 +90,13 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
         stretches: Stretches<'_>,
         totals: UsmSliceMut<'_, T>,
     ) -> Result<()> {
-        let cuts = match stretches {
-            Stretches::Even(span) => (span, Span::default(), None),
-            Stretches::Between(offsets, are_bad) => (0, offsets.span, are_bad),
-            Stretches::Tails(span, starts) => (span, starts.span, None),
-        };
-        let launch = match inputs.is_gpu() && inputs.len / totals.len().max(1) >= MIN_GROUP_LEN {
+        let are_long = inputs.len / totals.len().max(1) >= MIN_GROUP_LEN
+            || matches!(stretches, Stretches::Listed(Ranges { may_be_long: true, .. }));
+        let launch = match inputs.is_gpu() && are_long {
             true => totals_of::<C, O, COMMUTES, true>,
             false => totals_of::<C, O, COMMUTES, false>,
         };
-        launch(chain, self, inputs, cuts, totals)
+        launch(chain, self, inputs, stretches, totals)
     }
 }
 
@@ -87,25 +104,35 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
     chain: C,
     Monoid(identity, operator): Monoid<C::Item, O, COMMUTES>,
     inputs: &Inputs<'_>,
-    (span, offsets, are_bad): (usize, Span<'_>, Option<&UsmVec<u32>>),
+    stretches: Stretches<'_>,
     mut totals: UsmSliceMut<'_, C::Item>,
 ) -> Result<()> {
+    // The identity, the number of elements, the span or 0, the shift of known totals, and the operator's captures.
+    type Values<C, O> = (<C as Chain>::Item, (usize, (usize, (usize, O))));
     let twin = || {
-        let (handles, (identity, (len, (span, captures)))) =
-            (C::declare(), <(C::Item, (usize, (usize, O::Captures)))>::declare());
-        let (offsets, are_bad) = (parameter::table::<usize>("offsets"), parameter::table::<u32>("are_bad"));
+        let (handles, (identity, (len, (span, (shift, captures))))) =
+            (C::declare(), Values::<C, O::Captures>::declare());
+        let (starts, ends) = (parameter::table::<usize>("starts"), parameter::table::<usize>("ends"));
+        let (are_bad, known) = (parameter::table::<u32>("are_bad"), parameter::table::<C::Item>("known"));
         let target = parameter::item_mut::<C::Item>("total");
         let (number, combine) = (parameter::index(), |a, b| operator.record(captures, a, b));
         let (start, end) = (twin::mul(number, span).bind_mut("start"), twin::declare("end"));
         let branch = If::<()>::open(twin::ne(span, constant(0)));
         branch.otherwise(twin::assign(end, twin::add(start.value(), twin::min(span, twin::sub(len, start.value())))));
-        branch.close(twin::assign(end, offsets.at(twin::add(number, constant(1)))));
-        If::<()>::open(twin::ne(offsets.len(), constant(0))).close(twin::assign(start, offsets.at(number)));
-        let (start, end) = (start.value(), end.value());
+        branch.close(twin::assign(end, ends.at(number)));
+        If::<()>::open(twin::ne(starts.len(), constant(0))).close(twin::assign(start, starts.at(number)));
         let branch = If::<()>::open(twin::ne(are_bad.len(), constant(0)));
         branch.close(twin::check(twin::eq(are_bad.at(constant(0)).value(), constant(0)), OFFSETS));
-        twin::check(twin::bitand(twin::le(start, end), twin::le(end, len)), OFFSETS);
+        twin::check(twin::bitand(twin::le(start.value(), end.value()), twin::le(end.value(), len)), OFFSETS);
         let (total, _group) = (Tree::new(identity, &combine), IN_GROUPS.then(parameter::group));
+
+        let mask = twin::sub(twin::shl(constant(1), shift), constant(1));
+        let block = twin::shr(twin::add(start.value(), mask), shift);
+        let has_block = twin::lt(block, twin::shr(end.value(), shift));
+        let branch = If::<()>::open(twin::bitand(twin::ne(known.len(), constant(0)), has_block));
+        twin::assign(total.levels[0], known.at(block));
+        branch.close(twin::assign(end, start.value()));
+        let (start, end) = (start.value(), end.value());
 
         // A lane gets a block of each step.
         let step = constant(if IN_GROUPS { 256 * if COMMUTES { 4 * BLOCK } else { BLOCK / 4 } } else { BLOCK });
@@ -133,9 +160,10 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
     let host = inlined(
         #[inline(always)]
         move |mut chunk: Chunk<'_>| {
-            let (reader, (identity, (len, (span, captures)))) =
-                (C::take(&mut chunk), chunk.values::<(C::Item, (usize, (usize, O::Captures)))>());
-            let (offsets, are_bad) = (Elements::take(&mut chunk), Elements::<u32>::take(&mut chunk));
+            let (reader, (identity, (len, (span, (shift, captures))))) =
+                (C::take(&mut chunk), chunk.values::<Values<C, O::Captures>>());
+            let (starts, ends) = (Elements::take(&mut chunk), Elements::take(&mut chunk));
+            let (are_bad, known) = (Elements::<u32>::take(&mut chunk), Elements::take(&mut chunk));
             let (first, count) = chunk.items();
             let totals = chunk.item_mut();
             chunk.each(
@@ -143,23 +171,37 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
                 #[inline(always)]
                 |i| {
                     let number = first + i;
-                    let start: usize = if offsets.is_empty() { number * span } else { offsets[number] };
-                    let end =
-                        if span == 0 { offsets[number + 1] } else { (number * span).saturating_add(span).min(len) };
+                    let start: usize = if starts.is_empty() { number * span } else { starts[number] };
+                    let end = if span == 0 { ends[number] } else { (number * span).saturating_add(span).min(len) };
                     if are_bad.first().is_some_and(|&word| word != 0) || start > end || end > len {
                         return fail(OFFSETS);
                     }
                     let combine = |a, b| operator.call(captures, a, b);
-                    totals[i] = fold::<C, COMMUTES>(chain, reader, (start, end - start), identity, &combine)?;
+                    totals[i] = match (start + (1 << shift) - 1) >> shift {
+                        block if !known.is_empty() && block < end >> shift => known[block],
+                        _ => fold::<C, COMMUTES>(chain, reader, (start, end - start), identity, &combine)?,
+                    };
                     Ok(())
                 },
             );
         },
     );
-    let (values, count) = ((identity, (inputs.len, (span, operator.captures()))), totals.len());
-    let are_bad = are_bad.map_or_else(Span::default, |word| word.view().span);
-    let memory =
-        [Binding::table::<usize>(&offsets), Binding::table::<u32>(&are_bad), Binding::item_mut::<C::Item>(&mut totals)];
+    let none = Span::default();
+    let (span, [starts, ends, are_bad], (known, shift)) = match stretches {
+        Stretches::Even(span) => (span, [none; 3], (none, 0)),
+        Stretches::Tails(span, starts) => (span, [starts.span, none, none], (none, 0)),
+        Stretches::Listed(Ranges { starts, ends, are_bad, known, .. }) => {
+            (0, [starts.span, ends.span, are_bad.map_or(none, |word| word.view().span)], known.unwrap_or((none, 0)))
+        }
+    };
+    let (values, count) = ((identity, (inputs.len, (span, (shift, operator.captures())))), totals.len());
+    let memory = [
+        Binding::table::<usize>(&starts),
+        Binding::table::<usize>(&ends),
+        Binding::table::<u32>(&are_bad),
+        Binding::table::<C::Item>(&known),
+        Binding::item_mut::<C::Item>(&mut totals),
+    ];
     inputs.launch(("reduce_items", count), values, memory, twin, keyed::<IN_GROUPS>(host))
 }
 

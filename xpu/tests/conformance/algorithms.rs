@@ -6,8 +6,9 @@ use fastrand::Rng;
 use xpu::{
     DeviceKind, ElementIndex,
     ErrorKind::*,
-    Extensions, Number, Pod, Rectangle, Result, Strategy,
+    Extensions, Number, Pod, Rectangle, Result, Strategy, bf16,
     bytemuck::{bytes_of, cast_slice, cast_slice_mut},
+    f16,
     prelude::*,
 };
 
@@ -33,9 +34,9 @@ trait Sample: Element + Number + PartialEq {
 }
 
 macro_rules! samples {
-    ($is_float:literal, $add:path, $order:path: $($type:ty)*) => {$(
+    ($is_float:literal, $add:path, $order:path, $convert:expr; $($type:ty)*) => {$(
         impl Element for $type {
-            fn of(integer: i64) -> Self { integer as Self }
+            fn of(integer: i64) -> Self { ($convert)(integer) }
         }
 
         impl Sample for $type {
@@ -45,8 +46,9 @@ macro_rules! samples {
         }
     )*};
 }
-samples!(false, Self::wrapping_add, Ord::cmp: u8 u16 u32 u64 usize i8 i16 i32 i64);
-samples!(true, std::ops::Add::add, order_of_floats: f32 f64);
+samples!(false, Self::wrapping_add, Ord::cmp, |integer| integer as Self; u8 u16 u32 u64 usize i8 i16 i32 i64);
+samples!(true, std::ops::Add::add, order_of_floats, |integer| integer as Self; f32 f64);
+samples!(true, std::ops::Add::add, order_of_floats, |integer| Self::from_f32(integer as f32); f16 bf16);
 
 /// A queue whose engine has been given a strategy, and a seeded source of inputs.
 struct Trial {
@@ -203,7 +205,7 @@ fn iota_counts_up_and_wraps() {
         values.assert_is(&(0..len as i64).map(|i| T::of(i - 3)).collect::<Vec<_>>());
         Ok(())
     }
-    for_types!(check: <u32>; <i8> <f64>);
+    for_types!(check: <u32>; <i8> <f64> <bf16>);
 }
 
 #[test]
@@ -277,7 +279,7 @@ fn an_extreme_is_the_first_of_its_equals_or_the_first_nan() {
         }
         Ok(())
     }
-    for_types!(check: <f32>; <i8> <u64>);
+    for_types!(check: <f32>; <i8> <u64> <f16>);
 }
 
 #[test]
@@ -446,7 +448,7 @@ fn keys_sort_as_std_does() {
         keys.assert_is(&elements);
         Ok(())
     }
-    for_types!(check: <i16>; <u32> <f64>);
+    for_types!(check: <i16>; <u32> <f64> <f16> <bf16>);
 }
 
 #[test]

@@ -120,6 +120,50 @@ fn compose(f: [u32; 3], g: [u32; 3]) -> [u32; 3] {
 const SAME: [u32; 3] = [1, 0, 0];
 
 #[test]
+fn long_rows_and_skewed_segments_are_reduced_in_order() {
+    each_style(|queue| {
+        let len = if is_oclgrind(queue.device()) { 8400 } else { 105_000 };
+        let ((plain, x), mut random) = (numbers(queue, len), fastrand::Rng::with_seed(4));
+        let maps = x.slice(3..)?.items().map(op!(|x: u32| [x | 1, x >> 7, 1]));
+        let total = |part: &[u32]| part.iter().fold(SAME, |total, &x| compose(total, [x | 1, x >> 7, 1]));
+        let then = op!(|f: [u32; 3], g: [u32; 3]| compose(f, g));
+        for width in [len, len / 3] {
+            let totals = maps.clone().rows(width).reduce(SAME, then)?.to_vec()?;
+            assert!(totals.into_iter().eq(plain.chunks(width).map(total)), "rows of {width}");
+        }
+
+        // Most lengths are near 1, and a few have thousands.
+        let mut power_law = |least: f64| {
+            let ends =
+                std::iter::successors(Some(5), |end| Some(end + (least / random.f64().powi(2)) as usize % 40_000));
+            Vec::from_iter(ends.take_while(|&end| end <= len))
+        };
+        let on_blocks =
+            [0, 2048, 2048, 4095, 8193, 16_384, 32_768, 49_151, 81_921, 98_304].map(|end: usize| end.min(len));
+        let with_empty_ones = |ends: &[usize]| [&vec![ends[0]; len / 200], ends].concat();
+        let (few, many) = (power_law(100.0), power_law(0.5));
+        for offsets in [
+            vec![0, len],
+            with_empty_ones(&[1, len - 1]),
+            on_blocks.to_vec(),
+            with_empty_ones(&on_blocks),
+            few,
+            with_empty_ones(&many),
+        ] {
+            let totals = maps.clone().segments(&vector(queue, offsets.clone())).reduce(SAME, then)?.to_vec()?;
+            let expected = offsets.windows(2).map(|ends| total(&plain[ends[0]..ends[1]]));
+            assert!(totals.into_iter().eq(expected), "{} offsets", offsets.len());
+        }
+        for bad in [[0, len, 0, len], [0, 1, len, usize::MAX]] {
+            let totals = maps.clone().segments(&vector(queue, with_empty_ones(&bad))).reduce(SAME, then)?;
+            refused(totals.to_vec(), ErrorKind::Fault, &["out of order, or past the end"]);
+            _ = queue.finish();
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn scans_start_afresh_at_each_row_and_offset() {
     each_style(|queue| {
         for len in lengths(queue).into_iter().filter(|&len| len < 100_000) {
@@ -320,7 +364,7 @@ fn histograms_count_any_number_of_bins() {
 
 #[test]
 fn top_k_is_the_start_of_a_stable_descending_sort() {
-    fn check<T: xpu::Number + xpu::Numeric>(queue: &Queue, plain: Vec<T>, order: fn(&T, &T) -> std::cmp::Ordering) {
+    fn check<T: xpu::Numeric>(queue: &Queue, plain: Vec<T>, order: fn(&T, &T) -> std::cmp::Ordering) {
         let mut sorted = Vec::from_iter(0..plain.len());
         sorted.sort_by(|&a, &b| order(&plain[b], &plain[a]));
         for k in [0, 1, 40, plain.len() / 17, plain.len() / 3, usize::MAX] {

@@ -8,6 +8,10 @@ use crate::{each_style, support::*, vector};
 fn halves_add_up_in_f32() {
     each_default_queue(|queue| {
         assert_eq!(UsmVec::filled(queue, 3000, f16::ONE)?.items().sum()?, f16::from_f32(3000.0));
+        let mut ones = UsmVec::filled(queue, 3000, f16::ONE)?;
+        assert_eq!(ones.sum()?, f16::from_f32(3000.0));
+        ones.exclusive_scan()?;
+        assert!(ones.to_vec()?.into_iter().eq((0..3000).map(|sum| f16::from_f32(sum as f32))));
         assert_eq!(
             UsmVec::filled(queue, 1024, bf16::ONE)?.items().on_device().sum()?.to_vec()?,
             [bf16::from_f32(1024.0)]

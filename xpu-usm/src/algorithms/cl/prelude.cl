@@ -6,6 +6,7 @@
 //   UNITS         the device's compute units
 // and, for the programs that need them:
 //   KEY_BYTES, KEY_KIND         the size and the kind of the numbers that it orders
+//   KEY_MANTISSA                the bits below their exponent, if they are floats
 //   WORD_BYTES, ELEMENT_WORDS   the words that its elements are made of, whatever their type
 //
 // A view is passed as the start of its buffer and a number of elements or words to skip, since drivers refuse other
@@ -65,7 +66,7 @@ INLINE T add_compensated(T sum, T term, T* lost) {
 
 // The bits of the number that sorts last.
 #define GREATEST (KEY_KIND == UNSIGNED ? (Key)~(Key)0 : (Key)~SIGN)
-#define IS_NAN(bits) (KEY_KIND == FLOAT && ((bits) & GREATEST) > (Key)(KEY_BYTES == 4 ? 0x7f800000 : 0x7fful << 52))
+#define IS_NAN(bits) (KEY_KIND == FLOAT && ((bits) & GREATEST) > GREATEST >> KEY_MANTISSA << KEY_MANTISSA)
 
 // An unsigned integer for each pattern of bits, in the order of the numbers.
 INLINE Key to_total(Key bits) {
