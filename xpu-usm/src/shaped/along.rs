@@ -146,7 +146,7 @@ impl<T: Numeric> NdView<'_, T, 3> {
 
 impl<T: Data, const N: usize> NdView<'_, T, N> {
     /// The number of elements before, along and after the axis.
-    fn around(&self, axis: usize) -> Result<[usize; 3]> {
+    pub(super) fn around(&self, axis: usize) -> Result<[usize; 3]> {
         let shape = self.shape();
         let len = shape.get(axis).ok_or_else(|| invalid(format!("the shape {shape:?} has no axis {axis}")))?;
         Ok([shape[..axis].iter().product(), *len, shape[axis + 1..].iter().product()])
@@ -200,15 +200,20 @@ impl<T: Data, const N: usize> NdView<'_, T, N> {
         }
     }
 
+    /// The view with the axis put last.
+    pub(super) fn rows_along(&self, axis: usize) -> Result<Self> {
+        let mut order = std::array::from_fn(|axis| axis);
+        order[axis..].rotate_left(1);
+        self.permute(order)
+    }
+
     /// Scans the rows that the view has when the axis is put last, and puts it back.
     fn scan_along(
         &self,
         axis: usize,
         scan: impl FnOnce(Segments<'_, Strided<T>>) -> Result<UsmVec<T>>,
     ) -> Result<UsmVec<T>> {
-        let ([outer, len, inner], mut order) = (self.around(axis)?, std::array::from_fn(|axis| axis));
-        order[axis..].rotate_left(1);
-        let rows = self.permute(order)?;
+        let ([outer, len, inner], rows) = (self.around(axis)?, self.rows_along(axis)?);
         if inner == 1 || self.is_empty() {
             return scan(rows.items().rows(len.max(1)));
         }

@@ -6,6 +6,7 @@ mod along;
 #[cfg(feature = "ndarray")]
 mod arrays;
 mod copy;
+mod ranking;
 mod rectangle;
 
 use std::{any::type_name, fmt, ops::Range};

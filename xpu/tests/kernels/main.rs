@@ -25,6 +25,7 @@ mod oddities;
 mod own_types;
 mod parameters;
 mod random;
+mod ranking;
 #[path = "../../examples/raytrace/scene.rs"]
 mod scene;
 mod shapes;
