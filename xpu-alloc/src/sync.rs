@@ -51,8 +51,8 @@ mod real {
             Self(Mutex::new(Vec::new()))
         }
 
-        pub(crate) fn put(&self, spare: T) {
-            lock(&self.0).push(spare);
+        pub(crate) fn put(&self, unused: T) {
+            lock(&self.0).push(unused);
         }
 
         pub(crate) fn take(&self) -> Option<T> {

@@ -138,7 +138,7 @@ impl Engine {
         let present;
         let mut shared = lock(&self.0.default_queue);
         present = shared.upgrade();
-        if let Some(queue) = present.as_ref().filter(|queue| queue.lane().check().is_ok()) {
+        if let Some(queue) = present.as_ref().filter(|queue| queue.stream().check().is_ok()) {
             return Ok(queue.clone());
         }
         let queue = self.create_queue()?;

@@ -151,8 +151,8 @@ impl Transfers {
                 return cu.cuMemsetD32Async(target.address, source.pointer().cast::<u32>().read_unaligned(), 1, stream);
             }
             if !is_upload && len <= READBACK_BYTES {
-                let spare = lock(&readback.0).pop();
-                let piece = spare.map_or_else(|| Memory::allocate(context, MemoryKind::Host, READBACK_BYTES), Ok)?;
+                let idle = lock(&readback.0).pop();
+                let piece = idle.map_or_else(|| Memory::allocate(context, MemoryKind::Host, READBACK_BYTES), Ok)?;
                 // After a failure the piece is dropped, and the driver frees it only once the device is idle.
                 self.copy_by_driver(cu, piece.start, source, len)?;
                 cu.cuStreamSynchronize(stream)?;

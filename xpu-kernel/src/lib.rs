@@ -18,8 +18,8 @@
 //! An item writes only to its own element or row, or atomically, and each index is checked, so a kernel can neither
 //! race nor leave its bounds. See [`macro@kernel`] for the parameters and the language.
 
-// How it works. The macros turn a function into a host form and a twin, both made of `lang`. The first launch on an engine
-// runs the twin, which drives the recorder (`record`). That checks each step, and leaves a program (`ir`), which `passes`
+// How it works. The macros turn a function into a host form and a symbolic form, both made of `lang`. The first launch on an engine
+// runs the symbolic form, which drives the recorder (`record`). That checks each step, and leaves a program (`ir`), which `passes`
 // lower and a `target` prints. `launch` builds that, or wraps the host form, and binds each call's arguments.
 //
 // Each folder uses only those before it: ir, passes, target, record, lang, launch.
@@ -68,7 +68,7 @@ pub mod __private {
             operator::{Capture, Captured, Captures, Form, Function, Op, Operator, declare_captures},
             ops, standard,
             sweep::{Sweep, Swept},
-            twin,
+            symbolic,
             value::{
                 Layout, Local, Omitted, data_type, load_at, load_data, local_type, store_at, store_data,
                 unless_recursive,

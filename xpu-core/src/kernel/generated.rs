@@ -31,7 +31,7 @@ impl Kernel {
         }
         let range = shared.limits.fit(range, queue.device().info()).map_err(named)?;
         if range.is_empty() {
-            return queue.lane().check();
+            return queue.stream().check();
         }
 
         let mut submission = queue.submit_watched(args.iter().filter_map(Arg::touch), can_fault).map_err(named)?;
@@ -45,9 +45,9 @@ impl Kernel {
         if let Some(([latches, mailboxes], _)) = watch {
             raw.extend([latches, mailboxes, RawArg::Value(&slot)]);
         }
-        // SAFETY: the kernel and the memory are this engine's, and are stamped, or are the lane's own. The caller
+        // SAFETY: the kernel and the memory are this engine's, and are stamped, or are the stream's own. The caller
         // vouches for the rest.
-        let enqueued = unsafe { queue.lane().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
+        let enqueued = unsafe { queue.stream().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
         drop(raw);
         submission.record(enqueued, || Command::Kernel(shared.name.clone())).map_err(named)
     }

@@ -179,7 +179,7 @@ impl Kernel {
         }
         let range = shared.limits.fit(range, device).map_err(named)?;
         if range.is_empty() {
-            return queue.lane().check();
+            return queue.stream().check();
         }
 
         let mut raw = SmallVec::<[_; INLINE_ARGS]>::new();
@@ -188,7 +188,7 @@ impl Kernel {
         }
         let mut submission = queue.submit(args.iter().filter_map(Arg::touch)).map_err(named)?;
         // SAFETY: the kernel and the memory are this engine's, and are stamped. The caller vouches for the rest.
-        let enqueued = unsafe { queue.lane().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
+        let enqueued = unsafe { queue.stream().driver.launch(&shared.state, submission.ticket(), &range, &raw) };
         submission.record(enqueued, || Command::Kernel(shared.name.clone())).map_err(named)
     }
 

@@ -139,7 +139,9 @@ impl Parameter {
             (Value::Memory(span, _), ..) if span.offset() & (layout.alignment - 1) != 0 && !span.is_empty() => {
                 Some(TypeFault::Alignment(layout.alignment))
             }
-            (_, Some(Builtin { lanes: 3, .. }), Shape::Builtin(Builtin { lanes: 3, .. })) => Some(TypeFault::Packed),
+            (_, Some(Builtin { components: 3, .. }), Shape::Builtin(Builtin { components: 3, .. })) => {
+                Some(TypeFault::Packed)
+            }
             (_, None, Shape::Record) => layout.size.filter(|size| given.size % size != 0).map(TypeFault::Stride),
             _ => None,
         }
@@ -169,7 +171,7 @@ impl Parameter {
         let points_at_bytes = self.space != AddressSpace::Private && wanted.size() == 1;
         // A typedef's data often travels as raw bytes, or as one integer for a whole vector, like a `u32` pixel.
         let is_raw = given.class != Class::Float
-            && (given.scalar_size == 1 || (wanted.lanes > 1 && usize::from(given.scalar_size) == wanted.size()));
+            && (given.scalar_size == 1 || (wanted.components > 1 && usize::from(given.scalar_size) == wanted.size()));
         (self.signless && points_at_bytes) || (self.is_alias && (points_at_bytes || is_raw))
     }
 

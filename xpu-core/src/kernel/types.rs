@@ -11,15 +11,15 @@ pub(crate) enum Class {
     Float,
 }
 
-/// A scalar, or a vector of `lanes` scalars.
+/// A scalar, or a vector of `components` scalars.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Builtin {
     pub(crate) class: Class,
     pub(crate) scalar_size: u8,
-    pub(crate) lanes: u8,
+    pub(crate) components: u8,
 }
 
-const LANES: [u8; 6] = [1, 2, 3, 4, 8, 16];
+const COMPONENTS: [u8; 6] = [1, 2, 3, 4, 8, 16];
 
 const SCALARS: [(&str, Class, u8); 11] = [
     ("char", Class::Signed, 1),
@@ -40,28 +40,30 @@ impl Builtin {
     pub(crate) fn parse(name: &str) -> Option<Self> {
         let name = name.replace("unsigned ", "u");
         let scalar = name.trim_end_matches(|c: char| c.is_ascii_digit());
-        let lanes = match &name[scalar.len()..] {
+        let components = match &name[scalar.len()..] {
             "" => 1,
-            lanes @ ("2" | "3" | "4" | "8" | "16") => lanes.parse().ok()?,
+            components @ ("2" | "3" | "4" | "8" | "16") => components.parse().ok()?,
             _ => return None,
         };
         let &(_, class, scalar_size) = SCALARS.iter().find(|(name, ..)| *name == scalar)?;
-        Some(Self { class, scalar_size, lanes })
+        Some(Self { class, scalar_size, components })
     }
 
     /// Every scalar and vector type, always in the same order.
     pub(crate) fn all() -> impl Iterator<Item = Self> {
-        SCALARS.into_iter().flat_map(|(_, class, scalar_size)| LANES.map(|lanes| Self { class, scalar_size, lanes }))
+        SCALARS
+            .into_iter()
+            .flat_map(|(_, class, scalar_size)| COMPONENTS.map(|components| Self { class, scalar_size, components }))
     }
 
     pub(crate) fn name(self) -> Option<String> {
         let (scalar, ..) = SCALARS.iter().find(|&&(_, class, size)| (class, size) == (self.class, self.scalar_size))?;
-        Some(if self.lanes == 1 { (*scalar).to_owned() } else { format!("{scalar}{}", self.lanes) })
+        Some(if self.components == 1 { (*scalar).to_owned() } else { format!("{scalar}{}", self.components) })
     }
 
     /// A vector of three takes the room of four.
     pub(crate) fn size(self) -> usize {
-        usize::from(self.scalar_size) * usize::from(self.lanes).next_power_of_two()
+        usize::from(self.scalar_size) * usize::from(self.components).next_power_of_two()
     }
 }
 
@@ -108,8 +110,8 @@ impl RustType {
                 }
                 find!(@arrays $class $scalar, 2 3 4 8 16);
             )*)*};
-            (@arrays $class:ident $scalar:ty, $($lanes:literal)*) => {
-                if $(id == TypeId::of::<[$scalar; $lanes]>())||* {
+            (@arrays $class:ident $scalar:ty, $($components:literal)*) => {
+                if $(id == TypeId::of::<[$scalar; $components]>())||* {
                     return Self::numbers::<T, $scalar>(Class::$class);
                 }
             };
@@ -133,11 +135,11 @@ impl RustType {
 
     #[inline]
     fn numbers<T, Scalar>(class: Class) -> Self {
-        let (scalar_size, lanes) = (size_of::<Scalar>() as u8, (size_of::<T>() / size_of::<Scalar>()) as u8);
+        let (scalar_size, components) = (size_of::<Scalar>() as u8, (size_of::<T>() / size_of::<Scalar>()) as u8);
         Self {
             name: type_name::<T>(),
             size: size_of::<T>(),
-            shape: Shape::Builtin(Builtin { class, scalar_size, lanes }),
+            shape: Shape::Builtin(Builtin { class, scalar_size, components }),
         }
     }
 }

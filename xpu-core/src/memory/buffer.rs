@@ -58,7 +58,7 @@ impl Buffer {
         if len == 0 {
             return Err(Error::invalid("a buffer needs at least 1 byte"));
         }
-        queue.lane().check()?;
+        queue.stream().check()?;
         let buffer = context.with_pending_frees(|| Self::allocate(queue, kind, len, budget));
         buffer.map_err(|error| {
             error.context(format_args!("cannot allocate {len} bytes of {kind} memory on {}", context.device.id()))
@@ -93,7 +93,7 @@ impl Buffer {
             return Err(Error::invalid(format!("adopted memory needs at least 1 byte, aligned to {alignment} bytes")));
         }
         let mut buffer = Self::whole(Segment::new(queue.context().clone(), kind, memory, len, false));
-        exclusive(&mut buffer.uses).stamp(queue.lane().submit()?.ticket(), Access::Write);
+        exclusive(&mut buffer.uses).stamp(queue.stream().submit()?.ticket(), Access::Write);
         Ok(buffer)
     }
 
@@ -204,7 +204,7 @@ impl Buffer {
     /// A queue that was using it has [failed](Queue#errors).
     pub fn is_idle(&self) -> Result<bool> {
         let uses = self.uses().clone();
-        self.context().order.lanes.are_complete(&uses)
+        self.context().order.streams.are_complete(&uses)
     }
 
     /// Blocks until every command that uses it has ended.
@@ -259,7 +259,7 @@ impl Buffer {
     /// Blocks until the host may make an `access`, and gives the verdict that the buffer had before.
     pub(crate) fn wait_for(&self, access: Access) -> Result<Option<Arc<Verdict>>> {
         let uses = self.uses().clone();
-        self.context().order.lanes.wait(&uses, access).map(|()| uses.verdict)
+        self.context().order.streams.wait(&uses, access).map(|()| uses.verdict)
     }
 
     pub(super) fn wait_and_report(&self, access: Access) -> Result<()> {
@@ -275,7 +275,7 @@ impl Buffer {
     pub(crate) unsafe fn report(&self, verdict: Option<Arc<Verdict>>) -> Result<()> {
         let Some(verdict) = verdict else { return Ok(()) };
         self.uses().verdict.take_if(|own| Arc::ptr_eq(own, &verdict));
-        // SAFETY: its command ends no later than those writes, and a lane is sealed before each wait.
+        // SAFETY: its command ends no later than those writes, and a stream is sealed before each wait.
         unsafe { verdict.settle() }.map_or(Ok(()), |fault| Err(fault.report()))
     }
 

@@ -147,7 +147,7 @@ impl Hole {
     ) -> Result<Buffer> {
         let context = queue.context();
         context.check_owns("memory", &self.segment.context)?;
-        queue.lane().check()?;
+        queue.stream().check()?;
         let front = self.split_front(len)?;
         let mapped = context.with_pending_frees(|| front.map(queue, largest_page, budget));
         mapped.map_err(|error| {
@@ -226,8 +226,8 @@ impl Buffer {
             false => Err(Error::invalid(format!("the pages of {self:?} do not fit {target:?}"))),
         };
         let waited = ready
-            .and_then(|()| queue.lane().check())
-            .and_then(|()| queue.context().order.lanes.wait(&uses, Access::Write));
+            .and_then(|()| queue.stream().check())
+            .and_then(|()| queue.context().order.streams.wait(&uses, Access::Write));
         if let Err(error) = waited.and_then(|()| self.move_idle_pages(queue, pages.clone(), &target)) {
             return Err((self, target, error));
         }
@@ -255,7 +255,7 @@ impl Buffer {
             return Ok(());
         };
         let undone = pages[..moved].iter_mut().try_for_each(|(offset, page)| move_to(page, from, *offset));
-        if queue.lane().poison_on_error(undone).is_err() {
+        if queue.stream().poison_on_error(undone).is_err() {
             // A ticket that never completes keeps everyone away from the gaps, and a token that never dies from the hole.
             self.uses().stamp(Ticket::never(queue.index()), Access::Write);
             let token = std::mem::ManuallyDrop::new(Arc::new(()));
@@ -293,7 +293,7 @@ impl Unmapped {
 
     /// Waits for their last use, so that the drop frees them at once. A queue that has failed reports that itself.
     pub fn wait(&self) {
-        let _ = self.context.order.lanes.wait(&self.uses, Access::Write);
+        let _ = self.context.order.streams.wait(&self.uses, Access::Write);
     }
 }
 

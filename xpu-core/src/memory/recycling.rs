@@ -5,7 +5,7 @@ use std::{fmt, sync::Arc};
 use crate::{
     Buffer,
     context::Context,
-    order::{Access, Uses, some_lane_has_failed},
+    order::{Access, Uses, some_stream_has_failed},
 };
 
 /// The uses that a buffer had at one moment, which can be polled after the pool's lock has been released.
@@ -18,7 +18,7 @@ pub struct LastUses {
 impl LastUses {
     /// Asks the queues whether the uses have ended. If so, [`Buffer::is_known_idle`] then says so too.
     pub fn poll(&self) -> bool {
-        self.context.order.lanes.are_complete(&self.uses).unwrap_or(false)
+        self.context.order.streams.are_complete(&self.uses).unwrap_or(false)
     }
 }
 
@@ -37,17 +37,17 @@ impl Buffer {
 
     /// Whether an earlier wait or poll has shown it to be idle.
     pub fn is_known_idle(&self) -> bool {
-        self.context().order.lanes.are_known_complete(&self.uses())
+        self.context().order.streams.are_known_complete(&self.uses())
     }
 
     /// Whether any buffer of the process may be [lost](Self::is_lost). This costs no more than reading a flag.
     #[inline]
     pub fn may_be_lost() -> bool {
-        some_lane_has_failed()
+        some_stream_has_failed()
     }
 
     /// Whether a queue failed while it was using this memory, so that every later use would fail too.
     pub fn is_lost(&self) -> bool {
-        self.uses().conflicts(Access::Write).any(|ticket| self.context().order.lanes.has_failed(ticket))
+        self.uses().conflicts(Access::Write).any(|ticket| self.context().order.streams.has_failed(ticket))
     }
 }

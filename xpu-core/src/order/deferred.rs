@@ -7,7 +7,7 @@
 
 use std::{collections::BTreeMap, mem::ManuallyDrop};
 
-use super::{Access, Ticket, Uses, table::Lanes};
+use super::{Access, Ticket, Uses, table::Streams};
 use crate::{
     Budget, Result,
     memory::Charge,
@@ -50,7 +50,7 @@ impl Retired {
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 struct Key {
-    lane: usize,
+    stream: usize,
     number: u64,
     /// Counts up with each new entry.
     age: u64,
@@ -58,11 +58,11 @@ struct Key {
 
 impl Key {
     fn new(ticket: Ticket, age: u64) -> Self {
-        Self { lane: ticket.lane(), number: ticket.number(), age }
+        Self { stream: ticket.stream(), number: ticket.number(), age }
     }
 
     fn ticket(self) -> Ticket {
-        Ticket::new(self.lane, self.number)
+        Ticket::new(self.stream, self.number)
     }
 }
 
@@ -77,14 +77,14 @@ struct List {
 }
 
 impl List {
-    /// The first entry of the first queue from `lane` on that has any.
-    fn first_from(&self, lane: usize) -> Option<Key> {
-        self.entries.range(Key { lane, ..Key::default() }..).next().map(|(key, _)| *key)
+    /// The first entry of the first queue from `stream` on that has any.
+    fn first_from(&self, stream: usize) -> Option<Key> {
+        self.entries.range(Key { stream, ..Key::default() }..).next().map(|(key, _)| *key)
     }
 
     /// The oldest of the queues' first entries.
     fn oldest(&self) -> Option<Key> {
-        std::iter::successors(self.first_from(0), |key| self.first_from(key.lane + 1)).min_by_key(|key| key.age)
+        std::iter::successors(self.first_from(0), |key| self.first_from(key.stream + 1)).min_by_key(|key| key.age)
     }
 }
 
@@ -112,9 +112,9 @@ impl Drop for Taken<'_> {
 
 impl Deferred {
     /// Frees the object now if it is idle, and else keeps it. Waits only if too much is kept already.
-    pub(super) fn retire(&self, lanes: &Lanes, retired: Retired) {
-        let Some(ticket) = lanes.first_incomplete(&retired.uses) else { return retired.free() };
-        self.collect(lanes);
+    pub(super) fn retire(&self, streams: &Streams, retired: Retired) {
+        let Some(ticket) = streams.first_incomplete(&retired.uses) else { return retired.free() };
+        self.collect(streams);
         let mut can_wait = true;
         loop {
             let mut list = lock(&self.list);
@@ -128,26 +128,26 @@ impl Deferred {
             };
             drop(list);
             // Inside `with_native` a wait is refused, and the bounds give way. A failed queue's entries go by themselves.
-            can_wait = lanes.wait_for(oldest.ticket()).is_ok() || lanes.has_failed(oldest.ticket());
-            self.collect(lanes);
+            can_wait = streams.wait_for(oldest.ticket()).is_ok() || streams.has_failed(oldest.ticket());
+            self.collect(streams);
         }
     }
 
     /// Frees what has become idle, and gives the bytes that remain.
-    pub(super) fn collect(&self, lanes: &Lanes) -> usize {
+    pub(super) fn collect(&self, streams: &Streams) -> usize {
         if !self.occupied.load(Ordering::Relaxed) {
             return 0;
         }
-        let mut lane = 0;
+        let mut stream = 0;
         loop {
             let list = lock(&self.list);
-            let Some(key) = list.first_from(lane) else { return list.bytes };
+            let Some(key) = list.first_from(stream) else { return list.bytes };
             drop(list);
-            match lanes.is_complete(key.ticket()) {
-                Ok(true) => self.free_or_refile(lanes, key),
+            match streams.is_complete(key.ticket()) {
+                Ok(true) => self.free_or_refile(streams, key),
                 // Nobody will ever know that the device is done with it, so it is leaked.
-                Err(_) if lanes.has_failed(key.ticket()) => drop(self.take(key)),
-                _ => lane = key.lane + 1,
+                Err(_) if streams.has_failed(key.ticket()) => drop(self.take(key)),
+                _ => stream = key.stream + 1,
             }
         }
     }
@@ -161,9 +161,9 @@ impl Deferred {
         Some((retired, Taken { from: self, bytes }))
     }
 
-    fn free_or_refile(&self, lanes: &Lanes, key: Key) {
+    fn free_or_refile(&self, streams: &Streams, key: Key) {
         let Some((retired, mut taken)) = self.take(key) else { return };
-        match lanes.first_incomplete(&retired.uses) {
+        match streams.first_incomplete(&retired.uses) {
             None => retired.free(),
             Some(ticket) => {
                 taken.bytes = 0;
@@ -172,38 +172,38 @@ impl Deferred {
         }
     }
 
-    fn wait_and_collect(&self, lanes: &Lanes, key: Key) {
+    fn wait_and_collect(&self, streams: &Streams, key: Key) {
         // A failure has poisoned its queue, whose next call reports it.
-        let _ = lanes.wait_for(key.ticket());
-        self.collect(lanes);
+        let _ = streams.wait_for(key.ticket());
+        self.collect(streams);
     }
 
     /// Waits for the oldest entry that is charged to `budget`, and frees it. With none, lets other threads run, since
     /// one of them is about to file or free such an entry.
-    pub(super) fn wait_for_room_in(&self, lanes: &Lanes, budget: &Budget) {
+    pub(super) fn wait_for_room_in(&self, streams: &Streams, budget: &Budget) {
         let is_charged = |retired: &Retired| retired.charges.iter().any(|charge| budget.includes(charge));
         let list = lock(&self.list);
         let charged = list.entries.iter().filter(|(_, retired)| is_charged(retired));
         let oldest = charged.map(|(key, _)| *key).min_by_key(|key| key.age);
         drop(list);
-        oldest.map_or_else(yield_now, |key| self.wait_and_collect(lanes, key));
+        oldest.map_or_else(yield_now, |key| self.wait_and_collect(streams, key));
     }
 
     /// Waits for every entry that is in the list now, and frees it unless its queue has failed.
-    pub(super) fn drain(&self, lanes: &Lanes) -> Result<()> {
+    pub(super) fn drain(&self, streams: &Streams) -> Result<()> {
         let mut uses = Uses::default();
         lock(&self.list).entries.values().for_each(|retired| uses.absorb(retired.uses.clone()));
-        let waited = uses.conflicts(Access::Write).map(|ticket| lanes.wait_for(ticket)).fold(Ok(()), Result::and);
-        self.collect(lanes);
+        let waited = uses.conflicts(Access::Write).map(|ticket| streams.wait_for(ticket)).fold(Ok(()), Result::and);
+        self.collect(streams);
         waited
     }
 
     /// Like [`drain`](Self::drain), and also waits for the entries that other threads have taken out. A destructor that
     /// called this would wait for itself.
-    pub(super) fn drain_completely(&self, lanes: &Lanes) -> Result<()> {
+    pub(super) fn drain_completely(&self, streams: &Streams) -> Result<()> {
         let (newest, mut result) = (lock(&self.list).next_age, Ok(()));
         loop {
-            result = result.and(self.drain(lanes));
+            result = result.and(self.drain(streams));
             let list = lock(&self.list);
             if list.taken == 0 && list.entries.keys().all(|key| key.age > newest) {
                 return result;

@@ -1,6 +1,6 @@
 //! Hands a queue's commands to the driver: at once, or by way of the [backlog](super::backlog) while a gate is shut.
 //!
-//! The methods here have the contracts of their namesakes in [`QueueImpl`]. The lane's lock is held over those that
+//! The methods here have the contracts of their namesakes in [`QueueImpl`]. The stream's lock is held over those that
 //! enqueue.
 
 use std::{
@@ -102,7 +102,7 @@ impl Dispatcher {
         &*self.backlog.driver
     }
 
-    /// Whether commands now stay on the host. If not, none will until the lane is unlocked.
+    /// Whether commands now stay on the host. If not, none will until the stream is unlocked.
     #[inline]
     pub(crate) fn is_held(&self) -> bool {
         self.backlog.is_held()

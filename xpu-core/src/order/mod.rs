@@ -8,24 +8,24 @@
 //!
 //! | Term | Meaning |
 //! |---|---|
-//! | [`Lane`] | The ordering state of one queue: the driver's queue, the last number submitted and the last completed |
-//! | [`Ticket`] | A lane and a number in it. Each submission takes the next. |
-//! | [`Uses`] | For each lane, a buffer's last ticket and its last write. To record one is to *stamp* the buffer. |
+//! | [`Stream`] | The ordering state of one queue: the driver's queue, the last number submitted and the last completed |
+//! | [`Ticket`] | A stream and a number in it. Each submission takes the next. |
+//! | [`Uses`] | For each stream, a buffer's last ticket and its last write. To record one is to *stamp* the buffer. |
 //! | Marker | A driver event, placed at the end of a queue when someone polls, waits for or follows a ticket |
 //! | To follow | To make a queue wait, on the device, for a ticket of another queue |
 //! | [`Retired`] | An object that its owner has dropped, kept until its tickets have completed; see [`deferred`] |
-//! | Poisoned | Said of a lane whose wait has failed. It never completes another ticket. |
+//! | Poisoned | Said of a stream whose wait has failed. It never completes another ticket. |
 //!
 //! Commands reach the driver through the [`dispatcher`], which puts them in a [`backlog`] on the host while a gate is
 //! shut. [`faults`] takes a kernel's fault to the readers of its results, and [`wakers`] serves `.await`.
 //!
 //! # Invariants
 //!
-//! - A lane's numbers only rise. A new queue that takes over a lane's index continues from its last number, so old
+//! - A stream's numbers only rise. A new queue that takes over a stream's index continues from its last number, so old
 //!   tickets stay complete.
 //! - A ticket counts as complete only once the driver has said so, of a marker or a wait that came after it.
-//! - A command that reads follows the last write on every other lane, and one that writes follows every use.
-//! - Whatever a poisoned lane was using is leaked, since nobody can know when the device is done with it.
+//! - A command that reads follows the last write on every other stream, and one that writes follows every use.
+//! - Whatever a poisoned stream was using is leaked, since nobody can know when the device is done with it.
 //!
 //! # Lock order, for all of xpu's crates
 //!
@@ -35,12 +35,12 @@
 //! 2. The tables of an `AddressAllocator`. Its blocks are only ever tried.
 //! 3. The growth lock of one shard of a pool. It alone is held while the pool waits for the device, and only the
 //!    threads that allocate for that shard's queue need it.
-//! 4. One lane. Or else a pool's ledger and then its shards, in the order of their making; no lane is asked and no
+//! 4. One stream. Or else a pool's ledger and then its shards, in the order of their making; no stream is asked and no
 //!    memory is freed under those.
 //! 5. The uses of one buffer.
 //! 6. The backlog of one queue, and then one kernel.
 //! 7. A backend's own locks.
-//! 8. Locks under which nothing else is locked: the table of lanes, the deferred lists, a verdict, a lane's faults and
+//! 8. Locks under which nothing else is locked: the table of streams, the deferred lists, a verdict, a stream's faults and
 //!    wakers, the staging chunks, the timeline and the recorder.
 //!
 //! Users' code (wakers, and what a host kernel owns) runs under none of lines 3 to 8.
@@ -50,8 +50,8 @@ mod counters;
 mod deferred;
 mod dispatcher;
 mod faults;
-mod lane;
-mod loans;
+mod native_calls;
+mod stream;
 mod table;
 mod uses;
 mod wakers;
@@ -62,7 +62,7 @@ pub(crate) use deferred::Retired;
 pub(crate) use dispatcher::KernelState;
 pub use faults::{FAULT_WORDS, FaultMessage, register_faults};
 pub(crate) use faults::{Sources, Verdict};
-pub(crate) use lane::{Command, Lane, Submission, Timed, some_lane_has_failed};
+pub(crate) use stream::{Command, Stream, Submission, Timed, some_stream_has_failed};
 pub(crate) use uses::{Ticket, Uses};
 pub(crate) use wakers::Waiter;
 
@@ -76,44 +76,44 @@ pub(crate) struct WorkOrder {
     /// A host kernel's destructor is the user's code, and may call the pool. Kernels are therefore kept apart, and
     /// the calls that the pool makes while it grows (making and dropping a buffer) leave them alone.
     kernels: Deferred,
-    pub(crate) lanes: table::Lanes,
+    pub(crate) streams: table::Streams,
 }
 
 impl WorkOrder {
     /// Drops device or host memory once its uses have ended. Runs no user's code.
     pub(crate) fn retire_memory(&self, memory: Retired) {
-        self.memory.retire(&self.lanes, memory);
+        self.memory.retire(&self.streams, memory);
     }
 
     /// Drops a kernel once its launches have ended.
     pub(crate) fn retire_kernel(&self, kernel: Retired) {
-        self.kernels.retire(&self.lanes, kernel);
+        self.kernels.retire(&self.streams, kernel);
     }
 
     /// Frees the memory that has become idle, and gives the bytes that remain. Runs no user's code.
     pub(crate) fn collect_memory(&self) -> usize {
-        self.memory.collect(&self.lanes)
+        self.memory.collect(&self.streams)
     }
 
     /// Drops the kernels and the memory that have become idle, and gives the bytes that remain.
     pub(crate) fn collect(&self) -> usize {
-        self.kernels.collect(&self.lanes);
+        self.kernels.collect(&self.streams);
         self.collect_memory()
     }
 
     /// Waits until the driver has got back all retired memory. Runs no user's code.
     pub(crate) fn drain_memory(&self) -> Result<()> {
-        self.memory.drain_completely(&self.lanes)
+        self.memory.drain_completely(&self.streams)
     }
 
     /// Waits for all retired kernels and memory, and drops them.
     pub(crate) fn drain(&self) -> Result<()> {
-        self.kernels.drain(&self.lanes).and(self.drain_memory())
+        self.kernels.drain(&self.streams).and(self.drain_memory())
     }
 
     /// Waits for some of the retired memory that counts against `budget`.
     pub(crate) fn wait_for_room_in(&self, budget: &Budget) {
-        self.memory.wait_for_room_in(&self.lanes, budget);
+        self.memory.wait_for_room_in(&self.streams, budget);
     }
 }
 

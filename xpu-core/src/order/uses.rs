@@ -9,27 +9,27 @@ use super::{Access, Verdict};
 pub(crate) struct Ticket(u64);
 
 impl Ticket {
-    const LANE_BITS: u32 = 12;
-    pub(crate) const LANES: usize = 1 << Self::LANE_BITS;
+    const STREAM_BITS: u32 = 12;
+    pub(crate) const STREAMS: usize = 1 << Self::STREAM_BITS;
 
     #[inline]
-    pub(crate) fn new(lane: usize, number: u64) -> Self {
-        Self(number << Self::LANE_BITS | lane as u64)
+    pub(crate) fn new(stream: usize, number: u64) -> Self {
+        Self(number << Self::STREAM_BITS | stream as u64)
     }
 
-    /// A ticket that its lane will never reach.
-    pub(crate) fn never(lane: usize) -> Self {
-        Self::new(lane, u64::MAX >> Self::LANE_BITS)
+    /// A ticket that its stream will never reach.
+    pub(crate) fn never(stream: usize) -> Self {
+        Self::new(stream, u64::MAX >> Self::STREAM_BITS)
     }
 
     #[inline]
-    pub(crate) fn lane(self) -> usize {
-        self.0 as usize % Self::LANES
+    pub(crate) fn stream(self) -> usize {
+        self.0 as usize % Self::STREAMS
     }
 
     #[inline]
     pub(crate) fn number(self) -> u64 {
-        self.0 >> Self::LANE_BITS
+        self.0 >> Self::STREAM_BITS
     }
 }
 
@@ -65,14 +65,14 @@ impl Uses {
     pub(crate) fn conflicts(&self, access: Access) -> impl Iterator<Item = Ticket> {
         self.iter().filter_map(move |used| match access {
             Access::Write => Some(used.last),
-            Access::Read => (used.written > 0).then(|| Ticket::new(used.last.lane(), used.written)),
+            Access::Read => (used.written > 0).then(|| Ticket::new(used.last.stream(), used.written)),
         })
     }
 
     /// Whether no queue but this one has used it.
     #[inline]
-    pub(crate) fn only_on(&self, lane: usize) -> bool {
-        self.others.is_none() && (self.first.last.lane() == lane || self.is_empty())
+    pub(crate) fn only_on(&self, stream: usize) -> bool {
+        self.others.is_none() && (self.first.last.stream() == stream || self.is_empty())
     }
 
     /// Records a use whose queue already waits for all of [`conflicts`](Self::conflicts).
@@ -97,12 +97,12 @@ impl Uses {
     #[inline]
     fn add(&mut self, new: Use) {
         let latest = |old: Use| Use { last: Ticket(old.last.0.max(new.last.0)), written: old.written.max(new.written) };
-        if self.is_empty() || self.first.last.lane() == new.last.lane() {
+        if self.is_empty() || self.first.last.stream() == new.last.stream() {
             self.first = latest(self.first);
             return;
         }
         let others = self.others.get_or_insert_default();
-        match others.iter_mut().find(|old| old.last.lane() == new.last.lane()) {
+        match others.iter_mut().find(|old| old.last.stream() == new.last.stream()) {
             Some(old) => *old = latest(*old),
             None => others.push(new),
         }
@@ -114,7 +114,7 @@ mod tests {
     use super::*;
 
     fn conflicts(uses: &Uses, access: Access) -> Vec<(usize, u64)> {
-        uses.conflicts(access).map(|ticket| (ticket.lane(), ticket.number())).collect()
+        uses.conflicts(access).map(|ticket| (ticket.stream(), ticket.number())).collect()
     }
 
     #[test]

@@ -14,7 +14,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Lane;
+use super::Stream;
 use crate::{Error, Result, sync::lock};
 
 /// For this long the thread polls without sleeping, since even the shortest sleep takes about as long.
@@ -47,35 +47,35 @@ impl Clone for Waiter {
 }
 
 impl Waiter {
-    /// Has `waker` woken once `lane` has completed `number`, or has failed.
-    pub(crate) fn wake_at(&mut self, lane: &Arc<Lane>, number: u64, waker: &Waker) -> Result<()> {
+    /// Has `waker` woken once `stream` has completed `number`, or has failed.
+    pub(crate) fn wake_at(&mut self, stream: &Arc<Stream>, number: u64, waker: &Waker) -> Result<()> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let key = *self.0.get_or_insert_with(|| (number, NEXT_ID.fetch_add(1, Ordering::Relaxed)));
         let waker = waker.clone();
-        let mut waiting = lock(&lane.wakers.waiting);
+        let mut waiting = lock(&stream.wakers.waiting);
         if !waiting.has_thread {
-            let lane = lane.clone();
-            let spawned = thread::Builder::new().name("xpu-waker".into()).spawn(move || watch(&lane));
+            let stream = stream.clone();
+            let spawned = thread::Builder::new().name("xpu-waker".into()).spawn(move || watch(&stream));
             spawned.map_err(|error| Error::io("start a thread to await an event", error))?;
             waiting.has_thread = true;
         }
         let replaced = waiting.tasks.insert(key, waker);
         drop((waiting, replaced));
-        lane.wakers.has_new_task.notify_one();
+        stream.wakers.has_new_task.notify_one();
         Ok(())
     }
 
     /// Forgets the future's waker.
-    pub(crate) fn cancel(&self, lane: &Lane) {
+    pub(crate) fn cancel(&self, stream: &Stream) {
         // A waker's destructor is the user's code, so it runs after the lock has been released.
-        let _waker = self.0.and_then(|key| lock(&lane.wakers.waiting).tasks.remove(&key));
+        let _waker = self.0.and_then(|key| lock(&stream.wakers.waiting).tasks.remove(&key));
     }
 }
 
-fn watch(lane: &Lane) {
+fn watch(stream: &Stream) {
     let (mut watched, mut since) = (0, Instant::now());
     loop {
-        let mut waiting = lock(&lane.wakers.waiting);
+        let mut waiting = lock(&stream.wakers.waiting);
         let Some(&(number, _)) = waiting.tasks.keys().next() else {
             waiting.has_thread = false;
             return;
@@ -85,8 +85,8 @@ fn watch(lane: &Lane) {
             (watched, since) = (number, Instant::now());
         }
         // After a failure the woken task's own poll reports it.
-        if lane.is_complete(number).unwrap_or(true) {
-            let mut waiting = lock(&lane.wakers.waiting);
+        if stream.is_complete(number).unwrap_or(true) {
+            let mut waiting = lock(&stream.wakers.waiting);
             let later = waiting.tasks.split_off(&(number + 1, 0));
             let ready = std::mem::replace(&mut waiting.tasks, later);
             drop(waiting);
@@ -98,7 +98,7 @@ fn watch(lane: &Lane) {
             thread::yield_now();
         } else {
             let sleep = (since.elapsed() / SLEEP_SHARE).min(MAX_SLEEP);
-            drop(lane.wakers.has_new_task.wait_timeout(lock(&lane.wakers.waiting), sleep));
+            drop(stream.wakers.has_new_task.wait_timeout(lock(&stream.wakers.waiting), sleep));
         }
     }
 }

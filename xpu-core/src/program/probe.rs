@@ -105,7 +105,7 @@ fn questions(names: &[&str]) -> String {
 }
 
 fn extension_of(builtin: Builtin) -> Option<&'static str> {
-    match (builtin.class, builtin.scalar_size, builtin.lanes) {
+    match (builtin.class, builtin.scalar_size, builtin.components) {
         (Class::Float, 2, 2..) => Some("cl_khr_fp16"),
         (Class::Float, 8, _) => Some("cl_khr_fp64"),
         _ => None,

@@ -5,11 +5,11 @@
 
 use std::cell::RefCell;
 
-use crate::{Queue, Result, order::Lane};
+use crate::{Queue, Result, order::Stream};
 
 thread_local! {
     /// The queues on which this thread is inside a batch, innermost last.
-    static OPEN: RefCell<Vec<*const Lane>> = const { RefCell::new(Vec::new()) };
+    static OPEN: RefCell<Vec<*const Stream>> = const { RefCell::new(Vec::new()) };
 }
 
 impl Queue {
@@ -36,25 +36,25 @@ impl Queue {
     /// `work` fails, and then what it had enqueued still runs. Or the driver refuses a command that was held back,
     /// which fails the queue, since the call that enqueued it has returned.
     pub fn batch<R>(&self, work: impl FnOnce() -> Result<R>) -> Result<R> {
-        let Some(batch) = Batch::begin(self.lane()) else { return work() };
+        let Some(batch) = Batch::begin(self.stream()) else { return work() };
         let outcome = work();
         drop(batch);
-        outcome.and_then(|value| self.lane().check().map(|()| value))
+        outcome.and_then(|value| self.stream().check().map(|()| value))
     }
 }
 
-struct Batch<'a>(&'a Lane);
+struct Batch<'a>(&'a Stream);
 
 impl<'a> Batch<'a> {
     /// `None` inside another batch of the same queue, which then covers this one too, and on a queue that has failed.
-    fn begin(lane: &'a Lane) -> Option<Self> {
+    fn begin(stream: &'a Stream) -> Option<Self> {
         let enter = |open: &RefCell<Vec<_>>| {
-            let is_outermost = lane.check().is_ok() && !open.borrow().contains(&&raw const *lane);
-            is_outermost.then(|| open.borrow_mut().push(lane))
+            let is_outermost = stream.check().is_ok() && !open.borrow().contains(&&raw const *stream);
+            is_outermost.then(|| open.borrow_mut().push(stream))
         };
         OPEN.try_with(enter).ok()??;
-        lane.begin_batch();
-        Some(Self(lane))
+        stream.begin_batch();
+        Some(Self(stream))
     }
 }
 

@@ -12,7 +12,7 @@ use crate::{
     Error, Queue, Result,
     backend::EventImpl,
     context::Context,
-    order::{Lane, Timed, Waiter},
+    order::{Stream, Timed, Waiter},
 };
 
 /// When a command ran, on the device's own clock.
@@ -61,22 +61,22 @@ pub struct Event {
     marker: Arc<dyn EventImpl>,
     timed: Option<Timed>,
     waiter: Waiter,
-    lane: Arc<Lane>,
+    stream: Arc<Stream>,
     context: Arc<Context>,
 }
 
 impl Event {
     pub(super) fn at_end_of(queue: &Queue) -> Result<Self> {
-        let (marker, timed) = queue.lane().mark()?;
-        let (lane, context) = (queue.lane().clone(), queue.context().clone());
-        Ok(Self { number: marker.number, marker: marker.event, timed, waiter: Waiter::default(), lane, context })
+        let (marker, timed) = queue.stream().mark()?;
+        let (stream, context) = (queue.stream().clone(), queue.context().clone());
+        Ok(Self { number: marker.number, marker: marker.event, timed, waiter: Waiter::default(), stream, context })
     }
 
     pub(super) fn precede(&self, queue: &Queue) -> Result<()> {
         queue.context().check_owns("event", &self.context)?;
-        match Arc::ptr_eq(queue.lane(), &self.lane) {
-            true => self.lane.check(),
-            false => queue.lane().follow(&self.lane, self.number),
+        match Arc::ptr_eq(queue.stream(), &self.stream) {
+            true => self.stream.check(),
+            false => queue.stream().follow(&self.stream, self.number),
         }
     }
 
@@ -85,7 +85,7 @@ impl Event {
     /// # Errors
     /// Its queue has [failed](Queue#errors).
     pub fn is_complete(&self) -> Result<bool> {
-        self.lane.is_complete(self.number)
+        self.stream.is_complete(self.number)
     }
 
     /// Blocks until the commands before it have ended.
@@ -93,7 +93,7 @@ impl Event {
     /// # Errors
     /// As for [`Queue::finish`], of the commands before it.
     pub fn wait(&self) -> Result<()> {
-        self.lane.wait(self.number)?;
+        self.stream.wait(self.number)?;
         self.context.order.collect();
         self.take_fault()
     }
@@ -107,7 +107,7 @@ impl Event {
     }
 
     fn take_fault(&self) -> Result<()> {
-        self.lane.report_fault(self.number)
+        self.stream.report_fault(self.number)
     }
 
     /// Waits, and tells when the last launch, copy or fill before it ran.
@@ -131,20 +131,20 @@ impl Future for Event {
         if self.is_complete()? {
             return Poll::Ready(self.take_fault());
         }
-        let Self { waiter, lane, number, .. } = &mut *self;
-        waiter.wake_at(lane, *number, task.waker())?;
+        let Self { waiter, stream, number, .. } = &mut *self;
+        waiter.wake_at(stream, *number, task.waker())?;
         Poll::Pending
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
-        self.waiter.cancel(&self.lane);
+        self.waiter.cancel(&self.stream);
     }
 }
 
 impl fmt::Debug for Event {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Event").field("queue", &self.lane.index).field("number", &self.number).finish()
+        f.debug_struct("Event").field("queue", &self.stream.index).field("number", &self.number).finish()
     }
 }

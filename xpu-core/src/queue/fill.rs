@@ -44,11 +44,11 @@ impl Queue {
     /// `target` comes from a [`SpanMut`], and holds a whole number of periods.
     fn fill_span(&self, target: Span<'_>, period: &[u8]) -> Result<()> {
         let len = target.len();
-        let Some(buffer) = target.buffer() else { return self.lane().check() };
+        let Some(buffer) = target.buffer() else { return self.stream().check() };
         let region = target.region_in(buffer)?;
         let native = region.memory.native().advanced(region.offset);
         let position = native.position();
-        let width = self.lane().driver.fill_width().min(MAX_WIDTH).min(self.context().driver.alignment());
+        let width = self.stream().driver.fill_width().min(MAX_WIDTH).min(self.context().driver.alignment());
         let driver_refuses_period =
             !period.len().is_power_of_two() || period.len() > width || position % period.len() != 0;
         let (head, tail) = match len < SPLIT_FROM_BYTES {
@@ -75,7 +75,8 @@ impl Queue {
             let widest = 1 << ((position + part.start) | part.len() | width).trailing_zeros();
             // SAFETY: the part lies in the span, whose ticket keeps it alive. `widest` divides its address and size,
             // and is a multiple of the period, as both of those are.
-            let enqueued = unsafe { self.lane().driver.fill(region.advanced(part.start), part.len(), &wide[..widest]) };
+            let enqueued =
+                unsafe { self.stream().driver.fill(region.advanced(part.start), part.len(), &wide[..widest]) };
             submission.record(enqueued, || Command::Transfer("fill", part.len()))?;
         }
         Ok(())
@@ -96,7 +97,7 @@ impl Queue {
         while step > 0 && result.is_ok() {
             // SAFETY: both ranges lie in the span or the seed, which the ticket keeps alive, and `step <= filled` for
             // each copy within the span.
-            let enqueued = unsafe { self.lane().driver.copy(Place::Region(region.advanced(filled)), source, step) };
+            let enqueued = unsafe { self.stream().driver.copy(Place::Region(region.advanced(filled)), source, step) };
             result = submission.record(enqueued, || Command::Transfer("fill", step));
             filled += step;
             (source, step) = (Place::Region(region), filled.min(len - filled));

@@ -15,11 +15,11 @@ pub struct Gate {
 
 impl Gate {
     pub(super) fn at_end_of(queue: &Queue) -> Result<Self> {
-        let lane = queue.lane();
+        let stream = queue.stream();
         // Without this marker, a wait for an earlier command would get one behind the gate.
-        lane.mark()?;
-        let mut submission = lane.submit()?;
-        let gate = lane.poison_if_lost(lane.driver.hold())?;
+        stream.mark()?;
+        let mut submission = stream.submit()?;
+        let gate = stream.poison_if_lost(stream.driver.hold())?;
         submission.keep(Box::new(gate.clone()));
         Ok(Self { closed: Some(gate), queue: queue.clone() })
     }
@@ -35,9 +35,9 @@ impl Gate {
     fn release(&mut self) -> Result<()> {
         let Some(gate) = self.closed.take() else { return Ok(()) };
         // The gate of a forked child's parent is not the child's to open.
-        self.queue.lane().process.check()?;
+        self.queue.stream().process.check()?;
         // A failure is reported, but a gate left shut would hang every queue that follows this one.
-        self.queue.lane().poison_on_error(gate.open().inspect_err(|_| _ = gate.open()))
+        self.queue.stream().poison_on_error(gate.open().inspect_err(|_| _ = gate.open()))
     }
 }
 

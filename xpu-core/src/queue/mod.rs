@@ -30,7 +30,7 @@ use crate::{
     Buffer, Device, Engine, Error, ErrorKind, KernelArgs, QueueCounters, Result, Span,
     backend::QueueImpl,
     context::Context,
-    order::{Access, Lane, Retired, Sources, Submission, Uses},
+    order::{Access, Retired, Sources, Stream, Submission, Uses},
     timeline,
 };
 
@@ -89,7 +89,7 @@ pub struct Queue(Arc<Shared>);
 
 struct Shared {
     index: usize,
-    lane: Arc<Lane>,
+    stream: Arc<Stream>,
     engine: Engine,
 }
 
@@ -131,8 +131,8 @@ impl Queue {
         let track = timeline::get()?
             .filter(|_| driver.is_profiling())
             .map(|timeline| timeline.add_track(engine.id(), engine.device()));
-        let lane = engine.context().order.lanes.open(driver, track)?;
-        Ok(Self(Arc::new(Shared { index: lane.index, lane, engine: engine.clone() })))
+        let stream = engine.context().order.streams.open(driver, track)?;
+        Ok(Self(Arc::new(Shared { index: stream.index, stream, engine: engine.clone() })))
     }
 
     pub(crate) fn downgrade(&self) -> WeakQueue {
@@ -145,8 +145,8 @@ impl Queue {
     }
 
     #[inline]
-    pub(crate) fn lane(&self) -> &Arc<Lane> {
-        &self.0.lane
+    pub(crate) fn stream(&self) -> &Arc<Stream> {
+        &self.0.stream
     }
 
     /// The engine that it belongs to.
@@ -196,8 +196,8 @@ impl Queue {
     /// # Errors
     /// As for [any call on a queue](Queue#errors).
     pub fn flush(&self) -> Result<()> {
-        self.lane().check()?;
-        self.lane().poison_if_lost(self.lane().driver.flush())
+        self.stream().check()?;
+        self.stream().poison_if_lost(self.stream().driver.flush())
     }
 
     /// Blocks until everything enqueued so far has ended.
@@ -206,7 +206,7 @@ impl Queue {
     /// One of those commands has [faulted](ErrorKind::Fault), or has used the results of one that has, and no call has
     /// returned that fault yet. The buffers that it spoiled still report it too. Or the [queue fails](Queue#errors).
     pub fn finish(&self) -> Result<()> {
-        self.lane().report_fault(self.finish_lane()?)
+        self.stream().report_fault(self.finish_stream()?)
     }
 
     /// Like [`finish`](Self::finish), but reports no fault, for code that shares its queue with others.
@@ -214,22 +214,22 @@ impl Queue {
     /// # Errors
     /// The [queue fails](Queue#errors).
     pub fn wait_until_idle(&self) -> Result<()> {
-        self.finish_lane().map(drop)
+        self.finish_stream().map(drop)
     }
 
-    fn finish_lane(&self) -> Result<u64> {
-        self.lane().finish().inspect(|_| _ = self.context().order.collect())
+    fn finish_stream(&self) -> Result<u64> {
+        self.stream().finish().inspect(|_| _ = self.context().order.collect())
     }
 
     /// How many commands, waits and batches it has had.
     pub fn counters(&self) -> QueueCounters {
-        self.lane().driver.read_counters()
+        self.stream().driver.read_counters()
     }
 
     /// The `cl_command_queue`, immediate `ze_command_list_handle_t` or `CUstream`, valid while the queue lives. Null on
     /// the host.
     pub fn native(&self) -> *mut c_void {
-        self.lane().driver.native()
+        self.stream().driver.native()
     }
 
     /// Lets another library enqueue work on the native queue, as if it were one launch with these arguments: the work
@@ -245,14 +245,14 @@ impl Queue {
             let touches = args.iter().filter_map(crate::Arg::touch);
             drop(self.submit(touches.clone())?);
             let (mut enqueue, mut outcome) = (Some(enqueue), None);
-            let ordered = self.lane().driver.with_native(&mut |queue| {
+            let ordered = self.stream().driver.with_native(&mut |queue| {
                 let call = std::panic::AssertUnwindSafe(|| enqueue.take().map(|enqueue| enqueue(queue)));
-                outcome = self.lane().loans.lend(|| std::panic::catch_unwind(call)).transpose();
+                outcome = self.stream().native_calls.run(|| std::panic::catch_unwind(call)).transpose();
             });
             // A marker may have come between the first ticket and the foreign work, so only a second one covers it.
-            let stamped = self.lane().poison_on_error(self.submit(touches).map(drop));
+            let stamped = self.stream().poison_on_error(self.submit(touches).map(drop));
             let value = outcome.transpose().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            self.lane().poison_if_lost(ordered).and(stamped)?;
+            self.stream().poison_if_lost(ordered).and(stamped)?;
             value.ok_or_else(|| Error::new(ErrorKind::Driver, "the backend did not hand out its queue"))
         })
     }
@@ -280,18 +280,18 @@ impl Queue {
         touches: impl Iterator<Item = Touch<'a>> + Clone,
         can_fault: bool,
     ) -> Result<Submission<'_>> {
-        let (context, lane) = (self.context(), self.lane());
+        let (context, stream) = (self.context(), self.stream());
         touches.clone().try_for_each(|touch| context.check_owns("memory", touch.buffer.context()))?;
         'retry: loop {
-            let (mut submission, mut sources) = (lane.submit()?, Sources::new());
+            let (mut submission, mut sources) = (stream.submit()?, Sources::new());
             for Touch { buffer, access, through_mapping, replaces } in touches.clone() {
                 let mut uses = buffer.uses();
                 let unmap = !through_mapping && buffer.mapping().is_some();
                 let access = if unmap { Access::Write } else { access };
                 if let Some(ticket) = submission.blocker(&uses, access) {
-                    // The other lane's lock is needed, and two lanes are never locked at once.
+                    // The other stream's lock is needed, and two streams are never locked at once.
                     drop((uses, submission));
-                    context.order.lanes.follow(lane, ticket)?;
+                    context.order.streams.follow(stream, ticket)?;
                     continue 'retry;
                 }
                 uses.stamp(submission.ticket(), access);
@@ -302,13 +302,13 @@ impl Queue {
                 {
                     sources.push(verdict.clone());
                 }
-                if lane.driver.is_held() {
+                if stream.driver.is_held() {
                     submission.keep_until_sent(buffer.window()?);
                 }
                 if unmap {
                     // SAFETY: the buffer is borrowed, so no host slice of it lives, and this queue now follows every
                     // copy that goes through the mapping.
-                    lane.poison_if_lost(unsafe { lane.driver.unmap(buffer.region()?) })?;
+                    stream.poison_if_lost(unsafe { stream.driver.unmap(buffer.region()?) })?;
                     buffer.forget_mapping();
                 }
             }
@@ -325,7 +325,7 @@ impl Queue {
 impl Drop for Shared {
     fn drop(&mut self) {
         let order = &self.engine.context().order;
-        order.lanes.close(&self.lane);
+        order.streams.close(&self.stream);
         order.collect();
     }
 }

@@ -35,7 +35,7 @@ impl Queue {
     pub fn copy(&self, target: SpanMut<'_>, source: Span<'_>) -> Result<()> {
         let target = target.as_span();
         check_lengths(target.len(), source.len())?;
-        let (Some(to), Some(from)) = (target.buffer(), source.buffer()) else { return self.lane().check() };
+        let (Some(to), Some(from)) = (target.buffer(), source.buffer()) else { return self.stream().check() };
         // Drivers move pinned memory fastest, and beside kernels, when they are given its mapped address.
         let pinned =
             |buffer: &Buffer, other: &Buffer| buffer.kind() == MemoryKind::Host && other.kind() != buffer.kind();
@@ -45,7 +45,7 @@ impl Queue {
         ];
         let mut submission = self.submit(touches.into_iter())?;
         // SAFETY: both spans are in bounds and stamped, and a mutable span overlaps no other.
-        let enqueued = unsafe { self.lane().driver.copy(place(target, to)?, place(source, from)?, source.len()) };
+        let enqueued = unsafe { self.stream().driver.copy(place(target, to)?, place(source, from)?, source.len()) };
         submission.record(enqueued, || Command::Transfer("copy", source.len()))
     }
 
@@ -55,7 +55,7 @@ impl Queue {
     pub fn copy_from_peer(&self, target: SpanMut<'_>, owner: &Queue, source: Span<'_>) -> Result<bool> {
         check_lengths(target.len(), source.len())?;
         // A forked child must not reach the driver.
-        self.lane().check()?;
+        self.stream().check()?;
         if source.is_empty() || !self.context().driver.connect_to(&*owner.context().driver)? {
             return Ok(false);
         }
@@ -78,7 +78,7 @@ impl Queue {
 
     /// The engines are connected, and the spans have the same size.
     fn copy_directly(&self, target: SpanMut<'_>, owner: &Queue, source: Span<'_>) -> Result<()> {
-        let (target, lane) = (target.as_span(), self.lane());
+        let (target, stream) = (target.as_span(), self.stream());
         let (Some(to), Some(from)) = (target.buffer(), source.buffer()) else { return Ok(()) };
         // The source's engine cannot know of a command on this queue. So its writers end first, and the borrow then
         // keeps new ones away until the copy has ended too.
@@ -87,7 +87,7 @@ impl Queue {
         source.check()?;
         let mut submission = self.submit(once(Touch::overwriting(to, target)))?;
         // SAFETY: both spans are in bounds, the target is stamped, and the source stays borrowed until the wait below.
-        let enqueued = unsafe { lane.driver.copy(place(target, to)?, place(source, from)?, source.len()) };
+        let enqueued = unsafe { stream.driver.copy(place(target, to)?, place(source, from)?, source.len()) };
         let recorded = submission.record(enqueued, || Command::Transfer("copy", source.len()));
         drop(submission);
         self.finish_borrowing().and(recorded)
@@ -120,11 +120,11 @@ impl Queue {
     pub fn write_owned<T: Pod + Send>(&self, target: SpanMut<'_>, source: Vec<T>) -> Result<()> {
         let (target, len) = (target.as_span(), size_of_val(&*source));
         check_lengths(target.len(), len)?;
-        let Some(buffer) = target.buffer() else { return self.lane().check() };
+        let Some(buffer) = target.buffer() else { return self.stream().check() };
         let mut submission = self.submit(once(Touch::overwriting(buffer, target)))?;
         let from = Place::Host(source.as_ptr().cast_mut().cast());
         // SAFETY: the span is in bounds and stamped, and the vector is retired under the same ticket.
-        let enqueued = unsafe { self.lane().driver.copy(place(target, buffer)?, from, len) };
+        let enqueued = unsafe { self.stream().driver.copy(place(target, buffer)?, from, len) };
         let result = submission.record(enqueued, || Command::Transfer("upload", len));
         self.free_after(submission, Box::new(source), len);
         result
@@ -136,7 +136,7 @@ impl Queue {
     /// As for [any call on a queue](Queue#errors).
     pub fn prefetch(&self, span: Span<'_>) -> Result<()> {
         let Some(buffer) = span.buffer().filter(|buffer| buffer.kind() == MemoryKind::Shared) else {
-            return self.lane().check();
+            return self.stream().check();
         };
         // OpenCL allows no other access to memory while it migrates.
         let _submission = self.submit(once(Touch::new(buffer, Access::Write)))?;
@@ -145,13 +145,13 @@ impl Queue {
             return Ok(());
         }
         // SAFETY: the span is in bounds and stamped.
-        self.lane().poison_if_lost(unsafe { self.lane().driver.prefetch(span.region_in(buffer)?, span.len()) })
+        self.stream().poison_if_lost(unsafe { self.stream().driver.prefetch(span.region_in(buffer)?, span.len()) })
     }
 
     /// Waits for a copy of borrowed memory. That must not outlive the borrow, so a failed wait gets a second chance.
     fn finish_borrowing(&self) -> Result<()> {
-        let lane = self.lane();
-        lane.poison_on_error(lane.driver.finish().inspect_err(|_| _ = lane.driver.finish()))
+        let stream = self.stream();
+        stream.poison_on_error(stream.driver.finish().inspect_err(|_| _ = stream.driver.finish()))
     }
 
     /// Makes an `access` to `span` from the host's bytes, and returns when it is done with those.
@@ -160,12 +160,12 @@ impl Queue {
     /// `host` is valid for as many bytes as the span has: for writing if the span is read, and else for reading.
     /// A span that is written comes from a [`SpanMut`].
     unsafe fn transfer(&self, span: Span<'_>, access: Access, host: *mut u8) -> Result<()> {
-        let (lane, len) = (self.lane(), span.len());
-        let Some(buffer) = span.buffer() else { return lane.check() };
+        let (stream, len) = (self.stream(), span.len());
+        let Some(buffer) = span.buffer() else { return stream.check() };
         let touch = if access == Access::Write { Touch::overwriting(buffer, span) } else { Touch::new(buffer, access) };
         if buffer.mapping().is_some() {
             self.context().check_owns("memory", buffer.context())?;
-            lane.check()?;
+            stream.check()?;
             let verdict = buffer.wait_for(access)?;
             if access == Access::Read {
                 // SAFETY: the buffer had this verdict before the wait for its writes.
@@ -194,32 +194,32 @@ impl Queue {
             Access::Read => (host, device, "download"),
         };
         // Only an upload that the driver may finish later leaves the queue's earlier commands unawaited.
-        if access == Access::Read || lane.driver.is_profiling() || span.has_sibling {
+        if access == Access::Read || stream.driver.is_profiling() || span.has_sibling {
             submission.seal_latches()?;
         }
         let ticket = submission.ticket();
-        if lane.driver.is_profiling() || span.has_sibling {
+        if stream.driver.is_profiling() || span.has_sibling {
             // SAFETY: the span is in bounds and stamped, and both sides stay borrowed until the wait below.
-            let enqueued = unsafe { lane.driver.copy(target, source, len) };
+            let enqueued = unsafe { stream.driver.copy(target, source, len) };
             let recorded = submission.record(enqueued, || Command::Transfer(name, len));
             drop(submission);
             self.finish_borrowing()?;
             recorded?;
         } else {
-            // Blocking with the lane locked would stall every poll. The borrows exclude conflicting commands instead.
+            // Blocking with the stream locked would stall every poll. The borrows exclude conflicting commands instead.
             drop(submission);
             // SAFETY: the span is in bounds, and both sides stay borrowed until the call returns.
-            if let Err(error) = unsafe { lane.driver.copy_and_wait(target, source, len) } {
+            if let Err(error) = unsafe { stream.driver.copy_and_wait(target, source, len) } {
                 self.finish_borrowing()?;
-                return lane.poison_if_lost(Err(error));
+                return stream.poison_if_lost(Err(error));
             }
             if access == Access::Write {
                 // The bytes may not have landed yet. A marker may have come between the first ticket and the copy, so
                 // only a second one covers it.
-                return lane.poison_on_error(self.submit(once(Touch::new(buffer, access))).map(drop));
+                return stream.poison_on_error(self.submit(once(Touch::new(buffer, access))).map(drop));
             }
         }
-        lane.reach(ticket.number());
+        stream.reach(ticket.number());
         self.context().order.collect();
         // SAFETY: the download, which has ended, followed the writes that the buffer had when the verdict was taken.
         unsafe { buffer.report(verdict) }

@@ -3,7 +3,7 @@
 //! A macro cannot evaluate a condition. So it takes the first one that it finds, and expands to two calls of itself: one
 //! under that condition, with the input as it is when the condition holds, and one for the opposite. rustc drops one
 //! of them unexpanded. When no condition is left open, the code that is switched off is removed, and so neither the host
-//! form nor the twin ever sees a `cfg`.
+//! form nor the symbolic form ever sees a `cfg`.
 
 use proc_macro2::{Delimiter, Group, TokenStream, TokenTree};
 use quote::{ToTokens, quote};

@@ -179,7 +179,7 @@ fn bytes(private: &TokenStream, variants: &[(TokenStream, &Fields)], is_enum: bo
 
 /// Gives an enum with no fields `as` in kernels, and `==` if it has that in Rust.
 fn without_fields(private: &TokenStream, ident: &syn::Ident, variants: &[TokenStream]) -> TokenStream {
-    let (twin, integer) = (quote!(#private::twin), quote!(::core::primitive::i64));
+    let (symbolic, integer) = (quote!(#private::symbolic), quote!(::core::primitive::i64));
     quote! {
         #[automatically_derived]
         impl #private::Source for #ident {
@@ -188,8 +188,8 @@ fn without_fields(private: &TokenStream, ident: &syn::Ident, variants: &[TokenSt
                 #private::host::cast(value as #integer)
             }
 
-            fn convert_twin<U: #private::Numeric>(value: #twin::Val<Self>) -> #twin::Val<U> {
-                #twin::discriminant(value, &[#(#variants as #integer),*])
+            fn convert_symbolic<U: #private::Numeric>(value: #symbolic::Val<Self>) -> #symbolic::Val<U> {
+                #symbolic::discriminant(value, &[#(#variants as #integer),*])
             }
         }
 
@@ -201,8 +201,8 @@ fn without_fields(private: &TokenStream, ident: &syn::Ident, variants: &[TokenSt
                 ::core::result::Result::Ok(self == other)
             }
 
-            fn operator_eq_twin(own: #twin::Val<&'static Self>, other: #twin::Val<&'static Self>) -> #twin::Val<::core::primitive::bool> {
-                #twin::same_variant(own, other, &[#(#variants),*])
+            fn operator_eq_symbolic(own: #symbolic::Val<&'static Self>, other: #symbolic::Val<&'static Self>) -> #symbolic::Val<::core::primitive::bool> {
+                #symbolic::same_variant(own, other, &[#(#variants),*])
             }
         }
     }

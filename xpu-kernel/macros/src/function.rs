@@ -1,4 +1,4 @@
-//! `#[function]` and `#[kernel]`. A free function gets a type of its own name, which holds its host form and its twin.
+//! `#[function]` and `#[kernel]`. A free function gets a type of its own name, which holds its host form and its symbolic form.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
@@ -14,7 +14,7 @@ use crate::{
     conditional, host, kernel, methods,
     resolve::{CLOSURE, Resolver, TABLE, VARIABLE},
     signature::{self, Mirror, closure_type, parameters},
-    twin,
+    symbolic,
     vocabulary::{has_attribute, mentions, peel_type, replace_names, temporary},
 };
 
@@ -91,7 +91,7 @@ pub(crate) struct Function<'a> {
     pub(crate) body: Option<Block>,
 }
 
-/// The library can give each form a body of its own, as `forms!({ host }, { twin })`.
+/// The library can give each form a body of its own, as `forms!({ host }, { symbolic })`.
 fn separate_bodies(body: &Block) -> Option<(Block, Block)> {
     let call = match &body.stmts[..] {
         [Stmt::Macro(call)] => &call.mac,
@@ -166,18 +166,18 @@ impl<'a> Function<'a> {
         }
     }
 
-    /// Gives it with the guard of each function that it calls. The arguments are as for [`signature::twin`].
-    pub(crate) fn twin_form(
+    /// Gives it with the guard of each function that it calls. The arguments are as for [`signature::symbolic`].
+    pub(crate) fn symbolic_form(
         &self,
         name: &Ident,
         outer: Option<&Generics>,
         coerces: bool,
     ) -> Result<(TokenStream, Vec<TokenStream>)> {
-        let (root, vis, signature) = (self.root, &self.vis, signature::twin(self.root, &self.sig, outer, coerces));
+        let (root, vis, signature) = (self.root, &self.vis, signature::symbolic(self.root, &self.sig, outer, coerces));
         let receiver = self.sig.receiver().map(|receiver| {
-            let (own, mutability) = (twin::own_name(&receiver.self_token.into()), methods::borrow_of(receiver));
+            let (own, mutability) = (symbolic::own_name(&receiver.self_token.into()), methods::borrow_of(receiver));
             let borrow = mutability.map(|mutability| quote!(&'static #mutability));
-            quote!(#own: #root::__private::twin::Val<#borrow Self>,)
+            quote!(#own: #root::__private::symbolic::Val<#borrow Self>,)
         });
         let (attributes, declaration) =
             (self.hidden_attributes(&["track_caller"]), signature.declaration(name, quote!(#receiver)));
@@ -189,11 +189,11 @@ impl<'a> Function<'a> {
                     signature.parameters.iter().map(|(.., handle)| handle),
                 );
                 let body = replace_names(quote!(#body), &|name, is_path| {
-                    (name == "self" && !is_path).then(|| twin::own_name(name).into_token_stream())
+                    (name == "self" && !is_path).then(|| symbolic::own_name(name).into_token_stream())
                 });
                 (quote!({ #(let #names = #handles;)* #body }), Vec::new())
             }
-            Some((body, None)) => twin::lower(self, body, &signature, outer.is_none())?,
+            Some((body, None)) => symbolic::lower(self, body, &signature, outer.is_none())?,
         };
         Ok((
             quote!(#attributes #[allow(unused, non_snake_case, overflowing_literals)] #vis #declaration #body),
@@ -248,7 +248,7 @@ impl<'a> Function<'a> {
     /// The type of its name, with both forms, and with `more` functions.
     pub(crate) fn holder(&self, documentation: TokenStream, more: TokenStream) -> Result<TokenStream> {
         let (Self { root, vis, .. }, name) = (self, &self.sig.ident);
-        let (twin, callees) = self.twin_form(&format_ident!("twin"), None, true)?;
+        let (symbolic, callees) = self.symbolic_form(&format_ident!("symbolic"), None, true)?;
         let host = self.host_form(format_ident!("host"));
         Ok(quote! {
             #documentation
@@ -264,11 +264,11 @@ impl<'a> Function<'a> {
                 // A function that calls itself, by way of others, makes this constant depend on itself.
                 #[doc(hidden)]
                 #vis const MUST_NOT_RECURSE: () = {
-                    use #root::__private::twin as __xpu;
+                    use #root::__private::symbolic as __xpu;
                     #(#callees;)*
                 };
 
-                #twin
+                #symbolic
                 #more
             }
 

@@ -1,6 +1,6 @@
 //! The host form: the user's body, with each operator, method and index replaced by its form that returns a fault.
 //!
-//! The twin is made first, and reports what lies outside the language. So this pass leaves alone what it does not know.
+//! The symbolic form is made first, and reports what lies outside the language. So this pass leaves alone what it does not know.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote, quote_spanned};

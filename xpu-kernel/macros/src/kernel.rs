@@ -147,7 +147,7 @@ struct Parts {
     bindings: Vec<TokenStream>,
     /// Those of them that are operators, and so decide the kernel's code. Each has its name and its type.
     operators: Vec<(Ident, TokenStream)>,
-    /// The arguments of the twin.
+    /// The arguments of the symbolic form.
     handles: Vec<TokenStream>,
     /// What the host takes from its chunk, and then passes for each item.
     shares: Vec<TokenStream>,
@@ -198,7 +198,7 @@ impl Parts {
             self.bindings.push(quote!(#list.push(#private::Binding::value(&#name.is_some()));));
         }
         self.bindings.push(quote!(#list.push(#private::Binding::#function::<#ty>(&#mutability #name));));
-        self.handles.push(quote!(#private::twin::parameter::#function::<#ty>(#label)));
+        self.handles.push(quote!(#private::symbolic::parameter::#function::<#ty>(#label)));
         let taken = quote!(#chunk.#function::<#ty>());
         self.shares.push(match role {
             // With the same length for all, the compiler drops the checks and makes vectors.
@@ -211,7 +211,7 @@ impl Parts {
 
     /// A parameter for which the caller passes nothing.
     fn implicit(&mut self, root: &TokenStream, function: TokenStream, argument: TokenStream) -> Result<()> {
-        self.handles.push(quote!(#root::__private::twin::parameter::#function()));
+        self.handles.push(quote!(#root::__private::symbolic::parameter::#function()));
         self.arguments.push(argument);
         Ok(())
     }
@@ -224,7 +224,7 @@ impl Parts {
             Vec::from_iter((0..types.len()).map(|at| temporary("operand", at))),
             signature::result_type(&closure.output),
         );
-        let (bound, host, twin) = match types.iter().map(|ty| taken_apart(ty)).collect::<Vec<_>>()[..] {
+        let (bound, host, symbolic) = match types.iter().map(|ty| taken_apart(ty)).collect::<Vec<_>>()[..] {
             [(Some(true), target, None)] => (
                 quote!(#root::InPlaceOp<#target>),
                 quote!(#root::InPlaceOp::call(#name, #share, #(#names),*)),
@@ -239,13 +239,13 @@ impl Parts {
             _ => (
                 quote!(#private::Function<(#(#types,)*), Result = #result>),
                 quote!(#private::Function::apply(#name, #share, (#(#names,)*))),
-                quote!(#private::Function::apply_twin(#name, #share, #private::twin::Val::of(#private::twin::tuple(&[#(#names.id()),*])))),
+                quote!(#private::Function::apply_symbolic(#name, #share, #private::symbolic::Val::of(#private::symbolic::tuple(&[#(#names.id()),*])))),
             ),
         };
         self.inputs.push(quote!(#name: impl #bound));
         self.operators.push((name.clone(), quote!(impl #bound)));
         self.bindings.push(quote!(#private::Binding::captures(&#name, &mut #list);));
-        self.handles.push(quote!({ let #share = #private::declare_captures(&#name); move |#(#names),*| #twin }));
+        self.handles.push(quote!({ let #share = #private::declare_captures(&#name); move |#(#names),*| #symbolic }));
         self.shares.push(quote!(let #share = #chunk.captures(&#name);));
         let inlining = host::inlining();
         self.arguments.push(quote!(#inlining |#(#names),*| #host));
@@ -325,7 +325,7 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
         #bounds {
             #private::Definition::new(
                 #label,
-                move || _ = Self::twin #all_types(#(#handles),*),
+                move || _ = Self::symbolic #all_types(#(#handles),*),
                 #inlining move |mut #chunk| {
                     let (#first, #len) = #chunk.items();
                     #(#shares)*

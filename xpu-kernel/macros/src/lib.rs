@@ -1,7 +1,7 @@
 //! The macros of `xpu-kernel`, which re-exports and documents them.
 //!
 //! A macro sees no types. So from one function it makes two, which rustc checks: the `host` form, which computes, and the
-//! `twin`, which takes a handle for each value and records each step when it runs. Both start from the same
+//! `symbolic`, which takes a handle for each value and records each step when it runs. Both start from the same
 //! resolved body. A method becomes hidden methods beside it, so that rustc finds each form by the receiver's
 //! type, as it finds the method itself. Nothing here is trusted for safety.
 //!
@@ -18,7 +18,7 @@ mod methods;
 mod operator;
 mod resolve;
 mod signature;
-mod twin;
+mod symbolic;
 mod vocabulary;
 
 use proc_macro::TokenStream;

@@ -10,7 +10,9 @@ use crate::{
     function::Function,
     methods::{self, Author},
     signature::{parameters, result_type},
-    vocabulary::{self, HOST, NUMBER_FINDER, NUMBER_HOST, TWIN, operator_method, replace_names, suffixed, temporary},
+    vocabulary::{
+        self, HOST, NUMBER_FINDER, NUMBER_HOST, SYMBOLIC, operator_method, replace_names, suffixed, temporary,
+    },
 };
 
 fn root() -> TokenStream {
@@ -105,20 +107,20 @@ pub(crate) fn method(classes: TokenStream, item: TokenStream) -> Result<TokenStr
         Vec::from_iter(parameters(&sig).map(|typed| crate::signature::Static(Vec::new()).ty(&typed.ty)));
     let types = Vec::from_iter(parameters(&sig).map(|typed| as_self(typed.ty.to_token_stream())));
     let names = Vec::from_iter((0..types.len()).map(|number| temporary("operand", number)));
-    let (generic_result, twin, host) =
-        (result_type(&sig.output), quote!(crate::__private::twin), quote!(crate::__private::host));
-    let (result, [host_name, twin_name, method, finder]) = (
+    let (generic_result, symbolic, host) =
+        (result_type(&sig.output), quote!(crate::__private::symbolic), quote!(crate::__private::host));
+    let (result, [host_name, symbolic_name, method, finder]) = (
         as_self(quote!(#generic_result)),
-        [HOST, TWIN, NUMBER_HOST, NUMBER_FINDER].map(|suffix| suffixed(name, suffix)),
+        [HOST, SYMBOLIC, NUMBER_HOST, NUMBER_FINDER].map(|suffix| suffixed(name, suffix)),
     );
-    let handle_types = generic_types.iter().map(|ty| as_self(quote!(#twin::Val<#ty>)));
+    let handle_types = generic_types.iter().map(|ty| as_self(quote!(#symbolic::Val<#ty>)));
     let mut traits = quote! {
         pub trait Function: #bound {
             #[inline(always)]
             #[track_caller]
             fn #host_name(#(#names: #types),*) -> #host::Outcome<#result> { super::#name::host::<Self>(#(#names),*) }
             #[track_caller]
-            fn #twin_name(#(#names: #handle_types),*) -> #twin::Val<#result> { super::#name::twin::<Self>(#(#names),*) }
+            fn #symbolic_name(#(#names: #handle_types),*) -> #symbolic::Val<#result> { super::#name::symbolic::<Self>(#(#names),*) }
         }
         impl<T: #bound> Function for T {}
     };
@@ -135,7 +137,7 @@ pub(crate) fn method(classes: TokenStream, item: TokenStream) -> Result<TokenStr
                 #[inline(always)]
                 #[track_caller]
                 fn #method(#receiver, #(#names: #types),*) -> #host::Outcome<#result> { super::#name::host::<Self>(#own, #(#names),*) }
-                fn #finder(#receiver) -> #twin::Found<Relay<Self>, Self, #twin::#kind> { #twin::diverge() }
+                fn #finder(#receiver) -> #symbolic::Found<Relay<Self>, Self, #symbolic::#kind> { #symbolic::diverge() }
             }
         };
         let own = methods(quote!(self), quote!(self), format_ident!("ByValue"));
@@ -147,15 +149,15 @@ pub(crate) fn method(classes: TokenStream, item: TokenStream) -> Result<TokenStr
             #owners
             pub trait Lent: #bound { #lent }
             impl<T: #bound> Lent for T {}
-            pub trait Unclaimed: #bound { fn #name(&mut self, #(_: #types),*) -> #twin::Unclaimed { #twin::Unclaimed } }
+            pub trait Unclaimed: #bound { fn #name(&mut self, #(_: #types),*) -> #symbolic::Unclaimed { #symbolic::Unclaimed } }
             impl<T: #bound> Unclaimed for T {}
 
-            pub struct Relay<T>(#twin::Val<T>);
-            impl<T> #twin::Relay for Relay<T> { fn of(receiver: #twin::Id) -> Self { Self(#twin::Val::of(receiver)) } }
+            pub struct Relay<T>(#symbolic::Val<T>);
+            impl<T> #symbolic::Relay for Relay<T> { fn of(receiver: #symbolic::Id) -> Self { Self(#symbolic::Val::of(receiver)) } }
             impl<T: #bound> Relay<T> {
                 #[track_caller]
-                pub fn #name(self, #(#names: #twin::Val<#generic_types>),*) -> #twin::Val<#generic_result> {
-                    super::#name::twin::<T>(self.0, #(#names),*)
+                pub fn #name(self, #(#names: #symbolic::Val<#generic_types>),*) -> #symbolic::Val<#generic_result> {
+                    super::#name::symbolic::<T>(self.0, #(#names),*)
                 }
             }
         });

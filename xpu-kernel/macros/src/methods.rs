@@ -1,9 +1,9 @@
 //! `#[function]` on an `impl` or a trait.
 //!
-//! Each method gets its host form and its twin as hidden functions beside it. The host form is a method like the original,
-//! so rustc finds it in the same way. A twin takes a handle, on which no method of the user's could be. So a third function,
-//! the *finder*, has the original's receiver, and the twin calls it in code that never runs. Its result's type names a
-//! *relay*: a struct that is defined here, whose method of the original's name calls the twin.
+//! Each method gets its host form and its symbolic form as hidden functions beside it. The host form is a method like the original,
+//! so rustc finds it in the same way. A symbolic form takes a handle, on which no method of the user's could be. So a third function,
+//! the *finder*, has the original's receiver, and the symbolic form calls it in code that never runs. Its result's type names a
+//! *relay*: a struct that is defined here, whose method of the original's name calls the symbolic form.
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, format_ident, quote};
@@ -15,7 +15,7 @@ use syn::{
 use crate::{
     function::Function,
     signature::{self, Mirror},
-    vocabulary::{self, FINDER, HOST, NUMBER_FINDER, NUMBER_HOST, TWIN, operator_method, replace_names, suffixed},
+    vocabulary::{self, FINDER, HOST, NUMBER_FINDER, NUMBER_HOST, SYMBOLIC, operator_method, replace_names, suffixed},
 };
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -30,12 +30,12 @@ pub(crate) fn borrow_of(receiver: &Receiver) -> Option<Option<Token![mut]>> {
     if let ReceiverKind::Reference(_, _, mutability) = receiver.kind { Some(mutability) } else { None }
 }
 
-/// The struct that leads from the finders of one `impl` or trait to its twins.
+/// The struct that leads from the finders of one `impl` or trait to its symbolic forms.
 struct Relay {
     name: Ident,
     /// With their bounds, and with no `Self` in them.
     generics: Generics,
-    /// What stands for `Self` there, and the type or trait that has the twins.
+    /// What stands for `Self` there, and the type or trait that has the symbolic forms.
     own_type: TokenStream,
     owner: TokenStream,
     /// The relay's type, as the finders write it.
@@ -56,14 +56,15 @@ impl Relay {
         let (Function { root, vis, sig, .. }, Some(receiver)) = (function, function.sig.receiver()) else {
             return Ok(quote!());
         };
-        let (name, runtime, borrow) = (&sig.ident, quote!(#root::__private::twin), borrow_of(receiver));
-        let (twin, types) =
-            (signature::twin(root, sig, Some(outer), true), signature::generic_arguments(&sig.generics));
+        let (name, runtime, borrow) = (&sig.ident, quote!(#root::__private::symbolic), borrow_of(receiver));
+        let (symbolic, types) =
+            (signature::symbolic(root, sig, Some(outer), true), signature::generic_arguments(&sig.generics));
         let (declaration, handles) =
-            (twin.declaration(name, quote!(self,)), twin.parameters.iter().map(|(.., handle)| handle));
-        let (owner, twin_name) = (&self.owner, suffixed(name, TWIN));
+            (symbolic.declaration(name, quote!(self,)), symbolic.parameters.iter().map(|(.., handle)| handle));
+        let (owner, symbolic_name) = (&self.owner, suffixed(name, SYMBOLIC));
         let declaration = without_self(declaration, &self.own_type);
-        let call = without_self(quote!(#twin_name #types(#runtime::Val::of(self.0), #(#handles),*)), &self.own_type);
+        let call =
+            without_self(quote!(#symbolic_name #types(#runtime::Val::of(self.0), #(#handles),*)), &self.own_type);
         // A trait's methods are as public as the trait, and so as its relay.
         let own_vis = if self.own_type.to_string() == "__Self" { quote!(pub) } else { quote!(#vis) };
         self.methods.extend(quote!(#[track_caller] #own_vis #declaration { #owner::#call }));
@@ -111,7 +112,7 @@ impl Relay {
     }
 
     fn definition(&self, root: &TokenStream, vis: TokenStream) -> TokenStream {
-        let (Self { name, generics, methods, .. }, runtime) = (self, quote!(#root::__private::twin));
+        let (Self { name, generics, methods, .. }, runtime) = (self, quote!(#root::__private::symbolic));
         let (mut bare, mut phantoms) = (Vec::new(), Vec::new());
         for parameter in &generics.params {
             match parameter {
@@ -194,7 +195,7 @@ pub(crate) fn implementation(root: &TokenStream, mut block: ItemImpl, author: Au
         let name = if mirror.is_some() { operator_method(&method.sig.ident) } else { method.sig.ident.clone() };
         let host = suffixed(&name, HOST);
         plain.extend(function.plain_form(quote!(#owner::#host)));
-        hidden.extend(function.twin_form(&suffixed(&name, TWIN), Some(generics), named.is_none())?.0);
+        hidden.extend(function.symbolic_form(&suffixed(&name, SYMBOLIC), Some(generics), named.is_none())?.0);
         hidden.extend(function.host_form(host));
         if let Some(relay) = &mut relay {
             hidden.extend(relay.add(&function, generics)?);
@@ -255,7 +256,7 @@ pub(crate) fn declaration(root: &TokenStream, mut declared: ItemTrait, author: A
         if method.sig.receiver().is_some() && vocabulary::is_number_method(name, method.sig.inputs.len() - 1) {
             supertraits.push(parse_quote!(#root::Value));
         }
-        members.extend(function.twin_form(&suffixed(name, TWIN), Some(&generics), false)?.0);
+        members.extend(function.symbolic_form(&suffixed(name, SYMBOLIC), Some(&generics), false)?.0);
         members.extend(function.host_form(host));
         members.extend(relay.add(&function, &generics)?);
     }

@@ -10,7 +10,7 @@ use syn::{
 use crate::{
     conditional, host,
     resolve::{Resolver, VARIABLE},
-    twin,
+    symbolic,
     vocabulary::{peel, peel_type},
 };
 
@@ -51,7 +51,7 @@ pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenS
     resolver.run(&mut body)?;
     let captures = resolver.captures.iter().flatten().rev().fold(quote!(()), |rest, name| quote!((#name, #rest)));
 
-    let (handle, twin) = twin::lower_operator(&root, &pattern, &body, &closure.output)?;
+    let (handle, symbolic) = symbolic::lower_operator(&root, &pattern, &body, &closure.output)?;
     let (kind, host) = (Ident::new(kind, Span::call_site()), host::lower(&root, &body));
     let (result, is_sum, inlining) = (host::result_type(&closure.output), is_sum(&closure), host::inlining());
     let static_type = crate::signature::Static(Vec::new()).ty(&ty);
@@ -61,7 +61,7 @@ pub(crate) fn expand(mut root: TokenStream, input: TokenStream) -> Result<TokenS
         let operator = #root::__private::Op::<_, _, _, #is_sum>::#kind(
             #captures,
             #inlining |#captures, #pattern: #ty| -> #root::__private::host::Outcome<#result> #host,
-            |#captures, #handle: #root::__private::twin::Val<#static_type>| #twin,
+            |#captures, #handle: #root::__private::symbolic::Val<#static_type>| #symbolic,
         );
         operator
     }})

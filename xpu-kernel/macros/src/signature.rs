@@ -1,6 +1,6 @@
 //! A marked function's signature in each form.
 //!
-//! The host form returns an `Outcome`, and so does each closure that it takes. The twin takes and returns handles, and its
+//! The host form returns an `Outcome`, and so does each closure that it takes. The symbolic form takes and returns handles, and its
 //! closures do. A handle borrows nothing, so all its lifetimes are `'static`.
 
 use proc_macro2::TokenStream;
@@ -179,7 +179,7 @@ impl OnHandles<'_> {
     fn bounds(&self, bounds: &mut Bounds) {
         let (root, Some(closure)) = (self.0, closure_in(&*bounds)) else { return };
         let (inputs, output) = (closure.inputs.iter().map(|input| &input.ty), result_type(&closure.output));
-        let handle = quote!(#root::__private::twin::Val);
+        let handle = quote!(#root::__private::symbolic::Val);
         *bounds = parse_quote!(::core::ops::Fn(#(#handle<#inputs>),*) -> #handle<#output> + ::core::marker::Copy);
     }
 }
@@ -199,7 +199,7 @@ impl VisitMut for OnHandles<'_> {
     }
 }
 
-pub(crate) struct Twin {
+pub(crate) struct Symbolic {
     /// With its `where` clause.
     pub(crate) generics: Generics,
     /// Those after `self`. Each has its name, its type, and its handle as one of the declared type.
@@ -209,8 +209,8 @@ pub(crate) struct Twin {
 
 /// `outer` has the parameters of its `impl` or trait. With `coerces`, a reference may be passed as Rust would coerce it. A
 /// trait's function cannot have that, since its implementations may write their types in other ways.
-pub(crate) fn twin(root: &TokenStream, signature: &Signature, outer: Option<&Generics>, coerces: bool) -> Twin {
-    let (runtime, mut lifetimes) = (quote!(#root::__private::twin), Static::of(signature));
+pub(crate) fn symbolic(root: &TokenStream, signature: &Signature, outer: Option<&Generics>, coerces: bool) -> Symbolic {
+    let (runtime, mut lifetimes) = (quote!(#root::__private::symbolic), Static::of(signature));
     let mut generics = signature.generics.clone();
     generics.params =
         generics.params.into_iter().filter(|parameter| !matches!(parameter, GenericParam::Lifetime(_))).collect();
@@ -254,10 +254,10 @@ pub(crate) fn twin(root: &TokenStream, signature: &Signature, outer: Option<&Gen
     };
     let parameters = parameters(signature).enumerate().map(parameter).collect();
     let output = lifetimes.ty(&result_type(&signature.output));
-    Twin { generics, parameters, output: quote!(#runtime::Val<#output>) }
+    Symbolic { generics, parameters, output: quote!(#runtime::Val<#output>) }
 }
 
-impl Twin {
+impl Symbolic {
     /// `first` is its `self`, with a comma.
     pub(crate) fn declaration(&self, name: &Ident, first: TokenStream) -> TokenStream {
         let (Self { generics, output, .. }, bounds) = (self, &self.generics.where_clause);

@@ -6,8 +6,8 @@ use syn::{Attribute, BinOp, Error, Expr, ExprPath, Ident, Member, Path, Result, 
 
 /// The ends of the names of a method's hidden forms. They show in rustc's errors, so they read as words.
 pub(crate) const HOST: &str = "in_a_kernel";
-pub(crate) const TWIN: &str = "twin";
-/// A method that is never called. Its result's type leads to the twin.
+pub(crate) const SYMBOLIC: &str = "symbolic";
+/// A method that is never called. Its result's type leads to the symbolic form.
 pub(crate) const FINDER: &str = "on_a_device";
 /// The host form and the finder of a method that has [a number's name](is_number_method).
 pub(crate) const NUMBER_HOST: &str = "of_a_value";

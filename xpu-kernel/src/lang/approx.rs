@@ -5,7 +5,7 @@
 
 use std::f32::consts::{LN_2, LOG2_E};
 
-use super::twin::apply;
+use super::symbolic::apply;
 use crate::{
     function,
     ir::{Math, Operation},

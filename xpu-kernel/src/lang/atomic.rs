@@ -10,7 +10,7 @@ use bytemuck::cast;
 
 use super::{
     numbers,
-    twin::{Val, steps},
+    symbolic::{Val, steps},
     value::{Local, Omitted},
 };
 use crate::{Integer, Numeric, function, ir::AtomicOperation, record::Type};
@@ -80,7 +80,7 @@ impl<T: Word> Atomic<T> {
     }
 }
 
-/// The twin of an operation on the atomic.
+/// The symbolic form of an operation on the atomic.
 macro_rules! record {
     ($operation:ident, $atomic:expr $(, $operand:expr)*) => {
         Val::of(steps::atomic(AtomicOperation::$operation, $atomic.id(), &[$($operand.id()),*]))

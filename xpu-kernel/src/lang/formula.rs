@@ -17,7 +17,7 @@ use xpu_core::{Error, ErrorKind, Result, sync::lock};
 use super::{
     host::Outcome,
     operator::{Capture, Captured, Captures, Function, Operator},
-    twin::{self, Id, Val},
+    symbolic::{self, Id, Val},
     value::{Layout, Local, load_at, store_at},
 };
 use crate::{
@@ -76,7 +76,7 @@ impl<A: Arguments, O: Function<A>> Piece for Typed<O, A> {
     }
 
     fn record(&self, operands: &[Id], values: &mut dyn FnMut(Type) -> Id) -> Id {
-        self.0.apply_twin(O::Captures::handles(values), Val::of(twin::tuple(operands))).id()
+        self.0.apply_symbolic(O::Captures::handles(values), Val::of(symbolic::tuple(operands))).id()
     }
 }
 
@@ -390,8 +390,8 @@ impl<A: Arguments, T: Value> Function<A> for Formula<A, T> {
         Ok(load_at(&bytes, self.steps.result.1))
     }
 
-    fn apply_twin(self, values: Id, arguments: Val<A>) -> Val<T> {
-        let (mut results, input) = (Vec::new(), |number: usize| twin::field(arguments.id(), &number.to_string()));
+    fn apply_symbolic(self, values: Id, arguments: Val<A>) -> Val<T> {
+        let (mut results, input) = (Vec::new(), |number: usize| symbolic::field(arguments.id(), &number.to_string()));
         let find = |results: &[Id], source| match source {
             Source::Input(number) => input(number),
             Source::Step(number) => results[number],
@@ -418,6 +418,6 @@ impl<T: Value> InPlaceOp<T> for Formula<(T,), T> {
     }
 
     fn record(self, captures: Captured<Self>, x: Val<&'static mut T>) -> Val<()> {
-        twin::assign(twin::dereference(x), UnaryOp::record(self, captures, twin::dereference(x)))
+        symbolic::assign(symbolic::dereference(x), UnaryOp::record(self, captures, symbolic::dereference(x)))
     }
 }

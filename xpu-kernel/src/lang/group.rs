@@ -6,7 +6,7 @@ use super::{
     host::{Outcome, cast},
     numbers::{self, primitives::Arithmetic},
     standard::from_fn,
-    twin::{self, Id, Val, steps},
+    symbolic::{self, Id, Val, steps},
     value::{Local, Omitted},
 };
 use crate::{
@@ -93,20 +93,20 @@ pub(super) fn close<T>(result: Id) -> Val<T> {
 }
 
 #[track_caller]
-fn fold_twin<T: Numeric>(
+fn fold_symbolic<T: Numeric>(
     len: Val<usize>,
     identity: f64,
     operation: Operation,
     value: impl Fn(Val<usize>) -> Val<T>,
 ) -> Val<T> {
-    let (identity, operator) = (twin::constant(cast::<T::Wide, f64>(identity)), |a: Val<_>, b: Val<_>| {
-        twin::apply(operation, &[a.id(), b.id()])
+    let (identity, operator) = (symbolic::constant(cast::<T::Wide, f64>(identity)), |a: Val<_>, b: Val<_>| {
+        symbolic::apply(operation, &[a.id(), b.id()])
     });
-    twin::cast(Group::combine(len, identity, true, |i| twin::cast(value(i)), operator))
+    symbolic::cast(Group::combine(len, identity, true, |i| symbolic::cast(value(i)), operator))
 }
 
 impl Group {
-    /// The twin of a `reduce`, which is quicker if its operator `commutes`. A wrong claim changes only the result.
+    /// The symbolic form of a `reduce`, which is quicker if its operator `commutes`. A wrong claim changes only the result.
     #[doc(hidden)]
     #[track_caller]
     pub fn combine<T>(
@@ -131,7 +131,7 @@ impl Group {
     #[track_caller]
     pub fn sum<T: Numeric>(&mut self, len: usize, value: impl Fn(usize) -> T) -> T {
         forms!({ fold(len, 0.0, value, |a, b| Ok(Arithmetic::plus(a, b))) }, {
-            fold_twin(len, 0.0, Operation::Add, value)
+            fold_symbolic(len, 0.0, Operation::Add, value)
         })
     }
 
@@ -139,7 +139,7 @@ impl Group {
     #[track_caller]
     pub fn min<T: Numeric>(&mut self, len: usize, value: impl Fn(usize) -> T) -> T {
         forms!({ fold(len, f64::INFINITY, value, numbers::min::host) }, {
-            fold_twin(len, f64::INFINITY, Operation::Min, value)
+            fold_symbolic(len, f64::INFINITY, Operation::Min, value)
         })
     }
 
@@ -147,7 +147,7 @@ impl Group {
     #[track_caller]
     pub fn max<T: Numeric>(&mut self, len: usize, value: impl Fn(usize) -> T) -> T {
         forms!({ fold(len, f64::NEG_INFINITY, value, numbers::max::host) }, {
-            fold_twin(len, f64::NEG_INFINITY, Operation::Max, value)
+            fold_symbolic(len, f64::NEG_INFINITY, Operation::Max, value)
         })
     }
 
@@ -208,7 +208,7 @@ impl Group {
     pub fn set_lanes(&mut self, count: usize) {
         forms!({ Ok(_ = count) }, {
             steps::set_lanes(count.id());
-            twin::unit()
+            symbolic::unit()
         })
     }
 
@@ -268,7 +268,7 @@ impl<T: Word, const N: usize> Bins<T, N> {
     pub fn add(&mut self, bin: usize, value: T) {
         forms!({ super::slices::at_mut(&mut self.0, bin).map(|total| *total = T::plus(*total, value)) }, {
             steps::add_to_bin(self.id(), bin.id(), value.id());
-            twin::unit()
+            symbolic::unit()
         })
     }
 }

@@ -1,10 +1,10 @@
 //! The kernel language: the types, methods and operators that a kernel's author touches.
 //!
-//! Each exists in two forms, as a user's function does. The host form computes, and is made of [`host`]. The twin records,
-//! and is made of [`twin`]. Most are written once, in the language itself, and the macros make both. A primitive gives each
-//! form a body of its own, as `forms!({ host }, { twin })`.
+//! Each exists in two forms, as a user's function does. The host form computes, and is made of [`host`]. The symbolic form records,
+//! and is made of [`symbolic`]. Most are written once, in the language itself, and the macros make both. A primitive gives each
+//! form a body of its own, as `forms!({ host }, { symbolic })`.
 //!
-//! Nothing here is trusted for safety, apart from the [`sweep`]: the recorder checks whatever a twin asks for.
+//! Nothing here is trusted for safety, apart from the [`sweep`]: the recorder checks whatever a symbolic form asks for.
 
 #![allow(clippy::eq_op, reason = "only a NaN differs from itself")]
 
@@ -24,8 +24,8 @@ mod shaped;
 mod slices;
 pub mod standard;
 pub(crate) mod sweep;
+pub mod symbolic;
 mod tile;
-pub mod twin;
 pub(crate) mod value;
 
 pub use atomic::{Atomic, Word};
@@ -46,7 +46,8 @@ pub mod methods {
     pub use super::{
         host::Receiver as _,
         iterators::{
-            AdaptorTwins as _, Adaptors as _, Consumers as _, IntoIterators as _, SourceTwins as _, Sources as _,
+            AdaptorSymbolics as _, Adaptors as _, Consumers as _, IntoIterators as _, SourceSymbolics as _,
+            Sources as _,
         },
         ops::{Compared as _, Conversions as _, Copies as _, Index as _, IndexMut as _, Orderings as _, Ranked as _},
         option::{Booleans as _, MutableOptions as _, NestedOptions as _, Options as _, SharedOptions as _},

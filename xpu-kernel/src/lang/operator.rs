@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{
     host::Outcome,
-    twin::{self, Id, Val, steps},
+    symbolic::{self, Id, Val, steps},
     value::{Value, bytes_of},
 };
 use crate::record::Type;
@@ -64,11 +64,11 @@ impl<T: Value, Rest: Captures> Captures for (T, Rest) {
     }
 }
 
-/// What `op!` makes: its captures, its host form and its twin. Its type decides its code.
+/// What `op!` makes: its captures, its host form and its symbolic form. Its type decides its code.
 #[derive(Clone, Copy)]
-pub struct Op<C, Host, Twin, const IS_SUM: bool>(C, Host, Twin);
+pub struct Op<C, Host, Symbolic, const IS_SUM: bool>(C, Host, Symbolic);
 
-impl<C, Host, Twin, const IS_SUM: bool> fmt::Debug for Op<C, Host, Twin, IS_SUM> {
+impl<C, Host, Symbolic, const IS_SUM: bool> fmt::Debug for Op<C, Host, Symbolic, IS_SUM> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("op!(..)")
     }
@@ -85,7 +85,7 @@ pub trait Operator: Form {
     fn captures(&self) -> Self::Captures;
 }
 
-impl<C: Captures, Host: Form, Twin: Form, const IS_SUM: bool> Operator for Op<C, Host, Twin, IS_SUM> {
+impl<C: Captures, Host: Form, Symbolic: Form, const IS_SUM: bool> Operator for Op<C, Host, Symbolic, IS_SUM> {
     type Captures = C;
 
     fn captures(&self) -> C {
@@ -117,7 +117,7 @@ pub trait Function<Arguments>: Operator {
     #[doc(hidden)]
     fn apply(self, captures: Self::Captures, arguments: Arguments) -> Outcome<Self::Result>;
     #[doc(hidden)]
-    fn apply_twin(self, captures: Captured<Self>, arguments: Val<Arguments>) -> Val<Self::Result>;
+    fn apply_symbolic(self, captures: Captured<Self>, arguments: Val<Arguments>) -> Val<Self::Result>;
 }
 
 /// An `op!` or a [`Formula`](crate::Formula) with one parameter.
@@ -138,7 +138,7 @@ pub trait UnaryOp<T>: Function<(T,), Result = <Self as UnaryOp<T>>::Output> {
 
     #[doc(hidden)]
     fn record(self, captures: Captured<Self>, x: Val<T>) -> Val<Self::Output> {
-        self.apply_twin(captures, Val::of(twin::tuple(&[x.id()])))
+        self.apply_symbolic(captures, Val::of(symbolic::tuple(&[x.id()])))
     }
 }
 
@@ -162,7 +162,7 @@ pub trait BinaryOp<T>: Function<(T, T), Result = T> {
 
     #[doc(hidden)]
     fn record(self, captures: Captured<Self>, a: Val<T>, b: Val<T>) -> Val<T> {
-        self.apply_twin(captures, twin::pair(a, b))
+        self.apply_symbolic(captures, symbolic::pair(a, b))
     }
 }
 
@@ -183,10 +183,11 @@ pub trait InPlaceOp<T: 'static>: Operator {
 }
 
 #[diagnostic::do_not_recommend]
-impl<C: Captures, Arguments, T: Value, Host, Twin, const IS_SUM: bool> Function<Arguments> for Op<C, Host, Twin, IS_SUM>
+impl<C: Captures, Arguments, T: Value, Host, Symbolic, const IS_SUM: bool> Function<Arguments>
+    for Op<C, Host, Symbolic, IS_SUM>
 where
     Host: Form + Fn(C, Arguments) -> Outcome<T>,
-    Twin: Form + Fn(C::Handles, Val<Arguments>) -> Val<T>,
+    Symbolic: Form + Fn(C::Handles, Val<Arguments>) -> Val<T>,
 {
     type Result = T;
     const IS_SUM: bool = IS_SUM;
@@ -196,16 +197,16 @@ where
         self.1(captures, arguments)
     }
 
-    fn apply_twin(self, captures: C::Handles, arguments: Val<Arguments>) -> Val<T> {
+    fn apply_symbolic(self, captures: C::Handles, arguments: Val<Arguments>) -> Val<T> {
         self.2(captures, arguments)
     }
 }
 
 #[diagnostic::do_not_recommend]
-impl<C: Captures, T: 'static, Host, Twin, const IS_SUM: bool> InPlaceOp<T> for Op<C, Host, Twin, IS_SUM>
+impl<C: Captures, T: 'static, Host, Symbolic, const IS_SUM: bool> InPlaceOp<T> for Op<C, Host, Symbolic, IS_SUM>
 where
     Host: Form + Fn(C, &mut T) -> Outcome<()>,
-    Twin: Form + Fn(C::Handles, Val<&'static mut T>) -> Val<()>,
+    Symbolic: Form + Fn(C::Handles, Val<&'static mut T>) -> Val<()>,
 {
     #[inline(always)]
     fn call(self, captures: C, x: &mut T) -> Outcome<()> {
@@ -218,20 +219,20 @@ where
 }
 
 /// These tell rustc the types of both closures' parameters.
-impl<C: Captures, Host, Twin, const IS_SUM: bool> Op<C, Host, Twin, IS_SUM> {
-    pub fn by_value<Arguments, T>(captures: C, host: Host, twin: Twin) -> Self
+impl<C: Captures, Host, Symbolic, const IS_SUM: bool> Op<C, Host, Symbolic, IS_SUM> {
+    pub fn by_value<Arguments, T>(captures: C, host: Host, symbolic: Symbolic) -> Self
     where
         Host: Fn(C, Arguments) -> Outcome<T>,
-        Twin: Fn(C::Handles, Val<Arguments>) -> Val<T>,
+        Symbolic: Fn(C::Handles, Val<Arguments>) -> Val<T>,
     {
-        Self(captures, host, twin)
+        Self(captures, host, symbolic)
     }
 
-    pub fn in_place<T: 'static>(captures: C, host: Host, twin: Twin) -> Self
+    pub fn in_place<T: 'static>(captures: C, host: Host, symbolic: Symbolic) -> Self
     where
         Host: Fn(C, &mut T) -> Outcome<()>,
-        Twin: Fn(C::Handles, Val<&'static mut T>) -> Val<()>,
+        Symbolic: Fn(C::Handles, Val<&'static mut T>) -> Val<()>,
     {
-        Self(captures, host, twin)
+        Self(captures, host, symbolic)
     }
 }

@@ -4,7 +4,7 @@
 
 use xpu_kernel_macros::extension;
 
-use super::{host::fail, twin, value::Local};
+use super::{host::fail, symbolic, value::Local};
 use crate::{Value, function, record::step};
 
 /// Faults with the message of an `expect`, unless the condition holds.
@@ -13,7 +13,7 @@ use crate::{Value, function, record::step};
 fn require(holds: bool, text: Text) {
     forms!({ if holds { Ok(()) } else { fail(text) } }, {
         let text = step(|recorder| recorder.kept::<Text>(text.id()).map(|text| *text));
-        twin::check(holds, text)
+        symbolic::check(holds, text)
     })
 }
 
@@ -21,7 +21,7 @@ type Text = &'static str;
 
 #[function]
 fn default_of<T: Value + Default>() -> T {
-    forms!({ Ok(T::default()) }, { twin::constant(T::default()) })
+    forms!({ Ok(T::default()) }, { symbolic::constant(T::default()) })
 }
 
 #[extension(Options)]

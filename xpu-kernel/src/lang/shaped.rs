@@ -11,7 +11,7 @@ use super::{
         copies::{Axis, copy_matrix},
         fault,
     },
-    twin::{self, Val, steps},
+    symbolic::{self, Val, steps},
     value::Local,
 };
 use crate::{Axes, Data, Tile, function};
@@ -178,7 +178,7 @@ impl<T, const N: usize> Index<[usize; N]> for NdSlice<T, N> {
     type Output = T;
 
     fn index(&self, indices: [usize; N]) -> &T {
-        forms!({ self.at(indices) }, { twin::borrow(Val::of(steps::view_element(self.id(), indices.id()))) })
+        forms!({ self.at(indices) }, { symbolic::borrow(Val::of(steps::view_element(self.id(), indices.id()))) })
     }
 }
 

@@ -9,7 +9,7 @@ use xpu_kernel_macros::{extension, mirror};
 use super::{
     host::{Outcome, fault},
     ops,
-    twin::{self, Found, Id, LentInPlace, Unclaimed, Val, steps},
+    symbolic::{self, Found, Id, LentInPlace, Unclaimed, Val, steps},
     value::Local,
 };
 use crate::{Numeric, function};
@@ -42,7 +42,7 @@ impl<T> Index<usize> for [T] {
 
     fn index(&self, index: usize) -> &T {
         forms!({ if index < self.len() { Ok(&self[index]) } else { Err(fault::bad_index(index, self.len())) } }, {
-            twin::borrow(self.at(index))
+            symbolic::borrow(self.at(index))
         })
     }
 }
@@ -50,7 +50,7 @@ impl<T> Index<usize> for [T] {
 #[mirror]
 impl<T> IndexMut<usize> for [T] {
     fn index_mut(&mut self, index: usize) -> &mut T {
-        forms!({ at_mut(self, index) }, { twin::borrow(self.at(index)).known_as() })
+        forms!({ at_mut(self, index) }, { symbolic::borrow(self.at(index)).known_as() })
     }
 }
 
@@ -160,7 +160,7 @@ impl<T> [T] {
     {
         forms!({ Ok(self.fill(value)) }, {
             steps::fill(self.id(), value.id());
-            twin::unit()
+            symbolic::unit()
         })
     }
 
@@ -179,7 +179,10 @@ impl<T> [T] {
 
     fn split_at_mut(&mut self, middle: usize) -> (&mut [T], &mut [T]) {
         forms!({ checked(self.len(), 0, middle, false).map(|_| self.split_at_mut(middle)) }, {
-            twin::pair(part(self.id(), twin::constant(0), Some(middle), false), part(self.id(), middle, None, false))
+            symbolic::pair(
+                part(self.id(), symbolic::constant(0), Some(middle), false),
+                part(self.id(), middle, None, false),
+            )
         })
     }
 
@@ -206,7 +209,7 @@ impl<T> [T] {
 fn copy<T: Copy>(target: &mut [T], source: &[T]) {
     forms!({ Ok(target.copy_from_slice(source)) }, {
         steps::copy(target.id(), source.id());
-        twin::unit()
+        symbolic::unit()
     })
 }
 
@@ -236,20 +239,20 @@ impl<T: Numeric> Range<T> {
 impl<T: Numeric> RangeInclusive<T> {
     fn contains(&self, value: &T) -> bool {
         forms!({ Ok(self.contains(value)) }, {
-            let [start, end] = ["start", "end"].map(|name| Val::<T>::of(twin::field(self.id(), name)));
-            twin::bitand(twin::le(start, value.known_as()), twin::le(value.known_as(), end))
+            let [start, end] = ["start", "end"].map(|name| Val::<T>::of(symbolic::field(self.id(), name)));
+            symbolic::bitand(symbolic::le(start, value.known_as()), symbolic::le(value.known_as(), end))
         })
     }
 }
 
-/// An array has `len` only as a slice, so Rust prefers a trait's. These finders show the twin that it has met an array.
+/// An array has `len` only as a slice, so Rust prefers a trait's. These finders show the symbolic form that it has met an array.
 pub trait ArrayLength: Sized {
     fn len_on_a_device(&mut self) -> Found<Length, Self, LentInPlace> {
-        twin::diverge()
+        symbolic::diverge()
     }
 
     fn is_empty_on_a_device(&mut self) -> Found<Length, Self, LentInPlace> {
-        twin::diverge()
+        symbolic::diverge()
     }
 }
 
@@ -269,7 +272,7 @@ impl<T, const N: usize> UnclaimedLength for [T; N] {}
 
 pub struct Length(Id);
 
-impl twin::Relay for Length {
+impl symbolic::Relay for Length {
     fn of(array: Id) -> Self {
         Self(array)
     }
@@ -282,6 +285,6 @@ impl Length {
     }
 
     pub fn is_empty(self) -> Val<bool> {
-        twin::eq(self.len(), twin::constant(0))
+        symbolic::eq(self.len(), symbolic::constant(0))
     }
 }

@@ -3,7 +3,7 @@
 #![allow(missing_docs, reason = "only the macros use these")]
 
 use super::{
-    twin::{self, Val, dereference, steps},
+    symbolic::{self, Val, dereference, steps},
     value::Local,
 };
 use crate::{Integer, function};
@@ -12,8 +12,8 @@ use crate::{Integer, function};
 #[track_caller]
 pub fn replace<T>(place: &mut T, new: T) -> T {
     forms!({ Ok(std::mem::replace(place, new)) }, {
-        let old = twin::read(dereference(place));
-        twin::assign(dereference(place), new);
+        let old = symbolic::read(dereference(place));
+        symbolic::assign(dereference(place), new);
         old
     })
 }
@@ -22,8 +22,8 @@ pub fn replace<T>(place: &mut T, new: T) -> T {
 #[track_caller]
 pub fn swap<T>(first: &mut T, second: &mut T) {
     forms!({ Ok(std::mem::swap(first, second)) }, {
-        let old = replace::twin(first, twin::read(dereference(second)));
-        twin::assign(dereference(second), old)
+        let old = replace::symbolic(first, symbolic::read(dereference(second)));
+        symbolic::assign(dereference(second), old)
     })
 }
 
@@ -34,7 +34,7 @@ pub fn from_fn<T: Local + Copy, const N: usize, F: FnMut(usize) -> T>(element: F
         {
             let mut element = element;
             if N == 0 {
-                return Ok(std::array::from_fn(|_| twin::diverge()));
+                return Ok(std::array::from_fn(|_| symbolic::diverge()));
             }
             let mut array = [element(0)?; N];
             for (index, slot) in array.iter_mut().enumerate().skip(1) {
@@ -43,10 +43,10 @@ pub fn from_fn<T: Local + Copy, const N: usize, F: FnMut(usize) -> T>(element: F
             Ok(array)
         },
         {
-            let array = twin::declare::<[T; N]>("");
-            let (rounds, index) = twin::counted(twin::constant(0), twin::constant(N));
+            let array = symbolic::declare::<[T; N]>("");
+            let (rounds, index) = symbolic::counted(symbolic::constant(0), symbolic::constant(N));
             let value = element(index);
-            rounds.close_loop(twin::assign(array.at(index), value));
+            rounds.close_loop(symbolic::assign(array.at(index), value));
             Val::of(steps::freeze(array.id()))
         }
     )

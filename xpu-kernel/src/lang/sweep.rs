@@ -9,7 +9,7 @@
 
 use std::marker::PhantomData;
 
-use super::twin::{self, Val, constant, diverge, parameter, steps};
+use super::symbolic::{self, Val, constant, diverge, parameter, steps};
 use crate::{
     Atomic, Numeric, Value, function,
     ir::{AtomicOperation, Scope},
@@ -82,14 +82,22 @@ impl<T: Value, K: Numeric> Sweep<T, K> {
         let tiles = Val::of(step(|recorder| Ok(recorder.item_count())));
         let load = move |index| {
             let (item, is_end, kept) = load(index);
-            Val::of(twin::tuple(&[item.id(), is_end.id(), kept.id()]))
+            Val::of(symbolic::tuple(&[item.id(), is_end.id(), kept.id()]))
         };
         let store = move |place, is_last, total, kept| {
             store(Swept { place, is_last, total, kept });
-            twin::unit()
+            symbolic::unit()
         };
         let shape = constant(Shape { rows: Self::ROWS as u32, has_ends, node_words: node_words::<T>() });
-        sweep::twin(shape, twin::pair(Val::of(number), tiles), twin::pair(len, identity), slots, load, operator, store);
+        sweep::symbolic(
+            shape,
+            symbolic::pair(Val::of(number), tiles),
+            symbolic::pair(len, identity),
+            slots,
+            load,
+            operator,
+            store,
+        );
     }
 }
 
@@ -122,7 +130,7 @@ impl<T: Value> Shared<T> {
 
     fn set(self, index: u32, value: T) {
         forms!({ diverge() }, {
-            twin::assign(Val::of(step(|recorder| recorder.element_unchecked(self.id(), index.id()))), value)
+            symbolic::assign(Val::of(step(|recorder| recorder.element_unchecked(self.id(), index.id()))), value)
         })
     }
 }
@@ -131,7 +139,7 @@ impl<T: Value> Shared<T> {
 fn barrier<const IS_WIDE: bool>() {
     forms!({ diverge() }, {
         steps::barrier(if IS_WIDE { Scope::WorkGroup } else { Scope::SubGroup });
-        twin::unit()
+        symbolic::unit()
     })
 }
 
@@ -153,7 +161,7 @@ fn attempt(action: impl FnMut()) {
         control(|recorder| recorder.unless_unreachable(|recorder| recorder.open_attempt()));
         action();
         control(|recorder| recorder.close_attempt());
-        twin::unit()
+        symbolic::unit()
     })
 }
 
@@ -161,7 +169,7 @@ fn attempt(action: impl FnMut()) {
 fn prefetch(len: usize, first: usize, count: usize) {
     forms!({ diverge() }, {
         step(|recorder| recorder.prefetch_tables(len.id(), first.id(), count.id()));
-        twin::unit()
+        symbolic::unit()
     })
 }
 
@@ -177,14 +185,14 @@ fn slot(slots: &[Atomic<u64>], index: usize) -> &Atomic<u64> {
 fn post<T: Value>(slots: &[Atomic<u64>], first: usize, value: T) {
     forms!({ diverge() }, {
         for (number, word) in step(|recorder| recorder.words_of(value.id())).into_iter().enumerate() {
-            let marked = twin::bitor(twin::cast::<u64, u32>(Val::of(word)), constant(1 << 32));
+            let marked = symbolic::bitor(symbolic::cast::<u64, u32>(Val::of(word)), constant(1 << 32));
             steps::atomic(
                 AtomicOperation::Store,
-                slot::twin(slots, twin::add(first, constant(32 * number))).id(),
+                slot::symbolic(slots, symbolic::add(first, constant(32 * number))).id(),
                 &[marked.id()],
             );
         }
-        twin::unit()
+        symbolic::unit()
     })
 }
 
@@ -192,11 +200,14 @@ fn post<T: Value>(slots: &[Atomic<u64>], first: usize, value: T) {
 #[function]
 fn peek<T: Value>(slots: &[Atomic<u64>], first: usize) -> (T, bool) {
     forms!({ diverge() }, {
-        let load = |number| Atomic::load_twin(slot::twin(slots, twin::add(first, constant(32 * number))));
+        let load = |number| Atomic::load_symbolic(slot::symbolic(slots, symbolic::add(first, constant(32 * number))));
         let marked = Vec::from_iter((0..node_words::<T>() - 2).map(load));
-        let words = Vec::from_iter(marked.iter().map(|&word| twin::cast::<u32, u64>(word).id()));
-        let marks = marked.into_iter().fold(constant(1 << 32), twin::bitand);
-        twin::pair(Val::of(step(|recorder| recorder.of_words(T::kernel_type(), &words))), twin::ne(marks, constant(0)))
+        let words = Vec::from_iter(marked.iter().map(|&word| symbolic::cast::<u32, u64>(word).id()));
+        let marks = marked.into_iter().fold(constant(1 << 32), symbolic::bitand);
+        symbolic::pair(
+            Val::of(step(|recorder| recorder.of_words(T::kernel_type(), &words))),
+            symbolic::ne(marks, constant(0)),
+        )
     })
 }
 

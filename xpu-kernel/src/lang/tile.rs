@@ -9,7 +9,7 @@ use super::{
     group::{close, open},
     host::{Outcome, cast, fault, products::add_product},
     numbers,
-    twin::{self, Val, steps},
+    symbolic::{self, Val, steps},
     value::{Local, Omitted},
 };
 use crate::{Numeric, Value, function, ir::Operation, record::Type};
@@ -96,16 +96,16 @@ impl<T, const R: usize, const C: usize> Index<[usize; 2]> for Tile<T, R, C> {
 
     fn index(&self, place: [usize; 2]) -> &T {
         forms!({ self.at(place) }, {
-            let [row, column] = [0, 1].map(|axis| place.at(twin::constant(axis)).id());
-            twin::borrow(Val::of(steps::tile_element(self.id(), row, column)))
+            let [row, column] = [0, 1].map(|axis| place.at(symbolic::constant(axis)).id());
+            symbolic::borrow(Val::of(steps::tile_element(self.id(), row, column)))
         })
     }
 }
 
-/// The twin of a reduction along this axis, or of the whole tile.
+/// The symbolic form of a reduction along this axis, or of the whole tile.
 #[track_caller]
-fn reduce_twin<T, U>(
-    tile: twin::Id,
+fn reduce_symbolic<T, U>(
+    tile: symbolic::Id,
     axis: Option<usize>,
     identity: Val<T>,
     operator: impl Fn(Val<T>, Val<T>) -> Val<T>,
@@ -149,7 +149,7 @@ impl<T: Value, const R: usize, const C: usize> Tile<T, R, C> {
             },
             {
                 let (row, column) = open(|recorder| recorder.open_tile(Self::kernel_type()));
-                close(element(Val::of(twin::array(&[row, column]))).id())
+                close(element(Val::of(symbolic::array(&[row, column]))).id())
             }
         )
     }
@@ -168,7 +168,7 @@ impl<T: Value, const R: usize, const C: usize> Tile<T, R, C> {
             },
             {
                 let (row, column, old) = open(|recorder| recorder.open_tile_update(self.id()));
-                close(new(Val::of(twin::array(&[row, column])), Val::of(old)).id())
+                close(new(Val::of(symbolic::array(&[row, column])), Val::of(old)).id())
             }
         )
     }
@@ -206,7 +206,7 @@ impl<T: Value, const R: usize, const C: usize> Tile<T, R, C> {
     #[track_caller]
     pub fn reduce(&self, identity: T, operator: impl Fn(T, T) -> T) -> T {
         forms!({ fold(self.0.as_flattened(), identity, &operator) }, {
-            reduce_twin(self.id(), None, identity, operator)
+            reduce_symbolic(self.id(), None, identity, operator)
         })
     }
 
@@ -221,7 +221,7 @@ impl<T: Value, const R: usize, const C: usize> Tile<T, R, C> {
                 }
                 Ok(Tile(totals))
             },
-            { reduce_twin(self.id(), Some(1), identity, operator) }
+            { reduce_symbolic(self.id(), Some(1), identity, operator) }
         )
     }
 
@@ -238,7 +238,7 @@ impl<T: Value, const R: usize, const C: usize> Tile<T, R, C> {
                 }
                 Ok(Tile([totals]))
             },
-            { reduce_twin(self.id(), Some(0), identity, operator) }
+            { reduce_symbolic(self.id(), Some(0), identity, operator) }
         )
     }
 }
@@ -274,8 +274,8 @@ impl<T: Numeric, const R: usize, const C: usize> Tile<T, R, C> {
     #[track_caller]
     pub fn row_maxima(&self) -> Tile<T, R, 1> {
         forms!({ self.reduce_rows_in_a_kernel(cast(f64::NEG_INFINITY), numbers::max::host) }, {
-            let least = twin::constant(cast::<T, f64>(f64::NEG_INFINITY));
-            reduce_twin(self.id(), Some(1), least, |a, b| twin::apply(Operation::Max, &[a.id(), b.id()]))
+            let least = symbolic::constant(cast::<T, f64>(f64::NEG_INFINITY));
+            reduce_symbolic(self.id(), Some(1), least, |a, b| symbolic::apply(Operation::Max, &[a.id(), b.id()]))
         })
     }
 
@@ -287,7 +287,7 @@ impl<T: Numeric, const R: usize, const C: usize> Tile<T, R, C> {
     pub fn add_product<U: Numeric<Sum = T>, const K: usize>(&mut self, left: Tile<U, R, K>, right: Tile<U, K, C>) {
         forms!({ Ok(add_product(self.0.as_flattened_mut(), &left.0, right.0.as_flattened(), C)) }, {
             steps::add_product(self.id(), left.id(), right.id());
-            twin::unit()
+            symbolic::unit()
         })
     }
 }

@@ -93,8 +93,8 @@ pub(super) fn opencl_c(program: Program, style: Style, systolic: Option<usize>) 
 /// Lowers a prepared program for a target that has no functions such as `exp`.
 pub(super) fn with_own_math(program: Program, hardware: Hardware, systolic: Option<usize>) -> Result<Lowered> {
     let library = |operation, ty| {
-        math::twin_of(operation, ty)
-            .map(|twin| super::prepare("math", Variant::default(), &twin).map(|(program, _)| program))
+        math::symbolic_of(operation, ty)
+            .map(|symbolic| super::prepare("math", Variant::default(), &symbolic).map(|(program, _)| program))
     };
     let (style, card) = (hardware.style, hardware.card.filter(|_| hardware.has_tensor_cores()));
     passes::lower(

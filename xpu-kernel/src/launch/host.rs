@@ -115,7 +115,11 @@ pub(super) fn build(
         };
         let runner = Runner { run, weight, has_loops, is_ordered };
         let Some(fault) = runner.run_all(&mut parts, word(8 * Head::Count as usize)) else { return };
-        assert!(can_fault, "kernel `{name}` has faulted at {}, where its twin has no check", fault.site.origin);
+        assert!(
+            can_fault,
+            "kernel `{name}` has faulted at {}, where its symbolic form has no check",
+            fault.site.origin
+        );
         let (code, item) =
             (xpu_core::register_faults(vec![message(name, &fault.site)]), fault.item.unwrap_or(0) as u64);
         report(slots, bytemuck::cast_slice(&[&[code, item as u32, (item >> 32) as u32], &fault.words[..]].concat()));

@@ -51,10 +51,10 @@ use crate::{
 
 /// A kernel with its types and constants filled in. The host form's type tells it from all others, so that must decide the
 /// code of both forms, together with the formulas among its arguments.
-pub struct Definition<Twin, Host> {
+pub struct Definition<Symbolic, Host> {
     name: &'static str,
     indexing: Indexing,
-    twin: Twin,
+    symbolic: Symbolic,
     host: Host,
 }
 
@@ -91,15 +91,15 @@ fn named(kernel: &str, error: Error) -> Error {
 }
 
 /// The work of one item, with its log if it prints.
-fn prepare(name: &'static str, variant: Variant, twin: &dyn Fn()) -> Result<(Program, Option<Log>)> {
-    let (program, log) = record(name, variant, twin)?;
+fn prepare(name: &'static str, variant: Variant, symbolic: &dyn Fn()) -> Result<(Program, Option<Log>)> {
+    let (program, log) = record(name, variant, symbolic)?;
     passes::prepare(program, MAX_PRIVATE_BYTES).map(|program| (program, log))
 }
 
-impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
+impl<Symbolic: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Symbolic, Host> {
     #[inline]
-    pub fn new(name: &'static str, twin: Twin, host: Host) -> Self {
-        Self { name, indexing: Indexing::Flat, twin, host }
+    pub fn new(name: &'static str, symbolic: Symbolic, host: Host) -> Self {
+        Self { name, indexing: Indexing::Flat, symbolic, host }
     }
 
     #[inline]
@@ -114,7 +114,7 @@ impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
             Indexing::Tiles => 2,
             Indexing::Axes(rank) => rank,
         };
-        prepare(self.name, Variant::typical(rank), &self.twin)
+        prepare(self.name, Variant::typical(rank), &self.symbolic)
     }
 
     pub fn opencl_c(&self, device: &Device) -> Result<String> {
@@ -141,8 +141,9 @@ impl<Twin: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Twin, Host> {
     /// A count, or a shape, is `given` only for a kernel that has no items or rows to give it.
     #[inline]
     pub fn launch(&self, queue: &Queue, given: Option<&[usize]>, bindings: &mut [Binding<'_>]) -> Result<()> {
-        let (&Self { name, indexing, ref twin, host }, key) = (self, TypeId::of::<Host>());
-        Forms { key, name, indexing, twin, run: &|| runner::for_this_processor(host) }.launch(queue, given, bindings)
+        let (&Self { name, indexing, ref symbolic, host }, key) = (self, TypeId::of::<Host>());
+        Forms { key, name, indexing, symbolic, run: &|| runner::for_this_processor(host) }
+            .launch(queue, given, bindings)
     }
 }
 
@@ -151,7 +152,7 @@ struct Forms<'a> {
     key: TypeId,
     name: &'static str,
     indexing: Indexing,
-    twin: &'a dyn Fn(),
+    symbolic: &'a dyn Fn(),
     run: &'a dyn Fn() -> Run,
 }
 
@@ -167,7 +168,7 @@ impl Forms<'_> {
 
     #[cold]
     fn build(&self, engine: &Engine, variant: Variant) -> Result<Built> {
-        let (program, log) = prepare(self.name, variant, self.twin)?;
+        let (program, log) = prepare(self.name, variant, self.symbolic)?;
         let is_read = |memory| {
             ir::any(&program.body, |statement| {
                 statement.access().is_some_and(|(at, access)| at.memory() == Some(memory) && access != Access::Store)

@@ -139,7 +139,7 @@ impl Layout {
     pub(super) fn is_first(&self, program: &mut Program, lane: Operand, shape: [usize; 2]) -> Operand {
         let used: usize =
             (0..2).flat_map(|axis| self.lane_bits(axis, shape[axis])).map(|(number, _)| 1 << number).sum();
-        let spare = program.apply_constant(And, lane, ((1 << self.bits.len()) - 1) & !used);
-        program.apply_constant(Eq, spare, 0)
+        let unused = program.apply_constant(And, lane, ((1 << self.bits.len()) - 1) & !used);
+        program.apply_constant(Eq, unused, 0)
     }
 }

@@ -245,8 +245,9 @@ impl Group {
                     (program.apply_constant(Mul, part, shape[kept]), program.cast(place, Scalar::U32));
                 program.apply(Add, [before, place])
             };
-            let twins = program.apply_constant(And, self.lane, near.iter().map(|bit| 1 << bit).sum());
-            let (leads, is_first) = (program.apply_constant(Eq, twins, 0), layout.is_first(program, self.lane, shape));
+            let symbolic_forms = program.apply_constant(And, self.lane, near.iter().map(|bit| 1 << bit).sum());
+            let (leads, is_first) =
+                (program.apply_constant(Eq, symbolic_forms, 0), layout.is_first(program, self.lane, shape));
             let puts = program.apply(And, [leads, is_first]);
             program.push(Statement::Barrier(Scope::WorkGroup));
             program.when(puts, |program| {

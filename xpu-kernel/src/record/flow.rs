@@ -227,7 +227,7 @@ impl Recorder {
 
     /// Says that the call is to be recorded. It is not where no run comes, nor once the recording has been refused.
     pub(crate) fn enter_call(&mut self) -> Result<bool> {
-        /// A twin's frame is large in a debug build, and a test's thread has 2 MiB.
+        /// A symbolic form's frame is large in a debug build, and a test's thread has 2 MiB.
         const MAX_CALLS: usize = 100;
         self.calls += 1;
         if self.calls > MAX_CALLS {

@@ -1,6 +1,6 @@
-//! The recorder, which turns one run of a kernel's twin into a program. The safety of every launch rests on it.
+//! The recorder, which turns one run of a kernel's symbolic form into a program. The safety of every launch rests on it.
 //!
-//! A twin is the user's function with a handle in place of each value, and calls the recorder once for each step. Macros
+//! A symbolic form is the user's function with a handle in place of each value, and calls the recorder once for each step. Macros
 //! must reach those handles, so any safe code can, in any order and with handles that it has kept from elsewhere. Users'
 //! traits, operators and closures run between the steps. The recorder therefore trusts neither the macros nor Rust's
 //! types. A handle is only a number. Each step looks its handles up, checks their types and scopes, and adds statements
@@ -64,7 +64,7 @@ enum Datum {
     Place(Place),
     /// A `[T]`.
     Slice(Slice),
-    /// What only the twins know, such as an iterator.
+    /// What only the symbolic forms know, such as an iterator.
     Opaque(Rc<dyn Any>),
 }
 
@@ -121,9 +121,9 @@ thread_local! {
     static CURRENT: RefCell<Option<Recorder>> = const { RefCell::new(None) };
 }
 
-/// Runs a kernel's twin, and gives what it recorded, with its log if it prints.
-pub(crate) fn record(name: &'static str, variant: Variant, twin: impl FnOnce()) -> Result<(Program, Option<Log>)> {
-    /// A twin may itself launch a kernel, or panic.
+/// Runs a kernel's symbolic form, and gives what it recorded, with its log if it prints.
+pub(crate) fn record(name: &'static str, variant: Variant, symbolic: impl FnOnce()) -> Result<(Program, Option<Log>)> {
+    /// A symbolic form may itself launch a kernel, or panic.
     struct Restore(Option<Recorder>);
     impl Drop for Restore {
         fn drop(&mut self) {
@@ -131,7 +131,7 @@ pub(crate) fn record(name: &'static str, variant: Variant, twin: impl FnOnce()) 
         }
     }
     let _outer = Restore(CURRENT.replace(Some(Recorder::new(name, variant))));
-    twin();
+    symbolic();
     step(Recorder::store_outputs);
     let recorder = CURRENT.take().ok_or_else(|| misuse("the recording has gone"))?;
     recorder.refusal.map_or(Ok(()), Err)?;
@@ -249,7 +249,7 @@ impl Recorder {
         found.map(|(datum, _)| datum.clone()).ok_or_else(|| misuse("a value is used outside its block"))
     }
 
-    /// A handle of something that only the twins understand.
+    /// A handle of something that only the symbolic forms understand.
     pub(crate) fn keep(&mut self, opaque: Rc<dyn Any>) -> Id {
         self.handle(Datum::Opaque(opaque))
     }

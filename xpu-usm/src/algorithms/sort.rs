@@ -84,14 +84,14 @@ fn sort<K: Numeric, V: Pod + Send + Sync, const PAIRED: bool>(mut pairs: Pairs<'
     let Some(plan) = Plan::of(queue) else {
         return run_on_host(queue, "sort", sort_on_host::<K, V>, (pairs.keys, pairs.values, &mut keys, &mut values));
     };
-    let mut spare = Pairs { keys: keys.view_mut(), values: values.view_mut() };
+    let mut scratch = Pairs { keys: keys.view_mut(), values: values.view_mut() };
     let pairs = &mut Pairs { keys: pairs.keys.view_mut(), values: pairs.values.view_mut() };
     if len <= if plan.is_tiled() { GROUP * rows::<K, V, u32>(plan) } else { MIN_RUN } {
-        sort_in_one_group::<K, V, PAIRED>(plan, pairs, &mut spare)
+        sort_in_one_group::<K, V, PAIRED>(plan, pairs, &mut scratch)
     } else if len <= MAX_NARROW {
-        run_passes::<K, V, u32, PAIRED>(plan, pairs, &mut spare)
+        run_passes::<K, V, u32, PAIRED>(plan, pairs, &mut scratch)
     } else {
-        run_passes::<K, V, u64, PAIRED>(plan, pairs, &mut spare)
+        run_passes::<K, V, u64, PAIRED>(plan, pairs, &mut scratch)
     }
 }
 
@@ -120,18 +120,18 @@ fn sorting<K: Numeric, V, P, const PAIRED: bool>(recipe: Recipe, on_tiles: &str)
         .define("SLOTS_START", slots_start::<K>())
 }
 
-/// All passes in one launch. There is at most a tile of keys, and `spare` has the same lengths.
+/// All passes in one launch. There is at most a tile of keys, and `scratch` has the same lengths.
 fn sort_in_one_group<K: Numeric, V: Pod, const PAIRED: bool>(
     plan: &'static Plan,
     pairs: &mut Pairs<'_, K, V>,
-    spare: &mut Pairs<'_, K, V>,
+    scratch: &mut Pairs<'_, K, V>,
 ) -> Result<()> {
     let (queue, len) = (pairs.keys.queue, pairs.keys.len() as u64);
     let recipe =
         |recipe| sorting::<K, V, u32, PAIRED>(recipe, include_str!("cl/sort_one_tile.cl")).define("ONE_GROUP", 1);
     let program = Program::get(queue, plan, recipe)?;
     let (keys, values) = (writing(pairs.keys.view_mut()), writing(pairs.values.view_mut()));
-    let args = (keys.0, keys.1, values.0, values.1, &mut spare.keys, &mut spare.values, len);
+    let args = (keys.0, keys.1, values.0, values.1, &mut scratch.keys, &mut scratch.values, len);
     // SAFETY: the group touches `len` keys of each side, and values only if there is one for each key.
     unsafe { program.launch(queue, "sort", 1, args) }
 }
@@ -140,7 +140,7 @@ fn sort_in_one_group<K: Numeric, V: Pod, const PAIRED: bool>(
 fn run_passes<'a, K: Numeric, V: Pod, P: Numeric, const PAIRED: bool>(
     plan: &'static Plan,
     pairs: &mut Pairs<'a, K, V>,
-    spare: &mut Pairs<'a, K, V>,
+    scratch: &mut Pairs<'a, K, V>,
 ) -> Result<()> {
     let (queue, len, passes) = (pairs.keys.queue, pairs.keys.len(), size_of::<K>());
     let recipe = |recipe| {
@@ -170,7 +170,7 @@ fn run_passes<'a, K: Numeric, V: Pod, P: Numeric, const PAIRED: bool>(
         Carries::Counted => (counting, UsmVec::unfilled(queue, counting.groups * DIGITS)?),
     };
 
-    let (mut from, mut to) = (pairs, spare);
+    let (mut from, mut to) = (pairs, scratch);
     for shift in (0..passes as u32).map(|pass| 8 * pass) {
         if plan.carries == Carries::Counted {
             count(from.keys.view(), shift, &mut table)?;
@@ -212,12 +212,12 @@ fn sort_on_host<K: Numeric, V: Pod + Send + Sync>(
     _: &NdRange,
     keys: &mut [K],
     values: &mut [V],
-    spare_keys: &mut [K],
-    spare_values: &mut [V],
+    scratch_keys: &mut [K],
+    scratch_values: &mut [V],
 ) {
     // A key costs several times as much as an element of a sum, so shorter parts are worth a thread.
     let part = part_len(keys.len(), BLOCK / 4);
-    let (mut from, mut to) = ((keys, values), (spare_keys, spare_values));
+    let (mut from, mut to) = ((keys, values), (scratch_keys, scratch_values));
     for pass in 0..size_of::<K>() {
         let digit = |key: K| usize::from((K::to_ordered(key) >> (8 * pass)) as u8);
         let counts = map_parts(from.0.chunks(part), |keys| {
@@ -258,11 +258,11 @@ mod tests {
                 let queue = device.open().unwrap().create_queue().unwrap();
                 strategy.force(queue.engine()).unwrap();
                 let mut expected: Vec<u8> = (0..5003u32).map(|n| (n * n % 251) as u8).collect();
-                let [mut keys, mut spare] = [(); 2].map(|()| UsmVec::from_slice(&queue, &expected).unwrap());
+                let [mut keys, mut scratch] = [(); 2].map(|()| UsmVec::from_slice(&queue, &expected).unwrap());
                 let none = || UsmSliceMut::<u8>::new(SpanMut::default(), &queue);
-                let mut sides = [keys.view_mut(), spare.view_mut()].map(|keys| Pairs { keys, values: none() });
-                let [pairs, spare] = &mut sides;
-                run_passes::<_, _, u64, false>(Plan::of(&queue).unwrap(), pairs, spare).unwrap();
+                let mut sides = [keys.view_mut(), scratch.view_mut()].map(|keys| Pairs { keys, values: none() });
+                let [pairs, scratch] = &mut sides;
+                run_passes::<_, _, u64, false>(Plan::of(&queue).unwrap(), pairs, scratch).unwrap();
                 expected.sort_unstable();
                 assert!(keys.to_vec().unwrap() == expected, "{device}, {strategy:?}");
             }

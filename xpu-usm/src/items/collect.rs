@@ -6,7 +6,7 @@ use xpu_kernel::{
         Binding, Captures,
         host::Chunk,
         numbers,
-        twin::{self, If, constant, parameter},
+        symbolic::{self, If, constant, parameter},
     },
     Data, InPlaceOp, op,
 };
@@ -95,7 +95,7 @@ for_writers! {
 }
 
 fn for_each<T: Data, O: InPlaceOp<T>>(mut target: UsmSliceMut<'_, T>, operator: O) -> Result<()> {
-    let twin = || _ = operator.record(O::Captures::declare(), parameter::item_mut("element"));
+    let symbolic = || _ = operator.record(O::Captures::declare(), parameter::item_mut("element"));
     let host = inlined(
         #[inline(always)]
         move |mut chunk: Chunk<'_>| {
@@ -109,13 +109,13 @@ fn for_each<T: Data, O: InPlaceOp<T>>(mut target: UsmSliceMut<'_, T>, operator: 
         },
     );
     let (inputs, count) = (Inputs::new(target.queue, 0), target.len());
-    inputs.launch(("for_each", count), operator.captures(), [Binding::item_mut::<T>(&mut target)], twin, host)
+    inputs.launch(("for_each", count), operator.captures(), [Binding::item_mut::<T>(&mut target)], symbolic, host)
 }
 
 fn write<C: Chain<Item: Data>>(chain: C, inputs: &Inputs<'_>, mut target: UsmSliceMut<'_, C::Item>) -> Result<()> {
-    let twin = || {
+    let symbolic = || {
         let (handles, target) = (C::declare(), parameter::item_mut("target"));
-        chain.visit(handles, parameter::index(), &|item| _ = twin::assign(twin::dereference(target), item));
+        chain.visit(handles, parameter::index(), &|item| _ = symbolic::assign(symbolic::dereference(target), item));
     };
     let host = inlined(
         #[inline(always)]
@@ -129,22 +129,24 @@ fn write<C: Chain<Item: Data>>(chain: C, inputs: &Inputs<'_>, mut target: UsmSli
             );
         },
     );
-    inputs.launch(("write_items", inputs.len), (), [Binding::item_mut::<C::Item>(&mut target)], twin, host)
+    inputs.launch(("write_items", inputs.len), (), [Binding::item_mut::<C::Item>(&mut target)], symbolic, host)
 }
 
 /// A bit for each element, set if it passes the filters. For each word of those, and then for their end, the number of
 /// set bits before it.
 fn mark<C: Chain>(chain: C, inputs: &Inputs<'_>) -> Result<(UsmVec<u32>, UsmVec<usize>)> {
-    let twin = || {
+    let symbolic = || {
         let (handles, len) = (C::declare(), parameter::value::<usize>("len"));
         let (target, word) = (parameter::item_mut::<u32>("marks"), constant(0u32).bind_mut("word"));
-        let first = twin::mul(parameter::index(), constant(WORD));
-        let size = twin::min(twin::sub(len, first), constant(WORD));
+        let first = symbolic::mul(parameter::index(), constant(WORD));
+        let size = symbolic::min(symbolic::sub(len, first), constant(WORD));
         let window = C::narrow(handles, first, size);
-        let (rounds, bit) = twin::counted(constant(0), size);
-        chain.visit(window, bit, &|_| _ = twin::assign(word, twin::bitor(word.value(), twin::shl(constant(1), bit))));
-        rounds.close_loop(twin::unit());
-        twin::assign(twin::dereference(target), word);
+        let (rounds, bit) = symbolic::counted(constant(0), size);
+        chain.visit(window, bit, &|_| {
+            _ = symbolic::assign(word, symbolic::bitor(word.value(), symbolic::shl(constant(1), bit)))
+        });
+        rounds.close_loop(symbolic::unit());
+        symbolic::assign(symbolic::dereference(target), word);
     };
     let host = inlined(
         #[inline(always)]
@@ -172,7 +174,7 @@ fn mark<C: Chain>(chain: C, inputs: &Inputs<'_>) -> Result<(UsmVec<u32>, UsmVec<
     let words = inputs.len.div_ceil(WORD);
     let mut marks = UsmVec::<u32>::unfilled(inputs.queue, words + 1)?;
     let mut used = marks.slice_mut(..words)?;
-    inputs.launch(("mark_items", words), (inputs.len, ()), [Binding::item_mut::<u32>(&mut used)], twin, host)?;
+    inputs.launch(("mark_items", words), (inputs.len, ()), [Binding::item_mut::<u32>(&mut used)], symbolic, host)?;
     let mut starts = count_marks(marks.items())?;
     starts.exclusive_scan()?;
     marks.truncate(words);
@@ -195,22 +197,24 @@ fn place<C: Chain<Item: Data>>(
     mut target: &mut UsmVec<C::Item>,
 ) -> Result<()> {
     let is_gpu = inputs.is_gpu();
-    let twin = || {
+    let symbolic = || {
         let (handles, marks, starts) = (C::declare(), parameter::table::<u32>("marks"), parameter::table("starts"));
         // SAFETY: each set bit has a number of its own, and one item stores there.
         let target = unsafe { parameter::scattered::<C::Item>("target") };
         let (item, word_len) = (parameter::index(), constant(WORD));
-        let number = if is_gpu { twin::div(item, word_len) } else { item };
+        let number = if is_gpu { symbolic::div(item, word_len) } else { item };
         let (word, start) = (marks.at(number).value(), starts.at(number).value());
-        let rounds = (!is_gpu).then(|| twin::counted(constant(0), word_len));
-        let bit = rounds.as_ref().map_or_else(|| twin::rem(item, word_len), |(_, bit)| *bit);
-        let mask = twin::shl(constant(1u32), bit);
-        let branch = If::<()>::open(twin::ne(twin::bitand(word, mask), constant(0)));
-        let before = numbers::count_ones::twin(twin::bitand(word, twin::sub(mask, constant(1))));
-        let slot = target.at(twin::add(start, twin::cast(before)));
-        chain.visit(handles, twin::add(twin::mul(number, word_len), bit), &|item| _ = twin::assign(slot, item));
-        branch.close(twin::unit());
-        rounds.into_iter().for_each(|(rounds, _)| _ = rounds.close_loop(twin::unit()));
+        let rounds = (!is_gpu).then(|| symbolic::counted(constant(0), word_len));
+        let bit = rounds.as_ref().map_or_else(|| symbolic::rem(item, word_len), |(_, bit)| *bit);
+        let mask = symbolic::shl(constant(1u32), bit);
+        let branch = If::<()>::open(symbolic::ne(symbolic::bitand(word, mask), constant(0)));
+        let before = numbers::count_ones::symbolic(symbolic::bitand(word, symbolic::sub(mask, constant(1))));
+        let slot = target.at(symbolic::add(start, symbolic::cast(before)));
+        chain.visit(handles, symbolic::add(symbolic::mul(number, word_len), bit), &|item| {
+            _ = symbolic::assign(slot, item)
+        });
+        branch.close(symbolic::unit());
+        rounds.into_iter().for_each(|(rounds, _)| _ = rounds.close_loop(symbolic::unit()));
     };
     let host = inlined(
         #[inline(always)]
@@ -237,5 +241,5 @@ fn place<C: Chain<Item: Data>>(
     );
     let memory =
         [Binding::table::<u32>(&marks), Binding::table::<usize>(&starts), Binding::scattered::<C::Item>(&mut target)];
-    inputs.launch(("place_items", if is_gpu { inputs.len } else { marks.len() }), (), memory, twin, host)
+    inputs.launch(("place_items", if is_gpu { inputs.len } else { marks.len() }), (), memory, symbolic, host)
 }

@@ -13,7 +13,7 @@ use xpu_kernel::{
     __private::{
         Function, Operator,
         host::Outcome,
-        twin::{self, Val},
+        symbolic::{self, Val},
     },
     BinaryOp, Data, bf16, f16, op,
 };
@@ -61,9 +61,9 @@ impl<T: Data> Function<(T,)> for Widen {
         Ok(widen(half))
     }
 
-    fn apply_twin(self, (): (), arguments: Val<(T,)>) -> Val<f32> {
-        let half = Val::<T>::of(twin::field(arguments.id(), "0"));
-        if is::<T, f16>() { twin::cast(half.known_as::<f16>()) } else { twin::cast(half.known_as::<bf16>()) }
+    fn apply_symbolic(self, (): (), arguments: Val<(T,)>) -> Val<f32> {
+        let half = Val::<T>::of(symbolic::field(arguments.id(), "0"));
+        if is::<T, f16>() { symbolic::cast(half.known_as::<f16>()) } else { symbolic::cast(half.known_as::<bf16>()) }
     }
 }
 
@@ -84,8 +84,12 @@ impl<T: Data> Function<(f32,)> for Narrow<T> {
         Ok(if is::<T, f16>() { cast(f16::from_f32(total)) } else { cast(bf16::from_f32(total)) })
     }
 
-    fn apply_twin(self, (): (), arguments: Val<(f32,)>) -> Val<T> {
-        let total = Val::<f32>::of(twin::field(arguments.id(), "0"));
-        if is::<T, f16>() { twin::cast::<f16, _>(total).known_as() } else { twin::cast::<bf16, _>(total).known_as() }
+    fn apply_symbolic(self, (): (), arguments: Val<(f32,)>) -> Val<T> {
+        let total = Val::<f32>::of(symbolic::field(arguments.id(), "0"));
+        if is::<T, f16>() {
+            symbolic::cast::<f16, _>(total).known_as()
+        } else {
+            symbolic::cast::<bf16, _>(total).known_as()
+        }
     }
 }

@@ -5,7 +5,7 @@ use xpu_kernel::{
     __private::{
         Binding, Captures,
         host::Chunk,
-        twin::{self, constant, parameter},
+        symbolic::{self, constant, parameter},
     },
     Bins, Group, Integer, kernel, op,
 };
@@ -76,17 +76,17 @@ fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
     inputs: &Inputs<'_>,
     bins: usize,
 ) -> Result<UsmVec<u32>> {
-    let twin = || {
+    let symbolic = || {
         let (handles, (len, (span, ()))) = (C::declare(), <(usize, (usize, ()))>::declare());
         let (group, row) = (parameter::group(), parameter::row_mut::<u32>("tally"));
-        let first = twin::mul(parameter::index(), span);
-        let size = twin::min(twin::sub(len, first), span);
+        let first = symbolic::mul(parameter::index(), span);
+        let size = symbolic::min(symbolic::sub(len, first), span);
         let window = C::narrow(handles, first, size);
-        let tally = Group::tally_twin::<u32, ROOM>(group, size, move |index, bins| {
-            chain.visit(window, index, &|bin| _ = Bins::add_twin(bins, bin, constant(1)));
-            twin::unit()
+        let tally = Group::tally_symbolic::<u32, ROOM>(group, size, move |index, bins| {
+            chain.visit(window, index, &|bin| _ = Bins::add_symbolic(bins, bin, constant(1)));
+            symbolic::unit()
         });
-        Group::update_twin(group, row, move |bin, _| tally.at(bin).value());
+        Group::update_symbolic(group, row, move |bin, _| tally.at(bin).value());
     };
     let host = inlined(
         #[inline(always)]
@@ -117,6 +117,6 @@ fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
     let parts = inputs.len.div_ceil(span);
     let mut tallies = UsmVec::unfilled(inputs.queue, parts * bins)?;
     let mut rows = tallies.rows_mut(bins)?;
-    inputs.launch(("tally_items", parts), (inputs.len, (span, ())), [Binding::row_mut(&mut rows)], twin, host)?;
+    inputs.launch(("tally_items", parts), (inputs.len, (span, ())), [Binding::row_mut(&mut rows)], symbolic, host)?;
     Ok(tallies)
 }

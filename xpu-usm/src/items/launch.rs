@@ -71,7 +71,7 @@ impl<'a> Inputs<'a> {
         (name, count): (&'static str, usize),
         values: impl Captures,
         memory: impl IntoIterator<Item = Binding<'m>>,
-        twin: impl Fn(),
+        symbolic: impl Fn(),
         host: impl Fn(Chunk<'_>) + Form,
     ) -> Result<()> {
         self.check()?;
@@ -84,7 +84,7 @@ impl<'a> Inputs<'a> {
         }
         values.each(&mut |capture| bindings.push(Binding::Capture(capture)));
         memory.into_iter().for_each(|binding| bindings.push(binding));
-        Definition::new(name, twin, host).launch(self.queue, Some(&[count]), &mut bindings)
+        Definition::new(name, symbolic, host).launch(self.queue, Some(&[count]), &mut bindings)
     }
 }
 

@@ -4,7 +4,7 @@
 //! reads, and what the operators have captured. So a kernel is built once for each engine and type of chain.
 //!
 //! Each call that ends a chain is a kernel of `xpu-kernel`. Such a kernel has two forms, which `#[kernel]` would write: a
-//! host form in plain Rust, and a twin that records what a device is to do. Here both are written by hand, because they must
+//! host form in plain Rust, and a symbolic form that records what a device is to do. Here both are written by hand, because they must
 //! call the chain's own two forms for each element. They are recorded and checked like any other kernel.
 
 mod collect;

@@ -9,7 +9,7 @@ use xpu_kernel::{
     __private::{
         Binding, Captures,
         host::Chunk,
-        twin::{self, If, constant, parameter},
+        symbolic::{self, If, constant, parameter},
     },
     BinaryOp, Data,
 };
@@ -114,21 +114,22 @@ fn scan_runs<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS: bool
 ) -> Result<()> {
     type Values<C, O> = (<C as Chain>::Item, (usize, (usize, (bool, O))));
     // The carry stays apart from the run's own total, so that small floats are not lost against a large one.
-    let twin = || {
+    let symbolic = || {
         let (handles, (identity, (first_run, (run_len, (is_inclusive, captures))))) =
             (C::declare(), Values::<C, O::Captures>::declare());
         let (carries, heads) = (parameter::table::<C::Item>("carries"), parameter::table::<u64>("heads"));
-        let (run, number) = (parameter::row_mut::<C::Item>("run"), twin::add(first_run, parameter::index()));
+        let (run, number) = (parameter::row_mut::<C::Item>("run"), symbolic::add(first_run, parameter::index()));
         let (carry, total) = (identity.bind_mut("carry"), identity.bind_mut("total"));
-        let branch = If::<()>::open(twin::ne(number, constant(0)));
-        branch.close(twin::assign(carry, carries.at(twin::sub(number, constant(1)))));
+        let branch = If::<()>::open(symbolic::ne(number, constant(0)));
+        branch.close(symbolic::assign(carry, carries.at(symbolic::sub(number, constant(1)))));
         let heads = IN_SEGMENTS.then(|| heads.at(number).value());
-        let window = C::narrow(handles, twin::mul(number, run_len), run.len());
-        let (rounds, index) = twin::counted(constant(0), run.len());
+        let window = C::narrow(handles, symbolic::mul(number, run_len), run.len());
+        let (rounds, index) = symbolic::counted(constant(0), run.len());
         if let Some(heads) = heads {
-            let branch = If::<()>::open(twin::ne(twin::bitand(twin::shr(heads, index), constant(1)), constant(0)));
-            twin::assign(carry, identity);
-            branch.close(twin::assign(total, identity));
+            let branch =
+                If::<()>::open(symbolic::ne(symbolic::bitand(symbolic::shr(heads, index), constant(1)), constant(0)));
+            symbolic::assign(carry, identity);
+            branch.close(symbolic::assign(total, identity));
         }
         chain.visit(window, index, &|item| {
             let before = total.value();
@@ -136,10 +137,10 @@ fn scan_runs<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS: bool
             let branch = If::open(is_inclusive);
             branch.otherwise(after);
             let within_run = branch.close(before);
-            twin::assign(run.at(index), operator.record(captures, carry.value(), within_run));
-            twin::assign(total, after);
+            symbolic::assign(run.at(index), operator.record(captures, carry.value(), within_run));
+            symbolic::assign(total, after);
         });
-        rounds.close_loop(twin::unit());
+        rounds.close_loop(symbolic::unit());
     };
     let host = inlined(
         #[inline(always)]
@@ -172,5 +173,5 @@ fn scan_runs<C: Dense<Item: Data>, O: BinaryOp<C::Item>, const IN_SEGMENTS: bool
     let values = (identity, (first_run, (run, (kind == Scan::Inclusive, operator.captures()))));
     let mut runs = target.rows_mut(run.min(len))?;
     let memory = [Binding::table::<C::Item>(&carries), Binding::table::<u64>(&heads), Binding::row_mut(&mut runs)];
-    inputs.launch(("scan_items", len.div_ceil(run)), values, memory, twin, host)
+    inputs.launch(("scan_items", len.div_ceil(run)), values, memory, symbolic, host)
 }

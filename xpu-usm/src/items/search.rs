@@ -5,7 +5,7 @@
 use std::marker::PhantomData;
 
 use xpu_kernel::{
-    __private::{host::Outcome, twin::Val},
+    __private::{host::Outcome, symbolic::Val},
     Data, Integer, Numeric, function,
 };
 
@@ -48,7 +48,7 @@ impl<I: Integer, T: Data> Search<I, T> for Gather {
     }
 
     fn record(source: Val<&'static [T]>, index: Val<I>) -> Val<T> {
-        element_at::twin(source, index)
+        element_at::symbolic(source, index)
     }
 }
 
@@ -64,7 +64,7 @@ impl<T: Numeric, const IS_UPPER: bool> Search<T, T> for Bound<IS_UPPER> {
     }
 
     fn record(sorted: Val<&'static [T]>, key: Val<T>) -> Val<usize> {
-        bound_of::twin::<T, IS_UPPER>(sorted, key)
+        bound_of::symbolic::<T, IS_UPPER>(sorted, key)
     }
 }
 

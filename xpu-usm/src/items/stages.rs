@@ -1,4 +1,4 @@
-//! The stages of a chain, each in two forms: plain Rust for the host, and a twin that records it for a device.
+//! The stages of a chain, each in two forms: plain Rust for the host, and a symbolic form that records it for a device.
 //!
 //! A stage's value holds only code. The memory and the values that it needs are arguments of the launch, which each form
 //! takes in the same order: those of the stages before it, and then its own.
@@ -11,7 +11,7 @@ use xpu_kernel::{
     __private::{
         Captured, Captures, Form,
         host::{Chunk, Outcome},
-        twin::{self, Val, parameter},
+        symbolic::{self, Val, parameter},
     },
     Data, UnaryOp, Value,
 };
@@ -79,11 +79,11 @@ impl<T: Data> Chain for Elements<T> {
     }
 
     fn declare() -> Val<[T]> {
-        twin::dereference(parameter::table("elements"))
+        symbolic::dereference(parameter::table("elements"))
     }
 
     fn narrow(handles: Val<[T]>, start: Val<usize>, len: Val<usize>) -> Val<[T]> {
-        handles.range(start, twin::add(start, len))
+        handles.range(start, symbolic::add(start, len))
     }
 
     fn visit(self, handles: Val<[T]>, index: Val<usize>, then: &dyn Fn(Val<T>)) {
@@ -122,11 +122,11 @@ impl Chain for Numbers {
     }
 
     fn narrow(first: Val<usize>, start: Val<usize>, _: Val<usize>) -> Val<usize> {
-        twin::add(first, start)
+        symbolic::add(first, start)
     }
 
     fn visit(self, first: Val<usize>, index: Val<usize>, then: &dyn Fn(Val<usize>)) {
-        then(twin::add(first, index));
+        then(symbolic::add(first, index));
     }
 }
 
@@ -164,7 +164,7 @@ impl<A: Dense, B: Dense> Chain for Zip<A, B> {
     }
 
     fn visit(self, (a, b): Self::Handles, index: Val<usize>, then: &dyn Fn(Val<Self::Item>)) {
-        self.0.visit(a, index, &|a| self.1.visit(b, index, &|b| then(twin::pair(a, b))));
+        self.0.visit(a, index, &|a| self.1.visit(b, index, &|b| then(symbolic::pair(a, b))));
     }
 }
 
@@ -229,9 +229,9 @@ impl<C: Chain, O: UnaryOp<C::Item, Output = bool>> Chain for Filter<C, O> {
 
     fn visit(self, (before, captures): Self::Handles, index: Val<usize>, then: &dyn Fn(Val<C::Item>)) {
         self.0.visit(before, index, &|item| {
-            twin::only_if(self.1.record(captures, item), || {
+            symbolic::only_if(self.1.record(captures, item), || {
                 then(item);
-                twin::unit()
+                symbolic::unit()
             });
         });
     }

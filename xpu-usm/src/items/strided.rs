@@ -7,7 +7,7 @@ use std::marker::PhantomData;
 use xpu_kernel::{
     __private::{
         host::{Chunk, Outcome},
-        twin::{self, Val, constant, parameter},
+        symbolic::{self, Val, constant, parameter},
     },
     Axes, Data,
 };
@@ -59,26 +59,33 @@ impl<T: Data> Chain for Strided<T> {
     }
 
     fn declare() -> Self::Handles {
-        (twin::dereference(parameter::table("elements")), parameter::value::<[usize; 13]>("places").known_as(), None)
+        (
+            symbolic::dereference(parameter::table("elements")),
+            parameter::value::<[usize; 13]>("places").known_as(),
+            None,
+        )
     }
 
     fn narrow((elements, places, window): Self::Handles, start: Val<usize>, len: Val<usize>) -> Self::Handles {
-        (elements, places, Some([window.map_or(start, |[before, _]| twin::add(before, start)), len]))
+        (elements, places, Some([window.map_or(start, |[before, _]| symbolic::add(before, start)), len]))
     }
 
     fn visit(self, (elements, places, window): Self::Handles, index: Val<usize>, then: &dyn Fn(Val<T>)) {
         if self.rank == 0 {
             return then(
-                window.map_or(elements, |[start, len]| elements.range(start, twin::add(start, len))).at(index).value(),
+                window
+                    .map_or(elements, |[start, len]| elements.range(start, symbolic::add(start, len)))
+                    .at(index)
+                    .value(),
             );
         }
         let word = |number: usize| places.at(constant(number)).value();
-        let (mut number, mut place) = (window.map_or(index, |[start, _]| twin::add(start, index)), word(0));
+        let (mut number, mut place) = (window.map_or(index, |[start, _]| symbolic::add(start, index)), word(0));
         for axis in 0..self.rank {
-            let len = twin::max(word(1 + 2 * axis), constant(1));
-            let before = if axis + 1 == self.rank { constant(0) } else { twin::div(number, len) };
-            let own = twin::sub(number, twin::mul(before, len));
-            (place, number) = (twin::add(place, twin::mul(own, word(2 + 2 * axis))), before);
+            let len = symbolic::max(word(1 + 2 * axis), constant(1));
+            let before = if axis + 1 == self.rank { constant(0) } else { symbolic::div(number, len) };
+            let own = symbolic::sub(number, symbolic::mul(before, len));
+            (place, number) = (symbolic::add(place, symbolic::mul(own, word(2 + 2 * axis))), before);
         }
         then(elements.at(place).value());
     }

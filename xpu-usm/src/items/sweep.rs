@@ -8,7 +8,7 @@ use xpu_kernel::{
     __private::{
         Binding, Captures, Style, Sweep, Swept,
         host::Chunk,
-        twin::{self, If, Val, constant, only_if, parameter},
+        symbolic::{self, If, Val, constant, only_if, parameter},
     },
     BinaryOp, Data, Numeric,
 };
@@ -26,7 +26,7 @@ pub(super) fn is_possible<T: Data>(inputs: &Inputs<'_>) -> bool {
 fn item_at<C: Dense>(chain: C, handles: C::Handles, index: Val<usize>) -> Val<C::Item> {
     let found = std::cell::Cell::new(None);
     chain.visit(handles, index, &|item| found.set(Some(item)));
-    found.get().unwrap_or_else(twin::never)
+    found.get().unwrap_or_else(symbolic::never)
 }
 
 /// Does not wait.
@@ -36,7 +36,7 @@ pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
     Monoid(identity, operator): Monoid<C::Item, O, false>,
     kind: Scan,
 ) -> Result<UsmVec<C::Item>> {
-    let twin = || {
+    let symbolic = || {
         let (handles, (identity, (len, (shift, captures)))) =
             (C::declare(), <(C::Item, (usize, (usize, O::Captures)))>::declare());
         // SAFETY: each item stores at its own index, or each at the next one, and then only the first stores at 0.
@@ -44,9 +44,9 @@ pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
         let load = move |index| (item_at(chain, handles, index), constant(false), constant(0u8));
         // An exclusive scan is an inclusive one, shifted by one place.
         let store = move |Swept { place: index, total, .. }| {
-            let place = twin::add(index, shift);
-            only_if(twin::lt(place, target.len()), || twin::assign(target.at(place), total));
-            only_if(twin::lt(index, shift), || twin::assign(target.at(index), identity));
+            let place = symbolic::add(index, shift);
+            only_if(symbolic::lt(place, target.len()), || symbolic::assign(target.at(place), total));
+            only_if(symbolic::lt(index, shift), || symbolic::assign(target.at(index), identity));
         };
         // SAFETY: there are items, only parameters come before, and the launch below has the sweep's tiles and slots.
         unsafe { Sweep::record((len, identity, false), load, move |a, b| operator.record(captures, a, b), store) }
@@ -57,7 +57,7 @@ pub(super) fn scan<C: Dense<Item: Data>, O: BinaryOp<C::Item>>(
     let values = (identity, (inputs.len, (usize::from(kind == Scan::Exclusive), operator.captures())));
     let mut views = (target.view_mut(), slots.view_mut());
     let memory = [Binding::scattered(&mut views.0), Binding::atomics(&mut views.1)];
-    inputs.launch(("sweep_items", tiles), values, memory, twin, |_: Chunk<'_>| ())?;
+    inputs.launch(("sweep_items", tiles), values, memory, symbolic, |_: Chunk<'_>| ())?;
     Ok(target)
 }
 
@@ -67,7 +67,7 @@ pub(super) fn filter<C: Chain<Item: Data>>(
     inputs: &Inputs<'_>,
     target: &mut UsmVec<C::Item>,
 ) -> Result<UsmVec<usize>> {
-    let twin = || {
+    let symbolic = || {
         let (handles, (blank, (len, ()))) = (C::declare(), <(C::Item, (usize, ()))>::declare());
         // SAFETY: each segment stores at its own place, and only the last one stores the count.
         let (target, count) =
@@ -76,14 +76,14 @@ pub(super) fn filter<C: Chain<Item: Data>>(
         let load = move |index| {
             let (found, passes) = (blank.bind_mut("found"), constant(false).bind_mut("passes"));
             chain.visit(handles, index, &|item| {
-                twin::assign(found, item);
-                twin::assign(passes, constant(true));
+                symbolic::assign(found, item);
+                symbolic::assign(passes, constant(true));
             });
-            (found.value(), passes.value(), twin::cast::<u8, _>(passes.value()))
+            (found.value(), passes.value(), symbolic::cast::<u8, _>(passes.value()))
         };
         let store = move |Swept { place, is_last, total: item, kept: passes }| {
-            only_if(twin::ne(passes, constant(0u8)), || twin::assign(target.at(place), item));
-            only_if(is_last, || twin::assign(count.at(constant(0)), twin::add(place, twin::cast(passes))));
+            only_if(symbolic::ne(passes, constant(0u8)), || symbolic::assign(target.at(place), item));
+            only_if(is_last, || symbolic::assign(count.at(constant(0)), symbolic::add(place, symbolic::cast(passes))));
         };
         // SAFETY: there are items, only parameters come before, and the launch below has the sweep's tiles and slots.
         unsafe { Sweep::record((len, blank, true), load, |_, later| later, store) }
@@ -95,7 +95,7 @@ pub(super) fn filter<C: Chain<Item: Data>>(
     let memory =
         [Binding::scattered::<C::Item>(&mut views.0), Binding::scattered(&mut views.1), Binding::atomics(&mut views.2)];
     let values = (<C::Item as Zeroable>::zeroed(), (inputs.len, ()));
-    inputs.launch(("filter_items", tiles), values, memory, twin, |_: Chunk<'_>| ())?;
+    inputs.launch(("filter_items", tiles), values, memory, symbolic, |_: Chunk<'_>| ())?;
     Ok(count)
 }
 
@@ -106,7 +106,7 @@ pub(super) fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Ite
     keys: UsmSlice<'_, K>,
     Monoid(identity, operator): Monoid<C::Item, O, false>,
 ) -> Result<(UsmVec<K>, UsmVec<C::Item>)> {
-    let twin = || {
+    let symbolic = || {
         let (handles, (identity, captures)) = (C::declare(), <(C::Item, O::Captures)>::declare());
         let (keys, zero, one) = (parameter::table::<K>("keys"), constant(0), constant(1));
         // SAFETY: each run stores its own total and the next run's key, or the count if there is no next run. Only the
@@ -114,17 +114,18 @@ pub(super) fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Ite
         let (distinct, totals, count) = unsafe {
             (parameter::scattered("distinct"), parameter::scattered("totals"), parameter::scattered::<usize>("count"))
         };
-        let last = twin::sub(keys.len(), one);
+        let last = symbolic::sub(keys.len(), one);
         let load = move |index| {
-            let (key, next_key) = (keys.at(index).value(), keys.at(twin::min(twin::add(index, one), last)).value());
-            (item_at(chain, handles, index), twin::ne(key, next_key), next_key)
+            let (key, next_key) =
+                (keys.at(index).value(), keys.at(symbolic::min(symbolic::add(index, one), last)).value());
+            (item_at(chain, handles, index), symbolic::ne(key, next_key), next_key)
         };
         let store = move |Swept { place, is_last, total, kept: next_key }| {
-            only_if(twin::eq(place, zero), || twin::assign(distinct.at(zero), keys.at(zero)));
-            twin::assign(totals.at(place), total);
-            let (next, branch) = (twin::add(place, one), If::<()>::open(is_last));
-            branch.otherwise(twin::assign(count.at(zero), next));
-            branch.close(twin::assign(distinct.at(next), next_key));
+            only_if(symbolic::eq(place, zero), || symbolic::assign(distinct.at(zero), keys.at(zero)));
+            symbolic::assign(totals.at(place), total);
+            let (next, branch) = (symbolic::add(place, one), If::<()>::open(is_last));
+            branch.otherwise(symbolic::assign(count.at(zero), next));
+            branch.close(symbolic::assign(distinct.at(next), next_key));
         };
         // SAFETY: there are items, nothing above can fault, and the launch below has the sweep's tiles and slots.
         unsafe { Sweep::record((keys.len(), identity, true), load, move |a, b| operator.record(captures, a, b), store) }
@@ -142,7 +143,7 @@ pub(super) fn reduce_by_key<K: Numeric, C: Dense<Item: Data>, O: BinaryOp<C::Ite
         Binding::atomics(&mut views.3),
     ];
     let values = (identity, operator.captures());
-    inputs.launch(("reduce_by_key", tiles), values, memory, twin, |_: Chunk<'_>| ())?;
+    inputs.launch(("reduce_by_key", tiles), values, memory, symbolic, |_: Chunk<'_>| ())?;
     let runs = count.read()?[0];
     distinct.truncate(runs);
     totals.truncate(runs);

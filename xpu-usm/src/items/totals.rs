@@ -5,7 +5,7 @@ use xpu_kernel::{
     __private::{
         Binding, Captures, Form,
         host::{Chunk, Outcome, fail},
-        twin::{self, If, Val, constant, parameter},
+        symbolic::{self, If, Val, constant, parameter},
     },
     BinaryOp, Data, Group,
 };
@@ -109,53 +109,59 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
 ) -> Result<()> {
     // The identity, the number of elements, the span or 0, the shift of known totals, and the operator's captures.
     type Values<C, O> = (<C as Chain>::Item, (usize, (usize, (usize, O))));
-    let twin = || {
+    let symbolic = || {
         let (handles, (identity, (len, (span, (shift, captures))))) =
             (C::declare(), Values::<C, O::Captures>::declare());
         let (starts, ends) = (parameter::table::<usize>("starts"), parameter::table::<usize>("ends"));
         let (are_bad, known) = (parameter::table::<u32>("are_bad"), parameter::table::<C::Item>("known"));
         let target = parameter::item_mut::<C::Item>("total");
         let (number, combine) = (parameter::index(), |a, b| operator.record(captures, a, b));
-        let (start, end) = (twin::mul(number, span).bind_mut("start"), twin::declare("end"));
-        let branch = If::<()>::open(twin::ne(span, constant(0)));
-        branch.otherwise(twin::assign(end, twin::add(start.value(), twin::min(span, twin::sub(len, start.value())))));
-        branch.close(twin::assign(end, ends.at(number)));
-        If::<()>::open(twin::ne(starts.len(), constant(0))).close(twin::assign(start, starts.at(number)));
-        let branch = If::<()>::open(twin::ne(are_bad.len(), constant(0)));
-        branch.close(twin::check(twin::eq(are_bad.at(constant(0)).value(), constant(0)), OFFSETS));
-        twin::check(twin::bitand(twin::le(start.value(), end.value()), twin::le(end.value(), len)), OFFSETS);
+        let (start, end) = (symbolic::mul(number, span).bind_mut("start"), symbolic::declare("end"));
+        let branch = If::<()>::open(symbolic::ne(span, constant(0)));
+        branch.otherwise(symbolic::assign(
+            end,
+            symbolic::add(start.value(), symbolic::min(span, symbolic::sub(len, start.value()))),
+        ));
+        branch.close(symbolic::assign(end, ends.at(number)));
+        If::<()>::open(symbolic::ne(starts.len(), constant(0))).close(symbolic::assign(start, starts.at(number)));
+        let branch = If::<()>::open(symbolic::ne(are_bad.len(), constant(0)));
+        branch.close(symbolic::check(symbolic::eq(are_bad.at(constant(0)).value(), constant(0)), OFFSETS));
+        symbolic::check(
+            symbolic::bitand(symbolic::le(start.value(), end.value()), symbolic::le(end.value(), len)),
+            OFFSETS,
+        );
         let (total, _group) = (Tree::new(identity, &combine), IN_GROUPS.then(parameter::group));
 
-        let mask = twin::sub(twin::shl(constant(1), shift), constant(1));
-        let block = twin::shr(twin::add(start.value(), mask), shift);
-        let has_block = twin::lt(block, twin::shr(end.value(), shift));
-        let branch = If::<()>::open(twin::bitand(twin::ne(known.len(), constant(0)), has_block));
-        twin::assign(total.levels[0], known.at(block));
-        branch.close(twin::assign(end, start.value()));
+        let mask = symbolic::sub(symbolic::shl(constant(1), shift), constant(1));
+        let block = symbolic::shr(symbolic::add(start.value(), mask), shift);
+        let has_block = symbolic::lt(block, symbolic::shr(end.value(), shift));
+        let branch = If::<()>::open(symbolic::bitand(symbolic::ne(known.len(), constant(0)), has_block));
+        symbolic::assign(total.levels[0], known.at(block));
+        branch.close(symbolic::assign(end, start.value()));
         let (start, end) = (start.value(), end.value());
 
         // A lane gets a block of each step.
         let step = constant(if IN_GROUPS { 256 * if COMMUTES { 4 * BLOCK } else { BLOCK / 4 } } else { BLOCK });
-        let rounded_up = twin::add(twin::sub(end, start), twin::sub(step, constant(1)));
-        let (steps, done) = twin::counted(constant(0), twin::div(rounded_up, step));
-        let first = twin::add(start, twin::mul(done, step));
-        let size = twin::min(twin::sub(end, first), step);
+        let rounded_up = symbolic::add(symbolic::sub(end, start), symbolic::sub(step, constant(1)));
+        let (steps, done) = symbolic::counted(constant(0), symbolic::div(rounded_up, step));
+        let first = symbolic::add(start, symbolic::mul(done, step));
+        let size = symbolic::min(symbolic::sub(end, first), step);
         let window = C::narrow(handles, first, size);
         let part = if IN_GROUPS {
             let item_or_identity = |index| {
                 let value = identity.bind_mut("item");
-                chain.visit(window, index, &|item| _ = twin::assign(value, item));
+                chain.visit(window, index, &|item| _ = symbolic::assign(value, item));
                 value.value()
             };
             Group::combine(size, identity, COMMUTES, item_or_identity, combine)
         } else {
-            let (part, (rounds, index)) = (identity.bind_mut("part"), twin::counted(constant(0), size));
-            chain.visit(window, index, &|item: Val<C::Item>| _ = twin::assign(part, combine(part.value(), item)));
-            rounds.close_loop(twin::unit());
+            let (part, (rounds, index)) = (identity.bind_mut("part"), symbolic::counted(constant(0), size));
+            chain.visit(window, index, &|item: Val<C::Item>| _ = symbolic::assign(part, combine(part.value(), item)));
+            rounds.close_loop(symbolic::unit());
             part.value()
         };
         steps.close_loop(total.add(part));
-        twin::assign(twin::dereference(target), total.value());
+        symbolic::assign(symbolic::dereference(target), total.value());
     };
     let host = inlined(
         #[inline(always)]
@@ -202,10 +208,10 @@ fn totals_of<C: Chain<Item: Data>, O: BinaryOp<C::Item>, const COMMUTES: bool, c
         Binding::table::<C::Item>(&known),
         Binding::item_mut::<C::Item>(&mut totals),
     ];
-    inputs.launch(("reduce_items", count), values, memory, twin, keyed::<IN_GROUPS>(host))
+    inputs.launch(("reduce_items", count), values, memory, symbolic, keyed::<IN_GROUPS>(host))
 }
 
-/// The twin of a total of many parts. Each level combines at most [`BLOCK`] totals of the one below it, so that a small
+/// The symbolic form of a total of many parts. Each level combines at most [`BLOCK`] totals of the one below it, so that a small
 /// float is never added to a far larger one.
 struct Tree<'a, T> {
     levels: [Val<T>; 4],
@@ -221,29 +227,31 @@ impl<'a, T: Data> Tree<'a, T> {
     }
 
     fn add(&self, part: Val<T>) -> Val<()> {
-        twin::assign(self.levels[0], (self.combine)(self.levels[0].value(), part));
-        twin::assign(self.parts, twin::add(self.parts.value(), constant(1)));
-        self.carry(1, |level| twin::eq(twin::rem(self.parts.value(), constant(BLOCK.pow(level))), constant(0)))
+        symbolic::assign(self.levels[0], (self.combine)(self.levels[0].value(), part));
+        symbolic::assign(self.parts, symbolic::add(self.parts.value(), constant(1)));
+        self.carry(1, |level| symbolic::eq(symbolic::rem(self.parts.value(), constant(BLOCK.pow(level))), constant(0)))
     }
 
     /// From `level` up, and for as long as `is_due` holds, moves the total of the level below into each.
     fn carry(&self, level: u32, is_due: impl Fn(u32) -> Val<bool>) -> Val<()> {
-        let Some(&[lower, upper]) = self.levels.get(level as usize - 1..=level as usize) else { return twin::unit() };
+        let Some(&[lower, upper]) = self.levels.get(level as usize - 1..=level as usize) else {
+            return symbolic::unit();
+        };
         let branch = If::<()>::open(is_due(level));
-        twin::assign(upper, (self.combine)(upper.value(), lower.value()));
-        twin::assign(lower, self.identity);
+        symbolic::assign(upper, (self.combine)(upper.value(), lower.value()));
+        symbolic::assign(lower, self.identity);
         branch.close(self.carry(level + 1, is_due))
     }
 
     fn value(&self) -> Val<T> {
-        let (total, branch) = (self.levels[0], If::<()>::open(twin::le(constant(BLOCK), self.parts.value())));
+        let (total, branch) = (self.levels[0], If::<()>::open(symbolic::le(constant(BLOCK), self.parts.value())));
         let all = self.levels[1..].iter().fold(total.value(), |later, earlier| (self.combine)(earlier.value(), later));
-        branch.close(twin::assign(total, all));
+        branch.close(symbolic::assign(total, all));
         total.value()
     }
 }
 
-/// Gives the form a type that differs with the flag, which only its twin reads.
+/// Gives the form a type that differs with the flag, which only its symbolic form reads.
 fn keyed<const FLAG: bool>(host: impl Fn(Chunk<'_>) + Form) -> impl Fn(Chunk<'_>) + Form {
     #[inline(always)]
     move |chunk| host(chunk)

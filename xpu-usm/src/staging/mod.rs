@@ -52,7 +52,7 @@ type Pair = [Buffer; 2];
 #[derive(Default)]
 struct Chunks {
     /// Each with the index of its last queue, on which an upload may still read it.
-    spare: VecDeque<(usize, Pair)>,
+    idle: VecDeque<(usize, Pair)>,
     /// Pairs that exist, or are being allocated.
     count: usize,
 }
@@ -67,41 +67,41 @@ impl Chunks {
 }
 
 /// Pairs that one transfer has taken from its engine.
-struct Loan<'a> {
+struct Taken<'a> {
     pairs: Vec<Pair>,
     queue: usize,
     owner: &'a Mutex<Chunks>,
 }
 
-impl<'a> Loan<'a> {
+impl<'a> Taken<'a> {
     /// Takes up to `wanted` pairs: fewer if other transfers or queues use the rest, or pinned memory is short.
     fn take(queue: &'a Queue, wanted: usize) -> Result<Self> {
         let owner = queue.engine().attachment::<Mutex<Chunks>>();
-        let mut loan = Self { pairs: Vec::new(), queue: queue.index(), owner };
+        let mut taken = Self { pairs: Vec::new(), queue: queue.index(), owner };
         // Polling and allocating may block, so they happen without the lock, which all queues share.
-        let spare = lock(owner).spare.len();
-        for _ in 0..spare {
-            let Some((last_queue, pair)) = (loan.pairs.len() < wanted).then(|| lock(owner).spare.pop_front()).flatten()
+        let idle = lock(owner).idle.len();
+        for _ in 0..idle {
+            let Some((last_queue, pair)) = (taken.pairs.len() < wanted).then(|| lock(owner).idle.pop_front()).flatten()
             else {
                 break;
             };
             // Waiting for another queue's chunk would tie this transfer to that queue's backlog, or to its failure.
-            let is_ready = || Result::<_>::Ok(last_queue == loan.queue || pair[0].is_idle()? && pair[1].is_idle()?);
+            let is_ready = || Result::<_>::Ok(last_queue == taken.queue || pair[0].is_idle()? && pair[1].is_idle()?);
             match is_ready() {
-                Ok(true) => loan.pairs.push(pair),
-                Ok(false) => lock(owner).spare.push_back((last_queue, pair)),
+                Ok(true) => taken.pairs.push(pair),
+                Ok(false) => lock(owner).idle.push_back((last_queue, pair)),
                 Err(_) => lock(owner).count -= 1,
             }
         }
-        while loan.pairs.len() < wanted && lock(owner).count_one_more() {
+        while taken.pairs.len() < wanted && lock(owner).count_one_more() {
             let chunk = || Buffer::new(queue, MemoryKind::Host, CHUNK_BYTES);
             match chunk().and_then(|first| Ok([first, chunk()?])).inspect_err(|_| lock(owner).count -= 1) {
-                Ok(pair) => loan.pairs.push(pair),
+                Ok(pair) => taken.pairs.push(pair),
                 Err(error) if error.kind() == ErrorKind::OutOfMemory => break,
                 Err(error) => return Err(error),
             }
         }
-        Ok(loan)
+        Ok(taken)
     }
 
     /// Runs `work` once for each pair, on a thread of its own. If a thread cannot start, the others do its share.
@@ -124,16 +124,16 @@ impl<'a> Loan<'a> {
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for Taken<'_> {
     fn drop(&mut self) {
-        lock(self.owner).spare.extend(self.pairs.drain(..).map(|pair| (self.queue, pair)));
+        lock(self.owner).idle.extend(self.pairs.drain(..).map(|pair| (self.queue, pair)));
     }
 }
 
 /// Returns once all of `source` is in pinned memory. The last pieces may still be on the bus.
 pub(crate) fn upload(queue: &Queue, target: SpanMut<'_>, source: &[u8], plan: Plan) -> Result<()> {
-    let mut loan = Loan::take(queue, plan.threads)?;
-    if loan.pairs.is_empty() {
+    let mut taken = Taken::take(queue, plan.threads)?;
+    if taken.pairs.is_empty() {
         return queue.write(target, source);
     }
     let mut rest = target;
@@ -143,7 +143,7 @@ pub(crate) fn upload(queue: &Queue, target: SpanMut<'_>, source: &[u8], plan: Pl
         Result::<_>::Ok((piece, bytes))
     }));
     let next = || lock(&pieces).next().transpose();
-    loan.share(|pair| {
+    taken.share(|pair| {
         while let Some((piece, bytes)) = next()? {
             pair.swap(0, 1);
             let chunk = &mut pair[0];
@@ -159,8 +159,8 @@ pub(crate) fn upload(queue: &Queue, target: SpanMut<'_>, source: &[u8], plan: Pl
 pub(crate) fn download(queue: &Queue, target: &mut [u8], source: Span<'_>, plan: Plan) -> Result<()> {
     // The source must report its fault itself, before the chunks can inherit it.
     source.check()?;
-    let mut loan = Loan::take(queue, plan.threads)?;
-    if loan.pairs.is_empty() {
+    let mut taken = Taken::take(queue, plan.threads)?;
+    if taken.pairs.is_empty() {
         return queue.read(target, source);
     }
     let pieces = Mutex::new((0..).step_by(plan.piece).zip(target.chunks_mut(plan.piece)));
@@ -169,7 +169,7 @@ pub(crate) fn download(queue: &Queue, target: &mut [u8], source: Span<'_>, plan:
         queue.copy(chunk.span_mut().truncated(bytes.len()), source.slice(start..start + bytes.len())?)?;
         queue.event().map(|_| Some(bytes))
     };
-    loan.share(|pair| {
+    taken.share(|pair| {
         let mut arriving = request(&mut pair[0])?;
         while let Some(bytes) = arriving {
             arriving = request(&mut pair[1])?;
@@ -219,7 +219,7 @@ mod tests {
     #[test]
     fn chunks_are_bounded_and_a_transfer_that_gets_none_goes_direct() {
         let queue = xpu_core::host::device().open().unwrap().create_queue().unwrap();
-        let all = Loan::take(&queue, 1000).unwrap();
+        let all = Taken::take(&queue, 1000).unwrap();
         assert_eq!(all.pairs.len(), MAX_THREADS);
         let (mut buffer, mut back) = (Buffer::new(&queue, MemoryKind::Device, 3).unwrap(), [0; 3]);
         upload(&queue, buffer.span_mut(), b"abc", Plan { threads: 2, piece: 1 }).unwrap();

@@ -7,7 +7,7 @@ use std::cell::Cell;
 use xpu::{
     __private::{
         Binding, Definition, Layout, Local, Scalar, Type,
-        twin::{self, If, Label, Val, constant, parameter},
+        symbolic::{self, If, Label, Val, constant, parameter},
     },
     Atomic, Buffer, ErrorKind, MemoryKind,
     prelude::*,
@@ -215,7 +215,7 @@ fn a_type_that_lies_about_its_layout_is_refused() {
 }
 
 fn recurse(x: Val<u32>) -> Val<u32> {
-    twin::Call::enter().map_or(x, |_call| twin::add(recurse(x), recurse(x)))
+    symbolic::Call::enter().map_or(x, |_call| symbolic::add(recurse(x), recurse(x)))
 }
 
 /// What the macros call is public, so safe code can drive it by hand.
@@ -228,53 +228,53 @@ fn the_recorder_refuses_whatever_would_race_or_be_undefined() {
         parameter::row_mut("row")
     }
     fn each(action: impl Fn(Val<usize>) -> Val<()> + Copy + 'static) {
-        Group::for_each_twin(parameter::group(), constant(9), action);
+        Group::for_each_symbolic(parameter::group(), constant(9), action);
     }
     let attempts: &[(&str, fn())] = &[
-        ("own element or row", || _ = twin::assign(parameter::table::<u32>("t").at(constant(0)), constant(1))),
-        ("own element or row", || _ = twin::assign(parameter::item::<u32>("x"), constant(1))),
-        ("own element or row", || _ = twin::assign(parameter::index(), constant(1))),
-        ("own element or row", || _ = twin::assign(parameter::table::<u32>("t").len(), constant(1))),
+        ("own element or row", || _ = symbolic::assign(parameter::table::<u32>("t").at(constant(0)), constant(1))),
+        ("own element or row", || _ = symbolic::assign(parameter::item::<u32>("x"), constant(1))),
+        ("own element or row", || _ = symbolic::assign(parameter::index(), constant(1))),
+        ("own element or row", || _ = symbolic::assign(parameter::table::<u32>("t").len(), constant(1))),
         ("own element or row", || {
-            _ = Group::update_twin::<u32>(parameter::group(), parameter::table::<u32>("t"), |_, old| old)
+            _ = Group::update_symbolic::<u32>(parameter::group(), parameter::table::<u32>("t"), |_, old| old)
         }),
         ("read or written plainly", || _ = parameter::atomics::<u32>("a").at(constant(0)).value()),
         ("writes to what it captured", || {
             let row = row();
-            each(move |_| twin::assign(row.at(constant(0)), constant(1)));
+            each(move |_| symbolic::assign(row.at(constant(0)), constant(1)));
         }),
         ("writes to what it captured", || {
             let lane = constant(0).bind_mut("lane");
-            each(move |i| twin::assign(lane, i));
+            each(move |i| symbolic::assign(lane, i));
         }),
         ("outside its block", || {
-            each(|i| (KEPT.set(Some(i)), twin::unit()).1);
-            If::<()>::open(twin::eq(KEPT.get().unwrap(), constant(0))).close(twin::unit());
+            each(|i| (KEPT.set(Some(i)), symbolic::unit()).1);
+            If::<()>::open(symbolic::eq(KEPT.get().unwrap(), constant(0))).close(symbolic::unit());
         }),
         ("outside its block", || {
             let (row, branch) = (row(), If::<()>::open(parameter::value("condition")));
             let unchecked = row.at(constant(1 << 40));
-            branch.close(twin::unit());
-            twin::assign(unchecked, constant(1));
+            branch.close(symbolic::unit());
+            symbolic::assign(unchecked, constant(1));
         }),
-        ("outside its kernel", || _ = twin::add(KEPT.get().unwrap(), parameter::index())),
+        ("outside its kernel", || _ = symbolic::add(KEPT.get().unwrap(), parameter::index())),
         ("leaves its closure", || {
             let outer = Label::<()>::block();
-            each(move |_| (outer.leave(twin::unit()), twin::unit()).1);
+            each(move |_| (outer.leave(symbolic::unit()), symbolic::unit()).1);
         }),
-        ("closure uses its group", || each(|_| (each(|_| twin::unit()), twin::unit()).1)),
+        ("closure uses its group", || each(|_| (each(|_| symbolic::unit()), symbolic::unit()).1)),
         ("uses an atomic", || {
             let counter = parameter::atomics::<usize>("a").at(constant(0));
-            Group::reduce_twin(
+            Group::reduce_symbolic(
                 parameter::group(),
                 constant(9),
                 constant(0),
                 |i| i,
-                move |_, _| Atomic::load_twin(twin::borrow(counter)),
+                move |_, _| Atomic::load_symbolic(symbolic::borrow(counter)),
             );
         }),
         ("left open", || _ = If::<()>::open(constant(true))),
-        ("wrong type", || _ = twin::assign(row().at(constant(0)), constant(1u8).known_as())),
+        ("wrong type", || _ = symbolic::assign(row().at(constant(0)), constant(1u8).known_as())),
         ("no recursion", || _ = recurse(constant(1))),
         ("steps", || (0..2_000_000).for_each(|_| _ = parameter::index())),
     ];
@@ -289,7 +289,7 @@ fn arguments_must_be_those_that_were_recorded() {
     each_default_queue(|queue| {
         let writes = Definition::new(
             "writes",
-            || _ = twin::assign(twin::dereference(parameter::item_mut("x")), constant(1u32)),
+            || _ = symbolic::assign(symbolic::dereference(parameter::item_mut("x")), constant(1u32)),
             |_| (),
         );
         let (mut words, mut bytes) = (&mut vector(queue, [0u32; 4]), &mut vector(queue, [0u8; 4]));

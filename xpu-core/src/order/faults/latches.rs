@@ -26,7 +26,7 @@ const FIRST_SLOT: usize = 1;
 /// Its first word is 0 unless its launch has faulted.
 pub(super) type Mailbox = [AtomicU32; FAULT_WORDS];
 
-/// A command on a page, which the lane sends. Each has its length in bytes.
+/// A command on a page, which the stream sends. Each has its length in bytes.
 pub(in crate::order) enum LatchCommand<'a> {
     Fill(Region<'a>, usize, u32),
     Copy(Place<'a>, Place<'a>, usize),

@@ -12,9 +12,9 @@
 //! # Invariants
 //!
 //! - A buffer's verdict is of a command that ends no later than the buffer's last write.
-//! - A lane [seals](Watches::seal) its latches before anything that can show a command to have ended. So whoever has
+//! - A stream [seals](Watches::seal) its latches before anything that can show a command to have ended. So whoever has
 //!   waited for a buffer can settle its verdict, and all behind that, with no call to a driver.
-//! - A lane settles its own verdicts in order, before it uses their latches again.
+//! - A stream settles its own verdicts in order, before it uses their latches again.
 
 mod codes;
 mod latches;
@@ -32,13 +32,13 @@ use crate::{
     backend::{EngineImpl, RawArg},
 };
 
-/// Sends a command on the lane's latches.
+/// Sends a command on the stream's latches.
 pub(super) type Sender<'a> = &'a mut dyn FnMut(LatchCommand<'_>) -> Result<()>;
 
-/// A lane settles verdicts only when it learns how far the device has come, so it asks after this many new ones.
+/// A stream settles verdicts only when it learns how far the device has come, so it asks after this many new ones.
 const POLL_STEP: usize = 2048;
 
-/// One lane's unsettled commands. The lane is locked over each call, and outlives every command that it has sent.
+/// One stream's unsettled commands. The stream is locked over each call, and outlives every command that it has sent.
 #[derive(Default)]
 pub(super) struct Watches {
     latches: Latches,
@@ -59,14 +59,14 @@ impl Watches {
     /// The verdict of the command with this number. If it can fault, `engine` is where to get latches from.
     pub(super) fn add(
         &mut self,
-        (lane, number): (usize, u64),
+        (stream, number): (usize, u64),
         sources: Sources,
         engine: Option<&dyn EngineImpl>,
         send: Sender<'_>,
     ) -> Result<Arc<Verdict>> {
         let slot = engine.map(|engine| self.latches.take(engine, send)).transpose()?;
-        // SAFETY: the lane keeps its latches, and gives this one back only after it has settled the verdict.
-        let verdict = unsafe { Verdict::pending(lane, sources, slot.map(|slot| self.latches.mailbox(slot))) };
+        // SAFETY: the stream keeps its latches, and gives this one back only after it has settled the verdict.
+        let verdict = unsafe { Verdict::pending(stream, sources, slot.map(|slot| self.latches.mailbox(slot))) };
         let verdict = match self.unused.pop() {
             Some(mut unused) => {
                 *Arc::get_mut(&mut unused).expect("nothing points at an unused verdict") = verdict;
@@ -124,7 +124,7 @@ impl Watches {
     }
 }
 
-/// The faults of one lane's commands that no wait for that lane has covered, each with its command's number.
+/// The faults of one stream's commands that no wait for that stream has covered, each with its command's number.
 #[derive(Default)]
 pub(super) struct Uncovered {
     faults: Vec<(u64, Arc<Fault>)>,

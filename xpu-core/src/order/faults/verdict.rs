@@ -39,8 +39,8 @@ impl Fault {
 pub(crate) type Sources = SmallVec<[Arc<Verdict>; 4]>;
 
 pub(crate) struct Verdict {
-    /// Its command's lane. A verdict that only joins two others has none.
-    lane: Option<usize>,
+    /// Its command's stream. A verdict that only joins two others has none.
+    stream: Option<usize>,
     outcome: OnceLock<Option<Arc<Fault>>>,
     /// Emptied when the outcome is set, so that a settled verdict keeps no others alive.
     evidence: Mutex<Evidence>,
@@ -58,9 +58,9 @@ unsafe impl Send for Evidence {}
 impl Verdict {
     /// # Safety
     /// The mailbox stays valid, and is this command's, until the verdict has been settled.
-    pub(super) unsafe fn pending(lane: usize, sources: Sources, mailbox: Option<&Mailbox>) -> Self {
+    pub(super) unsafe fn pending(stream: usize, sources: Sources, mailbox: Option<&Mailbox>) -> Self {
         let evidence = Mutex::new(Evidence { sources, mailbox: mailbox.map(NonNull::from) });
-        Self { lane: Some(lane), outcome: OnceLock::new(), evidence }
+        Self { stream: Some(stream), outcome: OnceLock::new(), evidence }
     }
 
     /// The verdict of two buffers that become one.
@@ -68,7 +68,7 @@ impl Verdict {
         match [first, second].map(|verdict| verdict.filter(|verdict| !verdict.is_sound())) {
             [Some(first), Some(second)] if !Arc::ptr_eq(&first, &second) => {
                 let evidence = Mutex::new(Evidence { sources: [first, second].into_iter().collect(), mailbox: None });
-                Some(Arc::new(Self { lane: None, outcome: OnceLock::new(), evidence }))
+                Some(Arc::new(Self { stream: None, outcome: OnceLock::new(), evidence }))
             }
             [first, second] => first.or(second),
         }
@@ -87,11 +87,11 @@ impl Verdict {
     }
 
     #[inline]
-    pub(crate) fn is_pending_on(&self, lane: usize) -> bool {
-        self.lane == Some(lane) && self.outcome.get().is_none()
+    pub(crate) fn is_pending_on(&self, stream: usize) -> bool {
+        self.stream == Some(stream) && self.outcome.get().is_none()
     }
 
-    /// Its fault, if it has one. Verdicts behind it that their own lanes have not come to yet are settled first.
+    /// Its fault, if it has one. Verdicts behind it that their own streams have not come to yet are settled first.
     ///
     /// # Safety
     /// Its command has ended, and was sealed.
@@ -102,7 +102,7 @@ impl Verdict {
             if let Some(outcome) = self.outcome.get() {
                 return outcome.as_ref();
             }
-            // SAFETY: the caller's promise. A command ends after those of its sources, whose lanes sealed them when its
+            // SAFETY: the caller's promise. A command ends after those of its sources, whose streams sealed them when its
             // own came to follow them.
             match unsafe { unsettled.last().map_or(self, |source| source).try_settle() } {
                 Err(source) => unsettled.push(source),

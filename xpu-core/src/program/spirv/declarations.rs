@@ -112,15 +112,17 @@ impl Declarations {
 
     fn declared_type(&self, op: Op, operands: &[Operand]) -> Option<Type> {
         let scalar = |class, bits: u32| {
-            Some(Type::Number(Builtin { class, scalar_size: u8::try_from(bits / 8).ok()?, lanes: 1 }))
+            Some(Type::Number(Builtin { class, scalar_size: u8::try_from(bits / 8).ok()?, components: 1 }))
         };
         match (op, operands) {
             (Op::TypeBool, _) => Some(Type::Bool),
             (Op::TypeInt, &[Operand::LiteralBit32(bits), ..]) => scalar(Class::Signed, bits),
             (Op::TypeFloat, &[Operand::LiteralBit32(bits), ..]) => scalar(Class::Float, bits),
-            (Op::TypeVector, &[Operand::IdRef(element), Operand::LiteralBit32(lanes)]) => {
+            (Op::TypeVector, &[Operand::IdRef(element), Operand::LiteralBit32(components)]) => {
                 match self.types.get(&element)? {
-                    Type::Number(number) => Some(Type::Number(Builtin { lanes: lanes.try_into().ok()?, ..*number })),
+                    Type::Number(number) => {
+                        Some(Type::Number(Builtin { components: components.try_into().ok()?, ..*number }))
+                    }
                     _ => None,
                 }
             }

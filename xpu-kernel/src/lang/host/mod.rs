@@ -15,7 +15,7 @@ pub(crate) use chunk::{Part, Parts};
 pub use fault::{Fault, Outcome, fail, fault_with, or_panic};
 
 use super::value::{Local, Value};
-pub use super::{iterators::iterate, numbers::convert::cast, ops, twin::unmarked};
+pub use super::{iterators::iterate, numbers::convert::cast, ops, symbolic::unmarked};
 
 /// Copies a method's receiver out, through any references.
 pub trait Receiver: Copy {

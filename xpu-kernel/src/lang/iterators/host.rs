@@ -6,12 +6,12 @@ use std::{
     slice,
 };
 
-use super::{Iter, Iterable, twin, twin::Plan};
+use super::{Iter, Iterable, symbolic, symbolic::Plan};
 use crate::{
     Integer,
     lang::{
         host::{Fault, Outcome, cast, fault::require},
-        twin::Id,
+        symbolic::Id,
     },
 };
 
@@ -93,13 +93,13 @@ macro_rules! iterables {
 }
 
 iterables! {
-    [T: Integer] Range<T> where Range<T>: Iterator, T, twin::numbers::<T, false>;
-    [T: Integer] RangeInclusive<T> where RangeInclusive<T>: Iterator, T, twin::numbers::<T, true>;
-    [T, const N: usize] [T; N], T, twin::values;
-    ['a, T] &'a [T], &'a T, twin::references;
-    ['a, T] &'a mut [T], &'a mut T, twin::references;
-    ['a, T, const N: usize] &'a [T; N], &'a T, twin::references;
-    ['a, T, const N: usize] &'a mut [T; N], &'a mut T, twin::references;
+    [T: Integer] Range<T> where Range<T>: Iterator, T, symbolic::numbers::<T, false>;
+    [T: Integer] RangeInclusive<T> where RangeInclusive<T>: Iterator, T, symbolic::numbers::<T, true>;
+    [T, const N: usize] [T; N], T, symbolic::values;
+    ['a, T] &'a [T], &'a T, symbolic::references;
+    ['a, T] &'a mut [T], &'a mut T, symbolic::references;
+    ['a, T, const N: usize] &'a [T; N], &'a T, symbolic::references;
+    ['a, T, const N: usize] &'a mut [T; N], &'a mut T, symbolic::references;
 }
 
 /// The numbers of `start..`. They wrap, where Rust's own iterator would panic in a debug build.
@@ -133,7 +133,7 @@ impl<T: Integer> Iterable for RangeFrom<T> {
 
     #[track_caller]
     fn plan(handle: Id) -> Plan {
-        twin::numbers_from::<T>(handle)
+        symbolic::numbers_from::<T>(handle)
     }
 }
 
@@ -287,7 +287,7 @@ pub trait Adaptors: Iter {
     #[inline(always)]
     #[track_caller]
     fn step_by_in_a_kernel(self, step: usize) -> chain!(StepBy<Self::Source>, Element<Self> => Self::Item) {
-        require(step != 0, twin::NO_STEP)?;
+        require(step != 0, symbolic::NO_STEP)?;
         let Chain(source, stage) = self.chain();
         Ok(Chain(source.step_by(step), stage))
     }
@@ -302,7 +302,7 @@ macro_rules! sources {
             #[inline(always)]
             #[track_caller]
             fn $name<'a>(&'a $($mutability)? self $(, $size: usize)?) -> chain!(slice::$source<'a, T>, $item => $item) where T: 'a {
-                $(require($size != 0, twin::NO_SIZE)?;)?
+                $(require($size != 0, symbolic::NO_SIZE)?;)?
                 Ok(Chain(sources!(@slice self $($mutability)?).$method($($size)?), Ok))
             }
         )*}

@@ -1,7 +1,7 @@
 //! Iterators.
 //!
 //! Only a `for` loop takes items from one, and the methods that end a chain are such loops. The adaptors have other types in
-//! each form. On the [`host`] they are Rust's own. A [`twin`] is a count of rounds, and a way to record any round's item, so
+//! each form. On the [`host`] they are Rust's own. A [`symbolic`] is a count of rounds, and a way to record any round's item, so
 //! a whole chain becomes one counted loop, which the passes treat like a loop over an index.
 //!
 //! In both forms `map` and `filter` take a `Fn`, and a closure of `map` runs only for the items that are used.
@@ -10,15 +10,15 @@
 #![allow(missing_docs, missing_debug_implementations, reason = "only the macros use these")]
 
 mod host;
-mod twin;
+mod symbolic;
 
 use std::cmp::Ordering;
 
 pub use host::{Adaptors, Sources, iterate};
-pub use twin::{AdaptorTwins, SourceTwins, iterate as iterate_twin};
+pub use symbolic::{AdaptorSymbolics, SourceSymbolics, iterate as iterate_symbolic};
 use xpu_kernel_macros::extension;
 
-use super::{host::Outcome, ops, twin::Id, value::Local};
+use super::{host::Outcome, ops, symbolic::Id, value::Local};
 use crate::{Numeric, function};
 
 /// What a `for` loop takes.
@@ -34,7 +34,7 @@ pub trait Iterable: Sized {
     fn chain(self) -> host::Chain<Self::Source, impl Fn(<Self::Source as Iterator>::Item) -> Outcome<Self::Item>>;
 
     #[doc(hidden)]
-    fn plan(handle: Id) -> twin::Plan;
+    fn plan(handle: Id) -> symbolic::Plan;
 }
 
 /// What has an iterator's methods.
@@ -63,7 +63,7 @@ impl<T: Numeric> Term<T> for &T {
 /// A term in the type that its kind are added up in.
 #[function]
 fn widened<T: Numeric, U: Term<T>>(term: U) -> T::Wide {
-    forms!({ Ok(super::host::cast(term.number())) }, { super::twin::cast(term.known_as::<T>()) })
+    forms!({ Ok(super::host::cast(term.number())) }, { super::symbolic::cast(term.known_as::<T>()) })
 }
 
 /// The first of the best items by `is_better`, which is given a later item and the best so far.
@@ -212,8 +212,8 @@ pub trait IntoIterators: Iterable {
         Ok(self.chain())
     }
 
-    fn into_iter_on_a_device(self) -> twin::Finds<Self> {
-        super::twin::diverge()
+    fn into_iter_on_a_device(self) -> symbolic::Finds<Self> {
+        super::symbolic::diverge()
     }
 }
 

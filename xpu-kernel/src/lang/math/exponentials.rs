@@ -53,7 +53,7 @@ pub(super) fn exp<T: Float>(x: T) -> T {
 /// Clamped to lie from 0 to 1, which costs a GPU nothing.
 #[function]
 fn saturated(x: f32) -> f32 {
-    forms!({ Ok(x.max(0.0).min(1.0)) }, { twin::apply(Operation::Saturate, &[x.id()]) })
+    forms!({ Ok(x.max(0.0).min(1.0)) }, { symbolic::apply(Operation::Saturate, &[x.id()]) })
 }
 
 #[function]

@@ -18,7 +18,7 @@ use trigonometry::*;
 
 use super::{
     numbers::primitives::is_double,
-    twin::{self, Val, parameter},
+    symbolic::{self, Val, parameter},
 };
 use crate::{
     Float, function,
@@ -26,38 +26,38 @@ use crate::{
 };
 
 /// Records a kernel that takes the operands as values, and stores the result in its item, if the operation is one of these.
-pub(crate) fn twin_of(operation: Operation, ty: Scalar) -> Option<impl Fn()> {
+pub(crate) fn symbolic_of(operation: Operation, ty: Scalar) -> Option<impl Fn()> {
     fn record<T: Float>(operation: Operation) {
         let [a, b]: [Val<T>; 2] = ["a", "b"].map(parameter::value);
         let result = match operation {
-            Operation::Math(Math::Exp) => exp::twin(a),
-            Operation::Math(Math::Exp2) => exp2::twin(a),
-            Operation::Math(Math::ExpM1) => exp_m1::twin(a),
-            Operation::Math(Math::Ln) => ln::twin(a),
-            Operation::Math(Math::Ln1p) => ln_1p::twin(a),
-            Operation::Math(Math::Log2) => log2::twin(a),
-            Operation::Math(Math::Log10) => log10::twin(a),
-            Operation::Math(Math::Sin) => sin::twin(a),
-            Operation::Math(Math::Cos) => cos::twin(a),
-            Operation::Math(Math::Tan) => tan::twin(a),
-            Operation::Math(Math::Asin) => asin::twin(a),
-            Operation::Math(Math::Acos) => acos::twin(a),
-            Operation::Math(Math::Atan) => atan::twin(a),
-            Operation::Math(Math::Sinh) => sinh::twin(a),
-            Operation::Math(Math::Cosh) => cosh::twin(a),
-            Operation::Math(Math::Tanh) => tanh::twin(a),
-            Operation::Math(Math::Asinh) => asinh::twin(a),
-            Operation::Math(Math::Acosh) => acosh::twin(a),
-            Operation::Math(Math::Atanh) => atanh::twin(a),
-            Operation::Math(Math::Cbrt) => cbrt::twin(a),
-            Operation::Math(Math::Recip) => super::numbers::recip::twin(a),
-            Operation::Math(Math::Rsqrt) => rsqrt::twin(a),
-            Operation::Math(Math::Atan2) => atan2::twin(a, b),
-            Operation::Math(Math::Hypot) => hypot::twin(a, b),
-            Operation::Math(Math::Pow) => pow::twin(a, b),
-            _ => remainder::twin(a, b),
+            Operation::Math(Math::Exp) => exp::symbolic(a),
+            Operation::Math(Math::Exp2) => exp2::symbolic(a),
+            Operation::Math(Math::ExpM1) => exp_m1::symbolic(a),
+            Operation::Math(Math::Ln) => ln::symbolic(a),
+            Operation::Math(Math::Ln1p) => ln_1p::symbolic(a),
+            Operation::Math(Math::Log2) => log2::symbolic(a),
+            Operation::Math(Math::Log10) => log10::symbolic(a),
+            Operation::Math(Math::Sin) => sin::symbolic(a),
+            Operation::Math(Math::Cos) => cos::symbolic(a),
+            Operation::Math(Math::Tan) => tan::symbolic(a),
+            Operation::Math(Math::Asin) => asin::symbolic(a),
+            Operation::Math(Math::Acos) => acos::symbolic(a),
+            Operation::Math(Math::Atan) => atan::symbolic(a),
+            Operation::Math(Math::Sinh) => sinh::symbolic(a),
+            Operation::Math(Math::Cosh) => cosh::symbolic(a),
+            Operation::Math(Math::Tanh) => tanh::symbolic(a),
+            Operation::Math(Math::Asinh) => asinh::symbolic(a),
+            Operation::Math(Math::Acosh) => acosh::symbolic(a),
+            Operation::Math(Math::Atanh) => atanh::symbolic(a),
+            Operation::Math(Math::Cbrt) => cbrt::symbolic(a),
+            Operation::Math(Math::Recip) => super::numbers::recip::symbolic(a),
+            Operation::Math(Math::Rsqrt) => rsqrt::symbolic(a),
+            Operation::Math(Math::Atan2) => atan2::symbolic(a, b),
+            Operation::Math(Math::Hypot) => hypot::symbolic(a, b),
+            Operation::Math(Math::Pow) => pow::symbolic(a, b),
+            _ => remainder::symbolic(a, b),
         };
-        twin::assign(twin::dereference(parameter::item_mut("result")), result);
+        symbolic::assign(symbolic::dereference(parameter::item_mut("result")), result);
     }
     let record = if ty == Scalar::F32 { record::<f32> } else { record::<f64> };
     (ty.is_float() && matches!(operation, Operation::Math(_) | Operation::Rem)).then_some(move || record(operation))

@@ -6,7 +6,7 @@ use super::halves;
 use crate::{
     Integer, Numeric,
     ir::Operation,
-    lang::twin::{Val, apply},
+    lang::symbolic::{Val, apply},
 };
 
 /// Rust's `as`, by way of the widest type of each kind.
@@ -114,7 +114,7 @@ pub trait Source: Sized {
     fn convert_to<U: Numeric>(value: Self) -> U;
 
     #[track_caller]
-    fn convert_twin<U: Numeric>(value: Val<Self>) -> Val<U> {
+    fn convert_symbolic<U: Numeric>(value: Val<Self>) -> Val<U> {
         apply(Operation::Cast(U::SCALAR), &[value.id()])
     }
 }
@@ -140,6 +140,6 @@ pub fn cast<U: Numeric, T: Source>(value: T) -> U {
 }
 
 #[track_caller]
-pub fn cast_twin<U: Numeric, T: Source>(value: Val<T>) -> Val<U> {
-    T::convert_twin(value)
+pub fn cast_symbolic<U: Numeric, T: Source>(value: Val<T>) -> Val<U> {
+    T::convert_symbolic(value)
 }

@@ -11,7 +11,7 @@ use super::{
 use crate::{
     Float, Integer, Numeric,
     ir::{Math, Operation},
-    lang::twin::apply,
+    lang::symbolic::apply,
 };
 
 /// Each is an operation of the targets, and on the host Rust's own method.

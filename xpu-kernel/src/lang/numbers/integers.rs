@@ -6,7 +6,7 @@ use super::{
     convert::{Convert, Unsigned},
     primitives::{high_product, negated, select},
 };
-use crate::{Integer, Numeric, ir::Operation, lang::twin::apply};
+use crate::{Integer, Numeric, ir::Operation, lang::symbolic::apply};
 
 #[method(signed, unsigned)]
 fn wrapping_shl<T: Integer>(a: T, amount: u32) -> T {

@@ -23,11 +23,11 @@ use crate::Numeric;
 #[method(signed, floats)]
 fn abs<T: Numeric>(a: T) -> T {
     forms!({ Ok(T::magnitude(a)) }, {
-        use crate::{ir::Operation, lang::twin};
+        use crate::{ir::Operation, lang::symbolic};
         if T::SCALAR.is_float() {
-            return twin::apply(Operation::Abs, &[a.id()]);
+            return symbolic::apply(Operation::Abs, &[a.id()]);
         }
-        twin::select(twin::lt(a, twin::constant(T::ZERO)), negated::twin(a), a)
+        symbolic::select(symbolic::lt(a, symbolic::constant(T::ZERO)), negated::symbolic(a), a)
     })
 }
 

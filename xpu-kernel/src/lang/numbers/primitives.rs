@@ -7,7 +7,7 @@ use crate::{
     Float, Integer, Numeric, Word, function,
     ir::{Operation, Scalar},
     lang::{
-        twin::{self, apply},
+        symbolic::{self, apply},
         value::Primitive,
     },
 };
@@ -91,7 +91,7 @@ pub(crate) fn by_width<T: Numeric, const N: usize>(
 #[function]
 #[track_caller]
 pub(crate) fn select<T: Primitive>(condition: bool, then: T, otherwise: T) -> T {
-    forms!({ Ok(if condition { then } else { otherwise }) }, { twin::select(condition, then, otherwise) })
+    forms!({ Ok(if condition { then } else { otherwise }) }, { symbolic::select(condition, then, otherwise) })
 }
 
 #[function]
@@ -104,13 +104,13 @@ pub(crate) fn negated<T: Numeric>(a: T) -> T {
 #[function]
 #[track_caller]
 pub(crate) fn least<T: Numeric>(a: T, b: T) -> T {
-    forms!({ Ok(if b < a || a != a { b } else { a }) }, { twin::min(a, b) })
+    forms!({ Ok(if b < a || a != a { b } else { a }) }, { symbolic::min(a, b) })
 }
 
 #[function]
 #[track_caller]
 pub(crate) fn greatest<T: Numeric>(a: T, b: T) -> T {
-    forms!({ Ok(if b > a || a != a { b } else { a }) }, { twin::max(a, b) })
+    forms!({ Ok(if b > a || a != a { b } else { a }) }, { symbolic::max(a, b) })
 }
 
 /// An integer is its own.

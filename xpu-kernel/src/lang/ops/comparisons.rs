@@ -5,7 +5,7 @@ use std::cmp::Ordering;
 use half::{bf16, f16};
 use xpu_kernel_macros::{extension, mirror};
 
-use crate::{Integer, ir::Operation, lang::twin::apply};
+use crate::{Integer, ir::Operation, lang::symbolic::apply};
 
 #[mirror]
 #[diagnostic::on_unimplemented(
@@ -48,7 +48,7 @@ pub trait PartialOrd: PartialEq {
 #[extension(Compared)]
 impl<T: self::PartialOrd + ?Sized> T {
     fn partial_cmp(&self, other: &T) -> Option<Ordering> {
-        forms!({ self.operator_partial_cmp_in_a_kernel(other) }, { T::operator_partial_cmp_twin(self, other) })
+        forms!({ self.operator_partial_cmp_in_a_kernel(other) }, { T::operator_partial_cmp_symbolic(self, other) })
     }
 }
 

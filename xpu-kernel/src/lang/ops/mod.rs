@@ -15,7 +15,7 @@ use super::{
         convert::Source,
         primitives::{Arithmetic, negated},
     },
-    twin::{self, apply, dereference},
+    symbolic::{self, apply, dereference},
     value::{Local, Primitive},
 };
 use crate::{
@@ -115,7 +115,7 @@ macro_rules! implement {
         impl<$($generics)*> $Assign<$right> for $type {
             fn $assign(&mut self, other: $right) {
                 forms!({ let ($a, $b): ($type, $type) = (*self, other.xpu_value()); *self = $host; Ok(()) }, {
-                    twin::assign(dereference(self), apply(Operation::$operation, &[self.id(), other.id()]))
+                    symbolic::assign(dereference(self), apply(Operation::$operation, &[self.id(), other.id()]))
                 })
             }
         }
@@ -143,7 +143,7 @@ macro_rules! shifts {
             type Output = T;
 
             fn $method(self, amount: U) -> T {
-                forms!({ Ok(T::$host(self, super::host::cast(amount))) }, { twin::$method(self, amount) })
+                forms!({ Ok(T::$host(self, super::host::cast(amount))) }, { symbolic::$method(self, amount) })
             }
         }
 
@@ -264,7 +264,7 @@ impl<T: Source, U: Numeric + std::convert::From<T>> From<T> for U {
 #[extension(Conversions)]
 impl<T: Local> T {
     fn into<U: self::From<T>>(self) -> U {
-        forms!({ U::operator_from_in_a_kernel(self) }, { U::operator_from_twin(self) })
+        forms!({ U::operator_from_in_a_kernel(self) }, { U::operator_from_symbolic(self) })
     }
 }
 

@@ -10,9 +10,9 @@
 #endif
 
 #if ONE_GROUP
-// Each pass goes to the spare keys and values, and is copied back, which costs little while they are in the cache.
-KERNEL void sort(global Key* keys, ulong keys_skip, global Value* values, ulong values_skip, global Key* spare_keys,
-                 global Value* spare_values, ulong len) {
+// Each pass goes to the scratch keys and values, and is copied back, which costs little while they are in the cache.
+KERNEL void sort(global Key* keys, ulong keys_skip, global Value* values, ulong values_skip, global Key* scratch_keys,
+                 global Value* scratch_values, ulong len) {
     keys += keys_skip;
     values += values_skip;
     for (uint shift = 0; shift < 8 * KEY_BYTES; shift += 8) {
@@ -26,11 +26,11 @@ KERNEL void sort(global Key* keys, ulong keys_skip, global Value* values, ulong 
         }
         for (uint i = 0; i < len; i++) {
             uint at = next[DIGIT(keys[i])]++;
-            spare_keys[at] = keys[i];
-            if (VALUE_BYTES) spare_values[at] = values[i];
+            scratch_keys[at] = keys[i];
+            if (VALUE_BYTES) scratch_values[at] = values[i];
         }
-        for (uint i = 0; i < len; i++) keys[i] = spare_keys[i];
-        for (uint i = 0; VALUE_BYTES && i < len; i++) values[i] = spare_values[i];
+        for (uint i = 0; i < len; i++) keys[i] = scratch_keys[i];
+        for (uint i = 0; VALUE_BYTES && i < len; i++) values[i] = scratch_values[i];
     }
 }
 #else

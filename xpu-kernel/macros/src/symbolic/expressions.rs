@@ -8,7 +8,9 @@ use super::{Lowering, own_name, refuse, type_of};
 use crate::{
     host,
     resolve::{self, TABLE, VARIABLE},
-    vocabulary::{self, Binary, TWIN, is_plain_constant, last_name, member_name, operator_function, peel, temporary},
+    vocabulary::{
+        self, Binary, SYMBOLIC, is_plain_constant, last_name, member_name, operator_function, peel, temporary,
+    },
 };
 
 pub(super) fn constant(value: &impl ToTokens) -> TokenStream {
@@ -84,8 +86,10 @@ impl Lowering<'_> {
             }
             Expr::Unary(unary) if matches!(peel(&unary.expr), Expr::Lit(_)) => constant(unary),
             Expr::Unary(unary) => {
-                let (function, operand) =
-                    (operator_function(vocabulary::unary(&unary.op), TWIN, unary.op.span()), self.value(&unary.expr)?);
+                let (function, operand) = (
+                    operator_function(vocabulary::unary(&unary.op), SYMBOLIC, unary.op.span()),
+                    self.value(&unary.expr)?,
+                );
                 quote_spanned!(unary.op.span()=> #function(#operand))
             }
             Expr::Reference(reference) if reference.mutability.is_some() => {
@@ -189,7 +193,7 @@ impl Lowering<'_> {
 
     fn binary(&mut self, binary: &ExprBinary) -> Result<TokenStream> {
         let (span, function) =
-            (binary.op.span(), |owner, method| operator_function((owner, method), TWIN, binary.op.span()));
+            (binary.op.span(), |owner, method| operator_function((owner, method), SYMBOLIC, binary.op.span()));
         Ok(match vocabulary::binary(&binary.op) {
             Binary::Value(owner, method) => {
                 let (function, operands) = (function(owner, method), self.values([&*binary.left, &*binary.right])?);

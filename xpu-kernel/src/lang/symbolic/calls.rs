@@ -1,4 +1,4 @@
-//! How a call finds its method's twin, and how references coerce on the way.
+//! How a call finds its method's symbolic form, and how references coerce on the way.
 //!
 //! A method's finder has its receiver, and is never called. Its result's type, a [`Found`], says what rustc has chosen.
 
@@ -67,10 +67,10 @@ pub fn coerce<To: Pointer, From: Pointer<Target: Reaches<To::Target>>>(reference
     })
 }
 
-/// The method belongs to the type `Own`, takes it in the way `How`, and has its twin behind the relay `R`.
+/// The method belongs to the type `Own`, takes it in the way `How`, and has its symbolic form behind the relay `R`.
 pub struct Found<R, Own: ?Sized, How>(PhantomData<(R, *const Own, How)>);
 
-/// Holds a method's `self`, and has a method of the same name that calls the twin.
+/// Holds a method's `self`, and has a method of the same name that calls the symbolic form.
 pub trait Relay {
     fn of(receiver: Id) -> Self;
 }

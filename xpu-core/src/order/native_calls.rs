@@ -1,4 +1,4 @@
-//! Which threads have a queue's native handle on loan, inside `with_native`.
+//! Which threads are inside a queue's `with_native`.
 //!
 //! A backend may hold the driver's queue locked meanwhile, so a call on that queue from such a thread would wait for
 //! itself. It gets an error instead, on every backend alike.
@@ -14,19 +14,19 @@ use std::{
 use crate::{Error, Result, sync::lock};
 
 #[derive(Default)]
-pub(crate) struct Loans {
-    /// Lets a call skip the lock. A thread always sees its own loan here.
+pub(crate) struct NativeCalls {
+    /// Lets a call skip the lock. A thread always sees its own call here.
     count: AtomicUsize,
     threads: Mutex<Vec<ThreadId>>,
 }
 
-impl Loans {
-    /// Calls `borrower`, which may not unwind, as a loan to this thread.
-    pub(crate) fn lend<R>(&self, borrower: impl FnOnce() -> R) -> R {
+impl NativeCalls {
+    /// Runs `call`, which may not unwind, and counts this thread as inside meanwhile.
+    pub(crate) fn run<R>(&self, call: impl FnOnce() -> R) -> R {
         let this = thread::current().id();
         lock(&self.threads).push(this);
         self.count.fetch_add(1, Relaxed);
-        let outcome = borrower();
+        let outcome = call();
         self.count.fetch_sub(1, Relaxed);
         lock(&self.threads).retain(|&thread| thread != this);
         outcome

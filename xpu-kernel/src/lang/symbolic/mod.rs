@@ -1,6 +1,6 @@
-//! What a kernel's twin is made of: a typed handle for each value, and a function for each construct.
+//! What a kernel's symbolic form is made of: a typed handle for each value, and a function for each construct.
 //!
-//! The types are there so that rustc infers the same for the twin as for the host form, and reports what lies outside
+//! The types are there so that rustc infers the same for the symbolic form as for the host form, and reports what lies outside
 //! the language. Safety does not depend on them: see `crate::record`. Each generic function here passes on to one that is
 //! not, so that users' crates do not compile a copy of the recorder's steps for each type.
 
@@ -22,7 +22,7 @@ use super::{
     Numeric,
     value::{self, Local, Value},
 };
-pub use super::{iterators::iterate_twin as iterate, numbers::convert::cast_twin as cast, ops};
+pub use super::{iterators::iterate_symbolic as iterate, numbers::convert::cast_symbolic as cast, ops};
 pub use crate::record::{Id, Literal, Mode, Pattern};
 use crate::{ir::Operation, record::step};
 
@@ -231,7 +231,7 @@ pub fn same_variant<T: PartialEq>(left: Val<&T>, right: Val<&T>, all: &[T]) -> V
     Val::of(are_equal)
 }
 
-/// For twins that are written by hand.
+/// For symbolic forms that are written by hand.
 impl<T> Val<T> {
     #[track_caller]
     pub fn value(self) -> Self {

@@ -1,4 +1,4 @@
-//! What a call finds in place of a function's forms, if that is not marked. Only the twin's is an error.
+//! What a call finds in place of a function's forms, if that is not marked. Only the symbolic form's is an error.
 
 #![allow(missing_docs, missing_debug_implementations, clippy::too_many_arguments, reason = "only the macros use these")]
 
@@ -23,7 +23,7 @@ macro_rules! unmarked {
                 diverge()
             }
 
-            pub fn twin<T, $($parameter),*>($(_: $parameter),*) -> Val<T> where (Val<T>, $($parameter,)*): Marked {
+            pub fn symbolic<T, $($parameter),*>($(_: $parameter),*) -> Val<T> where (Val<T>, $($parameter,)*): Marked {
                 diverge()
             }
         }

@@ -9,7 +9,7 @@ use super::{
     Access, Sources, Ticket, Uses, Verdict,
     dispatcher::Dispatcher,
     faults::{LatchCommand, Sender, Uncovered, Watches},
-    loans::Loans,
+    native_calls::NativeCalls,
     wakers::Wakers,
 };
 use crate::{
@@ -25,23 +25,23 @@ use crate::{
     timeline::Track,
 };
 
-/// A lane frees what it keeps only when it learns how far the device has come. So that a queue which nobody waits for
+/// A stream frees what it keeps only when it learns how far the device has come. So that a queue which nobody waits for
 /// does not grow without bound, it places a marker and polls after every 64 kept objects.
 const POLL_STEP: usize = 64;
 
-/// Set for good once a lane of any engine has been poisoned.
-static SOME_LANE_IS_POISONED: AtomicBool = AtomicBool::new(false);
+/// Set for good once a stream of any engine has been poisoned.
+static SOME_STREAM_IS_POISONED: AtomicBool = AtomicBool::new(false);
 
 /// Nearly always false, and then no buffer's uses need to be searched for a failed queue.
 #[inline]
-pub(crate) fn some_lane_has_failed() -> bool {
-    SOME_LANE_IS_POISONED.load(Ordering::Relaxed) | is_forked_child()
+pub(crate) fn some_stream_has_failed() -> bool {
+    SOME_STREAM_IS_POISONED.load(Ordering::Relaxed) | is_forked_child()
 }
 
-pub(crate) struct Lane {
+pub(crate) struct Stream {
     pub(crate) index: usize,
     pub(crate) wakers: Wakers,
-    pub(crate) loans: Loans,
+    pub(crate) native_calls: NativeCalls,
     completed: AtomicU64,
     poison: OnceLock<Error>,
     pub(crate) process: Process,
@@ -54,7 +54,7 @@ pub(crate) struct Lane {
 #[derive(Default)]
 struct State {
     submitted: u64,
-    /// For each other lane, the number up to which this one already waits.
+    /// For each other stream, the number up to which this one already waits.
     follows: Vec<u64>,
     markers: VecDeque<Marker>,
     /// What the driver needs until a number completes.
@@ -95,14 +95,14 @@ pub(crate) struct Timed {
     pub(crate) last: Arc<dyn EventImpl>,
 }
 
-impl Lane {
-    /// `start` is where the last lane of this index ended, so that its tickets stay complete.
+impl Stream {
+    /// `start` is where the last stream of this index ended, so that its tickets stay complete.
     pub(super) fn new(index: usize, start: u64, driver: Box<dyn QueueImpl>, track: Option<Track>) -> Self {
         let state = Mutex::new(State { submitted: start, poll_at: POLL_STEP, ..State::default() });
         Self {
             index,
             wakers: Wakers::default(),
-            loans: Loans::default(),
+            native_calls: NativeCalls::default(),
             completed: start.into(),
             poison: OnceLock::new(),
             process: Process::current(),
@@ -124,16 +124,16 @@ impl Lane {
         self.poison.get().map_or(Ok(()), |error| Err(error.clone()))
     }
 
-    /// Comes before anything that locks the lane or calls its driver.
+    /// Comes before anything that locks the stream or calls its driver.
     #[inline]
     fn check_usable(&self) -> Result<()> {
-        self.check().and_then(|()| self.loans.check())
+        self.check().and_then(|()| self.native_calls.check())
     }
 
-    /// After a failed wait nobody knows what the device still touches, so the lane never completes anything again.
+    /// After a failed wait nobody knows what the device still touches, so the stream never completes anything again.
     pub(crate) fn poison_on_error<T>(&self, waited: Result<T>) -> Result<T> {
         waited.map_err(|error| {
-            SOME_LANE_IS_POISONED.store(true, Ordering::Relaxed);
+            SOME_STREAM_IS_POISONED.store(true, Ordering::Relaxed);
             self.poison.get_or_init(|| error.context("the queue has failed")).clone()
         })
     }
@@ -158,11 +158,11 @@ impl Lane {
             state.poll_at = state.kept.len() + POLL_STEP;
         }
         state.submitted += 1;
-        Ok(Submission { lane: self, state, windows: Vec::new() })
+        Ok(Submission { stream: self, state, windows: Vec::new() })
     }
 
     pub(crate) fn begin_batch(&self) {
-        // This only makes the batch faster, so a refusal can pass. A lost device poisons the lane.
+        // This only makes the batch faster, so a refusal can pass. A lost device poisons the stream.
         let _ = self.prepare_watches_for_batch();
         self.driver.begin_batch();
         if self.track.is_some() {
@@ -183,7 +183,7 @@ impl Lane {
         self.with_watches(state, Watches::begin_batch)
     }
 
-    /// A failure poisons the lane.
+    /// A failure poisons the stream.
     pub(crate) fn end_batch(&self) {
         // A child that was forked inside the batch must leave the parent's driver alone.
         if self.process.check().is_err() {
@@ -218,8 +218,8 @@ impl Lane {
 
     pub(crate) fn wait(&self, number: u64) -> Result<()> {
         if self.completed() < number {
-            // This refusal is no failed wait, and must not poison the lane.
-            self.loans.check()?;
+            // This refusal is no failed wait, and must not poison the stream.
+            self.native_calls.check()?;
         }
         if let Some(marker) = self.poison_on_error(self.marker_for(number))? {
             self.driver.counters.waits.count();
@@ -250,7 +250,7 @@ impl Lane {
     ) -> Result<T> {
         let State { watches, kept, submitted, .. } = state;
         work(watches, &mut |command| {
-            // SAFETY: the words are the lane's own, which only this queue uses, and a fill's are aligned to its pattern.
+            // SAFETY: the words are the stream's own, which only this queue uses, and a fill's are aligned to its pattern.
             let event = self.poison_if_lost(unsafe {
                 match command {
                     LatchCommand::Fill(latches, len, word) => self.driver.fill(latches, len, &word.to_ne_bytes()),
@@ -267,7 +267,7 @@ impl Lane {
         lock(&self.uncovered).report(number)
     }
 
-    /// Finishes a lane that gets no more commands, and gives its last number.
+    /// Finishes a stream that gets no more commands, and gives its last number.
     pub(super) fn finish_for_good(&self) -> Result<u64> {
         loop {
             // Another thread may place a marker during the first round, but has no cause to afterwards.
@@ -356,7 +356,7 @@ impl Lane {
 
 /// The right to enqueue under one ticket.
 pub(crate) struct Submission<'a> {
-    lane: &'a Lane,
+    stream: &'a Stream,
     state: MutexGuard<'a, State>,
     /// What its commands need while they wait on the host behind a gate.
     windows: Vec<Arc<Window>>,
@@ -366,7 +366,7 @@ impl Drop for Submission<'_> {
     #[inline]
     fn drop(&mut self) {
         if !self.windows.is_empty() {
-            self.lane.driver.drop_once_sent(std::mem::take(&mut self.windows));
+            self.stream.driver.drop_once_sent(std::mem::take(&mut self.windows));
         }
     }
 }
@@ -374,25 +374,25 @@ impl Drop for Submission<'_> {
 impl Submission<'_> {
     #[inline]
     pub(crate) fn ticket(&self) -> Ticket {
-        Ticket::new(self.lane.index, self.state.submitted)
+        Ticket::new(self.stream.index, self.state.submitted)
     }
 
     /// A use on another queue that conflicts with `access`, and that this queue does not wait for yet.
     #[inline]
     pub(crate) fn blocker(&self, uses: &Uses, access: Access) -> Option<Ticket> {
-        if uses.only_on(self.lane.index) {
+        if uses.only_on(self.stream.index) {
             return None;
         }
         uses.conflicts(access).find(|ticket| {
-            let followed = self.state.follows.get(ticket.lane()).copied().unwrap_or(0);
-            ticket.lane() != self.lane.index && ticket.number() > followed
+            let followed = self.state.follows.get(ticket.stream()).copied().unwrap_or(0);
+            ticket.stream() != self.stream.index && ticket.number() > followed
         })
     }
 
     pub(crate) fn note_follows(&mut self, ticket: Ticket) {
         let follows = &mut self.state.follows;
-        follows.resize(follows.len().max(ticket.lane() + 1), 0);
-        follows[ticket.lane()] = follows[ticket.lane()].max(ticket.number());
+        follows.resize(follows.len().max(ticket.stream() + 1), 0);
+        follows[ticket.stream()] = follows[ticket.stream()].max(ticket.number());
     }
 
     /// Keeps a driver object until this submission completes.
@@ -408,11 +408,11 @@ impl Submission<'_> {
 
     /// The [verdict](super::faults) of this command, whose buffers have these. `engine` is given if it can fault itself.
     pub(crate) fn verdict(&mut self, mut sources: Sources, engine: Option<&dyn EngineImpl>) -> Result<Arc<Verdict>> {
-        let (lane, number) = (self.lane.index, self.state.submitted);
-        if engine.is_none() && sources.len() == 1 && sources[0].is_pending_on(lane) {
+        let (stream, number) = (self.stream.index, self.state.submitted);
+        if engine.is_none() && sources.len() == 1 && sources[0].is_pending_on(stream) {
             return Ok(sources.swap_remove(0));
         }
-        self.lane.with_watches(&mut self.state, |watches, send| watches.add((lane, number), sources, engine, send))
+        self.stream.with_watches(&mut self.state, |watches, send| watches.add((stream, number), sources, engine, send))
     }
 
     /// The last arguments of a launch that can fault.
@@ -424,13 +424,13 @@ impl Submission<'_> {
     /// Comes first in a submission that the host will wait for with no marker.
     #[inline]
     pub(crate) fn seal_latches(&mut self) -> Result<()> {
-        self.lane.with_watches(&mut self.state, Watches::seal)
+        self.stream.with_watches(&mut self.state, Watches::seal)
     }
 
     /// Takes a driver's answer to a command.
     #[inline]
     pub(crate) fn record(&mut self, enqueued: Enqueued, command: impl FnOnce() -> Command) -> Result<()> {
-        if let Some(event) = self.lane.poison_if_lost(enqueued)? {
+        if let Some(event) = self.stream.poison_if_lost(enqueued)? {
             let number = self.state.submitted;
             let first = match self.state.last_timed.take() {
                 Some((timed_number, timed)) if timed_number == number => timed.first,

@@ -1,8 +1,8 @@
-//! The twin: the user's body over handles, with a call of the runtime for each construct. This is also where anything
+//! The symbolic form: the user's body over handles, with a call of the runtime for each construct. This is also where anything
 //! outside the language is refused.
 //!
 //! The handle of a `T` is a `Val<T>`, for references too. Where only rustc can tell a type, as for a field or a pattern's
-//! variable, the twin has the user's own construct in code that [never runs](type_of). A closure has no handle: it stays a
+//! variable, the symbolic form has the user's own construct in code that [never runs](type_of). A closure has no handle: it stays a
 //! closure, which takes and gives handles.
 
 mod calls;
@@ -51,7 +51,7 @@ struct Lowering<'a> {
     serial: usize,
 }
 
-/// A variable's name in the twin, which has no `self`.
+/// A variable's name in the symbolic form, which has no `self`.
 pub(crate) fn own_name(name: &Ident) -> Ident {
     if name == "self" { Ident::new("__xpu_self", name.span()) } else { name.clone() }
 }
@@ -74,15 +74,15 @@ pub(crate) fn lower_operator(
         lowering.bind(pattern, quote!(#handle), None)?,
         lowering.body(output, flow::block_diverges(body), |lowering| lowering.block(body))?,
     );
-    let imports = host::imports(root, "twin", &lowering.numbers);
+    let imports = host::imports(root, "symbolic", &lowering.numbers);
     Ok((handle, quote!({ #imports #bindings #body })))
 }
 
-/// Gives the twin's body, and the guards of the functions that it calls.
+/// Gives the symbolic form's body, and the guards of the functions that it calls.
 pub(crate) fn lower(
     function: &Function<'_>,
     body: &Block,
-    twin: &signature::Twin,
+    symbolic: &signature::Symbolic,
     is_free: bool,
 ) -> Result<(TokenStream, Vec<TokenStream>)> {
     let (sig, mut bindings) = (&function.sig, Vec::new());
@@ -91,7 +91,7 @@ pub(crate) fn lower(
         let own = own_name(&receiver.self_token.into());
         bindings.push(patterns::variable(&own, receiver.mutability.is_some(), quote!(#own)));
     }
-    for (typed, (.., handle)) in parameters(sig).zip(&twin.parameters) {
+    for (typed, (.., handle)) in parameters(sig).zip(&symbolic.parameters) {
         let pattern = &typed.pat;
         bindings.push(match closure_type(&sig.generics, &typed.ty) {
             Some(_) => quote!(let #pattern = #handle;),
@@ -102,7 +102,7 @@ pub(crate) fn lower(
         lowering.temporary("call"),
         lowering.body(&sig.output, flow::block_diverges(body), |lowering| lowering.block(body))?,
     );
-    let imports = host::imports(function.root, "twin", &lowering.numbers);
+    let imports = host::imports(function.root, "symbolic", &lowering.numbers);
     let body = quote!({
         #imports
         let ::core::option::Option::Some(#call) = __xpu::Call::enter() else { return __xpu::never() };

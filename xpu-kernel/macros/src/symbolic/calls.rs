@@ -11,7 +11,7 @@ use super::{Lowering, expressions::constant, own_name, patterns, refuse, type_of
 use crate::{
     messages,
     resolve::{self, CLOSURE, FUNCTION, MOVES},
-    vocabulary::{self, Callee, FINDER, NUMBER_FINDER, TWIN, last_name, peel, suffixed},
+    vocabulary::{self, Callee, FINDER, NUMBER_FINDER, SYMBOLIC, last_name, peel, suffixed},
 };
 
 impl Lowering<'_> {
@@ -33,7 +33,7 @@ impl Lowering<'_> {
         arguments.into_iter().map(|argument| self.argument(argument)).collect()
     }
 
-    /// The twin of a function, if it has one.
+    /// The symbolic form of a function, if it has one.
     fn function(&mut self, path: &ExprPath, arguments: usize, call: TokenStream) -> Result<Option<TokenStream>> {
         let mut path = path.clone();
         self.lifetimes.visit_expr_path_mut(&mut path);
@@ -47,14 +47,14 @@ impl Lowering<'_> {
                 let guard = vocabulary::function_form(bare, "MUST_NOT_RECURSE", 0, quote!());
                 self.callees
                     .push(self.imports.iter().rev().fold(guard, |inner, imports| quote!({ #(#imports)* #inner })));
-                Some(vocabulary::function_form(path, "twin", arguments, call))
+                Some(vocabulary::function_form(path, "symbolic", arguments, call))
             }
             Callee::Associated(path) => {
                 // With the runtime's own conversions in scope, one from another trait makes the user's path ambiguous.
                 let converts =
                     path.path.segments.last().filter(|last| vocabulary::is_in("from_f32 from_f64", &last.ident));
                 let traits = converts.and_then(|last| vocabulary::number_traits(self.root, &last.ident));
-                let form = vocabulary::associated_form(self.root, path.clone(), TWIN);
+                let form = vocabulary::associated_form(self.root, path.clone(), SYMBOLIC);
                 Some(
                     traits.map_or(
                         form.clone(),
@@ -63,7 +63,7 @@ impl Lowering<'_> {
                 )
             }
             Callee::From(owner) => {
-                Some(quote_spanned!(path.span()=> <#owner as __xpu::ops::From<_>>::operator_from_twin))
+                Some(quote_spanned!(path.span()=> <#owner as __xpu::ops::From<_>>::operator_from_symbolic))
             }
             Callee::Constant | Callee::Constructor => None,
         })
@@ -100,7 +100,7 @@ impl Lowering<'_> {
         Ok(quote_spanned!(span=> #function #after))
     }
 
-    /// Calls the twin of the method that rustc would call.
+    /// Calls the symbolic form of the method that rustc would call.
     pub(super) fn method_call<'e>(
         &mut self,
         receiver: &Expr,

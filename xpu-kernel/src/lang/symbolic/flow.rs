@@ -1,4 +1,4 @@
-//! The twins of branches, loops and calls. Each body is recorded once, between the calls that open and close it.
+//! The symbolic forms of branches, loops and calls. Each body is recorded once, between the calls that open and close it.
 
 use std::{cell::Cell, marker::PhantomData};
 

@@ -1,4 +1,4 @@
-//! The twins of iterators. They use only steps that the recorder checks.
+//! The symbolic forms of iterators. They use only steps that the recorder checks.
 
 use std::{marker::PhantomData, rc::Rc};
 
@@ -8,7 +8,7 @@ use crate::{
     lang::{
         host::Outcome,
         numbers::saturating_add,
-        twin::{self, *},
+        symbolic::{self, *},
     },
     record::step,
 };
@@ -104,7 +104,7 @@ pub(super) fn numbers<T: Integer, const IS_INCLUSIVE: bool>(range: Id) -> Plan {
     if !IS_INCLUSIVE {
         return counting_from(start, distance);
     }
-    let rounds = select(le(start, end), saturating_add::twin(distance, constant(1)), constant(0));
+    let rounds = select(le(start, end), saturating_add::symbolic(distance, constant(1)), constant(0));
     Plan { last: distance, ..counting_from(start, rounds) }
 }
 
@@ -125,7 +125,7 @@ pub(super) fn values(array: Id) -> Plan {
     references(array).with(|inner, round, rounds| steps::read(steps::dereference(inner(round, rounds))))
 }
 
-/// The type that the twin gives a chain of adaptors.
+/// The type that the symbolic form gives a chain of adaptors.
 pub struct Sequence<T>(PhantomData<T>);
 
 impl<T> Iter for Sequence<T> {}
@@ -143,7 +143,7 @@ impl<T> Iterable for Sequence<T> {
     }
 }
 
-/// Leads from an iterator's finders to the twins of its adaptors.
+/// Leads from an iterator's finders to the symbolic forms of its adaptors.
 pub struct Adapted<I>(Plan, PhantomData<I>);
 
 pub(super) type Finds<I> = Found<Adapted<I>, I, ByValue>;
@@ -156,7 +156,7 @@ impl<I: Iterable> Relay for Adapted<I> {
 
 macro_rules! finders {
     ($($name:ident)*) => {
-        pub trait AdaptorTwins: Iter {
+        pub trait AdaptorSymbolics: Iter {
             $(fn $name(self) -> Finds<Self> { diverge() })*
         }
     };
@@ -167,9 +167,9 @@ finders! {
     enumerate_on_a_device rev_on_a_device skip_on_a_device take_on_a_device step_by_on_a_device
 }
 
-impl<I: Iter> AdaptorTwins for I {}
+impl<I: Iter> AdaptorSymbolics for I {}
 
-#[allow(clippy::should_implement_trait, reason = "each has the name of the method that it is the twin of")]
+#[allow(clippy::should_implement_trait, reason = "each has the name of the method that it is the symbolic of")]
 impl<I: Iterable<Item: 'static>> Adapted<I> {
     pub fn into_iter(self) -> Val<Sequence<I::Item>> {
         self.0.handle()
@@ -283,11 +283,11 @@ fn step_by(plan: Plan, step: Val<u64>) -> Plan {
         });
     }
     let last = div(plan.last, step);
-    let rounds = select(eq(plan.rounds, constant(0)), constant(0), saturating_add::twin(last, constant(1)));
+    let rounds = select(eq(plan.rounds, constant(0)), constant(0), saturating_add::symbolic(last, constant(1)));
     Plan { rounds, last, ..plan.with(move |inner, round, rounds| inner(mul(round, step), rounds)) }
 }
 
-/// Leads from a slice's finders to the twins of its iterators.
+/// Leads from a slice's finders to the symbolic forms of its iterators.
 pub struct Sliced<T>(Id, PhantomData<T>);
 
 impl<T> Relay for Sliced<T> {
@@ -317,14 +317,14 @@ fn parts(slice: Id, size: Val<usize>, cut: Cut) -> Plan {
     Plan::dense(count, move |round, _| {
         let start = if cut == Cut::Windows { round } else { mul(round, size) };
         let end = add(start, if cut == Cut::Chunks { min(size, sub(len, start)) } else { size });
-        let [start, end] = [start, end].map(|bound| twin::cast::<usize, u64>(bound).id());
+        let [start, end] = [start, end].map(|bound| symbolic::cast::<usize, u64>(bound).id());
         steps::borrow(steps::range(slice, start, Some(end), false))
     })
 }
 
 macro_rules! sources {
     ($($finder:ident(&$($mutability:ident)?) $name:ident($($size:ident)?) -> $item:ty = $plan:expr $(, $cut:ident)?;)*) => {
-        pub trait SourceTwins<T> {
+        pub trait SourceSymbolics<T> {
             $(fn $finder(&$($mutability)? self) -> Found<Sliced<T>, Self, ByRef> { diverge() })*
         }
 
@@ -347,4 +347,4 @@ sources! {
     chunks_exact_mut_on_a_device(&mut) chunks_exact_mut(size) -> &'static mut [T] = parts, ExactChunks;
 }
 
-impl<T> SourceTwins<T> for [T] {}
+impl<T> SourceSymbolics<T> for [T] {}
