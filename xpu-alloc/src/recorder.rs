@@ -10,7 +10,7 @@ use std::{
     time::Instant,
 };
 
-use xpu_core::{Error, MemoryKind, Result, TraceFile};
+use xpu_core::{Error, MemoryKind, Result, internal::TraceFile};
 
 use crate::sync::lock;
 

@@ -7,7 +7,7 @@ pub(crate) use real::*;
 
 #[cfg(xpu_loom)]
 mod model {
-    pub(crate) use xpu_core::sync::{
+    pub(crate) use xpu_core::internal::{
         Mutex, Mutex as ShardLock, MutexGuard, MutexGuard as ShardGuard, lock, lock as lock_shard,
     };
 
@@ -31,7 +31,7 @@ mod model {
 mod real {
     pub(crate) use std::sync::{Mutex, MutexGuard};
 
-    pub(crate) use xpu_core::sync::lock;
+    pub(crate) use xpu_core::internal::lock;
 
     /// Atomic exchanges are most of an allocation's cost, and this lock needs none to unlock. A shard is rarely
     /// contended and never held over a wait, so a thread that meets it locked only yields.

@@ -5,8 +5,9 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::{
-    Budget, Device, Error, ErrorKind, Result,
+    Device, Error, ErrorKind, Result,
     backend::EngineImpl,
+    memory::Budget,
     memory::Charge,
     order::{Retired, WorkOrder},
 };

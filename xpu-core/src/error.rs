@@ -119,20 +119,17 @@ impl Error {
         self.0.log.as_deref()
     }
 
-    /// For our own crates: an [`ErrorKind::InvalidInput`].
-    #[doc(hidden)]
+    /// An [`ErrorKind::InvalidInput`].
     pub fn invalid(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::InvalidInput, message)
     }
 
-    /// For our own crates: an [`ErrorKind::Unsupported`].
-    #[doc(hidden)]
+    /// An [`ErrorKind::Unsupported`].
     pub fn unsupported(message: impl Into<String>) -> Self {
         Self::new(ErrorKind::Unsupported, message)
     }
 
-    /// For our own crates: `backend` was handed an engine, kernel or event of another backend.
-    #[doc(hidden)]
+    /// For a backend that was handed an engine, kernel or event of another one.
     #[cold]
     pub fn foreign(what: &str, backend: BackendId) -> Self {
         Self::invalid(format!("the {what} is of another backend than {backend}"))

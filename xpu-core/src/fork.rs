@@ -41,7 +41,6 @@ fn forked() -> Error {
 }
 
 /// Whether this process was forked from one that had used xpu. Thread pools of the parent have no threads here.
-#[doc(hidden)]
 #[inline]
 pub fn is_forked_child() -> bool {
     FORKS.load(Relaxed) != 0

@@ -32,13 +32,8 @@ mod order;
 mod program;
 mod queue;
 mod rank;
-#[cfg(not(xpu_loom))]
-#[doc(hidden)]
-pub mod sync;
-#[cfg(xpu_loom)]
-#[doc(hidden)]
-#[path = "sync_model.rs"]
-pub mod sync;
+#[cfg_attr(xpu_loom, path = "sync_model.rs")]
+mod sync;
 mod timeline;
 mod trace_file;
 
@@ -50,15 +45,26 @@ pub use device::{
 };
 pub use engine::{Engine, EngineOptions};
 pub use error::{Error, ErrorKind, Result};
-pub use fork::is_forked_child;
 pub use kernel::{Arg, ArgList, Kernel, KernelArg, KernelArgs, KernelLimits, Local, Null};
-pub use memory::{
-    Budget, Buffer, Hole, LastUses, MemoryKind, MemoryRoute, NativeMemory, Remains, Span, SpanMut, Unmapped,
-};
+pub use memory::{Buffer, MemoryKind, MemoryRoute, NativeMemory, Span, SpanMut};
 pub use nd_range::{NdRange, Sizes};
 pub use order::QueueCounters;
-#[doc(hidden)]
-pub use order::{FAULT_WORDS, FaultMessage, register_faults};
 pub use program::{Binary, CacheUsage, DiskCache, Program, Source};
 pub use queue::{DeviceTimes, Event, Gate, Queue, QueueOptions};
-pub use trace_file::TraceFile;
+
+/// What the other crates of xpu build on. They pin this crate's version, so it may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::{
+        fork::is_forked_child,
+        host::{
+            memory::adopt_host_buffer,
+            untyped::{Untyped, UntypedFunction, UntypedParameter},
+            worker::poll_briefly,
+        },
+        memory::{Budget, Hole, LastUses, Remains, Unmapped},
+        order::{FAULT_WORDS, FaultMessage, register_faults},
+        sync::*,
+        trace_file::TraceFile,
+    };
+}

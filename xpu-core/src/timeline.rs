@@ -11,7 +11,9 @@ use std::{
 
 use serde_json::{Value, json};
 
-use crate::{Device, DeviceTimes, EngineId, Error, Result, TraceFile, backend::EventImpl, order::Command, sync::lock};
+use crate::{
+    Device, DeviceTimes, EngineId, Error, Result, backend::EventImpl, order::Command, sync::lock, trace_file::TraceFile,
+};
 
 const FRAME: [&str; 2] = ["{\"traceEvents\":[\n", "\n]}\n"];
 

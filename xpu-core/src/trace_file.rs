@@ -16,7 +16,6 @@ use std::{
 use crate::{Error, Result, rank};
 
 /// The file of `XPU_TIMELINE` or `XPU_MEMORY_TRACE`.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct TraceFile {
     variable: &'static str,

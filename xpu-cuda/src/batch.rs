@@ -9,7 +9,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use xpu_core::{Error, Result, backend::BatchCounts, sync::lock};
+use xpu_core::{Error, Result, backend::BatchCounts, internal::lock};
 
 use crate::{
     graph::Graphs,

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use xpu_core::{DeviceTimes, Result, backend::EventImpl, sync::lock};
+use xpu_core::{DeviceTimes, Result, backend::EventImpl, internal::lock};
 
 use crate::{
     event::{Event, Timing},

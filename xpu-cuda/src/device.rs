@@ -8,7 +8,7 @@ use std::{
 use xpu_core::{
     DeviceInfo, MemoryRoute, Result,
     backend::{DeviceImpl, EngineImpl},
-    sync::lock,
+    internal::lock,
 };
 
 use crate::{

@@ -9,7 +9,7 @@ use std::{
 use xpu_core::{
     Error, MemoryKind, Result,
     backend::{Code, EngineImpl, Form, MemoryImpl, ProgramImpl, QueueImpl},
-    sync::lock,
+    internal::lock,
 };
 
 use crate::{

@@ -10,7 +10,7 @@ use std::{
     thread,
 };
 
-use xpu_core::sync::lock;
+use xpu_core::internal::lock;
 
 use crate::loader::Handle;
 

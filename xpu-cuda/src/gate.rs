@@ -8,7 +8,7 @@ use std::sync::{
     atomic::{AtomicU32, Ordering},
 };
 
-use xpu_core::{MemoryKind, Result, backend::GateImpl, sync::lock};
+use xpu_core::{MemoryKind, Result, backend::GateImpl, internal::lock};
 
 use crate::{
     exclusion::{Exclusion, Side},

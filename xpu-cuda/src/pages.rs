@@ -15,7 +15,7 @@ use std::{
 use xpu_core::{
     Error, ErrorKind, Result,
     backend::{PageImpl, Region},
-    sync::lock,
+    internal::lock,
 };
 
 use crate::{

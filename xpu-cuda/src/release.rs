@@ -12,7 +12,7 @@ use std::sync::{
     atomic::{AtomicBool, Ordering},
 };
 
-use xpu_core::{Result, sync::lock};
+use xpu_core::{Result, internal::lock};
 
 use crate::{
     context::{Context, Current},

@@ -11,7 +11,7 @@ use std::{
     sync::{Mutex, OnceLock},
 };
 
-use xpu_core::{MemoryKind, Result, backend::Place, sync::lock};
+use xpu_core::{MemoryKind, Result, backend::Place, internal::lock};
 
 use crate::{
     context::Current,

@@ -62,6 +62,7 @@ pub mod __private {
     pub use crate::{
         Numeric,
         ir::Scalar,
+        lang::{Data, Value},
         lang::{
             host, length_probe, methods, numbers,
             numbers::convert::{Convertible, Source},

@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use xpu_core::{DeviceTimes, Error, Result, sync::lock};
+use xpu_core::{DeviceTimes, Error, Result, internal::lock};
 
 const NANOSECONDS: i128 = 1_000_000_000;
 

@@ -16,7 +16,7 @@ use level_zero_sys::*;
 use xpu_core::{
     DeviceTimes, Error, Result,
     backend::{EventImpl, GateImpl},
-    sync::lock,
+    internal::lock,
 };
 
 use crate::{

@@ -8,7 +8,7 @@ use std::{
 };
 
 use libloading::Library;
-use xpu_core::{DeviceInfo, Error, ErrorKind, Extensions, Result, sync::lock};
+use xpu_core::{DeviceInfo, Error, ErrorKind, Extensions, Result, internal::lock};
 
 use crate::loader::c_string;
 

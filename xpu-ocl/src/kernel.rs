@@ -7,7 +7,7 @@ use opencl3::kernel::get_kernel_work_group_data;
 use xpu_core::{
     BackendId, Error, KernelLimits, MemoryRoute, Result,
     backend::{KernelImpl, RawArg, Region},
-    sync::lock,
+    internal::lock,
 };
 
 use crate::{

@@ -11,7 +11,7 @@ use cl3::ext::*;
 use xpu_core::{
     BackendId, Error, MemoryKind, NdRange, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
-    sync::lock,
+    internal::lock,
 };
 
 use crate::{

@@ -14,7 +14,7 @@ use std::{
 use xpu_core::{
     BackendId, Error, NdRange, Result,
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
-    sync::lock,
+    internal::lock,
 };
 
 use crate::{

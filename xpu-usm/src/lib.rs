@@ -30,7 +30,9 @@ mod transfer;
 mod vec;
 mod view;
 
-pub use algorithms::{ElementIndex, Strategy};
+pub use algorithms::ElementIndex;
+#[doc(hidden)]
+pub use algorithms::Strategy;
 pub use items::{Chain, Dense, DeviceItems, IntoItems, Items, Segments};
 pub use kind::{HostVisible, Kind, OnDevice, Pinned, Shared};
 pub use shaped::{NdView, NdViewMut, Rectangle};

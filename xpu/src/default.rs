@@ -2,7 +2,7 @@
 
 use std::sync::{LazyLock, Mutex};
 
-use xpu_core::{BackendId, Device, Engine, Error, ErrorKind, Queue, Result, Selector, sync::lock};
+use xpu_core::{BackendId, Device, Engine, Error, ErrorKind, Queue, Result, Selector, internal::lock};
 
 use crate::{backends, discovery::ranked, find_device, known_answers};
 

@@ -25,7 +25,13 @@ pub use bytemuck::{self, Pod, Zeroable};
 pub use default::{default_device, default_engine, default_queue, passed_over};
 pub use discovery::{backends, devices, factory, find_device};
 pub use xpu_alloc as alloc;
-pub use xpu_core::*;
+pub use xpu_core::{
+    Arch, Arg, ArgList, Backend, BackendId, Binary, Buffer, CacheUsage, ComputeCapability, Device, DeviceId,
+    DeviceInfo, DeviceKind, DeviceTimes, DiskCache, DriverVersion, Engine, EngineFactory, EngineId, EngineOptions,
+    Error, ErrorKind, Event, Extensions, Gate, IntelGpu, IpVersion, Kernel, KernelArg, KernelArgs, KernelLimits, Local,
+    MemoryKind, MemoryRoute, MemorySupport, NativeMemory, NdRange, Null, Partition, PciAddress, ProductFamily, Program,
+    Queue, QueueCounters, QueueOptions, Result, Selector, Sizes, Source, Span, SpanMut, Uuid, VendorId, backend, host,
+};
 #[cfg(feature = "cuda")]
 pub use xpu_cuda as cuda;
 #[doc(hidden)]
@@ -88,13 +94,22 @@ pub use xpu_kernel::__private::facade_kernel as kernel;
 /// # Ok::<(), xpu::Error>(())
 /// ```
 pub use xpu_kernel::__private::facade_op as op;
-pub use xpu_kernel::*;
+// These are the traits alone, without the derives of the same names.
+pub use xpu_kernel::__private::{Data, Value};
+pub use xpu_kernel::{
+    Atomic, Axes, BinaryOp, Bins, Expr, Float, Formula, Function, Group, Hardware, InPlaceOp, Integer, NdSlice,
+    Numeric, Random, Readable, ReadableByReference, Rows, RowsMut, Shaped, Tile, UnaryOp, Word, Writable, approx, bf16,
+    dot4, f16, half, philox,
+};
 #[cfg(feature = "level-zero")]
 pub use xpu_l0 as level_zero;
 pub use xpu_math as math;
 #[cfg(feature = "opencl")]
 pub use xpu_ocl as opencl;
-pub use xpu_usm::*;
+pub use xpu_usm::{
+    CastError, Chain, Dense, DeviceItems, ElementIndex, HostVisible, IntoItems, Items, Kind, NdView, NdViewMut, Number,
+    OnDevice, Pinned, Rectangle, Segments, Shared, UsmSlice, UsmSliceMut, UsmVec,
+};
 
 /// The names that most programs need.
 pub mod prelude {

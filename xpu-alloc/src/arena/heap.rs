@@ -18,7 +18,7 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use xpu_core::{Buffer, Hole};
+use xpu_core::{Buffer, internal::Hole};
 
 use super::bins::{BINS, BinBitmap, bin_of};
 

@@ -4,7 +4,10 @@
 //! free, so that to the rest of the heap they look like blocks. Mapping turns the front of a hole into a free range,
 //! and unmapping turns the middle of a free range into a hole.
 
-use xpu_core::{Buffer, Hole, Remains, Unmapped};
+use xpu_core::{
+    Buffer,
+    internal::{Hole, Remains, Unmapped},
+};
 
 use super::heap::{Heap, NodeId, Origin, Range};
 

@@ -63,7 +63,10 @@ use std::{fmt, sync::OnceLock};
 pub(crate) use heap::BoxedBuffer;
 pub(crate) use policy::Reuse;
 pub(crate) use shard::Placement;
-use xpu_core::{BackendId, Budget, Device, Engine, EngineId, Error, ErrorKind, Hole, MemoryKind, Queue, Result};
+use xpu_core::{
+    BackendId, Device, Engine, EngineId, Error, ErrorKind, MemoryKind, Queue, Result,
+    internal::{Budget, Hole},
+};
 
 use self::{
     heap::Range,

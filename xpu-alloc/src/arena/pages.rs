@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use xpu_core::{Buffer, Error, ErrorKind, Hole, Queue, Result};
+use xpu_core::{Buffer, Error, ErrorKind, Queue, Result, internal::Hole};
 
 use super::{
     Arena, Taken,

@@ -2,7 +2,10 @@
 
 use std::ptr;
 
-use xpu_core::{Buffer, Hole, Result, Unmapped};
+use xpu_core::{
+    Buffer, Result,
+    internal::{Hole, Unmapped},
+};
 
 use super::{
     Arena,

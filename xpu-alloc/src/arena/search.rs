@@ -2,7 +2,7 @@
 
 use std::ptr;
 
-use xpu_core::{Buffer, LastUses};
+use xpu_core::{Buffer, internal::LastUses};
 
 use super::{
     Arena, Taken,

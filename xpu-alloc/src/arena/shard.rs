@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use xpu_core::{Buffer, LastUses};
+use xpu_core::{Buffer, internal::LastUses};
 
 use super::{
     MAX_EXCESS,

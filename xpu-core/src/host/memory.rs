@@ -6,7 +6,7 @@ use std::{
 };
 
 use crate::{
-    Error, ErrorKind, NativeMemory, Result,
+    BackendId, Buffer, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result,
     backend::{HostAccess, MemoryImpl, Place, Region},
 };
 
@@ -105,4 +105,15 @@ impl Address {
     pub(super) fn get(self) -> *mut u8 {
         self.0
     }
+}
+
+/// A buffer of `len` bytes at `address`, a multiple of 128, which stay the caller's to free.
+///
+/// # Safety
+/// Every byte that a command or the host is given is initialised, is touched by no other code meanwhile, and stays
+/// allocated until the buffer is dropped and its last use has ended.
+pub unsafe fn adopt_host_buffer(queue: &Queue, address: *mut std::ffi::c_void, len: usize) -> Result<Buffer> {
+    let base = std::ptr::NonNull::new(address.cast()).filter(|_| queue.device().backend() == BackendId::HOST);
+    let base = base.ok_or_else(|| Error::invalid("the address is null, or the queue is not the host's"))?;
+    Buffer::adopt(queue, MemoryKind::Device, Box::new(HostMemory::adopted(base)), len)
 }

@@ -18,7 +18,6 @@ const MAX_JOBS: u64 = 16_384;
 
 /// For `xpu-kernel`: returns when the condition holds, or when about as long has passed as it takes to wake a thread. A thread does
 /// this before it sleeps, so that a short wait costs no sleep.
-#[doc(hidden)]
 pub fn poll_briefly(holds: impl Fn() -> bool) {
     const SPINNING: Duration = Duration::from_micros(3);
     const IN_ALL: Duration = Duration::from_micros(50);

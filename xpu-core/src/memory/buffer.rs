@@ -9,9 +9,10 @@ use std::{
 use super::Window;
 use super::segment::{Download, Segment};
 use crate::{
-    Budget, EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
+    EngineId, Error, ErrorKind, MemoryKind, NativeMemory, Queue, Result, Span, SpanMut,
     backend::{HostAccess, MemoryImpl, Region},
     context::Context,
+    memory::Budget,
     order::{Access, Uses, Verdict},
     sync::{Mutex, MutexGuard, exclusive, lock},
 };

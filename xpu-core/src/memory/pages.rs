@@ -14,9 +14,10 @@ use std::{
 
 use super::{Charge, segment::Segment};
 use crate::{
-    Budget, Buffer, Engine, Error, MemoryKind, Queue, Result,
+    Buffer, Engine, Error, MemoryKind, Queue, Result,
     backend::{PageImpl, Region},
     context::Context,
+    memory::Budget,
     order::{Access, Retired, Ticket, Uses, WorkOrder},
     sync::lock,
 };
@@ -56,7 +57,6 @@ pub(super) fn retire_pages(context: &Context, pages: Vec<Page>, uses: Uses, toke
 }
 
 /// Addresses with no memory behind them.
-#[doc(hidden)]
 pub struct Hole {
     segment: Arc<Segment>,
     offset: usize,
@@ -66,16 +66,17 @@ pub struct Hole {
 }
 
 /// What is left of a buffer whose whole pages have gone.
-#[doc(hidden)]
 #[derive(Debug)]
 pub struct Remains {
+    /// The bytes before its first whole page.
     pub front: Option<Buffer>,
+    /// Where the pages were.
     pub hole: Hole,
+    /// The bytes after its last whole page.
     pub back: Option<Buffer>,
 }
 
 /// Pages that go back to the driver once this has been dropped and their last use has ended. The drop may wait.
-#[doc(hidden)]
 pub struct Unmapped {
     pages: Vec<Page>,
     uses: Uses,

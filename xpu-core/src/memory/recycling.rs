@@ -9,7 +9,6 @@ use crate::{
 };
 
 /// The uses that a buffer had at one moment, which can be polled after the pool's lock has been released.
-#[doc(hidden)]
 pub struct LastUses {
     uses: Uses,
     context: Arc<Context>,

@@ -9,7 +9,8 @@ use std::{collections::BTreeMap, mem::ManuallyDrop};
 
 use super::{Access, Ticket, Uses, table::Streams};
 use crate::{
-    Budget, Result,
+    Result,
+    memory::Budget,
     memory::Charge,
     sync::{
         Mutex,

@@ -67,7 +67,7 @@ pub(crate) use uses::{Ticket, Uses};
 pub(crate) use wakers::Waiter;
 
 pub(crate) use crate::backend::Access;
-use crate::{Budget, Result};
+use crate::{Result, memory::Budget};
 
 /// All the ordering state of one engine.
 #[derive(Default)]

@@ -9,7 +9,7 @@ use std::{
     sync::{Arc, LazyLock, Mutex, Weak},
 };
 
-use xpu_core::{Error, ErrorKind, Result, sync::lock};
+use xpu_core::{Error, ErrorKind, Result, internal::lock};
 
 use super::{Compiled, c_string};
 use crate::{

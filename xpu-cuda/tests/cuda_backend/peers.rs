@@ -1,6 +1,6 @@
 //! Copies between engines.
 
-use xpu_core::{Buffer, Hole, MemoryKind, Queue, Result};
+use xpu_core::{Buffer, MemoryKind, Queue, Result, internal::Hole};
 
 use crate::setup::*;
 

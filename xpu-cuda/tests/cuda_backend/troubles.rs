@@ -3,7 +3,7 @@
 use std::{sync::mpsc, thread, time::Duration};
 
 use xpu_alloc::{Allocator, Pool};
-use xpu_core::{ErrorKind, Hole, MemoryKind, Queue, Result, Source};
+use xpu_core::{ErrorKind, MemoryKind, Queue, Result, Source, internal::Hole};
 
 use crate::{launches::PTX, setup::*};
 

@@ -12,7 +12,7 @@ use std::{
 };
 
 use smallvec::{SmallVec, smallvec};
-use xpu_core::{Error, ErrorKind, Result, sync::lock};
+use xpu_core::{Error, ErrorKind, Result, internal::lock};
 
 use super::{
     host::Outcome,

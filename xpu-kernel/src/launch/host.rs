@@ -2,7 +2,7 @@
 
 use xpu_core::{
     Engine, Kernel, Result, Source,
-    host::{Untyped, UntypedFunction, UntypedParameter},
+    internal::{Untyped, UntypedFunction, UntypedParameter},
 };
 
 use super::{
@@ -121,7 +121,7 @@ pub(super) fn build(
             fault.site.origin
         );
         let (code, item) =
-            (xpu_core::register_faults(vec![message(name, &fault.site)]), fault.item.unwrap_or(0) as u64);
+            (xpu_core::internal::register_faults(vec![message(name, &fault.site)]), fault.item.unwrap_or(0) as u64);
         report(slots, bytemuck::cast_slice(&[&[code, item as u32, (item >> 32) as u32], &fault.words[..]].concat()));
     };
     let source = Source::new().host_kernel(name, UntypedFunction(parameters(program, can_fault), function));

@@ -3,8 +3,8 @@
 use std::sync::OnceLock;
 
 use xpu_core::{
-    ComputeCapability, Engine, FaultMessage, Kernel, NdRange, Result, Source,
-    host::{Untyped, UntypedFunction},
+    ComputeCapability, Engine, Kernel, NdRange, Result, Source,
+    internal::{FaultMessage, Untyped, UntypedFunction},
 };
 
 use super::{
@@ -65,7 +65,7 @@ pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Optio
         let slot = interpreter.run([range.global()[0] / local, local], buffers.collect(), arguments).unwrap_or_else(
             |finding| {
                 let said = format!("the interpreter has stopped kernel `{name}`: {finding}");
-                xpu_core::register_faults(vec![FaultMessage::new(said.clone(), move |_| said.clone())])
+                xpu_core::internal::register_faults(vec![FaultMessage::new(said.clone(), move |_| said.clone())])
                     .to_ne_bytes()
                     .into()
             },

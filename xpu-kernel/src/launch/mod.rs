@@ -37,7 +37,9 @@ pub use interpreted::interpret;
 use runner::Run;
 use smallvec::{SmallVec, smallvec};
 pub use systolic::{assume_systolic_arrays, multiplies_known_matrices};
-use xpu_core::{Arg, BackendId, Device, Engine, Error, ErrorKind, FaultMessage, KernelArg, NdRange, Queue, Result};
+use xpu_core::{
+    Arg, BackendId, Device, Engine, Error, ErrorKind, KernelArg, NdRange, Queue, Result, internal::FaultMessage,
+};
 
 use crate::{
     ir::{self, Access, Head, MemoryId, Parameter, Program, Site, TensorMap},
@@ -189,7 +191,7 @@ impl Forms<'_> {
             _ => device::build(engine, program, &mut maps)
                 .map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
         };
-        let code = can_fault.then(|| xpu_core::register_faults(messages));
+        let code = can_fault.then(|| xpu_core::internal::register_faults(messages));
         Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, maps, log })
     }
 

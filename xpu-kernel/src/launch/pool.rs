@@ -6,7 +6,7 @@ use std::sync::{
 };
 
 use rayon::{ThreadPool, ThreadPoolBuilder};
-use xpu_core::sync::lock;
+use xpu_core::internal::lock;
 
 /// The pool, unless it would have one thread or cannot be had. It is made on first use, and `RAYON_NUM_THREADS` sizes it.
 ///
@@ -20,7 +20,7 @@ fn pool() -> Option<&'static ThreadPool> {
         pool.ok().filter(|pool| pool.current_num_threads() > 1)
     });
     // A forked child has none of its parent's threads.
-    if xpu_core::is_forked_child() { None } else { POOL.as_ref() }
+    if xpu_core::internal::is_forked_child() { None } else { POOL.as_ref() }
 }
 
 /// Calls `each` for each part, on this thread and meanwhile on others: on so many in all, or on [as many as can
@@ -39,7 +39,7 @@ pub(super) fn share<Part>(threads: usize, parts: impl Iterator<Item = Part> + Se
             });
         }
         work();
-        xpu_core::host::poll_briefly(|| busy.load(Relaxed) == 0);
+        xpu_core::internal::poll_briefly(|| busy.load(Relaxed) == 0);
     });
 }
 

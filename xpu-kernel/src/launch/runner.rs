@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use xpu_core::sync::lock;
+use xpu_core::internal::lock;
 
 use super::pool::{share, thread_count};
 use crate::lang::host::{

@@ -4,7 +4,7 @@
 //! The first lane to fault swaps its code into the latch. It then leaves the code, its item's number and its values in the
 //! mailbox, or beside the latch if the launch has no mailboxes.
 
-use xpu_core::FAULT_WORDS as SLOT_WORDS;
+use xpu_core::internal::FAULT_WORDS as SLOT_WORDS;
 
 use crate::ir::{self, Operation::*, *};
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use level_zero_sys::*;
-use xpu_core::{Result, backend::EventImpl, sync::lock};
+use xpu_core::{Result, backend::EventImpl, internal::lock};
 
 use super::{Queue, staging::Staging};
 use crate::{

@@ -1,6 +1,6 @@
 //! Pages of device memory. The conformance suite covers what pools do with them.
 
-use xpu_core::{Buffer, ErrorKind, Hole, MemoryKind::Device, Queue};
+use xpu_core::{Buffer, ErrorKind, MemoryKind::Device, Queue, internal::Hole};
 
 use crate::{
     harness::{is_child, setup, skip},

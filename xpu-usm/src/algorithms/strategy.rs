@@ -11,7 +11,6 @@ const LOCAL_MEMORY: u64 = 32 << 10;
 const FIRST_PTX_7_4_DRIVER: u32 = 470;
 
 /// How the algorithms use a device. It is public so that tests can run a GPU's kernels on a CPU, and may change.
-#[doc(hidden)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Strategy {

@@ -12,7 +12,7 @@ use std::{
     thread,
 };
 
-use xpu_core::{Buffer, ErrorKind, MemoryKind, Queue, Result, Span, SpanMut, sync::lock};
+use xpu_core::{Buffer, ErrorKind, MemoryKind, Queue, Result, Span, SpanMut, internal::lock};
 
 const MIB: usize = 1 << 20;
 const CHUNK_BYTES: usize = 4 * MIB;

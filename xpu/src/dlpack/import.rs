@@ -175,7 +175,7 @@ unsafe fn adopt(queue: &Queue, description: &Description, start: *mut c_void, le
     // SAFETY: the caller's promise. Each backend checks that a handle or an address of its own is of this engine.
     unsafe {
         match (location.device_type, device.backend()) {
-            (DeviceType::CPU, BackendId::HOST) => xpu_core::host::adopt_buffer(queue, start, len),
+            (DeviceType::CPU, BackendId::HOST) => xpu_core::internal::adopt_host_buffer(queue, start, len),
             #[cfg(feature = "opencl")]
             (DeviceType::CPU, BackendId::OPENCL) if takes_system_pointers(queue) => {
                 xpu_ocl::adopt_buffer(queue, MemoryKind::Shared, xpu_core::NativeMemory::Pointer(start), len)

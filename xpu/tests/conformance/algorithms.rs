@@ -6,11 +6,12 @@ use fastrand::Rng;
 use xpu::{
     DeviceKind, ElementIndex,
     ErrorKind::*,
-    Extensions, Number, Pod, Rectangle, Result, Strategy, bf16,
+    Extensions, Number, Pod, Rectangle, Result, bf16,
     bytemuck::{bytes_of, cast_slice, cast_slice_mut},
     f16,
     prelude::*,
 };
+use xpu_usm::Strategy;
 
 use crate::support::*;
 
@@ -29,7 +30,7 @@ impl<T: Element, const N: usize> Element for [T; N] {
 /// A number, with std's idea of it.
 trait Sample: Element + Number + PartialEq {
     const IS_FLOAT: bool;
-    fn add(self, other: Self) -> Self;
+    fn wrapping_sum(self, other: Self) -> Self;
     fn order(&self, other: &Self) -> Ordering;
 }
 
@@ -41,7 +42,7 @@ macro_rules! samples {
 
         impl Sample for $type {
             const IS_FLOAT: bool = $is_float;
-            fn add(self, other: Self) -> Self { $add(self, other) }
+            fn wrapping_sum(self, other: Self) -> Self { $add(self, other) }
             fn order(&self, other: &Self) -> Ordering { $order(self, other) }
         }
     )*};
@@ -213,7 +214,7 @@ fn sums_and_scans_agree_with_a_loop() {
     fn check<T: Sample>(trial: &mut Trial, len: usize) -> Result<()> {
         let elements = trial.addends::<T>(len);
         let mut sums = vec![T::zeroed()];
-        elements.iter().for_each(|&element| sums.push(sums[sums.len() - 1].add(element)));
+        elements.iter().for_each(|&element| sums.push(sums[sums.len() - 1].wrapping_sum(element)));
         let (mut source, mut target) = (trial.upload(&elements)?, trial.upload(&elements)?);
         assert_eq!(source.view().sum()?, sums[len], "{len} {}", type_name::<T>());
         if trial.rng.bool() {

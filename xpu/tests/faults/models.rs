@@ -5,7 +5,7 @@ use std::{io::Read, thread};
 use xpu::{
     Buffer, EngineOptions,
     ErrorKind::{DeviceLost, Unsupported},
-    MemoryKind, MemoryRoute, Result, Strategy,
+    MemoryKind, MemoryRoute, Result,
     prelude::*,
 };
 
@@ -123,7 +123,7 @@ fn on_apple_fills_have_their_effect() -> Result<()> {
 #[test]
 fn algorithms_whose_kernels_allow_only_small_groups_fall_back_to_runs() -> Result<()> {
     let Some(queue) = modelled("apple", MemoryRoute::Buffers) else { return Ok(()) };
-    Strategy::Tiles.force(queue.engine())?;
+    xpu_usm::Strategy::Tiles.force(queue.engine())?;
     let (mut values, mut chosen) = (UsmVec::filled(&queue, 5_000, 1u32)?, UsmVec::zeroed(&queue, 5_000)?);
     assert_eq!(values.sum()?, 5_000);
     values.exclusive_scan()?;

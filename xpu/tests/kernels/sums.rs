@@ -1,6 +1,7 @@
 //! The accuracy of float sums.
 
-use xpu::{Float, Strategy, bf16, f16, op, prelude::*};
+use xpu::{Float, bf16, f16, op, prelude::*};
+use xpu_usm::Strategy;
 
 use crate::{each_style, support::*, vector};
 

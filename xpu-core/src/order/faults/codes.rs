@@ -9,11 +9,9 @@ use std::{
 use crate::{Error, ErrorKind, sync::lock};
 
 /// For `xpu-kernel`: the words in which a launch reports its fault. The first is the code, and the rest are for its message.
-#[doc(hidden)]
 pub const FAULT_WORDS: usize = 16;
 
 /// For `xpu-kernel`: what is said of one kind of fault.
-#[doc(hidden)]
 #[derive(Clone)]
 pub struct FaultMessage {
     key: String,
@@ -45,7 +43,6 @@ struct Registry {
 static REGISTRY: LazyLock<Mutex<Registry>> = LazyLock::new(Mutex::default);
 
 /// For `xpu-kernel`: gives consecutive codes to the messages of a kernel's faults, and returns the first.
-#[doc(hidden)]
 pub fn register_faults(messages: Vec<FaultMessage>) -> u32 {
     let (keys, own): (Vec<_>, Vec<_>) = messages.into_iter().map(|message| (message.key, message.format)).unzip();
     let Registry { formats, first_codes } = &mut *lock(&*REGISTRY);

@@ -108,7 +108,7 @@ fn typed_mut<T: Pod>(bytes: &mut [u8]) -> &mut [T] {
 }
 
 fn mismatch() -> ! {
-    panic!("a kernel's host form and its symbolic have different parameters")
+    panic!("a kernel's host form and its symbolic form have different parameters")
 }
 
 /// The rows of a chunk.

@@ -169,7 +169,7 @@ finders! {
 
 impl<I: Iter> AdaptorSymbolics for I {}
 
-#[allow(clippy::should_implement_trait, reason = "each has the name of the method that it is the symbolic of")]
+#[allow(clippy::should_implement_trait, reason = "each has the name of the method that it is the symbolic form of")]
 impl<I: Iterable<Item: 'static>> Adapted<I> {
     pub fn into_iter(self) -> Val<Sequence<I::Item>> {
         self.0.handle()

@@ -8,7 +8,7 @@ use crate::{
 macro_rules! steps {
     ($take:ident: $($name:ident($($argument:ident: $ty:ty),*) $(-> $result:ty)?;)*) => {$(
         #[track_caller]
-        #[allow(unreachable_pub, private_interfaces, reason = "the symbolic exports a few")]
+        #[allow(unreachable_pub, private_interfaces, reason = "`symbolic` exports a few")]
         pub fn $name($($argument: $ty),*) $(-> $result)? {
             $take(|recorder| recorder.$name($($argument),*))
         }

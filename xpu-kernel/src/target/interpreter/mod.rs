@@ -77,7 +77,7 @@ impl Interpreter {
         given: Vec<Buffer<'_>>,
         arguments: &[u8],
     ) -> Result<Vec<u8>, Finding> {
-        const SLOT_BYTES: usize = 4 * xpu_core::FAULT_WORDS;
+        const SLOT_BYTES: usize = 4 * xpu_core::internal::FAULT_WORDS;
         let (program, mut latches) = (&self.code.program, vec![0; 2 * SLOT_BYTES]);
         let mut global = Vec::from_iter(program.memories.iter().map(|memory| match &memory.space {
             Space::Constant(bytes) => Store::of(Buffer::Read(bytes)),
