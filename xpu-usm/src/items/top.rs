@@ -50,8 +50,8 @@ impl<U: Integer> Ranking<'_, U> {
     pub(crate) fn first(self, k: usize) -> Result<Found<U>> {
         match (self.bits.len(), self.width) {
             (len, _) if len == 0 || k == 0 => self.unfilled(0),
-            (..=FEW, _) if self.bits.items().inputs.is_gpu() => self.by_ranks_in_groups(k),
             (_, ..=SHORT) => self.by_ranks(k),
+            (..=FEW, _) if self.bits.items().inputs.is_gpu() => self.by_ranks_in_groups(k),
             (len, width) if len <= FEW || width / 16 < k => self.by_sorting(k),
             _ => self.by_parts(k),
         }

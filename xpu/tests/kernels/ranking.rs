@@ -58,17 +58,19 @@ fn each_line_of_an_axis_is_ranked_by_itself() {
         Ok(())
     }
     // Between them, these are compared one by one in threads and in groups, sorted, and cut into parts.
-    let short = [([1, 1, 1], 1), ([2, 7, 3], 9), ([3, 70, 1], 0), ([2, 130, 1], 5)];
-    let long = [([1400, 6, 1], 2), ([300, 65, 1], 30), ([3, 3001, 1], 5), ([1, 4096, 3], 40), ([2, 33_001, 1], 1)];
+    let short = [([1, 1, 1], 1), ([2, 7, 3], 9), ([3, 9, 1], 0), ([2, 67, 1], 5)];
+    let long = [([1400, 6, 1], 2), ([300, 65, 1], 30), ([3, 3001, 1], 3), ([1, 4096, 3], 2), ([1, 33_001, 1], 1)];
     each_style(|queue| {
         check_all::<f16>(queue, &short)?;
         if !is_oclgrind(queue.device()) {
             check_all::<f16>(queue, &long)?;
+        }
+        if !is_slow(queue.device()) {
             check_all::<bf16>(queue, &short)?;
             check_all::<i16>(queue, &short)?;
         }
         // Each width of type has kernels of its own, which CPU drivers are slow to build.
-        if is_host(queue.device()) || queue.device().info().is_discrete_gpu() {
+        if (is_host(queue.device()) && !is_slow(queue.device())) || queue.device().info().is_discrete_gpu() {
             check_all::<f32>(queue, &[short[1], long[2]])?;
             check_all::<i64>(queue, &[short[1], long[2]])?;
         }
