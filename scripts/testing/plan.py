@@ -1,0 +1,108 @@
+"""What runs on each set-up. A suite that needs no driver runs on `none` alone."""
+
+import json
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+CARGO_TEST = ["cargo", "test", "--locked", "--workspace", "--exclude", "models"]
+
+# The slowest come first, so that no core waits for the last of them.
+SETUPS = ["pocl", "intel-cpu", "oclgrind", "ze-cpu", "interpreter", "none", "ze-cpu-1.3", "cuda-stub"]
+SETUPS += ["cuda-compilers", "sim-skl", "sim-tgllp", "sim-dg2", "sim-pvc"]
+
+# These take minutes on some drivers, so each is a job of its own.
+LONG_SUITES = ["kernels", "conformance", "math", "faults"]
+SHORT_SUITES = ["adopt", "backend", "bridge", "commands", "cuda_backend", "environment", "heap", "jobs", "process", "strictness"]
+
+
+@dataclass(frozen=True)
+class Command:
+    arguments: list[str]
+    folder: Path = ROOT
+    variables: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    """Commands that run one after another, with one set-up's driver visible."""
+
+    setup: str
+    name: str
+    commands: list[Command]
+    # It runs once all other jobs have ended.
+    is_last: bool = False
+
+
+@dataclass(frozen=True)
+class Suite:
+    program: str
+    package: Path
+    # A crate's own unit tests.
+    is_unit: bool
+
+    def run(self, *arguments: str, **variables: str) -> Command:
+        return Command([self.program, *arguments], self.package, {"CARGO_MANIFEST_DIR": str(self.package), **variables})
+
+
+def driver_of(setup: str) -> str:
+    """The name that `scripts/with-driver` takes."""
+    return "none" if setup == "interpreter" else setup
+
+
+def build_suites() -> dict[str, Suite]:
+    build = [*CARGO_TEST, "--no-run", "--message-format", "json-render-diagnostics"]
+    suites = {}
+    for line in subprocess.run(build, cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout.splitlines():
+        message = json.loads(line)
+        if message.get("executable") and message["profile"]["test"]:
+            package, is_unit = Path(message["manifest_path"]).parent, message["target"]["kind"] != ["test"]
+            name = message["target"]["name"]
+            suites[f"{package.name}/{name}" if is_unit else name] = Suite(message["executable"], package, is_unit)
+    return suites
+
+
+def interpreter_jobs(suites: dict[str, Suite], ptx: Path) -> list[Job]:
+    kernels = suites["kernels"]
+    # Sub-groups of 32 lanes are NVIDIA's, whose forms are also printed for the assembler. 0 stands for none.
+    nvidia = {"XPU_TEST_LANES": "32", "XPU_TEST_PTX": str(ptx)}
+    in_groups = ["groups::", "sums::", "tiles::", "tile_soundness::"]
+    commands = {
+        "kernels, 32 lanes": [kernels.run(**nvidia)],
+        "math, 32 lanes": [suites["math"].run(**nvidia)],
+        "kernels, no lanes": [kernels.run("--skip", "differential", "--skip", "host::", XPU_TEST_LANES="0")],
+        "groups, 8, 16 and 64 lanes": [kernels.run(*in_groups, XPU_TEST_LANES=lanes) for lanes in ["8", "16", "64"]],
+    }
+    return [Job("interpreter", name, own) for name, own in commands.items()]
+
+
+def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path) -> list[Job]:
+    """`ptx` is the folder in which the interpreter leaves kernels for the assembler."""
+    if setup == "interpreter":
+        return interpreter_jobs(suites, ptx)
+    if setup == "cuda-compilers":
+        assemble = Command([str(ROOT / "scripts/assemble-ptx"), str(ptx)])
+        return [Job(setup, "nvidia", [suites["nvidia"].run()]), Job(setup, "ptxas", [assemble], is_last=True)]
+
+    # This set-up differs from ze-cpu in the driver's calls, and not in its compiler.
+    long = ["conformance", "faults"] if setup == "ze-cpu-1.3" else LONG_SUITES
+    short = [name for name in suites if name not in LONG_SUITES]
+    if setup != "none":
+        short = [name for name in short if name in SHORT_SUITES or suites[name].is_unit]
+    if setup == "oclgrind":
+        # A thousand launches take it a minute.
+        short.remove("heap")
+    commands = {name: [suites[name].run()] for name in long}
+    commands["the short suites"] = [suites[name].run() for name in short]
+
+    if setup == "none":
+        commands["the docs"] = [Command([*CARGO_TEST, "--no-fail-fast", "--doc"])]
+    if setup in ["none", "cuda-stub"]:
+        commands["in batches"] = [suites[name].run(XPU_TEST_BATCHES="1") for name in ["conformance", "kernels"]]
+    if setup in ["none", "pocl", "intel-cpu"]:
+        commands["NumPy"] = [Command([str(ROOT / "scripts/test-numpy")])]
+    if setup in ["none", "pocl"]:
+        commands["MPI"] = [Command([str(ROOT / "scripts/test-mpi")])]
+    # The build for MPI has other features, and may replace files that the other jobs use.
+    return [Job(setup, name, own, is_last=name == "MPI") for name, own in commands.items()]
