@@ -54,7 +54,7 @@ def main() -> None:
         installed.result()
     ptx = options.work / "ptx"
     ptx.mkdir()
-    reports = run_all([job for setup in setups for job in jobs_of(setup, suites, ptx)])
+    reports = run_all([job for setup in setups for job in jobs_of(setup, suites, ptx, shares_modules=not options.setups)])
     if failed := [f"{report.job.setup}: {report.job.name}" for report in reports if report.has_failed]:
         sys.exit("these failed:\n  " + "\n  ".join(failed))
     print("tests passed on:", *setups)

@@ -16,6 +16,14 @@ SETUPS += ["cuda-compilers", "sim-skl", "sim-tgllp", "sim-dg2", "sim-pvc"]
 LONG_SUITES = ["kernels", "conformance", "math", "faults"]
 SHORT_SUITES = ["adopt", "backend", "bridge", "commands", "cuda_backend", "environment", "heap", "jobs", "process", "strictness"]
 
+# Three drivers take ten minutes each to build all of the kernel suite, so they share out its longest modules. The host, the
+# interpreter and intel-cpu run them all.
+SHARED_MODULES = {
+    "pocl": ["differential", "formulas", "iterators", "own_types", "random", "subset", "user_code"],
+    "oclgrind": ["items", "ranking"],
+    "ze-cpu": ["shapes", "sums", "tiles"],
+}
+
 
 @dataclass(frozen=True)
 class Command:
@@ -77,7 +85,7 @@ def interpreter_jobs(suites: dict[str, Suite], ptx: Path) -> list[Job]:
     return [Job("interpreter", name, own) for name, own in commands.items()]
 
 
-def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path) -> list[Job]:
+def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path, shares_modules: bool) -> list[Job]:
     """`ptx` is the folder in which the interpreter leaves kernels for the assembler."""
     if setup == "interpreter":
         return interpreter_jobs(suites, ptx)
@@ -94,6 +102,9 @@ def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path) -> list[Job]:
         # A thousand launches take it a minute.
         short.remove("heap")
     commands = {name: [suites[name].run()] for name in long}
+    if shares_modules and setup in SHARED_MODULES:
+        others = [module for owner, modules in SHARED_MODULES.items() if owner != setup for module in modules]
+        commands["kernels"] = [suites["kernels"].run(*(f"--skip={module}::" for module in others))]
     commands["the short suites"] = [suites[name].run() for name in short]
 
     if setup == "none":

@@ -15,6 +15,7 @@ from outcome import Outcome
 from plan import ROOT, Command, Job, driver_of
 
 KNOWN_FAULTS = tomllib.loads(Path(__file__).with_name("known-faults.toml").read_text())
+LOGS = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "test-logs"
 # The slowest test takes a fifth of this.
 STALL_SECONDS = 480
 
@@ -34,8 +35,8 @@ class Report:
     details: str = ""
 
     def __str__(self) -> str:
-        counts = [(self.passed, "passed"), (self.known, "known to fail")]
-        counts += [(count, f"skipped ({why})") for why, count in self.skipped.most_common()]
+        reasons = "".join(why for why, _ in self.skipped.most_common(1)) + ("; …" if len(self.skipped) > 1 else "")
+        counts = [(self.passed, "passed"), (self.known, "known to fail"), (self.skipped.total(), f"skipped ({reasons})")]
         said = ", ".join(f"{count} {what}" for count, what in counts if count)
         verdict = "FAILED" if self.has_failed else "ok"
         return f"{self.job.setup}: {self.job.name} ... {verdict} in {self.seconds:.0f} s" + (f": {said}" if said else "")
@@ -78,14 +79,14 @@ def run_command(setup: str, command: Command) -> tuple[int | None, str]:
 
 
 def run_job(job: Job) -> Report:
-    report, start = Report(job), time.monotonic()
+    report, start, outputs = Report(job), time.monotonic(), ""
     may_stall = [fault["why"] for fault in KNOWN_FAULTS["stall"] if job.setup in fault["setups"]]
     for command in job.commands:
         status, output = run_command(job.setup, command)
         if status is None and may_stall:
             report.details += f"{output}\nIt runs once more, for this known fault: {may_stall[0]}\n"
             status, output = run_command(job.setup, command)
-        outcome = Outcome.read(output)
+        outcome, outputs = Outcome.read(output), outputs + output
         listed = [fault["test"] for fault in KNOWN_FAULTS.get("failure", []) if fault["setup"] == job.setup]
         expected = {test for test in listed if f"\ntest {test} ... " in output}
         report.passed, report.known = report.passed + outcome.passed, report.known + len(expected & outcome.failed)
@@ -95,5 +96,7 @@ def run_job(job: Job) -> Report:
             unexpected = "".join(f"{test} is listed as a known fault, but did not fail\n" for test in expected - outcome.failed)
             report.details += f"{output}\n{unexpected}{command.arguments[0]} ended with status {status}\n"
             report.has_failed = True
+    LOGS.mkdir(exist_ok=True)
+    (LOGS / f"{job.setup} {job.name}.log".replace(" ", "-").replace(",", "")).write_text(outputs)
     report.seconds = time.monotonic() - start
     return report
