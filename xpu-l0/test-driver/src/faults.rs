@@ -63,9 +63,8 @@ pub(crate) fn count_call(name: &'static str) -> Option<ze_result_t> {
             return Some(ZE_RESULT_ERROR_OUT_OF_DEVICE_MEMORY);
         }
         LOST.store(true, SeqCst);
-        schedule::abandon_work();
     }
-    device_is_lost().then_some(ZE_RESULT_ERROR_DEVICE_LOST)
+    device_is_lost().then(|| schedule::abandon_work(lock()))
 }
 
 /// Counts calls anew from 1, and fails that of this `number`, and all later ones if it `loses_device`. 0 fails none.

@@ -161,9 +161,9 @@ fn drain_below(mut objects: Locked, id: Id, end: u64, timeout: u64) -> Outcome {
 /// Waits for at most `timeout` nanoseconds.
 pub(crate) fn wait_until(objects: Locked, timeout: u64, mut done: impl FnMut(&mut Objects) -> bool) -> Outcome {
     let waiting = |objects: &mut Objects| !device_is_lost() && !done(objects);
-    let (_objects, wait) = CHANGED.wait_timeout_while(objects, Duration::from_nanos(timeout), waiting).unwrap();
+    let (objects, wait) = CHANGED.wait_timeout_while(objects, Duration::from_nanos(timeout), waiting).unwrap();
     match (device_is_lost(), wait.timed_out()) {
-        (true, _) => Err(ZE_RESULT_ERROR_DEVICE_LOST),
+        (true, _) => Err(abandon_work(objects)),
         (false, true) => Err(ZE_RESULT_NOT_READY),
         (false, false) => Ok(()),
     }
@@ -180,13 +180,14 @@ fn wait_while_running(objects: Locked) -> Locked {
     CHANGED.wait_timeout_while(objects, Duration::from_secs(10), running).unwrap().0
 }
 
-/// A lost device runs nothing more, and so refers to nothing.
-pub(crate) fn abandon_work() {
-    let mut objects = lock();
+/// A lost device runs nothing more, and so refers to nothing. Each call that reports the loss comes here first, since
+/// another thread's call may have appended a command after it. Gives the status to report.
+pub(crate) fn abandon_work(mut objects: Locked) -> ze_result_t {
     objects.lists.all_mut().for_each(|list| list.pending.clear());
     objects.shut_gates.clear();
     wait_while_running(objects).uses.clear();
     wake_all();
+    ZE_RESULT_ERROR_DEVICE_LOST
 }
 
 pub(crate) fn start_worker(id: Id) {

@@ -178,6 +178,18 @@ fn any_call_of_a_rust_kernel_may_fail() {
     }
 }
 
+/// The threads' calls fall in another order each time, so a number is not always the same call.
+#[test]
+fn any_call_of_several_threads_may_fail() {
+    if is_child() {
+        trials(|run| run.launch_on_threads(&backend().devices()[0]));
+    } else if ["pocl", "ze-cpu"].contains(&&*setup()) {
+        sweep("kernels on threads", &[]);
+    } else {
+        skip("it runs once for each backend that has kernels, on pocl and ze-cpu");
+    }
+}
+
 /// Discovery happens once, so each trial needs a process.
 #[test]
 fn any_call_of_discovery_may_fail() {

@@ -1,6 +1,8 @@
 //! What is run while calls fail. Each step that fails is tried once more, and the results are still checked, so a
 //! failed step must have changed nothing.
 
+use std::thread;
+
 use xpu::{
     BackendId, Binary, Buffer, EngineOptions, Error, ErrorKind, MemoryKind, MemoryRoute, QueueOptions, Result,
     alloc::{Direct, Pool},
@@ -14,6 +16,7 @@ const SOURCE: &str =
 /// The stand-in for CUDA has no compiler and runs no kernel, so there `add` changes nothing.
 const IDLE_PTX: &str = ".version 7.0 .entry add(.param .u64 y, .param .u64 x, .param .u32 n) { ret; }";
 const LEN: usize = 256;
+const TABLE: [u32; 6] = [10, 11, 12, 13, 14, 15];
 
 #[derive(Default)]
 pub(crate) struct Run {
@@ -70,10 +73,43 @@ impl Run {
         self.loads_programs = true;
         let engine = step!(self, device.open());
         let queue = step!(self, engine.create_queue());
-        let table = step!(self, UsmVec::from_slice(&queue, &[10u32, 11, 12, 13, 14, 15]));
-        let (mut sound, mut spoiled) = (step!(self, UsmVec::zeroed(&queue, 6)), step!(self, UsmVec::zeroed(&queue, 6)));
-        step!(self, queue.batch(|| turn::launch(&queue, sound.shaped_mut([2, 3])?, table.shaped([3, 2])?)));
-        step!(self, turn::launch(&queue, spoiled.shaped_mut([2, 3])?, table.shaped([2, 3])?));
+        let table = step!(self, UsmVec::from_slice(&queue, &TABLE));
+        self.turn_and_fault(&queue, table.view())
+    }
+
+    /// The same and a product, on three threads that read one table. Two of them share its queue.
+    pub(crate) fn launch_on_threads(&mut self, device: &Device) -> Result<()> {
+        self.loads_programs = true;
+        let engine = step!(self, device.open());
+        let (shared, own) = (step!(self, engine.create_queue()), step!(self, engine.create_queue()));
+        let table = step!(self, UsmVec::from_slice(&shared, &TABLE));
+        let work = |queue| {
+            let mut run = Self::default();
+            let outcome = run.turn_and_fault(queue, table.view()).and_then(|()| run.multiply(queue, table.view()));
+            (run.errors, outcome)
+        };
+        let ends = thread::scope(|scope| {
+            [&shared, &shared, &own].map(|queue| scope.spawn(move || work(queue))).map(|thread| thread.join().unwrap())
+        });
+        let (errors, outcomes): (Vec<_>, Vec<_>) = ends.into_iter().unzip();
+        self.errors.extend(errors.into_iter().flatten());
+        outcomes.into_iter().collect()
+    }
+
+    fn multiply(&mut self, queue: &Queue, table: UsmSlice<'_, u32>) -> Result<()> {
+        // A CPU that imitates a GPU's lanes takes a minute to build a product.
+        if queue.device().backend() != BackendId::LEVEL_ZERO {
+            let (mut product, rows) = (step!(self, UsmVec::<u32>::zeroed(queue, 4)), table.shaped([2, 3])?);
+            step!(self, xpu::math::matmul(queue, product.shaped_mut([2, 2])?, rows, rows.t()));
+            assert_eq!(step!(self, product.to_vec()), [365, 464, 464, 590]);
+        }
+        Ok(())
+    }
+
+    fn turn_and_fault(&mut self, queue: &Queue, table: UsmSlice<'_, u32>) -> Result<()> {
+        let (mut sound, mut spoiled) = (step!(self, UsmVec::zeroed(queue, 6)), step!(self, UsmVec::zeroed(queue, 6)));
+        step!(self, queue.batch(|| turn::launch(queue, sound.shaped_mut([2, 3])?, table.shaped([3, 2])?)));
+        step!(self, turn::launch(queue, spoiled.shaped_mut([2, 3])?, table.shaped([2, 3])?));
         assert_eq!(step!(self, sound.to_vec()), [10, 12, 14, 11, 13, 15]);
         let has_faulted = || match spoiled.to_vec() {
             Err(error) if error.kind() == ErrorKind::Fault => Ok(true),
