@@ -87,7 +87,7 @@ impl<C: Chain> DeviceItems<'_, C> {
     where
         C::Item: Numeric,
     {
-        sum(self.0)
+        narrowed(adding().total(self.0.map(widened()))?)
     }
 
     /// As [`Items::min`]. With no items it is ∞, or the greatest integer.
@@ -160,7 +160,7 @@ fn one<T: Value>() -> impl UnaryOp<T, Output = usize> {
     op!(|_: T| 1usize)
 }
 
-fn widened<T: Numeric>() -> impl UnaryOp<T, Output = T::Wide> {
+pub(super) fn widened<T: Numeric>() -> impl UnaryOp<T, Output = T::Wide> {
     op!(|item: T| item as T::Wide)
 }
 
@@ -168,7 +168,7 @@ fn both() -> Monoid<u32, impl BinaryOp<u32>, true> {
     Monoid(1, op!(|a: u32, b: u32| a & b))
 }
 
-fn adding<T: Numeric>() -> Monoid<T, impl BinaryOp<T>, true> {
+pub(super) fn adding<T: Numeric>() -> Monoid<T, impl BinaryOp<T>, true> {
     Monoid(T::ZERO, op!(|a: T, b: T| a + b))
 }
 
@@ -181,8 +181,8 @@ fn first_nan<T: Numeric>() -> impl BinaryOp<T> {
     op!(|a: T, b: T| if a != a { a } else { b })
 }
 
-fn sum<T: Numeric, C: Chain<Item = T>>(items: Items<'_, C>) -> Result<UsmVec<T>> {
-    let total = adding().total(items.map(widened()))?;
+/// Rounds sums that were taken in the wide type.
+pub(crate) fn narrowed<T: Numeric>(total: UsmVec<T::Wide>) -> Result<UsmVec<T>> {
     match size_of::<T>() == size_of::<T::Wide>() {
         true => total.cast().map_err(Into::into),
         false => total.items().map(op!(|total: T::Wide| total as T)).collect(),

@@ -10,6 +10,7 @@ use super::{
     halves::{self, Widen},
     heads,
     offsets::Offsets,
+    reduce::{adding, narrowed, widened},
     scan::{Scan, scan},
     sweep,
     totals::Monoid,
@@ -23,6 +24,7 @@ use crate::{UsmSlice, UsmVec, element::invalid};
 /// # let queue = xpu_core::host::device().open()?.create_queue()?;
 /// let (x, add) = (xpu_usm::UsmVec::from_slice(&queue, &[1, 2, 3, 4])?, xpu_kernel::op!(|a: i32, b: i32| a + b));
 /// assert_eq!(x.items().rows(2).reduce(0, add)?.to_vec()?, [3, 7]);
+/// assert_eq!(x.items().rows(4).sum()?.to_vec()?, [10]);
 /// assert_eq!(x.items().rows(2).inclusive_scan(0, add)?.to_vec()?, [1, 3, 3, 7]);
 /// # Ok::<(), xpu_core::Error>(())
 /// ```
@@ -63,7 +65,18 @@ impl<C: Chain<Item: Data>> Segments<'_, C> {
         self.totals(monoid)
     }
 
-    fn totals(self, monoid: Monoid<C::Item, impl BinaryOp<C::Item>, false>) -> Result<UsmVec<C::Item>> {
+    /// For each row or segment, its sum as by [`Items::sum`]. That is quicker than a [`reduce`](Self::reduce), which keeps the order.
+    pub fn sum(self) -> Result<UsmVec<C::Item>>
+    where
+        C::Item: Numeric,
+    {
+        narrowed(Segments { items: self.items.map(widened()), cuts: self.cuts }.totals(adding())?)
+    }
+
+    fn totals<const COMMUTES: bool>(
+        self,
+        monoid: Monoid<C::Item, impl BinaryOp<C::Item>, COMMUTES>,
+    ) -> Result<UsmVec<C::Item>> {
         let Items { chain, inputs } = &self.items;
         match self.checked_cuts()? {
             Cuts::Every(_) if inputs.len == 0 => inputs.check().and(UsmVec::new(inputs.queue)),

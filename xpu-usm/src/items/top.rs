@@ -60,6 +60,17 @@ impl<U: Integer> Ranking<'_, U> {
     /// The position of each row's first element. The rows are not empty.
     pub(crate) fn position_of_first(self) -> Result<UsmVec<usize>> {
         let Self { bits, width, order } = self;
+        if U::BITS <= 32 && u32::try_from(bits.len()).is_ok() {
+            // A key and a position fit one word, and the least word has both.
+            let words =
+                bits.items().enumerate().map(op!(|(i, bits): (usize, U)| (order.key_of(bits) as u64) << 32 | i as u64));
+            let firsts = Monoid::<_, _, true>(u64::MAX, op!(|a: u64, b: u64| a.min(b))).of_rows(words, width)?;
+            return firsts
+                .items()
+                .enumerate()
+                .map(op!(|(row, first): (usize, u64)| first as u32 as usize - row * width))
+                .collect();
+        }
         let records = bits.items().enumerate().map(op!(|(i, bits): (usize, U)| [order.key_of(bits) as u64, i as u64]));
         let earlier =
             op!(|a: [u64; 2], b: [u64; 2]| if (b[0] < a[0]) | (b[0] == a[0]) & (b[1] < a[1]) { b } else { a });

@@ -10,7 +10,7 @@ use super::NdView;
 use crate::{
     UsmVec,
     element::invalid,
-    items::{Segments, Strided},
+    items::{Segments, Strided, narrowed},
 };
 
 /// The most elements that one lane combines in a row.
@@ -194,10 +194,7 @@ impl<T: Data, const N: usize> NdView<'_, T, N> {
                 view.part_sums().and_then(|(sums, parts)| Ok((sums.cast()?, parts)))
             },
         )?;
-        match size_of::<T>() == size_of::<T::Wide>() {
-            true => sums.cast().map_err(Into::into),
-            false => sums.items().map(op!(|sum: T::Wide| sum as T)).collect(),
-        }
+        narrowed(sums)
     }
 
     /// The view with the axis put last.

@@ -153,6 +153,9 @@ fn long_rows_and_skewed_segments_are_reduced_in_order() {
             let totals = maps.clone().segments(&vector(queue, offsets.clone())).reduce(SAME, then)?.to_vec()?;
             let expected = offsets.windows(2).map(|ends| total(&plain[ends[0]..ends[1]]));
             assert!(totals.into_iter().eq(expected), "{} offsets", offsets.len());
+            let sums = x.slice(3..)?.items().segments(&vector(queue, offsets.clone())).sum()?.to_vec()?;
+            let sum = |ends: &[usize]| plain[ends[0]..ends[1]].iter().copied().fold(0, u32::wrapping_add);
+            assert!(sums.into_iter().eq(offsets.windows(2).map(sum)), "sums at {} offsets", offsets.len());
         }
         for bad in [[0, len, 0, len], [0, 1, len, usize::MAX]] {
             let totals = maps.clone().segments(&vector(queue, with_empty_ones(&bad))).reduce(SAME, then)?;
