@@ -1,4 +1,7 @@
 //! Counting items by their value.
+//!
+//! Parts of the items are counted side by side, each into a tally of its own, and the tallies are then added up. A GPU keeps a
+//! tally in local memory. If that has no room for it, all of its threads count into one tally, atomically.
 
 use xpu_core::Result;
 use xpu_kernel::{
@@ -7,7 +10,7 @@ use xpu_kernel::{
         host::Chunk,
         symbolic::{self, constant, parameter},
     },
-    Bins, Group, Integer, kernel, op,
+    Atomic, Bins, Group, Integer, kernel, op,
 };
 
 use super::{
@@ -18,11 +21,15 @@ use crate::{UsmVec, element::invalid};
 
 /// The most bins that are counted in local memory.
 const MAX_TALLIED: usize = 4096;
+/// A part has at most this many items, so that no count overflows.
+const MAX_PART: usize = 1 << 30;
+/// Atomics on one bin take turns. So a thread takes this many items, and adds equal neighbours at once.
+const RUN: usize = 16;
 
 impl<C: Chain<Item: Integer>> Items<'_, C> {
     /// For each number below `bins`, how many items are that number. Any other item is a fault.
     ///
-    /// It does not wait, unless there are more than 4,096 bins and the items are filtered. So many bins take a sort.
+    /// It does not wait, unless a GPU counts filtered items in more than 4,096 bins.
     ///
     /// ```
     /// # let queue = xpu_core::host::device().open()?.create_queue()?;
@@ -47,17 +54,13 @@ fn histogram<T: Integer, C: Chain<Item = T>>(items: Items<'_, C>, bins: usize) -
         assert!(item >= T::ZERO && (item as usize) < bins, "an item of a histogram has no bin");
         item as usize
     }));
-    let mut counts = UsmVec::unfilled(queue, bins)?;
-    if bins > MAX_TALLIED {
-        let mut sorted = numbers.collect()?;
-        sorted.sort()?;
-        let ends =
-            Items::range(queue, 0..bins).lower_bound(&sorted).zip(Items::range(queue, 0..bins).upper_bound(&sorted));
-        ends.map(op!(|(start, end): (usize, usize)| end - start)).write_to(&mut counts)?;
-        return Ok(counts);
-    }
-    let tallies = if bins <= 256 { tallies::<_, 256> } else { tallies::<_, MAX_TALLIED> };
-    let tallies = tallies(numbers.chain, &numbers.inputs, bins)?;
+    let (mut counts, Items { chain, inputs }) = (UsmVec::unfilled(queue, bins)?, &numbers);
+    let tallies = match bins {
+        _ if !inputs.is_gpu() => tallies::<_, 0>(*chain, inputs, bins),
+        ..=256 => tallies::<_, 256>(*chain, inputs, bins),
+        257..=MAX_TALLIED => tallies::<_, MAX_TALLIED>(*chain, inputs, bins),
+        _ => atomic_tallies(&numbers.collect()?, bins),
+    }?;
     add_tallies::launch(queue, &mut counts, &tallies, bins).map(|()| counts)
 }
 
@@ -70,7 +73,27 @@ fn add_tallies(#[item] count: &mut usize, #[index] bin: usize, tallies: &[u32], 
     *count = total;
 }
 
-/// For each part of the items, a row of `bins` counts. There are at most `ROOM` bins.
+fn atomic_tallies(numbers: &UsmVec<usize>, bins: usize) -> Result<UsmVec<u32>> {
+    let (queue, len) = (numbers.queue(), numbers.len());
+    let mut tallies = UsmVec::zeroed(queue, len.div_ceil(MAX_PART) * bins)?;
+    count_run::launch(queue, len.div_ceil(RUN), numbers, &mut tallies, bins).map(|()| tallies)
+}
+
+#[kernel]
+fn count_run(#[index] run: usize, numbers: &[usize], tallies: &[Atomic<u32>], bins: usize) {
+    let (first, mut equal) = (run * RUN, 0);
+    let end = numbers.len().min(first + RUN);
+    for i in first..end {
+        equal += 1;
+        if i + 1 == end || numbers[i + 1] != numbers[i] {
+            tallies[first / MAX_PART * bins + numbers[i]].fetch_add(equal);
+            equal = 0;
+        }
+    }
+}
+
+/// For each part of the items, a row of `bins` counts. A group counts them in `ROOM` bins of local memory. If that is 0, one thread
+/// counts them in the row itself.
 fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
     chain: C,
     inputs: &Inputs<'_>,
@@ -78,10 +101,19 @@ fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
 ) -> Result<UsmVec<u32>> {
     let symbolic = || {
         let (handles, (len, (span, ()))) = (C::declare(), <(usize, (usize, ()))>::declare());
-        let (group, row) = (parameter::group(), parameter::row_mut::<u32>("tally"));
+        let (group, row) = ((ROOM > 0).then(parameter::group), parameter::row_mut::<u32>("tally"));
         let first = symbolic::mul(parameter::index(), span);
         let size = symbolic::min(symbolic::sub(len, first), span);
         let window = C::narrow(handles, first, size);
+        let Some(group) = group else {
+            let (bins, bin) = symbolic::counted(constant(0), row.len());
+            bins.close_loop(symbolic::assign(row.at(bin), constant(0)));
+            let (items, index) = symbolic::counted(constant(0), size);
+            let count = |bin| _ = symbolic::assign(row.at(bin), symbolic::add(row.at(bin).value(), constant(1)));
+            chain.visit(window, index, &count);
+            items.close_loop(symbolic::unit());
+            return;
+        };
         let tally = Group::tally_symbolic::<u32, ROOM>(group, size, move |index, bins| {
             chain.visit(window, index, &|bin| _ = Bins::add_symbolic(bins, bin, constant(1)));
             symbolic::unit()
@@ -112,8 +144,9 @@ fn tallies<C: Chain<Item = usize>, const ROOM: usize>(
             );
         },
     );
-    // A part is long enough to repay its row, and short enough that no count overflows.
-    let span = (inputs.len / 1024).clamp(16 * ROOM, 1 << 30).next_power_of_two();
+    // A part is long enough to repay its row.
+    let least = if ROOM > 0 { 16 * ROOM } else { (inputs.len / 8).clamp(8 * bins, 64 * bins).max(1 << 14) };
+    let span = (inputs.len / 1024).max(least).min(MAX_PART).next_power_of_two();
     let parts = inputs.len.div_ceil(span);
     let mut tallies = UsmVec::unfilled(inputs.queue, parts * bins)?;
     let mut rows = tallies.rows_mut(bins)?;

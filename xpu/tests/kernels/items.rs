@@ -357,7 +357,12 @@ fn histograms_count_any_number_of_bins() {
             plain.iter().filter(|&&x| x > 1 << 30).for_each(|&x| expected[x as usize % bins] += 1);
             assert!(numbers.histogram(bins)?.to_vec()? == expected, "{len}, {bins}");
         }
-        for (item, bins) in [(-1i8, 300), (4, 4)] {
+        // Equal items come in runs, of which the last is short.
+        let (len, bins) = (if is_oclgrind(queue.device()) { 1003 } else { 100_003 }, 4097);
+        let mut expected = vec![0; bins];
+        (0..len).for_each(|i| expected[i / 7 % bins] += 1);
+        assert!(Items::range(queue, 0..len).map(op!(|i: usize| i / 7 % bins)).histogram(bins)?.to_vec()? == expected);
+        for (item, bins) in [(-1i8, 300), (4, 4), (-1, 5000)] {
             refused(vector(queue, [item]).items().histogram(bins)?.to_vec(), ErrorKind::Fault, &["has no bin"]);
         }
         refused(vector(queue, [0]).items().histogram(0), ErrorKind::InvalidInput, &["at least 1 bin"]);
