@@ -2,10 +2,12 @@
 
 import json
 import subprocess
-from dataclasses import dataclass, field
+import tomllib
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+KNOWN_FAULTS = tomllib.loads(Path(__file__).with_name("known-faults.toml").read_text())
 CARGO_TEST = ["cargo", "test", "--locked", "--workspace", "--exclude", "models"]
 
 # The slowest come first, so that no core waits for the last of them.
@@ -30,6 +32,8 @@ class Command:
     arguments: list[str]
     folder: Path = ROOT
     variables: dict[str, str] = field(default_factory=dict)
+    # It runs one test, which a known fault of the driver's must make fail.
+    must_fail: bool = False
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,14 @@ def interpreter_jobs(suites: dict[str, Suite], ptx: Path) -> list[Job]:
     return [Job("interpreter", name, own) for name, own in commands.items()]
 
 
+def around_known_failures(setup: str, name: str, suite: Suite, arguments: list[str]) -> list[Command]:
+    """A test that is known to fail runs alone, since it may end its process."""
+    failures = KNOWN_FAULTS["failure"]
+    tests = [test for fault in failures if (fault["setup"], fault["suite"]) == (setup, name) for test in fault["tests"]]
+    alone = [replace(suite.run("--exact", test), must_fail=True) for test in tests]
+    return [suite.run(*arguments, *(f"--skip={test}" for test in tests)), *alone]
+
+
 def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path, shares_modules: bool) -> list[Job]:
     """`ptx` is the folder in which the interpreter leaves kernels for the assembler."""
     if setup == "interpreter":
@@ -101,10 +113,9 @@ def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path, shares_modules: boo
     if setup == "oclgrind":
         # A thousand launches take it a minute.
         short.remove("heap")
-    commands = {name: [suites[name].run()] for name in long}
-    if shares_modules and setup in SHARED_MODULES:
-        others = [module for owner, modules in SHARED_MODULES.items() if owner != setup for module in modules]
-        commands["kernels"] = [suites["kernels"].run(*(f"--skip={module}::" for module in others))]
+    owners = SHARED_MODULES if shares_modules and setup in SHARED_MODULES else {}
+    arguments = {"kernels": [f"--skip={module}::" for owner in owners if owner != setup for module in owners[owner]]}
+    commands = {name: around_known_failures(setup, name, suites[name], arguments.get(name, [])) for name in long}
     commands["the short suites"] = [suites[name].run() for name in short]
 
     if setup == "none":

@@ -1,23 +1,25 @@
 """Runs one job, and judges it beside the drivers' known faults."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import tempfile
 import time
-import tomllib
 from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from outcome import Outcome
-from plan import ROOT, Command, Job, driver_of
+from plan import KNOWN_FAULTS, ROOT, Command, Job, driver_of
 
-KNOWN_FAULTS = tomllib.loads(Path(__file__).with_name("known-faults.toml").read_text())
 LOGS = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "test-logs"
 # The slowest test takes a fifth of this.
 STALL_SECONDS = 480
+
+# Rust's harness has no outcome for a test that is skipped at run time. Such a test says so on standard error, and passes.
+SKIP = re.compile(r"^(?:test \S+ \.\.\. )?skipped (\S+): (.*)$", re.MULTILINE)
+SUMMARY = re.compile(r"^test result: \w+\. (\d+) passed;", re.MULTILINE)
 
 # The process groups that are running.
 running: set[int] = set()
@@ -86,15 +88,14 @@ def run_job(job: Job) -> Report:
         if status is None and may_stall:
             report.details += f"{output}\nIt runs once more, for this known fault: {may_stall[0]}\n"
             status, output = run_command(job.setup, command)
-        outcome, outputs = Outcome.read(output), outputs + output
-        listed = [fault["test"] for fault in KNOWN_FAULTS.get("failure", []) if fault["setup"] == job.setup]
-        expected = {test for test in listed if f"\ntest {test} ... " in output}
-        report.passed, report.known = report.passed + outcome.passed, report.known + len(expected & outcome.failed)
-        report.skipped.update(outcome.skipped.values())
-        # The harness ends with 101 once it has listed its failures.
-        if outcome.failed != expected or status != (101 if expected else 0):
-            unexpected = "".join(f"{test} is listed as a known fault, but did not fail\n" for test in expected - outcome.failed)
-            report.details += f"{output}\n{unexpected}{command.arguments[0]} ended with status {status}\n"
+        outputs, skipped = outputs + output, dict(SKIP.findall(output))
+        report.passed += max(sum(map(int, SUMMARY.findall(output))) - len(skipped), 0)
+        report.skipped.update(skipped.values())
+        if command.must_fail and status != 0:
+            report.known += 1
+        elif command.must_fail or status != 0:
+            what = "is listed in known-faults.toml, but did not fail" if command.must_fail else f"ended with status {status}"
+            report.details += f"{output}\n`{' '.join(command.arguments)}` {what}\n"
             report.has_failed = True
     LOGS.mkdir(exist_ok=True)
     (LOGS / f"{job.setup} {job.name}.log".replace(" ", "-").replace(",", "")).write_text(outputs)

@@ -1,4 +1,4 @@
-//! Reductions, scans, permutations, partitions, sorts and strided copies, as methods of vectors and views.
+//! Reductions, scans, permutations, partitions and sorts, as methods of vectors and views.
 //!
 //! Each algorithm has a file with its methods, its launches and its plain Rust version, and kernels in `cl/`.
 //! [`Strategy`] says which of those a device runs, and [`plan::Plan`] gives the shape of each strategy's kernels.

@@ -160,7 +160,6 @@ fn long_rows_and_skewed_segments_are_reduced_in_order() {
         for bad in [[0, len, 0, len], [0, 1, len, usize::MAX]] {
             let totals = maps.clone().segments(&vector(queue, with_empty_ones(&bad))).reduce(SAME, then)?;
             refused(totals.to_vec(), ErrorKind::Fault, &["out of order, or past the end"]);
-            _ = queue.finish();
         }
         Ok(())
     });
