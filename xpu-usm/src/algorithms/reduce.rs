@@ -84,10 +84,10 @@ enum Extreme {
 
 impl Extreme {
     /// The bits to flip in an ordered key, so that the extreme has the least.
-    fn inversion<T>(self) -> u64 {
+    fn inversion<T: Numeric>(self) -> u64 {
         match self {
             Self::Least => 0,
-            Self::Greatest => u64::MAX >> (64 - 8 * size_of::<T>()),
+            Self::Greatest => T::ALL,
         }
     }
 }

@@ -11,7 +11,7 @@ use super::{
     program::{Program, Recipe, reading, run_on_host, writing},
     reduce::sums_of_spans,
 };
-use crate::{UsmSlice, UsmSliceMut, UsmVec, view::for_writers};
+use crate::{UsmSlice, UsmSliceMut, UsmVec, items::widened, view::for_writers};
 
 /// The counter of taken tiles has a cache line to itself, before the slots.
 const SLOTS_START: usize = 16;
@@ -98,7 +98,7 @@ fn scan<T: Numeric>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>,
     let source = source.map(|source| source.on(queue)).transpose()?;
     check_lengths("scan", (source.map_or(len, |source| source.len()), "sources"), (len, "targets"))?;
     if const { T::IS_NARROW } {
-        let mut sums = source.unwrap_or(target.view()).items().map(op!(|term: T| term as T::Wide)).collect()?;
+        let mut sums = source.unwrap_or(target.view()).items().map(widened()).collect()?;
         self::scan(sums.view_mut(), None, scan)?;
         return sums.items().map(op!(|sum: T::Wide| sum as T)).write_to(target);
     }

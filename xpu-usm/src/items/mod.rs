@@ -31,7 +31,7 @@ use std::{fmt, marker::PhantomData, ops::Range};
 pub(crate) use keys::Order;
 use launch::Inputs;
 pub use reduce::DeviceItems;
-pub(crate) use reduce::narrowed;
+pub(crate) use reduce::{narrowed, widened};
 pub use segments::Segments;
 pub use stages::{Chain, Dense};
 use stages::{Elements, Filter, Map, Numbers, Zip};

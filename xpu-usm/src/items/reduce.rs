@@ -160,7 +160,7 @@ fn one<T: Value>() -> impl UnaryOp<T, Output = usize> {
     op!(|_: T| 1usize)
 }
 
-pub(super) fn widened<T: Numeric>() -> impl UnaryOp<T, Output = T::Wide> {
+pub(crate) fn widened<T: Numeric>() -> impl UnaryOp<T, Output = T::Wide> {
     op!(|item: T| item as T::Wide)
 }
 
