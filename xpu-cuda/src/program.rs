@@ -17,7 +17,7 @@ use crate::{
     context::Context,
     kernel::Kernel,
     loader,
-    module::{self, Module},
+    module::Module,
     ptx::{self, Entry, Signatures},
 };
 
@@ -56,10 +56,10 @@ impl Program {
         let is_machine_code =
             matches!(code, Code::Native(_)) && MACHINE_CODE.iter().any(|magic| image.starts_with(magic));
         let declared = (!is_machine_code).then(|| ptx::entries(&loader::text(&image))).transpose()?;
-        let assembled = (!is_machine_code && cubin.is_none()).then(|| module::assemble(context, &image)).transpose()?;
+        let is_text = !is_machine_code && cubin.is_none();
         let image = cubin.unwrap_or(image);
-        // SAFETY: the driver or NVRTC has just made the image, or the caller vouches for it.
-        let module = unsafe { Module::load(context, assembled.as_ref().unwrap_or(&image)) }?;
+        // SAFETY: NVRTC has just made the machine code, or the caller vouches for it.
+        let module = if is_text { Module::compile(context, &image) } else { unsafe { Module::load(context, &image) } }?;
         let entries = declared.map_or_else(|| module.entries(), Ok)?;
         let entries = entries.into_iter().map(|entry| (entry.name.clone(), entry)).collect();
         Ok(Self { module: Arc::new(module), entries, signatures, image, log })

@@ -31,6 +31,7 @@ pub(crate) enum Unused {
     ManagedMemory(Address),
     PinnedMemory(Address),
     Module(Handle),
+    Library(Handle),
 }
 
 #[derive(Default)]
@@ -131,6 +132,7 @@ impl Context {
                     Unused::DeviceMemory(address) | Unused::ManagedMemory(address) => cu.cuMemFree_v2(address),
                     Unused::PinnedMemory(address) => cu.cuMemFreeHost(address),
                     Unused::Module(module) => cu.cuModuleUnload(module),
+                    Unused::Library(library) => cu.cuLibraryUnload(library),
                 }
             };
         }

@@ -119,13 +119,13 @@ functions! {
     cuEventSynchronize(event: Handle);
     cuEventElapsedTime(milliseconds: &mut f32, start: Handle, end: Handle);
 
-    cuLinkCreate_v2(count: c_uint, keys: *mut c_int, values: *mut *mut c_void, link: &mut Handle);
-    cuLinkAddData_v2(
-        link: Handle, kind: c_int, data: *mut c_void, bytes: usize, name: *const c_char,
-        count: c_uint, keys: *mut c_int, values: *mut *mut c_void
+    cuModuleGetLoadingMode(mode: &mut c_int);
+    cuLibraryLoadData(
+        library: &mut Handle, code: *const c_void, keys: *mut c_int, values: *mut *mut c_void, count: c_uint,
+        library_keys: *mut c_int, library_values: *mut *mut c_void, library_count: c_uint
     );
-    cuLinkComplete(link: Handle, cubin: &mut *mut c_void, bytes: &mut usize);
-    cuLinkDestroy(link: Handle);
+    cuLibraryGetModule(module: &mut Handle, library: Handle);
+    cuLibraryUnload(library: Handle);
     cuModuleLoadDataEx(
         module: &mut Handle, image: *const c_void, count: c_uint, keys: *mut c_int, values: *mut *mut c_void
     );

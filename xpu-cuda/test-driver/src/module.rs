@@ -1,11 +1,14 @@
 //! Modules of PTX, of which only the kernels' names and parameters are read, and launches, which are only logged.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::{
+    ffi::{CStr, c_char, c_int, c_void},
+    slice::from_raw_parts,
+};
 
 use crate::{
     compilers,
     device::{MAX_GRID, SHARED_MEMORY},
-    faults::{INVALID_PTX, INVALID_VALUE, NOT_FOUND, NOT_SUPPORTED, Status, exports},
+    faults::{INVALID_PTX, INVALID_VALUE, NOT_FOUND, NOT_SUPPORTED, Status, exports, violation},
     state::{Handle, State, lock},
     stream::{Command, wait_for_device},
 };
@@ -84,10 +87,10 @@ impl Launch {
             // SAFETY: the caller's promise.
             let bytes = unsafe {
                 match request.extra {
-                    Some(packed) => std::slice::from_raw_parts(packed.bytes, *packed.len)
-                        .get(end - size..end)
-                        .ok_or(INVALID_VALUE)?,
-                    None => std::slice::from_raw_parts(*request.parameters.add(index), size),
+                    Some(packed) => {
+                        from_raw_parts(packed.bytes, *packed.len).get(end - size..end).ok_or(INVALID_VALUE)?
+                    }
+                    None => from_raw_parts(*request.parameters.add(index), size),
                 }
             };
             line += &format!(" {bytes:?}");
@@ -115,50 +118,76 @@ extern "C" fn test_take_launches(
     append(log, text.as_ptr(), text.len());
 }
 
+/// Whose a module is.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Owner {
+    Caller,
+    Library,
+}
+
+/// The stand-in's machine code is PTX too.
+fn load(state: &mut State, image: &CStr, owner: Owner) -> Result<Handle, Status> {
+    let text = image.to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
+    // A test would take the results of a Rust kernel for real, unless it is only after the assembler's verdict.
+    if text.contains(".entry Rust_") && std::env::var_os("XPU_CUDA_PTXAS").is_none() {
+        return Err(NOT_SUPPORTED);
+    }
+    compilers::check_image(text)?;
+    let functions: Option<Vec<_>> = text.split(".entry").skip(1).map(|text| Function::read(0, text)).collect();
+    let (functions, module) = (functions.ok_or(INVALID_PTX)?, state.modules.add(owner));
+    for function in functions {
+        state.functions.add(Function { module, ..function });
+    }
+    Ok(module)
+}
+
+fn unload(state: &mut State, module: Handle, owner: Owner) -> Result<(), Status> {
+    if *state.modules.live(module) != owner {
+        violation!("a library is unloaded as a module, or a module as a library");
+    }
+    state.modules.destroy(module);
+    state.functions.retain(|_, function| function.module != module);
+    Ok(())
+}
+
 exports! {
     state;
-    call fn cuLinkCreate_v2(_count: u32, _keys: *mut c_int, _values: *mut c_void, link: &mut Handle) {
-        *link = state.modules.add(Vec::new());
+    call fn cuModuleGetLoadingMode(mode: &mut c_int) {
+        *mode = if std::env::var_os("CUDA_MODULE_LOADING").is_some_and(|own| own == "EAGER") { 1 } else { 2 };
         Ok(())
     }
-    // The stand-in's machine code is the text itself.
-    call fn cuLinkAddData_v2(
-        link: Handle, _kind: c_int, data: *const c_char, _bytes: usize, _name: *const c_char, _count: u32, _keys: *mut c_int, _values: *mut c_void,
+    // It checks the limits of NVIDIA's reference, and leaves the map as it is.
+    call fn cuTensorMapEncodeTiled(
+        _map: *mut c_void, ty: u32, rank: u32, address: u64, lens: *const u64, strides: *const u64, sizes: &[u32; 5],
+        _steps: &[u32; 5], _interleave: c_int, swizzle: u32, _promotion: c_int, _fill: c_int,
     ) {
-        let text = CStr::from_ptr(data).to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
-        // A test would take the results of a Rust kernel for real, unless it is only after the assembler's verdict.
-        if text.contains(".entry Rust_") && std::env::var_os("XPU_CUDA_PTXAS").is_none() {
-            return Err(NOT_SUPPORTED);
-        }
-        compilers::check_image(text)?;
-        *state.modules.live(link) = text.into();
+        let (lens, strides) = (from_raw_parts(lens, rank as usize), from_raw_parts(strides, rank as usize - 1));
+        let is_valid = address.is_multiple_of(16)
+            && lens.iter().zip(sizes).all(|(len, size)| (1..=1 << 32).contains(len) && (1..=256).contains(size))
+            && strides.iter().all(|stride| stride.is_multiple_of(16) && *stride < 1 << 40)
+            && sizes[0] << ty <= 16 << swizzle;
+        if is_valid { Ok(()) } else { Err(INVALID_VALUE) }
+    }
+    // A library has the handle of its module.
+    call fn cuLibraryLoadData(
+        library: &mut Handle, code: *const c_char, _keys: *mut c_int, _values: *mut c_void, _count: u32,
+        _library_keys: *mut c_int, _library_values: *mut c_void, _library_count: u32,
+    ) {
+        load(&mut state, CStr::from_ptr(code), Owner::Library).map(|handle| *library = handle)
+    }
+    call fn cuLibraryGetModule(module: &mut Handle, library: Handle) {
+        wait_for_device(state).modules.live(library);
+        *module = library;
         Ok(())
     }
-    call fn cuLinkComplete(link: Handle, cubin: &mut *const u8, bytes: &mut usize) {
-        let code = state.modules.live(link);
-        (*cubin, *bytes) = (code.as_ptr(), code.len());
-        Ok(())
-    }
-    release fn cuLinkDestroy(link: Handle) {
-        state.modules.destroy(link);
-        Ok(())
+    release fn cuLibraryUnload(library: Handle) {
+        unload(&mut wait_for_device(state), library, Owner::Library)
     }
     call fn cuModuleLoadDataEx(module: &mut Handle, image: *const c_char, _count: u32, _keys: *mut c_int, _values: *mut c_void) {
-        let text = CStr::from_ptr(image).to_str().ok().filter(|text| text.contains(".version")).ok_or(INVALID_PTX)?;
-        let mut state = wait_for_device(state);
-        let functions: Option<Vec<_>> = text.split(".entry").skip(1).map(|text| Function::read(0, text)).collect();
-        let functions = functions.ok_or(INVALID_PTX)?;
-        *module = state.modules.add(Vec::new());
-        for function in functions {
-            state.functions.add(Function { module: *module, ..function });
-        }
-        Ok(())
+        load(&mut wait_for_device(state), CStr::from_ptr(image), Owner::Caller).map(|handle| *module = handle)
     }
     release fn cuModuleUnload(module: Handle) {
-        let mut state = wait_for_device(state);
-        state.modules.destroy(module);
-        state.functions.retain(|_, function| function.module != module);
-        Ok(())
+        unload(&mut wait_for_device(state), module, Owner::Caller)
     }
     call fn cuModuleGetFunction(function: &mut Handle, module: Handle, name: *const c_char) {
         state.modules.live(module);

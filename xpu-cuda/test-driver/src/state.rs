@@ -30,7 +30,7 @@ pub(crate) struct State {
     pub(crate) streams: Table<Stream>,
     pub(crate) events: Table<Option<Point>>,
     /// Links too, each with its code.
-    pub(crate) modules: Table<Vec<u8>>,
+    pub(crate) modules: Table<crate::module::Owner>,
     pub(crate) functions: Table<Function>,
     pub(crate) graphs: Table<Graph>,
 }

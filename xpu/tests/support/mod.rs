@@ -67,7 +67,7 @@ pub(crate) fn each_device(test: impl Fn(&Device)) {
         println!("on {device}");
         let Err(panic) = panic::catch_unwind(AssertUnwindSafe(|| test(device))) else { continue };
         // The stand-in for CUDA runs no kernel, so there a test runs as far as its first.
-        let is_refusal = |said: &str| said.contains("OpenCL C needs") || said.contains("cuLinkAddData");
+        let is_refusal = |said: &str| said.contains("OpenCL C needs") || said.contains("cuLibraryLoadData");
         match panic.downcast_ref::<String>() {
             Some(said) if setup() == "cuda-stub" && is_refusal(said) => skip("it needs a kernel to run"),
             _ => panic::resume_unwind(panic),
