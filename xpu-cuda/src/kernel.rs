@@ -18,7 +18,7 @@ use crate::{
     memory::Position,
     module::Module,
     ptx::{Entry, Slot},
-    tensor_map,
+    tensor_map::LastMaps,
 };
 
 // `CUfunction_attribute`
@@ -95,6 +95,7 @@ pub(crate) struct Kernel {
     limits: KernelLimits,
     /// The arguments of the launch that is being made.
     words: Box<[u64]>,
+    maps: LastMaps,
     /// The last global size that came without a local one, and the choice for it.
     chosen: ([usize; 3], [usize; 3]),
     /// The bytes of dynamic shared memory that the driver allows the function now.
@@ -134,6 +135,7 @@ impl Kernel {
             entry: entry.clone(),
             limits,
             words: vec![0; end.div_ceil(8)].into(),
+            maps: LastMaps::default(),
             chosen: ([1; 3], [1; 3]),
         })
     }
@@ -183,8 +185,8 @@ impl Kernel {
                     bytes[..size].copy_from_slice(value);
                 }
                 (RawArg::Value(description), Slot::TensorMap) => {
-                    let map = tensor_map::encode(&self.function.module.context, description, args)?;
-                    bytes[..slot.bytes()].copy_from_slice(bytemuck::cast_slice(&map.0));
+                    let map = self.maps.get(&self.function.module.context, index, description, args)?;
+                    bytes[..slot.bytes()].copy_from_slice(bytemuck::cast_slice(&map));
                 }
                 (RawArg::Local(bytes), Slot::Local { alignment }) => {
                     let offset = shared_bytes.next_multiple_of(alignment);
