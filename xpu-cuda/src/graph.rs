@@ -17,7 +17,7 @@ use crate::{
     batch::Part,
     context::{Context, Current},
     kernel::{FunctionId, Launch},
-    loader::{Handle, NodeParameters, Shape},
+    loader::{Edge, Handle, NodeParameters, Shape},
     stream::Stream,
 };
 
@@ -130,11 +130,16 @@ impl Graph {
         let mut graph = Self { template, executable, nodes: Vec::new(), last_used: 0, context: context.clone() };
         for launch in part.launches() {
             let (mut handle, before) = (Handle::NULL, graph.nodes.last().map(|node| node.handle));
-            let (dependencies, count) = (before.as_ref(), before.iter().len());
+            let overlapped = before.filter(|_| launch.function.starts_early && cu.has_edge_types());
+            let awaited = before.filter(|_| overlapped.is_none());
             // SAFETY: the list has the node before, if any, and the driver copies the arguments.
             with_node_parameters(&launch, |node| unsafe {
-                cu.cuGraphAddKernelNode_v2(&mut handle, template, dependencies, count, node)
+                cu.cuGraphAddKernelNode_v2(&mut handle, template, awaited.as_ref(), awaited.iter().len(), node)
             })?;
+            if let Some(before) = overlapped {
+                // SAFETY: both are kernels of the template with no edge between them, and the later waits for the earlier itself.
+                unsafe { cu.cuGraphAddDependencies_v2(template, &before, &handle, &Edge::STARTS_EARLY, 1) }?;
+            }
             graph.nodes.push(Node {
                 handle,
                 function: launch.function.id(),

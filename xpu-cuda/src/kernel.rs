@@ -14,7 +14,7 @@ use xpu_core::{
 use crate::{
     context::Current,
     grid::{Range, choose_local},
-    loader::{Handle, LaunchConfig, Shape},
+    loader::{Handle, LaunchAttribute, LaunchConfig, Shape},
     memory::Position,
     module::Module,
     ptx::{Entry, Slot},
@@ -39,6 +39,8 @@ pub(crate) struct Function {
     starts: Box<[usize]>,
     /// The bytes of all parameters, if they lie just as the device takes them. The driver then copies them in one go.
     packed_bytes: Option<usize>,
+    /// As in its [`Entry`].
+    pub(crate) starts_early: bool,
     module: Arc<Module>,
 }
 
@@ -83,7 +85,8 @@ impl Launch<'_> {
     /// The stream is live and of the function's context, and the user vouches for what the kernel does.
     #[inline]
     pub(crate) unsafe fn enqueue(&self, cu: &Current<'_>, stream: Handle) -> Result<()> {
-        let config = LaunchConfig { shape: self.shape, stream, attributes: Handle::NULL, attribute_count: 0 };
+        let attribute = self.function.starts_early.then_some(&LaunchAttribute::STARTS_EARLY);
+        let config = LaunchConfig { shape: self.shape, stream, attribute, attribute_count: attribute.is_some().into() };
         // SAFETY: the words hold every parameter, with as many bytes as that has.
         self.with_parameters(|list, extra| unsafe { cu.cuLaunchKernelEx(&config, self.function.handle, list, extra) })
     }
@@ -131,7 +134,13 @@ impl Kernel {
         let (starts, packed_bytes) = (starts.into(), alignments.map(|_| end));
         Ok(Self {
             allowed_shared_bytes: attribute(MAX_DYNAMIC_SHARED_BYTES)?,
-            function: Arc::new(Function { handle, starts, packed_bytes, module: module.clone() }),
+            function: Arc::new(Function {
+                handle,
+                starts,
+                packed_bytes,
+                starts_early: entry.starts_early,
+                module: module.clone(),
+            }),
             entry: entry.clone(),
             limits,
             words: vec![0; end.div_ceil(8)].into(),

@@ -148,6 +148,7 @@ functions! {
     cuGraphAddKernelNode_v2(
         node: &mut Handle, graph: Handle, dependencies: Option<&Handle>, count: usize, parameters: &NodeParameters
     );
+    cuGraphAddDependencies_v2(graph: Handle, from: &Handle, to: &Handle, edge: &Edge, count: usize) since "12.3";
     cuGraphInstantiateWithFlags(executable: &mut Handle, graph: Handle, flags: u64);
     cuGraphExecKernelNodeSetParams_v2(executable: Handle, node: Handle, parameters: &NodeParameters);
     cuGraphLaunch(executable: Handle, stream: Handle);
@@ -171,6 +172,11 @@ impl Driver {
     pub(crate) unsafe fn event_is_complete(&self, event: Handle) -> Result<bool> {
         // SAFETY: the caller's contract is the same.
         unsafe { self.cuEventQuery.map_or(Ok(true), |query| is_done("cuEventQuery", query(event))) }
+    }
+
+    /// Whether a graph's edges can be of other types than the plain one.
+    pub(crate) fn has_edge_types(&self) -> bool {
+        self.cuGraphAddDependencies_v2.is_some()
     }
 
     /// The newest CUDA release that the driver supports, as major and minor number.

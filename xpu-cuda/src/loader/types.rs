@@ -41,8 +41,26 @@ pub(crate) struct Shape {
 pub(crate) struct LaunchConfig {
     pub(crate) shape: Shape,
     pub(crate) stream: Handle,
-    pub(crate) attributes: Handle,
+    pub(crate) attribute: Option<&'static LaunchAttribute>,
     pub(crate) attribute_count: c_uint,
+}
+
+/// `CUlaunchAttribute`: its number, and its value.
+#[repr(C)]
+pub(crate) struct LaunchAttribute(c_uint, [u64; 8]);
+
+impl LaunchAttribute {
+    /// `CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION`, set to 1.
+    pub(crate) const STARTS_EARLY: Self = Self(6, [1, 0, 0, 0, 0, 0, 0, 0]);
+}
+
+/// `CUgraphEdgeData`: the ports of both nodes, the type, and zeros.
+#[repr(C)]
+pub(crate) struct Edge([u8; 8]);
+
+impl Edge {
+    /// From `CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC`, of the type `CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC`.
+    pub(crate) const STARTS_EARLY: Self = Self([1, 0, 1, 0, 0, 0, 0, 0]);
 }
 
 /// `CUDA_KERNEL_NODE_PARAMS_v2`

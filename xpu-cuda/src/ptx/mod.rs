@@ -28,6 +28,8 @@ const LOCAL_MARK: &str = "$xpu_local_";
 /// Starts the name of a register that is only declared. The bytes that the kernel's own arrays take at the start of
 /// dynamic shared memory follow.
 const RESERVED_MARK: &str = "%xpu_reserved_";
+/// The name of a register of a kernel that itself waits for the end of the one before it.
+const WAITS_MARK: &str = "%xpu_waits";
 /// Ends the name of a parameter that was an image or a sampler.
 const OBJECT_MARK: &str = "$xpu_object";
 /// Ends the name of a parameter that is a [tensor map](crate::tensor_map).
@@ -70,6 +72,8 @@ pub(crate) struct Entry {
     pub(crate) required_block: Option<[usize; 3]>,
     /// Bytes of dynamic shared memory that come before those of its arguments.
     pub(crate) reserved_bytes: usize,
+    /// Whether it may start while the kernel before it still runs.
+    pub(crate) starts_early: bool,
     /// Whether it learns its place in the range from the hidden parameter alone, and never from the grid.
     pub(crate) was_opencl_c: bool,
     /// Whether it has that parameter.
@@ -115,6 +119,7 @@ impl Entry {
             alignments,
             required_block: required_block(kernel.directives)?,
             reserved_bytes: reserved.and_then(|bytes| bytes.parse::<u32>().ok()).unwrap_or(0) as usize,
+            starts_early: kernel.body.iter().any(|token| *token == WAITS_MARK),
             was_opencl_c,
             takes_range,
         })

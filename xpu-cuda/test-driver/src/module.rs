@@ -58,18 +58,25 @@ struct Packed {
     len: &'static usize,
 }
 
-/// The start of `CUlaunchConfig`.
+/// `CUlaunchConfig`, with the start of its first attribute.
 #[repr(C)]
 struct Config {
     grid: [u32; 3],
     block: [u32; 3],
     shared: u32,
     stream: Handle,
+    attribute: Option<&'static [u32; 3]>,
+    attributes: u32,
 }
 
 /// A checked launch, with its line for the log.
 #[derive(Clone)]
-pub(crate) struct Launch(Handle, String);
+pub(crate) struct Launch {
+    function: Handle,
+    pub(crate) line: String,
+    /// Whether it may overlap the kernel before it.
+    pub(crate) starts_early: bool,
+}
 
 impl Launch {
     /// # Safety
@@ -95,19 +102,19 @@ impl Launch {
             };
             line += &format!(" {bytes:?}");
         }
-        Ok(Self(request.function, line + "\n"))
+        Ok(Self { function: request.function, line, starts_early: false })
     }
 
     pub(crate) fn on(self, stream: Handle) -> Command {
         Command::Run(Box::new(move |state| {
-            state.functions.live(self.0);
-            state.streams.live(stream).log += &self.1;
+            state.functions.live(self.function);
+            state.streams.live(stream).log += &(self.line + if self.starts_early { " early\n" } else { "\n" });
         }))
     }
 }
 
 /// Passes a line for each launch that the stream has reached since the last call: the kernel's name, the grid, the
-/// block, the bytes of dynamic shared memory, and the bytes of each argument.
+/// block, the bytes of dynamic shared memory, the bytes of each argument, and `early` if it may overlap the one before.
 #[unsafe(no_mangle)]
 extern "C" fn test_take_launches(
     stream: Handle,
@@ -205,8 +212,9 @@ exports! {
         Ok(())
     }
     call fn cuLaunchKernelEx(config: &Config, function: Handle, parameters: *const *const u8, extra: Option<&'static Packed>) {
-        let Config { grid, block, shared, stream } = *config;
+        let Config { grid, block, shared, stream, attribute, attributes } = *config;
         let launch = Launch::new(&mut state, &Request { function, grid, block, shared, parameters, extra })?;
-        state.enqueue(stream, launch.on(stream))
+        let starts_early = attributes == 1 && matches!(attribute, Some([6, _, 1]));
+        state.enqueue(stream, Launch { starts_early, ..launch }.on(stream))
     }
 }

@@ -60,6 +60,21 @@ fn a_graph_keeps_neither_memory_nor_a_module_and_a_new_kernel_never_runs_an_old_
 }
 
 #[test]
+fn only_a_kernel_that_waits_by_itself_may_start_early() {
+    on_stub(|queue| {
+        let text = PTX.replace("ld.param.u64", ".reg .b32 %xpu_waits; ld.param.u64");
+        let (waiting, plain) = (queue.engine().build(Source::new().ptx(&text))?.kernel("store")?, stores(queue, 1)?);
+        let kernels = [&plain[0], &waiting, &waiting, &plain[0], &waiting];
+        // SAFETY: nothing runs.
+        let work = || kernels.iter().try_for_each(|kernel| unsafe { kernel.launch(queue, 1, (Null, 0u8, [0; 3])) });
+        (0..3).try_for_each(|_| queue.batch(work))?;
+        let are_early = Vec::from_iter(launches(queue).iter().map(|line| line.ends_with("early")));
+        assert_eq!((are_early, counts(queue)), ([false, true, true, false, true].repeat(3), [1, 0, 1]));
+        Ok(())
+    });
+}
+
+#[test]
 fn random_batches_give_the_driver_the_launches_that_plain_code_does() {
     on_stub(|queue| {
         let (kernels, plain) = (stores(queue, 3)?, queue.engine().create_queue()?);
