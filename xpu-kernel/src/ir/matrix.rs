@@ -20,7 +20,7 @@ pub(crate) struct Panel {
     pub(crate) across: Option<usize>,
 }
 
-/// How Hopper's copy engine reads boxes of a view. Each launch gives the kernel a description of it.
+/// How Hopper's copy engine reads or writes boxes of a view. Each launch gives the kernel a description of it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct TensorMap {
     /// The view's position among the parameters.
@@ -41,6 +41,14 @@ impl TensorMap {
     }
 }
 
+/// Lanes that a work-group has after those of its group, and that only feed them. They take no part in its barriers.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Producer {
+    pub(crate) lanes: usize,
+    /// Whether a work-group goes on to later items, each [`Head::Share`](super::Head::Share) after the last.
+    pub(crate) persists: bool,
+}
+
 #[derive(Clone, Debug)]
 pub(crate) enum Left {
     /// Words of the upper and the lower block, and then of the two to their right.
@@ -48,7 +56,7 @@ pub(crate) enum Left {
     Shared(Panel),
 }
 
-/// All lanes of a sub-group must come to the same one of these, unless it is a copy, a fetch or about a signal.
+/// All lanes of a sub-group must come to the same one of these, unless it is a copy, is for the copy engine, or awaits a signal.
 #[derive(Clone, Debug)]
 pub(crate) enum Matrix {
     /// Starts to fill 16 aligned bytes of shared memory: with so many of a buffer's, a `u32`, and then with zeros.
@@ -57,15 +65,26 @@ pub(crate) enum Matrix {
     CommitCopies,
     /// Waits until only so many of those batches are left.
     AwaitCopies(usize),
-    /// Makes 8 bytes of shared memory a *signal*, which is in its first phase.
-    NewSignal(Address),
-    /// Says that the signal's phase ends once fetches have brought so many bytes.
+    /// Makes a *signal* of each 8 bytes from here on, for each of these numbers of arrivals that end a phase. Each is in its first
+    /// phase. All lanes of the work-group meet here, those of its [producer](Producer) too.
+    NewSignals(Address, Vec<usize>),
+    /// Arrives at the signal, whose phase then also waits until fetches have brought so many bytes.
     Expect(Address, usize),
+    /// A sub-group arrives at the signal, after its lanes' earlier accesses.
+    Arrive(Address),
     /// Starts to fill a panel with the box of this map that has this corner, of `u32`s. Beyond the view's edges that has zeros.
     Fetch { target: Address, map: usize, corner: Vec<Operand>, signal: Address },
     /// Waits for the end of the signal's last phase whose number has this lowest bit. Its boxes can then be read.
     AwaitSignal(Address, Operand),
-    /// Lets a [`GroupProduct`](Self::GroupProduct) that follows a barrier see what this lane has written.
+    /// Starts to store a panel in such a box, as far as the view goes.
+    Put { source: Address, map: usize, corner: Vec<Operand> },
+    /// Waits until this lane's puts have read their panels.
+    AwaitPuts,
+    /// Four sub-groups give back each lane's registers beyond so many.
+    KeepRegisters(usize),
+    /// Four sub-groups wait until each lane can have so many.
+    TakeRegisters(usize),
+    /// Puts this lane's earlier accesses before those of group products and of the copy engine that follow a barrier or a signal.
     Publish,
     /// Loads a word of each of four blocks, or of their transposes. Each lane gives the address of one of their 32 rows.
     Load { words: [Var; 4], row: Address, is_transposed: bool },
@@ -87,6 +106,11 @@ pub(crate) enum Matrix {
 }
 
 impl Program {
+    /// The lanes of each work-group, if they are fixed.
+    pub(crate) fn all_lanes(&self) -> Option<usize> {
+        self.lanes.map(|lanes| lanes + self.producer.map_or(0, |producer| producer.lanes))
+    }
+
     /// The lanes that its sub-groups must have, if it uses Intel's matrix units.
     pub(crate) fn systolic_lanes(&self) -> Option<usize> {
         let mut found = None;
@@ -106,7 +130,12 @@ impl Matrix {
     pub(crate) fn is_for_one_lane(&self) -> bool {
         matches!(
             self,
-            Self::Copy { .. } | Self::NewSignal(_) | Self::Expect(..) | Self::Fetch { .. } | Self::AwaitSignal(..)
+            Self::Copy { .. }
+                | Self::Expect(..)
+                | Self::Fetch { .. }
+                | Self::AwaitSignal(..)
+                | Self::Put { .. }
+                | Self::AwaitPuts
         )
     }
 
@@ -134,7 +163,9 @@ impl Matrix {
             Self::GroupProduct { left: Left::Shared(left), right, .. } => {
                 [&mut left.address, &mut right.address].into()
             }
-            Self::NewSignal(address)
+            Self::NewSignals(address, _)
+            | Self::Arrive(address)
+            | Self::Put { source: address, .. }
             | Self::Expect(address, _)
             | Self::AwaitSignal(address, _)
             | Self::Load { row: address, .. }
@@ -151,7 +182,7 @@ impl Matrix {
         self.addresses_mut().into_iter().for_each(|address| address.operands_mut(visit));
         match self {
             Self::Copy { bytes: operand, .. } | Self::AwaitSignal(_, operand) => visit(operand),
-            Self::Fetch { corner, .. } => corner.iter_mut().for_each(visit),
+            Self::Fetch { corner, .. } | Self::Put { corner, .. } => corner.iter_mut().for_each(visit),
             Self::WarpProduct { left, right, .. } => left.iter_mut().chain(right).for_each(visit),
             Self::Systolic { left, right, .. } => left.iter_mut().chain(right).for_each(visit),
             Self::GroupProduct { left: Left::Words(left), .. } => left.iter_mut().for_each(visit),

@@ -26,7 +26,7 @@ use std::{panic::Location, sync::Arc};
 
 pub(crate) use check::check;
 pub(crate) use evaluate::{evaluate, fold};
-pub(crate) use matrix::{Left, Matrix, Panel, TensorMap};
+pub(crate) use matrix::{Left, Matrix, Panel, Producer, TensorMap};
 pub(crate) use memory::{Access, Address, Base, Element, Memory, MemoryId, Role, Space};
 pub(crate) use operation::{AtomicOperation, Math, Operation};
 pub(crate) use pressure::live_words;
@@ -96,7 +96,7 @@ pub(crate) enum Head {
     /// The first item of this launch, which may be one of several.
     First,
     Count,
-    /// The lanes of a group, or else the items of a lane.
+    /// The lanes of a group, or the items of a lane, or the work-groups of a kernel whose [`Producer`] persists.
     Share,
     /// The code of the kernel's first fault site.
     Code,
@@ -168,6 +168,7 @@ pub(crate) struct Program {
     pub(crate) lanes: Option<usize>,
     /// How many such groups are meant to share a compute unit, if a pass has planned their local memory for that.
     pub(crate) residents: Option<usize>,
+    pub(crate) producer: Option<Producer>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) memories: Vec<Memory>,
@@ -193,6 +194,7 @@ impl Program {
             coordinates: Vec::new(),
             lanes: None,
             residents: None,
+            producer: None,
             parameters: Vec::new(),
             variables: vec![Variable { name: "item", ty: Scalar::U64, is_mutable: false, origin: None }],
             memories: vec![Memory::new("arguments", Space::Arguments, Head::BYTES, 8)],

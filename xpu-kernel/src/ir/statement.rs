@@ -69,6 +69,9 @@ pub(crate) enum Statement {
     /// Waits for the other lanes, whose earlier accesses then come before this lane's later ones.
     Barrier(Scope),
     Exchange(Var, Exchange, Operands),
+    /// Waits for the end of the kernels before this one, and lets the next start. A program that has this may start while they run, so each lane must come
+    /// here before it touches a buffer, and at least one lane must come here.
+    AwaitKernels,
     /// Brings the byte into a cache. It need not exist.
     Prefetch(Address),
     Matrix(Box<Matrix>),
@@ -151,7 +154,7 @@ pub(crate) struct Patch {
     /// The offset of the first line and the bytes from one to the next, as `u64`s. Then how many lines exist, and how many elements
     /// of each, as `u32`s.
     pub(crate) extents: [Operand; 4],
-    /// Given if the view can have a map: the corner that a [fetch](Matrix::Fetch) takes, and then zeros.
+    /// Given if the view can have a map: the corner that a [fetch](Matrix::Fetch) or a put takes, and then zeros.
     pub(crate) corner: Option<[Operand; TensorMap::MAX_AXES]>,
 }
 

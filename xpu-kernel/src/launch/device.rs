@@ -20,6 +20,8 @@ use crate::{
 const MAX_WORK_ITEMS: usize = 1 << 30;
 /// A CPU driver may run a kernel on the thread that waits for it, whose stack has 2 MiB if Rust has started it.
 const MAX_STACK_BYTES: usize = 1 << 20;
+/// About as many as keep a compute unit busy.
+const LANES_PER_UNIT: usize = 1024;
 const EXACT_DIVISION: &str = "-cl-fp32-correctly-rounded-divide-sqrt";
 /// Left to itself the compiler takes twice as many, and only two groups of a sweep then fit a multiprocessor.
 const SWEEP_REGISTERS: &str = "-cl-nv-maxrregcount=48";
@@ -67,12 +69,14 @@ pub(super) enum Geometry {
     Groups { least: usize, most: usize, packed: Option<usize>, keeps_rows: bool, busy: usize },
     /// A work-group of this size for each item.
     Lanes(usize),
+    /// At most so many work-groups, each of which takes one item after another.
+    Persistent { lanes: usize, groups: usize },
 }
 
 /// How one call's items are divided.
 pub(super) struct Division {
     local: usize,
-    /// Its items, or its work-groups if those each have several rows of items.
+    /// Its items, or its work-groups if those persist, or each have several rows of items.
     pub(super) units: usize,
     units_per_group: usize,
     share: usize,
@@ -168,8 +172,8 @@ pub(super) fn build(engine: &Engine, prepared: Program, maps: &mut Vec<TensorMap
         )));
     }
     let fitting = if info.kind() == DeviceKind::Cpu { (256 << 10) / private_bytes.max(1) } else { most };
-    let busy = info.compute_units().unwrap_or(1) as usize * 1024;
-    let geometry = Geometry::new(&lowered, style, has_loops, [1 << most.min(fitting).max(1).ilog2(), busy])?;
+    let busy = info.compute_units().unwrap_or(1) as usize * LANES_PER_UNIT;
+    let geometry = Geometry::new(&lowered, style, has_loops, [most.min(fitting).max(1), busy])?;
     Ok((kernel, geometry, program.reports.is_some()))
 }
 
@@ -210,7 +214,11 @@ impl Geometry {
                 "it needs work-groups of {needed} lanes, and the device can run only {most}"
             )));
         }
+        let (most, program) = (1 << most.ilog2(), &lowered.program);
         Ok(match lowered.division {
+            passes::Division::Lanes(lanes) if program.producer.is_some_and(|producer| producer.persists) => {
+                Self::Persistent { lanes, groups: busy.div_ceil(LANES_PER_UNIT) * program.residents.unwrap_or(1) }
+            }
             passes::Division::Lanes(lanes) => Self::Lanes(lanes),
             passes::Division::Groups { most: room, packed, keeps_rows } => {
                 Self::Groups { least: needed, most: room.min(most), packed, keeps_rows, busy }
@@ -244,7 +252,7 @@ impl Geometry {
                 let (rows, needed) = (count / width, width.div_ceil(share).min(local).next_power_of_two());
                 let lanes = needed.min((local / rows.min(local).next_power_of_two()).max(32));
                 let units = width.div_ceil(lanes * share) * rows.div_ceil(local / lanes);
-                Division { local, units, units_per_group: 1, share, across: lanes.ilog2() }
+                Division { units, across: lanes.ilog2(), ..of_items(local, 1, share) }
             }
             Self::Groups { least, most, packed, keeps_rows, busy } => {
                 // A lane does best with about 64 bytes of a row. A row of up to 4 KiB is better off without barriers,
@@ -261,6 +269,7 @@ impl Geometry {
                 of_items(local, local / lanes, lanes)
             }
             Self::Lanes(lanes) => of_items(lanes, 1, lanes),
+            Self::Persistent { lanes, groups } => Division { units: count.min(groups), ..of_items(lanes, 1, groups) },
         }
     }
 }

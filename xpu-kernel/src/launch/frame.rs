@@ -142,7 +142,11 @@ impl Frame {
             let fits = |(&len, stride): (&usize, isize)| {
                 (1..1 << 30).contains(&len) && (0..1 << 40).contains(&(stride as i64).saturating_mul(size as i64))
             };
-            if is_view && bits % 16 == 0 && size == 2 && shape.iter().zip(strides).all(fits) {
+            // The copy engine writes whole pieces of 16 bytes, also at the end of a line.
+            let line =
+                shape.len().checked_sub(unit).and_then(|axis| shape.get(axis)).map_or(0, |len| len.wrapping_mul(size));
+            let has_room = !memory.role.is_written() || line % 16 == 0;
+            if is_view && has_room && bits % 16 == 0 && matches!(size, 2 | 4) && shape.iter().zip(strides).all(fits) {
                 variant.allow_map(number);
             }
             variant.describe(number, stride, if is_view { bits % 16 == 0 } else { memory.has_aligned_elements() });

@@ -9,8 +9,9 @@ use std::{
 };
 
 use super::{
-    Division, Machine, Style, invariants, items,
+    Division, Machine, Style, invariants, items, overlap,
     placement::{self, Placement},
+    producer::Feed,
     products::{self, Unit},
     reductions::{self, Room},
     staging, tiles,
@@ -64,8 +65,9 @@ pub(super) struct Group {
     pub(super) placement: Option<Rc<Placement>>,
     /// The shared memory that is taken so far.
     pub(super) shared_bytes: usize,
-    /// The memories of the pipelines so far.
-    pub(super) stages: Vec<MemoryId>,
+    /// Shared memories that are free once the item's results are stored.
+    pub(super) spare: Vec<MemoryId>,
+    pub(super) feed: Option<Rc<Feed>>,
     /// In a loop whose one product runs on into the next round, its sums.
     pub(super) running_sums: Option<Vec<Var>>,
 }
@@ -99,11 +101,13 @@ pub(super) fn lower(program: &mut Program, machine: Machine) -> Division {
         keeps_rows: false,
         placement,
         shared_bytes,
-        stages: Vec::new(),
+        spare: Vec::new(),
+        feed: None,
         running_sums: None,
     };
     group.count_users(&body, 1);
     ir::walk(&body, &mut |statement| statement.operands(&mut |operand| group.used.extend(operand.var())));
+    group.feed = group.plan_producer(program, &body).map(Rc::new);
     let body = program.nested(|program| group.uniform(program, body, false, true));
     if let Some(vote) = group.vote {
         group.fenced(program, [false, true], |group, program| {
@@ -123,10 +127,29 @@ pub(super) fn lower(program: &mut Program, machine: Machine) -> Division {
     let exists = if packed.is_some() { program.apply(Lt, [item, count]) } else { Operand::TRUE };
     let body = vec![Statement::Labelled(group.exit, vec![Statement::Attempt(body, Block::new())])];
     let has_products = group.placement.as_ref().is_some_and(|placement| placement.sum_words > 0);
-    let item = if has_products { items::in_bands(program, item) } else { item };
-    program.when(exists, |program| items::run_numbered(program, body, item));
+    let run_turn = |program: &mut Program, body: Block, turn: Operand| {
+        let run = if has_products { items::run_in_bands } else { items::run_numbered };
+        run(program, overlap::after_wait(machine, body), turn);
+    };
+    match (&group.feed, program.producer) {
+        (Some(feed), Some(Producer { persists: true, .. })) => {
+            let (turns, mut body) = ([item, count, program.head(Head::Share)], body);
+            body.extend(program.nested(|program| {
+                program.set(group.has_faulted, Operand::FALSE);
+                group.barrier(program);
+            }));
+            feed.run(program, body, |program, body| {
+                program.counted(turns, Hint::Cold, |program, turn| run_turn(program, body, turn))
+            });
+        }
+        (Some(feed), _) => feed.run(program, body, |program, body| run_turn(program, body, item)),
+        _ => program.when(exists, |program| run_turn(program, body, item)),
+    }
     group.placement.iter().for_each(|placement| staging::lay_out(program, &placement.staged));
-    fixed.map_or(Division::Groups { most, packed, keeps_rows: group.keeps_rows }, Division::Lanes)
+    program
+        .all_lanes()
+        .filter(|_| fixed.is_some())
+        .map_or(Division::Groups { most, packed, keeps_rows: group.keeps_rows }, Division::Lanes)
 }
 
 /// Makes a closure of a copy or a fill that writes to memory which the lanes share.
@@ -266,6 +289,7 @@ impl Group {
         let mut rest = block.into_iter().peekable();
         while let Some(mut statement) = rest.next() {
             match statement {
+                Statement::Parallel(ref parallel) if self.store_result(program, parallel).is_some() => {}
                 _ if tiles::wholeness(&statement).is_some() => {
                     let mut run = vec![statement];
                     run.extend(std::iter::from_fn(|| rest.next_if(|next| tiles::can_join(program, next))));
@@ -275,6 +299,7 @@ impl Group {
                 Statement::Parallel(_) => {
                     self.closure(program, statement, is_in_loop, is_last && rest.peek().is_none())
                 }
+                Statement::Loop(ref repeated) if self.consume(program, repeated).is_some() => {}
                 Statement::Loop(ref repeated) if self.pipeline(program, repeated, is_in_loop).is_some() => {}
                 Statement::Atomic(result, ..) => self.atomic(program, result, statement),
                 _ if is_shared_store(program, &statement) => {

@@ -12,41 +12,58 @@ const LANE_BYTES: usize = 32;
 const SHAPED_LANE_BYTES: usize = 128;
 const SHAPED_SHARE: usize = 8;
 
+/// The quotient and the remainder. A division takes long, and a number is often below the divisor, as in a batch of one.
+fn divide(program: &mut Program, number: Operand, divisor: Operand) -> [Operand; 2] {
+    let (is_needed, quotient) = (program.apply(Le, [divisor, number]), program.declare("", Operand::u64(0)));
+    program.when(is_needed, |program| {
+        let own = program.apply(Div, [number, divisor]);
+        program.set(quotient, own);
+    });
+    let quotient = program.get(quotient);
+    let whole = program.apply(Mul, [quotient, divisor]);
+    [quotient, program.apply(Sub, [number, whole])]
+}
+
 /// The place along each of the launch's first so many axes, of the one of this number in row-major order.
 fn coordinates(program: &mut Program, axes: usize, mut number: Operand) -> Vec<Operand> {
     let mut places = Vec::new();
     for axis in (1..axes).rev() {
         let len = program.extent(axis);
-        let before = program.apply(Div, [number, len]);
-        let whole = program.apply(Mul, [before, len]);
-        places.push(program.apply(Sub, [std::mem::replace(&mut number, before), whole]));
+        let [before, place] = divide(program, number, len);
+        places.push(place);
+        number = before;
     }
     places.into_iter().chain([number]).rev().take(axes).collect()
 }
 
-/// The item that takes this turn, if those of each eight rows take theirs column by column. The tiles of a product that run at the
-/// same time then share most of their factors, which stay in the cache.
-pub(super) fn in_bands(program: &mut Program, turn: Operand) -> Operand {
-    let Some(axis) = program.coordinates.len().checked_sub(2) else { return turn };
-    let (rows, columns) = (program.extent(axis), program.extent(axis + 1));
-    let (line, band) = (program.apply(Div, [turn, columns]), Operand::u64(8));
-    let row = program.apply(Rem, [line, rows]);
-    let below = program.apply(Rem, [row, band]);
-    let (top, first_line) = (program.apply(Sub, [row, below]), program.apply(Sub, [line, below]));
-    let (left, first) = (program.apply(Sub, [rows, top]), program.apply(Mul, [first_line, columns]));
-    let (height, own) = (program.apply(Min, [left, band]), program.apply(Sub, [turn, first]));
-    let column = program.apply(Div, [own, height]);
-    let before = program.apply(Mul, [column, height]);
-    let down = program.apply(Sub, [own, before]);
-    let above = program.apply(Mul, [down, columns]);
-    [above, column].into_iter().fold(first, |item, more| program.apply(Add, [item, more]))
+fn run_at(program: &mut Program, body: Block, item: Operand, places: &[Operand]) {
+    let inputs = [&[Program::ITEM], &program.coordinates[..]].concat();
+    program.inline(&Part { inputs, body, outputs: Vec::new() }, &[&[item], places].concat());
 }
 
 /// Appends the body for the item of this number.
 pub(super) fn run_numbered(program: &mut Program, body: Block, item: Operand) {
-    let (inputs, places) =
-        ([&[Program::ITEM], &program.coordinates[..]].concat(), coordinates(program, program.coordinates.len(), item));
-    program.inline(&Part { inputs, body, outputs: Vec::new() }, &[&[item], &places[..]].concat());
+    let places = coordinates(program, program.coordinates.len(), item);
+    run_at(program, body, item, &places);
+}
+
+/// Appends the body for the item that takes this turn, if those of each 16 rows take theirs column by column. The tiles of a product
+/// that run at the same time then share most of their factors, which stay in the cache.
+pub(super) fn run_in_bands(program: &mut Program, body: Block, turn: Operand) {
+    let Some(axis) = program.coordinates.len().checked_sub(2) else { return run_numbered(program, body, turn) };
+    let (rows, columns, band) = (program.extent(axis), program.extent(axis + 1), Operand::u64(16));
+    let [in_matrix, in_band] = [rows, band].map(|height| program.apply(Mul, [height, columns]));
+    let [matrix, own] = if axis == 0 { [Operand::u64(0), turn] } else { divide(program, turn, in_matrix) };
+    let [bands, own] = divide(program, own, in_band);
+    let top = program.apply(Mul, [bands, band]);
+    let left = program.apply(Sub, [rows, top]);
+    let height = program.apply(Min, [left, band]);
+    let [column, down] = divide(program, own, height);
+    let row = program.apply(Add, [top, down]);
+    let before = [[matrix, in_matrix], [row, columns]].map(|factors| program.apply(Mul, factors));
+    let item = before.into_iter().fold(column, |item, more| program.apply(Add, [item, more]));
+    let places = [coordinates(program, axis, matrix), vec![row, column]].concat();
+    run_at(program, body, item, &places);
 }
 
 /// A lane's share of a row of items. A launch with no shape is one row. All are `u64`s.

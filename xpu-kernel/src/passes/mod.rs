@@ -16,12 +16,15 @@ mod invariants;
 mod items;
 mod layout;
 mod library;
+mod overlap;
 mod pipeline;
 mod placement;
+mod producer;
 mod products;
 mod reductions;
 mod references;
 mod registers;
+mod results;
 mod simplify;
 mod staging;
 mod threading;
@@ -84,7 +87,7 @@ pub(crate) enum Division {
     /// A group has a power of two of lanes, up to `most`. With `packed`, groups of just that many may share a work-group.
     /// With `keeps_rows`, each lane keeps its first 64 bytes of a row in registers.
     Groups { most: usize, packed: Option<usize>, keeps_rows: bool },
-    /// A work-group of just so many lanes runs each item.
+    /// Work-groups of just so many lanes run the items.
     Lanes(usize),
 }
 
@@ -96,6 +99,8 @@ const MAX_CONSTANT_BYTES: usize = 64 << 10;
 /// The host form keeps each copy of an array on its thread's stack, also those that a device does without.
 const MAX_HOST_BYTES: usize = 512 << 10;
 const MAX_TILE_BYTES: usize = 4 << 20;
+/// What a target may leave between arrays in shared memory.
+const PADDING_BYTES: usize = 512;
 
 fn verify(program: &Program, is_lowered: bool) -> Result<()> {
     ir::check(program, is_lowered)
@@ -160,16 +165,35 @@ pub(crate) fn prepare(mut program: Program, max_private_bytes: usize) -> Result<
 }
 
 /// Takes a [prepared](prepare) program.
-pub(crate) fn lower(mut program: Program, machine: Machine) -> Result<Lowered> {
+pub(crate) fn lower(program: Program, machine: Machine) -> Result<Lowered> {
+    let original = (machine.copies_ahead() && program.form == Form::Groups).then(|| program.clone());
+    let lowered = lower_within(program, machine)?;
+    // A pipeline takes the shared memory that is left when it is planned, and later closures may need some too.
+    let excess = (lowered.program.bytes_in(|space| *space == Space::Shared) + PADDING_BYTES)
+        .saturating_sub(machine.shared_bytes);
+    match original.filter(|_| excess > 0) {
+        Some(program) => lower_within(
+            program,
+            Machine { shared_bytes: machine.shared_bytes.saturating_sub(excess + pipeline::RESERVED_BYTES), ..machine },
+        ),
+        None => Ok(lowered),
+    }
+}
+
+fn lower_within(mut program: Program, machine: Machine) -> Result<Lowered> {
     program.here = None;
     if machine.has_c_compiler() {
         faults::end_endless_loops(&mut program);
     }
+    let has_groups = program.form == Form::Groups && machine.style != Style::Serial;
     let division = match (program.form, machine.style) {
         (Form::Lanes(lanes), _) => groups::lower_lanes(&mut program, lanes),
         (Form::Items, _) | (Form::Groups, Style::Serial) => items::lower(&mut program, machine.style),
         (Form::Groups, _) => groups::lower(&mut program, machine),
     };
+    if !has_groups {
+        program.body = overlap::after_wait(machine, std::mem::take(&mut program.body));
+    }
     if machine.style == Style::Serial {
         // A CPU driver has little local memory, and one lane needs none.
         program.memories.iter_mut().filter(|memory| memory.has_tile).for_each(|memory| memory.space = Space::Private);

@@ -1,8 +1,8 @@
 //! Loads the factors of a loop's later rounds while it multiplies those of this one.
 //!
-//! Each such tile has several *stages* in shared memory, which the rounds use in turn. A round has one barrier, after which no
-//! lane still reads the stage that is filled next. On Hopper one lane has the copy engine do that, and a signal says when a stage
-//! is full. Elsewhere each lane copies a share, and has awaited this round's before the barrier.
+//! Each such tile has several *stages* in shared memory, which the rounds use in turn. Here each lane copies a share of them. A round
+//! has one barrier, before which the lane has awaited this round's copies, and after which none still reads the stage that is filled
+//! next. On Hopper a [producer](super::producer) does better, where a kernel can have one.
 
 use std::collections::HashSet;
 
@@ -10,16 +10,15 @@ use super::{
     groups::Group,
     placement::Placement,
     products::{Product, Unit},
-    reductions,
     staging::Staged,
 };
 use crate::ir::{self, Operation::*, *};
 
 /// What reductions may yet need of shared memory, and what the driver keeps for each group.
-const RESERVED_BYTES: usize = 2 << 10;
+pub(super) const RESERVED_BYTES: usize = 2 << 10;
 /// The registers of a compute unit, and about how many a lane needs beside its tiles.
-const REGISTERS: usize = 64 << 10;
-const OTHER_REGISTERS: usize = 56;
+pub(super) const REGISTERS: usize = 64 << 10;
+pub(super) const OTHER_REGISTERS: usize = 56;
 
 /// A closure that fills a factor from a patch.
 #[derive(Clone, Copy)]
@@ -38,6 +37,19 @@ fn is_regular(body: &Block) -> bool {
         other => is_regular &= !other.is_check(),
     });
     is_regular
+}
+
+/// A loop whose loads have been taken out.
+pub(super) struct Pipeline {
+    pub(super) loads: Vec<Load>,
+    /// Gives the operands of their patches in a round.
+    pub(super) extents: Part,
+    pub(super) counter: Var,
+    /// The loop's start, end and step.
+    pub(super) bounds: [Operand; 3],
+    /// What else a round does.
+    pub(super) body: Block,
+    pub(super) stages: usize,
 }
 
 /// Takes out the loads whose patches can be computed for any round. Gives them, and the part that computes their extents.
@@ -73,6 +85,103 @@ fn take_loads(program: &Program, placement: &Placement, body: &mut Block, counte
     (loads, ahead)
 }
 
+impl Pipeline {
+    /// One with a single stage, if the loop has such loads.
+    pub(super) fn of(program: &Program, placement: &Placement, repeated: &Loop) -> Option<Self> {
+        let Rounds::Counted { counter, start, end, step } = repeated.rounds else { return None };
+        let (ty, mut body) = (program.type_of(start), repeated.body.clone());
+        step.bits().filter(|_| !ty.is_signed() && ty.size() >= 4 && is_regular(&body))?;
+        let (loads, extents) = take_loads(program, placement, &mut body, counter);
+        (!loads.is_empty()).then_some(Self { loads, extents, counter, bounds: [start, end, step], body, stages: 1 })
+    }
+
+    /// The shared memory that one stage of all its loads takes.
+    pub(super) fn stage_bytes(&self) -> usize {
+        self.loads.iter().map(|load| load.staged.room().0).sum()
+    }
+
+    /// Whether a round has other closures than one product.
+    pub(super) fn does_more(&self) -> bool {
+        self.body.iter().filter(|statement| matches!(statement, Statement::Parallel(_))).count() > 1
+    }
+
+    /// Makes room for so many stages, and gives the bytes that this adds.
+    pub(super) fn deepen(&mut self, program: &mut Program, stages: usize) -> usize {
+        self.loads.iter().for_each(|load| program.memories[load.memory.0].size = stages * load.staged.room().0);
+        self.stages = stages;
+        (stages - 1) * self.stage_bytes()
+    }
+
+    /// Calls `each` with the number of each load, with that load as it is in this round, and with its tile in this stage.
+    pub(super) fn for_loads(
+        &self,
+        program: &mut Program,
+        [round, stage]: [Operand; 2],
+        each: impl Fn(&mut Program, usize, Load, Address),
+    ) {
+        let mut operands = program.inline(&self.extents, &[round]).into_iter();
+        for (number, mut load) in self.loads.iter().copied().enumerate() {
+            load.patch.operands_mut().zip(&mut operands).for_each(|(old, new)| *old = new);
+            let offset = offset_of(program, &load, stage);
+            each(program, number, load, Address::new(Base::Known(load.memory), offset, 16));
+        }
+    }
+
+    /// The stage that comes so many after this one.
+    pub(super) fn following(&self, program: &mut Program, stage: Operand, more: usize) -> Operand {
+        let later = program.apply_constant(Add, stage, more);
+        let fits = program.apply_constant(Lt, stage, self.stages - more);
+        let wrapped = program.apply_constant(Sub, later, self.stages);
+        program.apply(Select, [fits, later, wrapped])
+    }
+
+    /// A round's body, with its factors in this stage.
+    pub(super) fn body_in(&self, program: &mut Program, stage: Operand) -> Block {
+        let mut body = self.body.clone();
+        for load in &self.loads {
+            let offset = offset_of(program, load, stage);
+            ir::walk_mut(&mut body, &mut |statement| {
+                let own = statement.address_mut().filter(|at| at.memory() == Some(load.memory));
+                own.into_iter().for_each(|at| at.start = offset);
+            });
+        }
+        body
+    }
+
+    /// The product of a loop that does nothing else, and so need not wait for one round's before it starts the next.
+    pub(super) fn running_product(&self, program: &Program, placement: &Placement) -> Option<Product> {
+        let mut others =
+            self.body.iter().filter(|statement| !matches!(statement, Statement::Set(..) | Statement::Load(..)));
+        let (Some(Statement::Parallel(parallel)), None, Unit::WarpGroup) =
+            (others.next(), others.next(), placement.unit)
+        else {
+            return None;
+        };
+        let product = placement.product(program, parallel)?;
+        (placement.spread.contains_key(&product.sum.memory()?)
+            && placement.staged.contains_key(&product.factors[0].memory()?))
+        .then_some(product)
+    }
+
+    /// Starts this lane's copies for the round that comes so many after this one. Past the last, they only write zeros.
+    fn copy(&self, program: &mut Program, lanes: (Operand, usize), [round, stage]: [Operand; 2], later: usize) {
+        let [_, end, step] = self.bounds;
+        let (last, distance) = (program.apply(Max, [end, round]), program.apply_constant(Mul, step, later));
+        let (left, own) = (program.apply(Sub, [last, round]), program.apply(Add, [round, distance]));
+        let exists = program.apply(Lt, [distance, left]);
+        self.for_loads(program, [own, stage], |program, _, Load { staged, mut patch, .. }, tile| {
+            patch.extents[2] = program.apply(Select, [exists, patch.extents[2], Operand::u32(0)]);
+            staged.copy(program, lanes, tile, patch);
+        });
+        program.matrix(Matrix::CommitCopies);
+    }
+}
+
+fn offset_of(program: &mut Program, load: &Load, stage: Operand) -> Operand {
+    let offset = program.apply_constant(Mul, stage, load.staged.room().0);
+    program.cast(offset, Scalar::U64)
+}
+
 impl Group {
     /// Lowers a load that no earlier round can start.
     pub(super) fn load_at_once(&self, program: &mut Program, placement: &Placement, parallel: &Parallel) {
@@ -84,17 +193,17 @@ impl Group {
         [Matrix::CommitCopies, Matrix::AwaitCopies(0)].into_iter().for_each(|matrix| program.matrix(matrix));
     }
 
-    /// The stages for tiles that take so many bytes in all, and the groups that will share a compute unit.
-    fn count_stages(&self, placement: &Placement, bytes: usize, body: &Block) -> (usize, usize) {
+    /// The stages, and the groups that will share a compute unit.
+    fn count_stages(&self, placement: &Placement, pipeline: &Pipeline) -> (usize, usize) {
+        let bytes = pipeline.stage_bytes();
         let fitting = |residents: usize| {
             1 + (placement.room / residents).saturating_sub(self.shared_bytes + RESERVED_BYTES) / bytes
         };
         // Groups that share a unit hide each other's barriers, starts and ends, and what a round does between its products.
-        let does_more = body.iter().filter(|statement| matches!(statement, Statement::Parallel(_))).count() > 1;
         let deepest = if bytes < 16 << 10 { 6 } else { 4 };
         let (least, most, most_residents) = match placement.unit {
             Unit::Lane => (2, 3, 2),
-            _ if does_more => (2, deepest, 3),
+            _ if pipeline.does_more() => (2, deepest, 3),
             _ => (3, deepest, 2),
         };
         let fit = |&residents: &usize| {
@@ -107,174 +216,61 @@ impl Group {
 
     /// Lowers a loop in this way, unless it has no such loads, or there is no room for a second stage.
     pub(super) fn pipeline(&mut self, program: &mut Program, repeated: &Loop, is_in_loop: bool) -> Option<()> {
-        let (placement, Rounds::Counted { counter, start, end, step }) = (self.placement.clone()?, repeated.rounds)
-        else {
-            return None;
-        };
-        let (ty, mut body) = (program.type_of(start), repeated.body.clone());
-        let step = step.bits().filter(|_| !ty.is_signed() && ty.size() >= 4 && is_regular(&body))? as usize;
-        let (loads, extents) = take_loads(program, &placement, &mut body, counter);
-        let bytes: usize = loads.iter().map(|load| load.staged.room().0).sum();
-        let (stages, residents) =
-            (bytes > 0).then(|| self.count_stages(&placement, bytes, &body)).filter(|(stages, _)| *stages > 1)?;
-        (self.shared_bytes, program.residents) = (self.shared_bytes + (stages - 1) * bytes, Some(residents));
-        loads.iter().for_each(|load| program.memories[load.memory.0].size = stages * load.staged.room().0);
+        let placement = self.placement.clone()?;
+        let mut pipeline = Pipeline::of(program, &placement, repeated)?;
+        let (stages, residents) = Some(self.count_stages(&placement, &pipeline)).filter(|(stages, _)| *stages > 1)?;
+        self.shared_bytes += pipeline.deepen(program, stages);
+        if program.producer.is_none() {
+            program.residents = Some(residents);
+            self.spare.extend(pipeline.loads.iter().map(|load| load.memory));
+        }
+        // Lanes copy before they wait for the last round's product, which takes one more stage.
+        let running = pipeline.running_product(program, &placement).filter(|_| stages > 3);
+        let (lead, lanes) = (stages - 1 - usize::from(running.is_some()), (self.lane, placement.lanes));
 
-        self.stages.extend(loads.iter().map(|load| load.memory));
-        // A signal could not be made anew while a lane may still be waiting for it.
-        let maps =
-            loads.iter().map(|load| load.staged.map(program, load.patch).filter(|_| placement.has_maps && !is_in_loop));
-        let engine = maps.collect::<Option<Vec<_>>>().map(|maps| {
-            program.maps.extend(maps);
-            let signals = program.new_memory(Memory::new("signals", Space::Shared, 8 * stages, 8));
-            (program.maps.len() - loads.len(), Address::of(signals, 8))
+        is_in_loop.then(|| program.push(Statement::Barrier(Scope::WorkGroup)));
+        (0..lead).for_each(|later| pipeline.copy(program, lanes, [pipeline.bounds[0], Operand::u32(later)], later));
+        let state = program.declare("stage", Operand::u32(0));
+        self.repeat(program, &placement, &pipeline, running, |group, program| {
+            let stage = program.get(state);
+            let [target, next] = [lead, 1].map(|more| pipeline.following(program, stage, more));
+            program.set(state, next);
+            let body = pipeline.body_in(program, stage);
+            program.matrix(Matrix::AwaitCopies(lead - 1));
+            group.publish(program);
+            group.barrier(program);
+            let refill = program.nested(|program| pipeline.copy(program, lanes, [Operand::Var(pipeline.counter), target], lead));
+            // The tensor cores can work meanwhile, on this round's first product.
+            let top = program.body.len();
+            group.uniform(program, body, true, false);
+            let is_wait = |statement: &Statement| matches!(statement, Statement::Matrix(own) if matches!(**own, Matrix::Await(_)));
+            let at = program.body.iter().position(is_wait).unwrap_or(top);
+            program.body.splice(at..at, refill);
         });
-        // Lanes that copy do so before they wait for the last product, which takes one more stage.
-        let running =
-            running_product(program, &placement, &body).filter(|_| stages > 2 + usize::from(engine.is_none()));
-        let lead = stages - 1 - usize::from(running.is_some() && engine.is_none());
-        let pipeline =
-            Pipeline { loads, extents, stages, lead, end, step, lanes: (self.lane, placement.lanes), engine };
-
-        if let Some((_, signals)) = engine {
-            self.once(program, |program| {
-                (0..stages).for_each(|stage| program.matrix(Matrix::NewSignal(signals.plus(8 * stage))))
-            });
-        }
-        (is_in_loop || engine.is_some()).then(|| program.push(Statement::Barrier(Scope::WorkGroup)));
-        (0..lead).for_each(|later| pipeline.fetch(program, start, later, Operand::u32(later)));
-        let state = ["stage", "phase"].map(|name| program.declare(name, Operand::u32(0)));
-        let rounds = |group: &mut Self, program: &mut Program| {
-            let body = program.nested(|program| group.round(program, &pipeline, body, counter, state));
-            program.push(Statement::Loop(Box::new(Loop { rounds: repeated.rounds, body, hint: Hint::Cold })));
-        };
-        match running {
-            Some(product) => self.with_sums(program, &placement, &product, |group, program, sums| {
-                group.running_sums = Some(sums);
-                rounds(group, program);
-                group.running_sums = None;
-                program.matrix(Matrix::Await(0));
-            }),
-            None => rounds(self, program),
-        }
-        engine.is_none().then(|| program.matrix(Matrix::AwaitCopies(0)));
+        program.matrix(Matrix::AwaitCopies(0));
         Some(())
     }
 
-    /// `state` is this round's stage, and how often the stages have come round.
-    fn round(&mut self, program: &mut Program, pipeline: &Pipeline, mut body: Block, counter: Var, state: [Var; 2]) {
-        let [stage, phase] = state.map(|var| program.get(var));
-        let [target, next] = [pipeline.lead, 1].map(|more| following(program, stage, more, pipeline.stages));
-        let wraps = program.apply_constant(Eq, next, 0);
-        let flip = program.cast(wraps, Scalar::U32);
-        let next_phase = program.apply(Xor, [phase, flip]);
-        reductions::set(program, &state, vec![next, next_phase]);
-        for load in &pipeline.loads {
-            let offset = offset_of(program, load, stage);
-            ir::walk_mut(&mut body, &mut |statement| {
-                statement
-                    .address_mut()
-                    .filter(|at| at.memory() == Some(load.memory))
-                    .into_iter()
-                    .for_each(|at| at.start = offset);
-            });
-        }
-        if let Some((_, signals)) = pipeline.engine {
-            let signal = program.element(signals, stage, 8, None);
-            program.matrix(Matrix::AwaitSignal(signal, phase));
-        } else {
-            program.matrix(Matrix::AwaitCopies(pipeline.lead - 1));
-            self.publish(program);
-            self.barrier(program);
-        }
-        let refill = program.nested(|program| {
-            pipeline.engine.is_some().then(|| self.barrier(program));
-            pipeline.fetch(program, Operand::Var(counter), pipeline.lead, target);
-        });
-        // The tensor cores can work meanwhile, on this round's first product. One of the last round's must have ended.
-        let (top, is_late) = (program.body.len(), pipeline.engine.is_some() && self.running_sums.is_some());
-        self.uniform(program, body, true, false);
-        let is_wait =
-            |statement: &Statement| matches!(statement, Statement::Matrix(own) if matches!(**own, Matrix::Await(_)));
-        let at = program.body.iter().position(is_wait).map_or(top, |wait| wait + usize::from(is_late));
-        program.body.splice(at..at, refill);
-    }
-}
-
-/// The product of a loop that does nothing else, and so need not wait for one round's before it starts the next.
-fn running_product(program: &Program, placement: &Placement, body: &Block) -> Option<Product> {
-    let mut others = body.iter().filter(|statement| !matches!(statement, Statement::Set(..) | Statement::Load(..)));
-    let (Some(Statement::Parallel(parallel)), None, Unit::WarpGroup) = (others.next(), others.next(), placement.unit)
-    else {
-        return None;
-    };
-    let product = placement.product(program, parallel)?;
-    (placement.spread.contains_key(&product.sum.memory()?)
-        && placement.staged.contains_key(&product.factors[0].memory()?))
-    .then_some(product)
-}
-
-struct Pipeline {
-    loads: Vec<Load>,
-    /// Gives the operands of their patches in a round.
-    extents: Part,
-    stages: usize,
-    /// How many rounds ahead a stage is filled.
-    lead: usize,
-    /// Those of the loop.
-    end: Operand,
-    step: usize,
-    /// This lane, and their number.
-    lanes: (Operand, usize),
-    /// If the copy engine fills the stages: the number of the first load's map, and a signal for each stage.
-    engine: Option<(usize, Address)>,
-}
-
-impl Pipeline {
-    /// Starts to fill a stage for the round that comes so many after this one. Past the last, copies only write zeros.
-    fn fetch(&self, program: &mut Program, round: Operand, later: usize, stage: Operand) {
-        let (last, distance) = (
-            program.apply(Max, [self.end, round]),
-            Operand::constant(program.type_of(round), (later * self.step) as u64),
-        );
-        let left = program.apply(Sub, [last, round]);
-        let exists = program.apply(Lt, [distance, left]);
-        let for_loads = |program: &mut Program, each: &dyn Fn(&mut Program, usize, Load, Address)| {
-            let own = program.apply(Add, [round, distance]);
-            let mut operands = program.inline(&self.extents, &[own]).into_iter();
-            for (number, mut load) in self.loads.iter().copied().enumerate() {
-                load.patch.operands_mut().zip(&mut operands).for_each(|(old, new)| *old = new);
-                let offset = offset_of(program, &load, stage);
-                each(program, number, load, Address::new(Base::Known(load.memory), offset, 16));
-            }
+    /// Appends the pipeline's loop, with this round. A running product has ended after it.
+    pub(super) fn repeat(
+        &mut self,
+        program: &mut Program,
+        placement: &Placement,
+        pipeline: &Pipeline,
+        running: Option<Product>,
+        round: impl FnOnce(&mut Self, &mut Program),
+    ) {
+        let rounds = |group: &mut Self, program: &mut Program| {
+            let ([start, end, step], body) = (pipeline.bounds, program.nested(|program| round(group, program)));
+            let rounds = Rounds::Counted { counter: pipeline.counter, start, end, step };
+            program.push(Statement::Loop(Box::new(Loop { rounds, body, hint: Hint::Cold })));
         };
-        let Some((first_map, signals)) = self.engine else {
-            for_loads(program, &|program, _, Load { staged, mut patch, .. }, tile| {
-                patch.extents[2] = program.apply(Select, [exists, patch.extents[2], Operand::u32(0)]);
-                staged.copy(program, self.lanes, tile, patch);
-            });
-            return program.matrix(Matrix::CommitCopies);
-        };
-        let is_first = program.apply_constant(Eq, self.lanes.0, 0);
-        let starts = program.apply(And, [is_first, exists]);
-        program.when(starts, |program| {
-            let signal = program.element(signals, stage, 8, None);
-            program.matrix(Matrix::Expect(signal, self.loads.iter().map(|load| load.staged.bytes()).sum()));
-            for_loads(program, &|program, number, load, tile| {
-                load.staged.fetch(program, first_map + number, tile, load.patch, signal)
-            });
+        let Some(product) = running else { return rounds(self, program) };
+        self.with_sums(program, placement, &product, |group, program, sums| {
+            group.running_sums = Some(sums);
+            rounds(group, program);
+            group.running_sums = None;
+            program.matrix(Matrix::Await(0));
         });
     }
-}
-
-fn offset_of(program: &mut Program, load: &Load, stage: Operand) -> Operand {
-    let offset = program.apply_constant(Mul, stage, load.staged.room().0);
-    program.cast(offset, Scalar::U64)
-}
-
-/// The stage that comes so many after this one.
-fn following(program: &mut Program, stage: Operand, more: usize, stages: usize) -> Operand {
-    let (later, fits) = (program.apply_constant(Add, stage, more), program.apply_constant(Lt, stage, stages - more));
-    let wrapped = program.apply_constant(Sub, later, stages);
-    program.apply(Select, [fits, later, wrapped])
 }

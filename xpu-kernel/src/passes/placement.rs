@@ -271,15 +271,14 @@ pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usi
             1,
         ))
     });
-    let mut staged = HashMap::new();
+    let (mut staged, has_maps) = (HashMap::new(), machine.card == Some(ComputeCapability::new(9, 0)));
     for (product, side) in survey.products.iter().flat_map(|product| [(product, 0), (product, 1)]) {
         let (factor, size) = (product.factors[side], product.ty.size());
-        let own = Staged::new(
-            product.shape_of(side),
-            size,
-            survey.is_transposed(&factor).unwrap_or(false),
-            unit.is_nvidias(),
-        );
+        let (shape, is_transposed) = (product.shape_of(side), survey.is_transposed(&factor));
+        // The copy engine cannot pad lines.
+        let can_be_fetched =
+            has_maps && size == 4 && is_transposed.is_some() && shape.iter().all(|len| len.is_multiple_of(8));
+        let own = Staged::new(shape, size, is_transposed.unwrap_or(false), unit.is_nvidias() || can_be_fetched);
         staged.extend(factor.memory().filter(|memory| !spread.contains_key(memory)).map(|memory| (memory, own)));
     }
     // Only a factor is worth copying around the registers, and only some cards can.
@@ -311,7 +310,7 @@ pub(super) fn place(program: &mut Program, machine: Machine, [least, most]: [usi
         unit,
         sum_words: sums.values().sum(),
         room: machine.shared_bytes,
-        has_maps: machine.card == Some(ComputeCapability::new(9, 0)),
+        has_maps,
     })
 }
 

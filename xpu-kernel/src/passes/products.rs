@@ -214,7 +214,11 @@ impl Work<'_> {
     fn by_lanes(&self, program: &mut Program) {
         let Product { depth, ty, .. } = *self.product;
         let run = (1 << depth.trailing_zeros().min(2)).min(wide::MAX_BYTES / ty.size());
-        let fits = |steps: &usize| depth.is_multiple_of(*steps) && steps * self.sums.len() <= MAX_UNROLLED;
+        // In a loop, each round would work out the addresses in swizzled factors afresh.
+        let most = MAX_UNROLLED << u8::from(self.placement.has_maps);
+        // A round's first step must have no bit in common with those within it.
+        let divides = |steps: usize| steps == depth || (steps.is_power_of_two() && depth.is_multiple_of(steps));
+        let fits = |steps: &usize| divides(*steps) && steps * self.sums.len() <= most;
         let steps = (1..=depth / run).map(|runs| runs * run).rfind(fits).unwrap_or(run);
         let round = |program: &mut Program, step: Operand| {
             for more in (0..steps).step_by(run) {

@@ -160,23 +160,32 @@ impl Staged {
         });
     }
 
-    /// The map by which the copy engine can fill it from this patch, if there is one.
+    /// The map by which the copy engine can move it from or to this patch, if there is one.
     pub(super) fn map(&self, program: &Program, patch: Patch) -> Option<TensorMap> {
         let parameter =
             program.parameters.iter().position(|own| own.memory.is_some_and(|(memory, _)| memory == patch.memory))?;
-        let width = self.width.filter(|_| self.lines <= 256 && patch.corner.is_some())?;
+        let width = self.width.filter(|&width| {
+            width >= 32 && self.lines <= 256 && self.lines.is_multiple_of(8) && patch.corner.is_some()
+        })?;
         Some(TensorMap { parameter, is_transposed: self.is_transposed, lines: self.lines, width })
     }
 
-    /// Starts to fill it through the map of this number, with a box for each panel.
-    pub(super) fn fetch(&self, program: &mut Program, map: usize, tile: Address, patch: Patch, signal: Address) {
+    /// Each of its panels, with the corner of that one's box in the map of this number.
+    pub(super) fn boxes(
+        &self,
+        program: &mut Program,
+        map: usize,
+        tile: Address,
+        patch: Patch,
+    ) -> Vec<(Address, Vec<Operand>)> {
         let TensorMap { parameter, width, .. } = program.maps[map];
-        for panel in 0..self.len * self.size / width {
+        let of_panel = |panel: usize| {
             let mut corner =
                 Vec::from_iter(patch.corner.into_iter().flatten().take(program.parameters[parameter].rank));
             corner[0] = program.apply_constant(Add, corner[0], panel * width / self.size);
-            program.matrix(Matrix::Fetch { target: tile.plus(panel * self.lines * width), map, corner, signal });
-        }
+            (tile.plus(panel * self.lines * width), corner)
+        };
+        (0..self.len * self.size / width).map(of_panel).collect()
     }
 
     /// The bytes of its elements.

@@ -8,7 +8,6 @@ use super::{
     layout::Layout,
     placement::{self, Placement},
     reductions::{self, Room},
-    staging::Staged,
 };
 use crate::ir::{self, Operation::*, *};
 
@@ -16,7 +15,7 @@ use crate::ir::{self, Operation::*, *};
 const MAX_UNROLLED: usize = 32;
 
 impl Placement {
-    fn has_access(&self, part: &Part, test: impl Fn(Access) -> bool + Copy) -> bool {
+    pub(super) fn has_access(&self, part: &Part, test: impl Fn(Access) -> bool + Copy) -> bool {
         let is_spread = |address: &Address| address.memory().is_some_and(|memory| self.spread.contains_key(&memory));
         ir::any(&part.body, |statement| {
             statement.access().is_some_and(|(address, access)| test(access) && is_spread(address))
@@ -29,7 +28,13 @@ impl Placement {
     }
 
     /// Appends a part for the slot with these numbers along each axis.
-    fn run_slot(&self, program: &mut Program, part: &Part, slot: [usize; 2], inputs: &[Operand]) -> Vec<Operand> {
+    pub(super) fn run_slot(
+        &self,
+        program: &mut Program,
+        part: &Part,
+        slot: [usize; 2],
+        inputs: &[Operand],
+    ) -> Vec<Operand> {
         let Part { mut body, outputs, .. } = program.instance(part, inputs);
         ir::walk_mut(&mut body, &mut |statement| {
             if let Some(address) = statement.address_mut()
@@ -47,7 +52,7 @@ impl Placement {
 }
 
 /// Calls `each` with the numbers and the place of each of the lane's slots, in a block that runs if that place exists.
-fn for_slots(
+pub(super) fn for_slots(
     program: &mut Program,
     (layout, lane): (&Layout, Operand),
     shape: [usize; 2],
@@ -125,9 +130,6 @@ impl Group {
     pub(super) fn deal_out(&self, program: &mut Program, placement: &Placement, parallel: &Parallel, round: &Part) {
         let (shape, window) =
             (placement::shape_of(parallel).unwrap_or([1, 1]), parallel.tile.and_then(|tile| tile.window));
-        if self.store_through_stages(program, placement, parallel).is_some() {
-            return;
-        }
         let (is_free, fastest) =
             (!placement.has_access(round, |_| true), usize::from(window.is_none_or(|own| !own.is_transposed)));
         let is_regular =
@@ -147,41 +149,6 @@ impl Group {
             });
         });
         program.body.extend(rounds);
-    }
-
-    /// Stores a whole tile by way of a finished pipeline's memory, if that has room. A lane's own elements of the tensor cores' layout
-    /// lie too far apart to be stored quickly.
-    fn store_through_stages(&self, program: &mut Program, placement: &Placement, parallel: &Parallel) -> Option<()> {
-        let (Tiling { shape, window, .. }, mut closure) = (parallel.tile?, parallel.closure.clone());
-        let Window { is_transposed, patch, .. } =
-            window.filter(|window| window.is_stored && window.is_whole == Operand::TRUE)?;
-        let Some(Statement::Store(_, values)) =
-            closure.body.pop().filter(|_| !ir::any(&closure.body, |own| matches!(own, Statement::Store(..))))
-        else {
-            return None;
-        };
-        let (size, layout) = (program.type_of(values[0]).size(), &placement.layout);
-        let fits = shape.iter().all(|len| len.is_multiple_of(16))
-            && layout.sharers(shape) == Some(placement.lanes)
-            && placement.has_access(&closure, |_| true);
-        let (staged, patch) = (Staged::new(shape, size, is_transposed, true), patch.filter(|_| fits)?);
-        let memory = self.stages.iter().find(|&&memory| program.memory(memory).size >= staged.room().0)?;
-        let (tile, first) = (
-            Address::of(*memory, 16),
-            [0, 1].map(|axis| Layout::gather(program, self.lane, layout.lane_bits(axis, shape[axis]))),
-        );
-        let slots = [0, 1].map(|axis| layout.slots(axis, shape[axis]));
-        closure.outputs = values.to_vec();
-        self.barrier(program);
-        for_slots(program, (layout, self.lane), shape, |program, slot, place| {
-            let value = placement.run_slot(program, &closure, slot, &place)[0];
-            let address = staged.address(program, tile, first, [0, 1].map(|axis| slots[axis][slot[axis]]));
-            // A lane's first column is even.
-            program.store(Address { alignment: if is_transposed { size } else { 2 * size }, ..address }, value);
-        });
-        self.barrier(program);
-        staged.store(program, (self.lane, placement.lanes), tile, patch);
-        Some(())
     }
 
     fn in_order_of_memory(&self, program: &mut Program, shape: [usize; 2], fastest: usize, round: &Part) {

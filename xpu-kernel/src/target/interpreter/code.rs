@@ -46,6 +46,7 @@ pub(super) enum Instruction {
     /// A barrier, or an exchange with its result and its operands.
     Meet(Scope, Option<(Exchange, Register, [Register; 2])>),
     Matrix(Box<Matrix>),
+    AwaitKernels,
     End,
 }
 
@@ -54,6 +55,8 @@ pub(super) struct Code {
     pub(super) instructions: Vec<Instruction>,
     /// What a lane starts with.
     pub(super) registers: Vec<u64>,
+    /// Whether it may start while earlier kernels run.
+    pub(super) starts_early: bool,
     /// The size of each memory of that kind.
     pub(super) private: Vec<usize>,
     pub(super) shared: Vec<usize>,
@@ -67,10 +70,23 @@ impl Code {
     pub(super) fn new(mut program: Program) -> Self {
         let body = std::mem::take(&mut program.body);
         let (instructions, registers, private, shared, known, homes, jumps) = Default::default();
-        let mut code = Self { program, instructions, registers, private, shared, known, homes, jumps };
+        let starts_early = ir::any(&body, |statement| matches!(statement, Statement::AwaitKernels));
+        let mut code = Self { program, instructions, registers, starts_early, private, shared, known, homes, jumps };
         code.block(&body);
         code.instructions.push(Instruction::End);
         code
+    }
+
+    pub(super) fn touches_buffer(&self, instruction: usize) -> bool {
+        match &self.instructions[instruction] {
+            Instruction::Access(access) => {
+                matches!(access.home, Home::Global(number) if matches!(self.program.memories[number].space, Space::Global(_)))
+            }
+            Instruction::Matrix(matrix) => {
+                matches!(**matrix, Matrix::Copy { .. } | Matrix::Fetch { .. } | Matrix::Put { .. })
+            }
+            _ => false,
+        }
     }
 
     fn register(&mut self, operand: Operand) -> Register {
@@ -194,6 +210,7 @@ impl Code {
                 results.into_iter().for_each(|result| _ = self.register(result));
                 self.instructions.push(Instruction::Matrix(matrix.clone()));
             }
+            Statement::AwaitKernels => self.instructions.push(Instruction::AwaitKernels),
             Statement::Prefetch(_) | Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => {}
         }
     }

@@ -1,11 +1,12 @@
 //! The [matrix instructions](Matrix), from their description.
 //!
 //! What goes on in the background touches its memory when it starts and again when it is awaited, so a race with either end shows.
-//! A copy's target holds NaNs in between.
+//! A copy's target holds NaNs in between. Signals order nothing here, so a stage that is freed too early shows only if a lane uses
+//! it after the producer has begun to fill it again.
 
 use std::collections::VecDeque;
 
-use super::{Finding, Lane, Launch, code::Home, memory::Store};
+use super::{Finding, Lane, Launch, State, code::Home, memory::Store};
 use crate::ir::*;
 
 /// Bytes of a shared memory, with what is to be written there, if anything.
@@ -16,6 +17,10 @@ type Touch = (usize, usize, Option<[u8; 16]>);
 pub(super) struct Pending(VecDeque<Vec<Touch>>, Vec<Touch>);
 
 impl Pending {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty() && self.1.is_empty()
+    }
+
     fn commit(&mut self) {
         self.0.push_back(std::mem::take(&mut self.1));
     }
@@ -25,16 +30,39 @@ impl Pending {
     }
 }
 
-/// How long a lane may wait for a signal, in turns.
-const PATIENCE: usize = 1 << 26;
+/// How long lanes may wait for a signal, in turns.
+const PATIENCE: usize = 1 << 24;
 
 #[derive(Default)]
 pub(super) struct Signal {
     phase: u64,
-    /// The bytes that this phase is still to get, once that is known.
-    expected: Option<usize>,
+    /// The arrivals that end a phase, and those of this one so far.
+    needed: usize,
+    arrivals: usize,
+    /// The bytes that this phase must get.
+    expected: usize,
     pieces: Vec<(usize, usize, [u8; 16])>,
     waits: usize,
+}
+
+impl Signal {
+    fn is_complete(&self) -> bool {
+        self.arrivals == self.needed && self.expected == 16 * self.pieces.len()
+    }
+
+    fn arrive(&mut self, lane: &Lane) -> Result<(), Finding> {
+        self.arrivals += 1;
+        if self.arrivals > self.needed {
+            Err(format!("{} arrives before any lane has awaited the last phase", lane.accessor))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn end_phase(&mut self, shared: &mut [Store<'static>]) {
+        self.pieces.drain(..).for_each(|(memory, offset, piece)| shared[memory].deliver(offset, piece));
+        *self = Self { phase: self.phase ^ 1, needed: self.needed, ..Self::default() };
+    }
 }
 
 fn swizzled(offset: usize, width: usize) -> usize {
@@ -112,28 +140,21 @@ impl Launch<'_, '_> {
             .ok_or_else(|| format!("{} uses a signal too early", lane.accessor))
     }
 
-    /// The pieces of a box, each with its offset in its panel before the swizzle.
-    fn fetched(&self, lane: &Lane, map: usize, corner: &[Operand]) -> Result<Vec<(usize, [u8; 16])>, Finding> {
-        let (program, mut pieces) = (&self.code.program, Vec::new());
-        let TensorMap { parameter, is_transposed, lines, width } = program.maps[map];
-        let Parameter { memory, size, rank, offset, .. } = program.parameters[parameter];
+    /// A map's buffer and the size of its elements. Then for each element of a box, in the order of its panel before the swizzle, its
+    /// offset in that buffer if the view has it.
+    fn places(&self, lane: &Lane, map: usize, corner: &[Operand]) -> (usize, usize, Vec<Option<usize>>) {
+        let TensorMap { parameter, is_transposed, lines, width } = self.code.program.maps[map];
+        let Parameter { memory, size, rank, offset, .. } = self.code.program.parameters[parameter];
         let word = |number: usize| Scalar::U64.read(&self.global[0].bytes()[offset + 8 * number..]) as usize;
-        let bytes = memory.map_or(&[][..], |(memory, _)| self.global[memory.0].bytes());
-        for start in (0..lines * width).step_by(16) {
-            let mut piece = [0; 16];
-            for (number, element) in piece.chunks_mut(size).enumerate() {
-                let more = [start % width / size + number, start / width, 0, 0, 0];
-                let place = TensorMap::axes(is_transposed, rank).enumerate().try_fold(word(0), |place, (own, axis)| {
-                    let index = self.value(lane, corner[own]) as usize + more[own];
-                    (index < word(1 + axis)).then(|| place + index * word(1 + rank + axis))
-                });
-                if let Some(place) = place {
-                    element.copy_from_slice(bytes.get(place..place + size).ok_or("a box leaves its buffer")?);
-                }
-            }
-            pieces.push((start, piece));
-        }
-        Ok(pieces)
+        let corner = Vec::from_iter(corner.iter().map(|&index| self.value(lane, index) as usize));
+        let place = |start: usize| {
+            let more = [start % width / size, start / width, 0, 0, 0];
+            TensorMap::axes(is_transposed, rank).enumerate().try_fold(word(0), |place, (own, axis)| {
+                let index = corner[own] + more[own];
+                (index < word(1 + axis)).then(|| place + index * word(1 + rank + axis))
+            })
+        };
+        (memory.map_or(0, |(memory, _)| memory.0), size, (0..lines * width).step_by(size).map(place).collect())
     }
 
     /// `lanes` are a sub-group, or just one.
@@ -156,11 +177,14 @@ impl Launch<'_, '_> {
             }
             Matrix::CommitCopies => lanes.iter_mut().for_each(|lane| lane.copies.commit()),
             Matrix::Commit => lanes.iter_mut().for_each(|lane| lane.products.commit()),
-            Matrix::AwaitCopies(left) | Matrix::Await(left) => {
+            Matrix::AwaitCopies(_) | Matrix::Await(_) | Matrix::AwaitPuts => {
                 for lane in lanes {
-                    let pending =
-                        if matches!(matrix, Matrix::Await(_)) { &mut lane.products } else { &mut lane.copies };
-                    for (memory, offset, piece) in pending.finish(*left) {
+                    let finished = match *matrix {
+                        Matrix::Await(left) => lane.products.finish(left),
+                        Matrix::AwaitCopies(left) => lane.copies.finish(left),
+                        _ => std::mem::take(&mut lane.puts.1),
+                    };
+                    for (memory, offset, piece) in finished {
                         match piece {
                             Some(piece) => shared[memory].set_piece(offset, piece, &lane.accessor)?,
                             None => _ = shared[memory].piece(offset, 16, &lane.accessor)?,
@@ -168,33 +192,60 @@ impl Launch<'_, '_> {
                     }
                 }
             }
-            Matrix::NewSignal(signal) => {
-                let (memory, offset) = self.locate(&lanes[0], signal);
-                self.signals.insert([lanes[0].accessor.position().0, memory, offset], Signal::default());
-            }
-            Matrix::Expect(signal, bytes) => {
-                if self.signal(&lanes[0], signal)?.expected.replace(*bytes).is_some() {
-                    return Err(format!("{} starts a phase before any lane has awaited the last", lanes[0].accessor));
+            Matrix::NewSignals(first, arrivals) => {
+                let ((memory, first), (group, _)) = (self.locate(&lanes[0], first), lanes[0].accessor.position());
+                for (offset, &needed) in (first..).step_by(8).zip(arrivals) {
+                    self.signals.entry([group, memory, offset]).or_insert(Signal { needed, ..Signal::default() });
                 }
             }
+            Matrix::Expect(signal, bytes) => {
+                let signal = self.signal(&lanes[0], signal)?;
+                signal.expected += bytes;
+                signal.arrive(&lanes[0])?;
+            }
+            Matrix::Arrive(signal) => self.signal(&lanes[0], signal)?.arrive(&lanes[0])?,
             Matrix::Fetch { target, map, corner, signal } => {
                 let ((memory, start), width) = (self.locate(&lanes[0], target), self.code.program.maps[*map].width);
-                for (offset, piece) in self.fetched(&lanes[0], *map, corner)? {
-                    shared[memory].set_piece(swizzled(start + offset, width), [0xff; 16], &lanes[0].accessor)?;
-                    self.signal(&lanes[0], signal)?.pieces.push((memory, swizzled(start + offset, width), piece));
+                let (buffer, size, places) = self.places(&lanes[0], *map, corner);
+                for (offset, places) in (start..).step_by(16).zip(places.chunks(16 / size)) {
+                    let (mut piece, bytes) = ([0; 16], self.global[buffer].bytes());
+                    for (element, place) in
+                        piece.chunks_mut(size).zip(places).filter_map(|(own, place)| Some((own, (*place)?)))
+                    {
+                        element.copy_from_slice(bytes.get(place..place + size).ok_or("a box leaves its buffer")?);
+                    }
+                    shared[memory].deliver(swizzled(offset, width), [0xff; 16]);
+                    shared[memory].set_piece(swizzled(offset, width), [0xff; 16], &lanes[0].accessor)?;
+                    self.signal(&lanes[0], signal)?.pieces.push((memory, swizzled(offset, width), piece));
+                }
+            }
+            Matrix::Put { source, map, corner } => {
+                let ((memory, start), width) = (self.locate(&lanes[0], source), self.code.program.maps[*map].width);
+                let ((buffer, size, places), lane) = (self.places(&lanes[0], *map, corner), &mut lanes[0]);
+                for (offset, places) in (start..).step_by(16).zip(places.chunks(16 / size)) {
+                    if places[0].is_some() && places.contains(&None) {
+                        return Err("a put writes beyond the end of a line".to_owned());
+                    }
+                    lane.puts.1.push((memory, swizzled(offset, width), None));
+                    let piece = shared[memory].piece(swizzled(offset, width), 16, &lane.accessor)?;
+                    for (element, place) in
+                        piece.chunks(size).zip(places).filter_map(|(own, place)| Some((own, (*place)?)))
+                    {
+                        self.global[buffer].set_element(place, element, &lane.accessor)?;
+                    }
                 }
             }
             Matrix::AwaitSignal(signal, phase) => {
                 let (phase, signal) = (self.value(&lanes[0], *phase), self.signal(&lanes[0], signal)?);
-                if signal.phase == phase && signal.expected == Some(16 * signal.pieces.len()) {
-                    signal.pieces.drain(..).for_each(|(memory, offset, piece)| shared[memory].deliver(offset, piece));
-                    (signal.phase, signal.expected, signal.waits) = (phase ^ 1, None, 0);
+                if signal.phase == phase && signal.is_complete() {
+                    signal.end_phase(shared);
                 } else if signal.phase == phase {
-                    (lanes[0].next, signal.waits) = (lanes[0].next - 1, signal.waits + 1);
+                    (lanes[0].next, lanes[0].state, signal.waits) =
+                        (lanes[0].next - 1, State::Polling, signal.waits + 1);
                     return if signal.waits < PATIENCE { Ok(()) } else { Err("a signal never comes".to_owned()) };
                 }
             }
-            Matrix::Publish | Matrix::Begin => {}
+            Matrix::Publish | Matrix::Begin | Matrix::KeepRegisters(_) | Matrix::TakeRegisters(_) => {}
             Matrix::Load { words, row, is_transposed } => {
                 let mut rows = Vec::new();
                 for lane in lanes.iter() {

@@ -145,11 +145,20 @@ impl<'m> Store<'m> {
         Ok(())
     }
 
-    /// Writes a piece that any lane may then read.
+    /// Stores one scalar in a buffer.
+    pub(super) fn set_element(&mut self, offset: usize, element: &[u8], accessor: &Accessor) -> Result<(), String> {
+        let Buffer::Write(bytes) = &mut self.bytes else {
+            return Err(format!("{accessor} writes to what may only be read"));
+        };
+        bytes.get_mut(offset..offset + element.len()).ok_or("a box leaves its buffer")?.copy_from_slice(element);
+        self.note(offset, 1, accessor).map_err(|what| format!("{accessor} {what}"))
+    }
+
+    /// Writes a piece that any lane may then use.
     pub(super) fn deliver(&mut self, offset: usize, piece: [u8; 16]) {
         if let Buffer::Owned(bytes) = &mut self.bytes {
             bytes[offset..][..16].copy_from_slice(&piece);
-            self.histories[offset / PAGE][offset % PAGE..][..16].fill([None; 3]);
+            self.histories[offset / PAGE].iter_mut().skip(offset % PAGE).take(16).for_each(|own| *own = [None; 3]);
         }
     }
 

@@ -35,6 +35,8 @@ enum State {
     Running,
     /// For the other lanes of this scope, at its next instruction.
     Waiting(Scope),
+    /// It has found that a signal has not come, and looks again in its next turn.
+    Polling,
     Ended,
 }
 
@@ -46,6 +48,9 @@ struct Lane {
     accessor: Accessor,
     copies: Pending,
     products: Pending,
+    puts: Pending,
+    /// Whether earlier kernels may still be running.
+    is_early: bool,
 }
 
 struct WorkGroup {
@@ -123,6 +128,8 @@ impl Launch<'_, '_> {
             accessor: Accessor::new(group, lane / self.width, lane),
             copies: Pending::default(),
             products: Pending::default(),
+            puts: Pending::default(),
+            is_early: self.code.starts_early,
         };
         WorkGroup { lanes: (0..self.local_size).map(lane).collect(), shared: stores(&self.code.shared, true) }
     }
@@ -131,8 +138,11 @@ impl Launch<'_, '_> {
     fn advance(&mut self, group: &mut WorkGroup) -> Result<bool, Finding> {
         let (count, first, step) = (group.lanes.len(), self.below(self.local_size), self.below(self.local_size) | 1);
         for turn in 0..count {
-            // The number of lanes is a power of two, so an odd step meets each once.
+            // An odd step meets each of a power of two of lanes once. With a producer, some miss this turn.
             let (lane, longest) = (&mut group.lanes[(first + turn * step) % count], 1 << self.below(12));
+            if lane.state == State::Polling {
+                lane.state = State::Running;
+            }
             for _ in 0..self.below(longest) {
                 if lane.state != State::Running {
                     break;
@@ -143,14 +153,16 @@ impl Launch<'_, '_> {
         for lanes in group.lanes.chunks_mut(self.width) {
             self.meet(lanes, Scope::SubGroup, &mut group.shared)?;
         }
-        self.meet(&mut group.lanes, Scope::WorkGroup, &mut group.shared)?;
+        let own = count - self.code.program.producer.map_or(0, |producer| producer.lanes);
+        self.meet(&mut group.lanes[..own], Scope::WorkGroup, &mut group.shared)?;
         Ok(group.lanes.iter().any(|lane| lane.state != State::Ended))
     }
 
     /// Carries out the barrier or the exchange that these lanes wait at, once none of them can go on.
     fn meet(&mut self, lanes: &mut [Lane], scope: Scope, shared: &mut [Store<'static>]) -> Result<(), Finding> {
         let may_come = |lane: &Lane| {
-            lane.state == State::Running || (scope, lane.state) == (Scope::WorkGroup, State::Waiting(Scope::SubGroup))
+            matches!(lane.state, State::Running | State::Polling)
+                || (scope, lane.state) == (Scope::WorkGroup, State::Waiting(Scope::SubGroup))
         };
         let Some(at) = lanes.iter().find(|lane| lane.state == State::Waiting(scope)).map(|lane| lane.next) else {
             return Ok(());
@@ -184,6 +196,9 @@ impl Launch<'_, '_> {
     }
 
     fn step(&mut self, lane: &mut Lane, shared: &mut [Store<'static>]) -> Result<(), Finding> {
+        if lane.is_early && self.code.touches_buffer(lane.next) {
+            return Err(format!("{} touches a buffer while earlier kernels may run", lane.accessor));
+        }
         let Lane { next, state, registers, private, accessor, .. } = lane;
         *next += 1;
         match &self.code.instructions[*next - 1] {
@@ -220,6 +235,8 @@ impl Launch<'_, '_> {
                 self.matrix(matrix, std::slice::from_mut(lane), shared)?
             }
             Instruction::Matrix(_) => (*next, *state) = (*next - 1, State::Waiting(Scope::SubGroup)),
+            Instruction::AwaitKernels => lane.is_early = false,
+            Instruction::End if !lane.puts.is_empty() => return Err(format!("{accessor} ends before its puts")),
             Instruction::End => *state = State::Ended,
         }
         Ok(())

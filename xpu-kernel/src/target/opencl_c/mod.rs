@@ -300,6 +300,7 @@ impl Printer<'_> {
                 self.define(*var, &value);
             }
             Statement::Prefetch(address) => self.prefetch(address),
+            Statement::AwaitKernels => {}
             Statement::Matrix(matrix) => self.matrix(matrix),
             Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => {
                 self.line("#error the program is not lowered")

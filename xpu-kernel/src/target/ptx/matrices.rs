@@ -17,6 +17,11 @@ impl Printer<'_> {
         self.list(vars.iter().copied().map(Operand::Var))
     }
 
+    /// Puts the address of a map in `%d0`.
+    fn map_address(&mut self, map: usize) {
+        emit!(self, "mov.u64 %d0, {}; cvta.param.u64 %d0, %d0", map_name(map));
+    }
+
     /// Puts a panel's descriptor in a register. Its offsets count 16 bytes. The upper word has the one between each eight lines, and
     /// the swizzle.
     fn describe(&mut self, register: &str, Panel { address, width, across }: Panel) {
@@ -48,9 +53,23 @@ impl Printer<'_> {
             }
             Matrix::CommitCopies => emit!(self, "cp.async.commit_group"),
             Matrix::AwaitCopies(left) => emit!(self, "cp.async.wait_group {left}"),
-            Matrix::NewSignal(signal) => {
+            Matrix::NewSignals(first, arrivals) => {
+                let (offset, made) = (self.shared_address(first), self.new_label());
+                emit!(self, "mov.u32 %w1, %tid.x; setp.ne.u32 %p, %w1, 0; @%p bra {made}");
+                for (offset, count) in (offset..).step_by(8).zip(arrivals) {
+                    emit!(self, "mbarrier.init.shared.b64 [%w0+{offset}], {count}");
+                }
+                emit!(self, "fence.mbarrier_init.release.cluster");
+                for map in 0..self.program.maps.len() {
+                    self.map_address(map);
+                    emit!(self, "prefetch.tensormap [%d0]");
+                }
+                self.place_label(&made);
+                emit!(self, "bar.sync 1");
+            }
+            Matrix::Arrive(signal) => {
                 let (_, signal) = self.address(signal);
-                emit!(self, "mbarrier.init.shared.b64 {signal}, 1; fence.mbarrier_init.release.cluster");
+                emit!(self, "bar.warp.sync -1; elect.sync _|%p, -1; @%p mbarrier.arrive.shared.b64 _, {signal}");
             }
             Matrix::Expect(signal, bytes) => {
                 let (_, signal) = self.address(signal);
@@ -58,7 +77,8 @@ impl Printer<'_> {
             }
             Matrix::Fetch { target, map, corner, signal } => {
                 let offset = self.shared_address(signal);
-                emit!(self, "add.u32 %w2, %w0, {offset}; mov.u64 %d0, {}; cvta.param.u64 %d0, %d0", map_name(*map));
+                emit!(self, "add.u32 %w2, %w0, {offset}");
+                self.map_address(*map);
                 let ((_, target), rank, corner) =
                     (self.address(target), corner.len(), self.list(corner.iter().copied()));
                 emit!(
@@ -75,6 +95,15 @@ impl Printer<'_> {
                     self.operand(*phase)
                 );
             }
+            Matrix::Put { source, map, corner } => {
+                self.map_address(*map);
+                let ((_, source), rank, corner) =
+                    (self.address(source), corner.len(), self.list(corner.iter().copied()));
+                emit!(self, "cp.async.bulk.tensor.{rank}d.global.shared::cta.bulk_group [%d0, {corner}], {source}");
+            }
+            Matrix::AwaitPuts => emit!(self, "cp.async.bulk.commit_group; cp.async.bulk.wait_group.read 0"),
+            Matrix::KeepRegisters(count) => emit!(self, "setmaxnreg.dec.sync.aligned.u32 {count}"),
+            Matrix::TakeRegisters(count) => emit!(self, "setmaxnreg.inc.sync.aligned.u32 {count}"),
             Matrix::Publish => emit!(self, "fence.proxy.async.shared::cta"),
             Matrix::Load { words, row, is_transposed } => {
                 let ((_, row), transposed) = (self.address(row), if *is_transposed { ".trans" } else { "" });

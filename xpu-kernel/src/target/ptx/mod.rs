@@ -26,6 +26,8 @@ pub(crate) const OLDEST: ComputeCapability = ComputeCapability::new(7, 0);
 const AMPERE: ComputeCapability = ComputeCapability::new(8, 0);
 /// No later card has its matrix instructions.
 const HOPPER: ComputeCapability = ComputeCapability::new(9, 0);
+/// About as many work-groups as a card runs at once.
+const LAST_GROUPS: usize = 2048;
 
 struct Printer<'p> {
     program: &'p Program,
@@ -73,10 +75,16 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
     };
     printer.registers();
     let constants = printer.memories();
+    let overlaps = ir::any(&program.body, |statement| matches!(statement, Statement::AwaitKernels));
+    if overlaps {
+        // By a register of this name, the CUDA backend knows that it may start the kernel early.
+        emit!(printer, ".reg .b32 %xpu_waits");
+    }
     printer.block(&program.body);
 
     let (version, target) = match printer.needed {
         HOPPER => ("8.0", "sm_90a"),
+        _ if overlaps => ("7.8", "sm_90"),
         AMPERE => ("7.0", "sm_80"),
         _ => ("6.0", "sm_70"),
     };
@@ -98,7 +106,7 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
             _ = writeln!(
                 text,
                 ".maxntid {}\n.minnctapersm {}",
-                program.lanes.unwrap_or(1),
+                program.all_lanes().unwrap_or(1),
                 program.residents.unwrap_or(1)
             );
         }
@@ -241,6 +249,7 @@ impl Printer<'_> {
             Statement::Load(vars, address) => self.load(vars, address),
             Statement::Store(address, values) => self.store(address, values),
             Statement::Atomic(var, operation, address, operands) => self.atomic(*var, *operation, address, operands),
+            Statement::AwaitKernels => self.await_kernels(),
             Statement::Prefetch(address) => {
                 let (_, at) = self.address(address);
                 emit!(self, "prefetch.global.L2 {at}");
@@ -254,7 +263,7 @@ impl Printer<'_> {
             Statement::Jump(label) => emit!(self, "bra $End{}", label.0),
             Statement::Loop(repeated) => self.repeat(repeated),
             Statement::Barrier(Scope::SubGroup) => emit!(self, "bar.warp.sync -1"),
-            Statement::Barrier(Scope::WorkGroup) => emit!(self, "bar.sync 0"),
+            Statement::Barrier(Scope::WorkGroup) => emit!(self, "bar.sync {}", self.barrier()),
             Statement::Exchange(var, exchange, operands) => {
                 let (result, value) = (self.name(*var), self.operand(operands[0]));
                 match exchange {
@@ -262,13 +271,28 @@ impl Printer<'_> {
                         emit!(self, "shfl.sync.idx.b32 {result}, {value}, {}, 31, -1", self.operand(operands[1]))
                     }
                     Exchange::Any(Scope::SubGroup) => emit!(self, "vote.sync.any.pred {result}, {value}, -1"),
-                    Exchange::Any(Scope::WorkGroup) => emit!(self, "bar.red.or.pred {result}, 0, {value}"),
+                    Exchange::Any(Scope::WorkGroup) => {
+                        emit!(self, "bar.red.or.pred {result}, {}, {value}", self.barrier())
+                    }
                 }
             }
             Statement::Check(..) | Statement::Attempt(..) | Statement::Parallel(_) => {
                 emit!(self, "the program is not lowered")
             }
         }
+    }
+
+    fn await_kernels(&mut self) {
+        // The assembler would move loads of read-only buffers above the wait, but not above a branch. This one is never taken.
+        emit!(self, "griddepcontrol.wait; mov.u32 %xpu_waits, %nctaid.z; setp.ne.u32 %p, %xpu_waits, 1; @%p exit");
+        // A work-group lets the next kernel start when it says so, or ends. To say so halves the rate at which short ones run.
+        emit!(self, "mov.u32 %w0, %nctaid.x; mov.u32 %w1, %ctaid.x; sub.u32 %w0, %w0, %w1");
+        emit!(self, "setp.le.u32 %p, %w0, {LAST_GROUPS}; @%p griddepcontrol.launch_dependents");
+    }
+
+    /// The number of the group's barrier, and that of its lanes if the work-group has others too.
+    fn barrier(&self) -> String {
+        self.program.producer.and(self.program.lanes).map_or("0".to_owned(), |lanes| format!("0, {lanes}"))
     }
 
     fn builtin(&mut self, var: Var, builtin: Builtin) {
