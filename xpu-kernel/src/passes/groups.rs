@@ -9,7 +9,7 @@ use std::{
 };
 
 use super::{
-    Division, Machine, Style, invariants, items, overlap,
+    Division, Machine, Style, fusion, invariants, items, overlap,
     placement::{self, Placement},
     producer::Feed,
     products::{self, Unit},
@@ -78,6 +78,7 @@ pub(super) fn lower(program: &mut Program, machine: Machine) -> Division {
     let width = if let Style::SubGroups(width) = style { Some(width) } else { None };
     let most = if width.is_some() { 1024 } else { 256 };
     let placement = placement::place(program, machine, [width.unwrap_or(1), most]).map(Rc::new);
+    placement.is_none().then(|| fusion::run(program));
     let fixed = placement.as_ref().map(|placement| placement.lanes);
     let shared_bytes = program.bytes_in(|space| *space == Space::Shared);
     let packed = width.filter(|_| fixed.is_none() && shared_bytes == 0);

@@ -11,6 +11,7 @@ mod copies;
 mod dead;
 mod division;
 mod faults;
+mod fusion;
 mod groups;
 mod invariants;
 mod items;

@@ -148,6 +148,34 @@ fn reduce_keeps_the_order_of_its_values() {
 }
 
 #[xpu::kernel]
+fn moments(group: &mut Group, #[item] out: &mut [u32; 4], #[row] x: &[u8], y: &[u16]) {
+    let (len, y) = (x.len(), &y[..x.len()]);
+    let (total, most) = (group.sum(len, |i| x[i] as u32), group.max(len, |i| y[i] ^ x[i] as u16));
+    let weighted = group.sum(len, |i| (y[i] as u64 * x[i] as u64) << 20);
+    *out = [total, most as u32, (weighted >> 20) as u32, group.sum(len, |i| (x[i] as u32 * len as u32 > total) as u32)];
+}
+
+#[test]
+fn neighbouring_reductions_keep_their_own_types_and_operators() {
+    each_style(|queue| {
+        for (width, rows) in shapes(queue) {
+            let x = Vec::from_iter((0..width * rows).map(|i| (i * 7 % 251) as u8));
+            let (y, mut found) = (Vec::from_iter((0..width).map(|i| i as u16)), UsmVec::zeroed(queue, rows)?);
+            moments::launch(queue, &mut found, vector(queue, x.clone()).rows(width)?, &vector(queue, y))?;
+            let of_row = |row: &[u8]| {
+                let each = || row.iter().enumerate().map(|(i, &own)| (usize::from(i as u16), usize::from(own)));
+                let (total, most) = (each().map(|(_, own)| own).sum(), each().map(|(i, own)| i ^ own).max().unwrap());
+                let (weighted, above) =
+                    (each().map(|(i, own)| i * own).sum(), each().filter(|(_, own)| own * width > total).count());
+                [total, most, weighted, above].map(|number| number as u32)
+            };
+            assert!(found.to_vec()?.into_iter().eq(x.chunks(width).map(of_row)), "{width}");
+        }
+        Ok(())
+    });
+}
+
+#[xpu::kernel]
 fn ranks_and_counts(group: &mut Group, #[row] out: &mut [u32], #[row] x: &[u8], totals: &[Atomic<u32>]) {
     let counts: [u32; 256] = group.tally(x.len(), |i, bins| bins.add(x[i] as usize, 1));
     let halves: [f32; 2] = group.tally(x.len(), |i, bins| bins.add(i % 2, 0.5));
