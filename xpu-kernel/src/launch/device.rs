@@ -260,7 +260,8 @@ impl Geometry {
                 let fitting = match bindings.iter().filter_map(Binding::row_bytes).max() {
                     Some(..=4096) if !keeps_rows => packed.unwrap_or(32),
                     Some(bytes) if keeps_rows => bytes.div_ceil(64).next_power_of_two(),
-                    Some(bytes) => bytes / 64,
+                    // If there are rows enough, each lane does better with more, which spreads what it spends on its start and its end.
+                    Some(bytes) => (2 * busy / count.max(1)).clamp(bytes / 256, bytes / 64),
                     None => 256,
                 };
                 let spread = (busy / count.max(1)).min(256);
