@@ -126,6 +126,7 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
                 (..=64, true) => self.in_parts::<16, 64, 64>(queue, hardware),
                 (..=128, true) => self.in_parts::<16, 64, 128>(queue, hardware),
                 (_, true) => self.in_parts::<16, 32, 256>(queue, hardware),
+                (..=64, _) if self.keys.shape()[2] <= 2048 => self.at_once::<64, 64, 64>(queue),
                 (..=64, _) => self.at_once::<64, 128, 64>(queue),
                 (..=128, _) => self.at_once::<128, 128, 128>(queue),
                 _ => self.at_once::<64, 32, 256>(queue),
@@ -133,6 +134,7 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
         }
         // These fit the local memory that every device has.
         match dim {
+            ..=64 if self.queries.shape()[2] <= 8 => self.in_parts::<8, 32, 64>(queue, hardware),
             ..=64 => self.in_parts::<32, 32, 64>(queue, hardware),
             65..=128 => self.in_parts::<16, 16, 128>(queue, hardware),
             _ => self.in_parts::<8, 8, 256>(queue, hardware),

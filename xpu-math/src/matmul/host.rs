@@ -5,9 +5,8 @@
 
 use xpu_core::Result;
 use xpu_kernel::{Function, Hardware, Numeric};
-use xpu_usm::UsmSlice;
 
-use super::{Product, kernels};
+use super::Product;
 
 /// The rows and columns of each tile of the result, and its steps along the inner dimension.
 const TILES: [[usize; 3]; 6] =
@@ -38,27 +37,7 @@ impl<T: Numeric, O: Numeric> Product<'_, T, O> {
         rounds as f64 * (k.div_ceil(steps) as f64 * (steps as f64 * step + 300.0) + storing)
     }
 
-    pub(super) fn on_host(
-        mut self,
-        hardware: Hardware,
-        finish: impl Function<(T::Sum,), Result = T::Sum>,
-    ) -> Result<()> {
-        if self.c.shape()[..3] == [1; 3] {
-            self = self.transposed();
-        }
-        // A matrix times a vector needs no copy, if both are contiguous.
-        if let ([1, 1, _, 1], [Ok(matrix), Ok(x)]) = (self.c.shape(), self.factors.map(UsmSlice::try_from))
-            && !x.is_empty()
-        {
-            return kernels::times_vector::launch::<T, O>(
-                self.queue,
-                self.c,
-                matrix.rows(x.len())?,
-                x,
-                self.bias,
-                finish,
-            );
-        }
+    pub(super) fn on_host(self, hardware: Hardware, finish: impl Function<(T::Sum,), Result = T::Sum>) -> Result<()> {
         let forms = (usize::from(!Self::HAS_LARGEST)..TILES.len()).flat_map(|number| [(number, false), (number, true)]);
         let cost = |&(number, is_transposed): &(usize, bool)| self.cost(hardware.units(), TILES[number], is_transposed);
         let (number, is_transposed) = forms.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or((2, false));

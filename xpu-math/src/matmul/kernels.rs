@@ -17,7 +17,7 @@ fn sum_of<T: Numeric, const R: usize, const C: usize, const K: usize>(
     sum
 }
 
-/// An empty bias stands for none.
+/// An empty bias stands for none, and one of a single row serves all rows.
 #[kernel]
 pub(super) fn product<T: Numeric, O: Numeric, const R: usize, const C: usize, const K: usize>(
     #[tile] c: &mut Tile<O, R, C>,
@@ -28,7 +28,10 @@ pub(super) fn product<T: Numeric, O: Numeric, const R: usize, const C: usize, co
     finish: impl Fn(T::Sum) -> T::Sum,
 ) {
     let mut sum = sum_of::<T, R, C, K>(place, a, b, [0, usize::MAX]);
-    if bias.shape()[3] > 0 {
+    if bias.shape()[2] == 1 {
+        let row = bias.tile::<1, C>([place[0], place[1], 0, place[3]]);
+        sum.update(|[_, column], sum| sum + row[[0, column]] as T::Sum);
+    } else if bias.shape()[3] > 0 {
         sum += bias.tile::<R, C>(place).cast();
     }
     *c = sum.map(|sum| finish(sum) as O);

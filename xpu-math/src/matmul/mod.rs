@@ -4,10 +4,10 @@ mod host;
 mod kernels;
 mod plan;
 
-use plan::{Plan, Size};
+use plan::{HALVES, OTHERS, WORDS, Work};
 use xpu_core::{Queue, Result};
 use xpu_kernel::{Function, Hardware, Numeric, op};
-use xpu_usm::{NdView, NdViewMut, UsmVec};
+use xpu_usm::{NdView, NdViewMut, UsmSlice, UsmVec};
 
 use crate::{factor, invalid};
 
@@ -127,9 +127,45 @@ struct Product<'a, T: Numeric, O: Numeric> {
     bias: NdView<'a, O, 4>,
 }
 
+/// Launches the product in that of these forms which suits it best.
+macro_rules! in_best_form {
+    ($product:expr, $hardware:expr, $work:expr, $finish:expr, $forms:ident[$($number:literal)*]) => {{
+        let plan = $work.plan($hardware, &$forms);
+        match plan.form {
+            $($number => {
+                const TILE: [usize; 3] = $forms[$number].tile;
+                if const { $forms[$number].has_parts } && plan.parts > 1 {
+                    $product.in_parts::<{ TILE[0] }, { TILE[1] }, { TILE[2] }>(plan.parts, $finish)
+                } else {
+                    $product.at_once::<{ TILE[0] }, { TILE[1] }, { TILE[2] }>($finish)
+                }
+            })*
+            _ => Err(invalid(format!("a product has no form for {plan:?}"))),
+        }
+    }};
+}
+
 impl<T: Numeric, O: Numeric> Product<'_, T, O> {
     fn launch(mut self, finish: impl Function<(T::Sum,), Result = T::Sum>) -> Result<()> {
         let hardware = Hardware::of(self.queue.engine());
+        if self.c.shape()[..3] == [1; 3] {
+            self = self.transposed();
+        }
+        // A matrix times a vector needs no tiles, if both are contiguous. A GPU also needs enough rows to be busy.
+        if let [1, 1, rows, 1] = self.c.shape()
+            && let [Ok(matrix), Ok(x)] = self.factors.map(UsmSlice::try_from)
+            && !x.is_empty()
+            && (!hardware.has_lanes() || rows >= hardware.units() || x.len() <= 1 << 14)
+        {
+            return kernels::times_vector::launch::<T, O>(
+                self.queue,
+                self.c,
+                matrix.rows(x.len())?,
+                x,
+                self.bias,
+                finish,
+            );
+        }
         if hardware.is_host() {
             return self.on_host(hardware, finish);
         }
@@ -138,26 +174,22 @@ impl<T: Numeric, O: Numeric> Product<'_, T, O> {
             self = self.transposed();
         }
         let ([outer, inner, m, n], k) = (self.c.shape(), self.factors[0].shape()[3]);
-        let (plan, mut rooms) = (Plan::new(hardware, outer * inner, [m, k, n], size_of::<T>()), [None, None]);
-        let mut own = Product { c: self.c, ..self };
-        // A copy costs less than to load each element by itself for each tile that needs it.
+        let (mut own, mut rooms, mut is_aligned) = (Product { c: self.c, ..self }, [None, None], true);
         for ((view, room), uses) in own.factors.iter_mut().zip(&mut rooms).zip([n, m]) {
-            if hardware.has_tensor_cores() && uses > 128 && k > 64 && !factor::has_aligned_lines(*view) {
-                *view = factor::aligned(*view, room)?;
+            match !hardware.has_tensor_cores() || factor::has_aligned_lines(*view) {
+                true => {}
+                // A copy costs less than to load each element by itself for each tile that needs it.
+                false if uses > 128 && k > 64 => *view = factor::aligned(*view, room)?,
+                false => is_aligned = false,
             }
         }
-        // A step along the inner dimension takes 128 bytes where there are tensor cores. Other devices have less local memory.
-        match (plan.size, const { size_of::<T>() == 2 } && hardware.has_tensor_cores()) {
-            (Size::Huge, _) if const { size_of::<T>() == 2 } => own.at_once::<128, 256, 64>(finish),
-            (Size::Large, true) if const { size_of::<T>() == 2 } => own.at_once::<128, 128, 64>(finish),
-            (Size::Small, true) if const { size_of::<T>() == 2 } => own.in_parts::<64, 64, 64>(plan, finish),
-            (Size::Narrow, true) if const { size_of::<T>() == 2 } => own.in_parts::<64, 16, 128>(plan, finish),
-            (Size::Large, _) if const { size_of::<T>() == 4 } && hardware.local_memory() >= 150 << 10 => {
-                own.at_once::<128, 128, 32>(finish)
-            }
-            (Size::Huge | Size::Large, _) => own.at_once::<128, 128, 16>(finish),
-            (Size::Small, _) => own.in_parts::<64, 64, 16>(plan, finish),
-            (Size::Narrow, _) => own.in_parts::<64, 16, 32>(plan, finish),
+        let work = Work { batch: outer * inner, lens: [m, k, n], size: size_of::<T>(), is_starved: false };
+        if const { size_of::<T>() == 2 } && hardware.has_tensor_cores() {
+            in_best_form!(own, hardware, Work { is_starved: !is_aligned, ..work }, finish, HALVES[0 1 2 3 4 5])
+        } else if const { size_of::<T>() == 4 } {
+            in_best_form!(own, hardware, work, finish, WORDS[0 1 2 3 4 5])
+        } else {
+            in_best_form!(own, hardware, work, finish, OTHERS[0 1 2])
         }
     }
 
@@ -169,27 +201,20 @@ impl<T: Numeric, O: Numeric> Product<'_, T, O> {
         self,
         finish: impl Function<(T::Sum,), Result = T::Sum>,
     ) -> Result<()> {
-        kernels::product::launch::<T, O, R, C, K>(
-            self.queue,
-            self.c,
-            self.factors[0],
-            self.factors[1],
-            self.bias,
-            finish,
-        )
+        let ([a, b], [outer, inner, rows, columns]) = (self.factors, self.bias.shape());
+        let is_row = rows > 1 && self.bias.strides()[2] == 0;
+        let bias = if is_row { self.bias.slice([0..outer, 0..inner, 0..1, 0..columns])? } else { self.bias };
+        kernels::product::launch::<T, O, R, C, K>(self.queue, self.c, a, b, bias, finish)
     }
 
     fn in_parts<const R: usize, const C: usize, const K: usize>(
         self,
-        plan: Plan,
+        parts: usize,
         finish: impl Function<(T::Sum,), Result = T::Sum>,
     ) -> Result<()> {
         let ([a, b], tiles) = (self.factors, self.factors[0].shape()[3].div_ceil(K));
-        if plan.parts == 1 {
-            return self.at_once::<R, C, K>(finish);
-        }
         // The parts' sums lie as the result does, so that joining them reads neighbours.
-        let (run, is_turned) = (tiles.div_ceil(plan.parts), self.c.strides()[2].abs() == 1);
+        let (run, is_turned) = (tiles.div_ceil(parts), self.c.strides()[2].abs() == 1);
         let (c, bias) = if is_turned { (self.c.t(), self.bias.t()) } else { (self.c, self.bias) };
         let ([outer, inner, rows, columns], parts) = (c.shape(), tiles.div_ceil(run));
         let (shape, mut sums) = ([parts, outer, inner, rows, columns], UsmVec::unfilled(self.queue, parts * c.len())?);
