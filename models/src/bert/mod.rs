@@ -1,22 +1,51 @@
 //! BERT, as sentence-transformers uses it: an encoder whose results for a sentence's tokens are pooled into one vector.
 //!
-//! Sentences run in batches, sorted by length so that little of each is padding. Attention is told each one's length.
+//! Sentences run in batches, sorted by length. Each is padded only to the longest of its *run* of similar ones. Attention takes one run
+//! at a time and is told each sentence's length, and the other layers take the whole batch.
 
 mod config;
 mod layers;
+
+use std::ops::Range;
 
 use anyhow::{Error, Result, ensure};
 pub use config::Config;
 use config::Pooling;
 use layers::{Activation, Linear, Norm};
 use tokenizers::{EncodeOptions, Tokenizer, TruncationParams};
-use xpu::{math::Attention, prelude::*};
+use xpu::{bf16, f16, math::Attention, prelude::*};
 
-use crate::{Real, checkpoint::Tensors};
+use crate::{
+    Real,
+    checkpoint::{Precision, Tensors},
+};
 
-/// The most tokens in a batch, with their padding. The host wants less padding, where a GPU wants more work for each launch.
+/// The most tokens in a batch. The host wants them to stay in its cache, where a GPU wants more work for each launch.
 fn batch_tokens(queue: &Queue) -> usize {
     if xpu::Hardware::of(queue.engine()).has_lanes() { 16_384 } else { 1024 }
+}
+
+/// Neighbours in a batch that are padded to one length.
+struct Run {
+    sentences: Range<usize>,
+    /// Among those of the batch, with the padding.
+    tokens: Range<usize>,
+    len: usize,
+}
+
+/// For sentences whose lengths fall. At most a quarter of each is padding.
+fn runs_of(batch: &[&[u32]]) -> Vec<Run> {
+    let (mut runs, mut first, mut token) = (Vec::new(), 0, 0);
+    while let Some(len) = batch.get(first).map(|sentence| sentence.len()) {
+        let count = batch[first..].partition_point(|sentence| 4 * sentence.len() >= 3 * len);
+        runs.push(Run { sentences: first..first + count, tokens: token..token + count * len, len });
+        (first, token) = (first + count, token + count * len);
+    }
+    runs
+}
+
+fn times(range: &Range<usize>, width: usize) -> Range<usize> {
+    range.start * width..range.end * width
 }
 
 #[derive(Debug)]
@@ -30,9 +59,22 @@ struct Layer<T: Real> {
     network_norm: Norm<T>,
 }
 
-/// A BERT, whose weights and activations are `T`s.
+/// A BERT on a device.
 #[derive(Debug)]
-pub struct Bert<T: Real> {
+pub struct Bert {
+    config: Config,
+    network: Box<dyn Forward>,
+}
+
+/// A [`Network`] of any type.
+trait Forward: std::fmt::Debug {
+    /// Writes the vectors of sentences whose lengths fall.
+    fn forward(&self, queue: &Queue, out: UsmSliceMut<'_, f32>, batch: &[&[u32]]) -> xpu::Result<()>;
+}
+
+/// All weights. They and the activations are `T`s.
+#[derive(Debug)]
+struct Network<T: Real> {
     config: Config,
     /// The embeddings of tokens, of positions, and of the tokens' types, of which a single sentence has only the first.
     embeddings: [UsmVec<T>; 3],
@@ -74,10 +116,8 @@ fn normalise(group: &mut Group, #[row] x: &mut [f32]) {
     group.update(x, |_, old| old / length);
 }
 
-impl<T: Real> Bert<T> {
-    /// # Errors
-    /// If a tensor is missing or has another shape, or if the weights do not fit the device.
-    pub fn load(queue: &Queue, config: Config, tensors: &Tensors) -> Result<Self> {
+impl<T: Real> Network<T> {
+    fn load(queue: &Queue, config: Config, tensors: &Tensors) -> Result<Self> {
         tensors.check_room::<T>(queue)?;
         let (Config { dim, hidden, .. }, root) =
             (config, if tensors.has("bert.embeddings.word_embeddings.weight") { "bert." } else { "" });
@@ -110,6 +150,21 @@ impl<T: Real> Bert<T> {
             layers: (0..config.layers).map(layer).collect::<Result<_>>()?,
         })
     }
+}
+
+impl Bert {
+    /// It computes in this precision.
+    ///
+    /// # Errors
+    /// If a tensor is missing or has another shape, or if the weights do not fit the device.
+    pub fn load(queue: &Queue, config: Config, tensors: &Tensors, precision: Precision) -> Result<Self> {
+        let network: Box<dyn Forward> = match precision {
+            Precision::F32 => Box::new(Network::<f32>::load(queue, config, tensors)?),
+            Precision::F16 => Box::new(Network::<f16>::load(queue, config, tensors)?),
+            Precision::Bf16 => Box::new(Network::<bf16>::load(queue, config, tensors)?),
+        };
+        Ok(Self { config, network })
+    }
 
     /// The vector of each sentence, one after another. Does not wait.
     ///
@@ -128,10 +183,14 @@ impl<T: Real> Bert<T> {
         let mut order = Vec::from_iter(0..sentences.len());
         order.sort_by_key(|&number| std::cmp::Reverse(sentences[number].len()));
         let (mut sorted, mut done) = (UsmVec::unfilled(queue, sentences.len() * dim)?, 0);
-        while let Some(&longest) = order.get(done) {
-            let end = order.len().min(done + (batch_tokens(queue) / sentences[longest].len()).max(1));
+        while done < order.len() {
+            let totals = order[done..].iter().scan(0, |total, &number| {
+                *total += sentences[number].len();
+                Some(*total)
+            });
+            let end = done + totals.take_while(|&total| total <= batch_tokens(queue)).count().max(1);
             let batch = Vec::from_iter(order[done..end].iter().map(|&number| &sentences[number][..]));
-            queue.batch(|| self.forward(queue, sorted.slice_mut(done * dim..end * dim)?, &batch))?;
+            queue.batch(|| self.network.forward(queue, sorted.slice_mut(done * dim..end * dim)?, &batch))?;
             done = end;
         }
         let (mut vectors, mut ranks) = (UsmVec::unfilled(queue, sorted.len())?, vec![0; order.len()]);
@@ -139,31 +198,53 @@ impl<T: Real> Bert<T> {
         reorder::launch(queue, vectors.rows_mut(dim)?, &UsmVec::from_slice(queue, &ranks)?, &sorted)?;
         Ok(vectors)
     }
+}
 
-    /// For sentences of which the first is the longest.
+impl<T: Real> Forward for Network<T> {
     fn forward(&self, queue: &Queue, mut out: UsmSliceMut<'_, f32>, batch: &[&[u32]]) -> xpu::Result<()> {
-        let (Config { dim, heads, .. }, count, len) = (self.config, batch.len(), batch[0].len());
-        let padded = batch.iter().flat_map(|own| (0..len).map(|at| [own.get(at).copied().unwrap_or(0), at as u32]));
+        let (Config { dim, heads, .. }, runs) = (self.config, runs_of(batch));
+        let padded = runs.iter().flat_map(|run| {
+            let of_sentence =
+                |own: &&[u32]| Vec::from_iter((0..run.len).map(|at| [own.get(at).copied().unwrap_or(0), at as u32]));
+            batch[run.sentences.clone()].iter().flat_map(of_sentence)
+        });
         let (places, lengths) =
             (UsmVec::from_iter(queue, padded)?, UsmVec::from_iter(queue, batch.iter().map(|own| own.len() as u32))?);
-        let (mut x, [tokens, positions, types]) = (UsmVec::unfilled(queue, count * len * dim)?, &self.embeddings);
+        let (mut x, [tokens, positions, types]) = (UsmVec::unfilled(queue, places.len() * dim)?, &self.embeddings);
         look_up::launch::<T>(queue, x.rows_mut(dim)?, &places, tokens, positions, types)?;
         x = self.norm.apply(&x)?;
 
         for layer in &self.layers {
             let (projected, mut mixed) =
                 (layer.project.apply(&x, Activation::None)?, UsmVec::unfilled(queue, x.len())?);
-            let all = projected.shaped([count, len, 3 * heads, dim / heads])?.permute([0, 2, 1, 3])?;
-            let [q, k, v] =
-                [0, heads, 2 * heads].map(|first| all.slice([0..count, first..first + heads, 0..len, 0..dim / heads]));
-            let by_head = mixed.shaped_mut([count, len, heads, dim / heads])?.permute([0, 2, 1, 3])?;
-            Attention::new(by_head, q?, k?, v?).lengths(&lengths).launch(queue)?;
+            for Run { sentences, tokens, len } in &runs {
+                let (count, len, size) = (sentences.len(), *len, dim / heads);
+                let all = projected
+                    .slice(times(tokens, 3 * dim))?
+                    .shaped([count, len, 3 * heads, size])?
+                    .permute([0, 2, 1, 3])?;
+                let [q, k, v] =
+                    [0, heads, 2 * heads].map(|first| all.slice([0..count, first..first + heads, 0..len, 0..size]));
+                let mut own = mixed.slice_mut(times(tokens, dim))?;
+                let by_head = own.shaped_mut([count, len, heads, size])?.permute([0, 2, 1, 3])?;
+                Attention::new(by_head, q?, k?, v?).lengths(lengths.slice(sentences.clone())?).launch(queue)?;
+            }
             x = layer.attention_norm.of_sum(layer.merge.apply(&mixed, Activation::None)?, &x)?;
             let wide = layer.widen.apply(&x, Activation::Gelu)?;
             x = layer.network_norm.of_sum(layer.narrow.apply(&wide, Activation::None)?, &x)?;
         }
 
-        pool::launch::<T>(queue, out.rows_mut(dim)?, x.rows(len * dim)?, &lengths, self.config.pooling)?;
+        for Run { sentences, tokens, len } in &runs {
+            let (mut vectors, own) =
+                (out.slice_mut(times(sentences, dim))?, x.slice(times(tokens, dim))?.rows(len * dim)?);
+            pool::launch::<T>(
+                queue,
+                vectors.rows_mut(dim)?,
+                own,
+                lengths.slice(sentences.clone())?,
+                self.config.pooling,
+            )?;
+        }
         if self.config.is_normalised { normalise::launch(queue, out.rows_mut(dim)?) } else { Ok(()) }
     }
 }

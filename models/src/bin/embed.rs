@@ -14,12 +14,10 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use models::{
-    Real,
     bert::{Bert, Config, nearest, tokenize},
     checkpoint::{Checkpoint, Precision, Tensors},
 };
 use tokenizers::Tokenizer;
-use xpu::{bf16, f16};
 
 /// Prints a vector for each line of a file, as lines of JSON, or the lines nearest to a query. XPU_DEVICE picks the device.
 #[derive(Parser)]
@@ -70,7 +68,7 @@ fn read(path: &Path) -> Result<String> {
     }
 }
 
-fn embed<T: Real>(
+fn embed(
     options: &Options,
     config: Config,
     tensors: &Tensors,
@@ -79,7 +77,8 @@ fn embed<T: Real>(
 ) -> Result<()> {
     let (queue, mut out) = (&xpu::default_queue()?, BufWriter::new(io::stdout().lock()));
     eprintln!("device: {}", queue.device());
-    let (model, start) = (Bert::<T>::load(queue, config, tensors)?, Instant::now());
+    let model = Bert::load(queue, config, tensors, options.weights.unwrap_or(tensors.precision()))?;
+    let start = Instant::now();
     let sentences = tokenize(tokenizer, &config, &Vec::from_iter(lines.iter().map(|line| line.text)))?;
     let vectors = model.embed(queue, &sentences)?;
     queue.finish()?;
@@ -114,11 +113,6 @@ fn run(options: &Options) -> Result<()> {
     let checkpoint = Checkpoint::open(&options.model)?;
     let (config, tokenizer, tensors) =
         (Config::read(&checkpoint)?, checkpoint.tokenizer()?, Tensors::open(&checkpoint)?);
-    let embed = match options.weights.unwrap_or(tensors.precision()) {
-        Precision::F32 => embed::<f32>,
-        Precision::F16 => embed::<f16>,
-        Precision::Bf16 => embed::<bf16>,
-    };
     embed(options, config, &tensors, &tokenizer, &lines)
 }
 
