@@ -10,23 +10,14 @@ use std::{
 };
 
 use anyhow::{Error, Result, ensure};
-use clap::{Parser, ValueEnum};
+use clap::Parser;
 use models::{
-    checkpoint::{Checkpoint, Precision, Tensors},
-    llama::{Config, Format, Llama, Sampler, Sequence, Text, Weight},
+    checkpoint::{Checkpoint, Tensors},
+    llama::{Config, Format, Llama, Sampler, Sequence, Text, Weights},
 };
-use xpu::{bf16, f16};
 
 /// The first tokens after the prompt build kernels and graphs, and are left out of the rate.
 const WARM_UP: usize = 3;
-
-#[derive(Clone, Copy, ValueEnum)]
-enum Weights {
-    F32,
-    F16,
-    Bf16,
-    I8,
-}
 
 /// Answers a prompt with a model of the Llama architecture. XPU_DEVICE picks the device.
 #[derive(Parser)]
@@ -78,27 +69,22 @@ impl Options {
     }
 }
 
-fn generate<W: Weight>(
-    options: &Options,
-    config: Config,
-    tensors: &Tensors,
-    text: &Text,
-    prompt: &[u32],
-) -> Result<()> {
+fn generate(options: &Options, config: Config, tensors: &Tensors, text: &Text, prompt: &[u32]) -> Result<()> {
     let (queue, most) = (&xpu::default_queue()?, options.tokens.get().min(config.context - prompt.len()));
     eprintln!("device: {}", queue.device());
-    let (model, sampler) = (Llama::<W>::load(queue, config, tensors)?, options.sampler());
-    let (mut sequence, mut stream) = (Sequence::new(queue, &model, prompt.len() + most)?, text.stream(prompt));
+    let model = Llama::load(queue, config, tensors, options.weights.unwrap_or(tensors.precision().into()))?;
+    let (sequence, mut stream) = (Sequence::new(queue, &model, prompt.len() + most)?, text.stream(prompt));
     queue.finish()?;
 
-    let (start, mut times, mut unread, mut out) = (Instant::now(), Vec::new(), prompt.to_vec(), io::stdout().lock());
-    while times.len() < most {
-        unread = vec![sampler.pick(&sequence.advance(&unread)?, times.len() as u64)?];
+    let (start, mut times, mut has_ended, mut out) = (Instant::now(), Vec::new(), false, io::stdout().lock());
+    for token in sequence.answer(prompt, options.sampler())? {
+        let token = token?;
         times.push(start.elapsed().as_secs_f64());
-        if text.is_end(unread[0]) {
+        has_ended = text.is_end(token);
+        if has_ended {
             break;
         }
-        write!(out, "{}", stream.step(&unread).map_err(Error::from_boxed)?.unwrap_or_default())?;
+        write!(out, "{}", stream.step(&[token]).map_err(Error::from_boxed)?.unwrap_or_default())?;
         out.flush()?;
     }
     writeln!(out)?;
@@ -108,7 +94,7 @@ fn generate<W: Weight>(
         timed @ [first, .., last] => format!(", {:.1} a second", (timed.len() - 1) as f64 / (last - first)),
         _ => String::new(),
     };
-    let is_full = most < options.tokens.get() && !text.is_end(unread[0]);
+    let is_full = most < options.tokens.get() && !has_ended;
     eprintln!("answer: {} tokens{rate}{}", times.len(), if is_full { ", until the context was full" } else { "" });
     Ok(())
 }
@@ -119,14 +105,7 @@ fn run(options: &Options) -> Result<()> {
     let prompt = text.encode(&options.prompt, if options.raw { Format::Raw } else { Format::Chat })?;
     let (len, context) = (prompt.len(), config.context);
     ensure!(len < context, "the prompt has {len} tokens, which leaves no room in the model's context of {context}");
-    let tensors = Tensors::open(&checkpoint)?;
-    let generate = match (options.weights, tensors.precision()) {
-        (Some(Weights::F32), _) | (None, Precision::F32) => generate::<f32>,
-        (Some(Weights::F16), _) | (None, Precision::F16) => generate::<f16>,
-        (Some(Weights::Bf16), _) | (None, Precision::Bf16) => generate::<bf16>,
-        (Some(Weights::I8), _) => generate::<i8>,
-    };
-    generate(options, config, &tensors, &text, &prompt)
+    generate(options, config, &Tensors::open(&checkpoint)?, &text, &prompt)
 }
 
 fn main() -> ExitCode {

@@ -1,6 +1,7 @@
 //! A checkpoint's weights, which are read from their files one tensor at a time.
 
 use std::{
+    any::TypeId,
     collections::{BTreeMap, BTreeSet},
     fs::File,
     io::{Read, Seek, SeekFrom},
@@ -148,6 +149,9 @@ impl Entry {
         let (mut file, mut stored) = (File::open(&self.file)?, vec![Stored::ZERO; self.info.shape.iter().product()]);
         file.seek(SeekFrom::Start(self.start + self.info.data_offsets.0 as u64))?;
         file.read_exact(bytemuck::cast_slice_mut(&mut stored))?;
+        if TypeId::of::<Stored>() == TypeId::of::<T>() {
+            return Ok(bytemuck::cast_vec(stored));
+        }
         Ok(stored.into_iter().map(|element| T::from_f32(element.to_f32())).collect())
     }
 }

@@ -4,7 +4,11 @@
 //! scales the other. So a single token takes one kernel for both, which reads each weight once. More tokens go through
 //! [`matmul`], and then through that same operator.
 
-use xpu::{Data, Function, Hardware, NdView, Numeric, Result, UnaryOp, bf16, f16, math::matmul, prelude::*};
+use xpu::{
+    Data, Function, Hardware, NdView, Numeric, Result, UnaryOp, bf16, f16,
+    math::{matmul, rms_norm},
+    prelude::*,
+};
 
 use crate::Real;
 
@@ -12,7 +16,7 @@ use crate::Real;
 pub(super) type Pair = [f32; 2];
 
 /// A type that weights are kept in.
-pub trait Weight: Numeric {
+pub(super) trait Weight: Numeric {
     /// The type of the other factor, and of the cache.
     type Input: Real;
 
@@ -71,12 +75,7 @@ fn look_up<W: Numeric>(
     group.update(out, |i, _| row[i] as f32 * scale);
 }
 
-#[xpu::function]
-fn dot<W: Numeric, T: Real>(group: &mut Group, weights: &[W], x: &[T]) -> f32 {
-    let x = &x[..weights.len()];
-    group.sum(weights.len(), |i| weights[i] as f32 * x[i] as f32)
-}
-
+/// With a gain, it multiplies by the rmsnorm of `x`.
 #[xpu::kernel]
 fn multiply_one<W: Numeric, T: Real, O: Data>(
     group: &mut Group,
@@ -86,23 +85,41 @@ fn multiply_one<W: Numeric, T: Real, O: Data>(
     #[row] odd: &[W],
     scales: Option<&[f32]>,
     x: &[T],
+    gain: Option<&[f32]>,
+    epsilon: f32,
     turns: Option<&[Pair]>,
     finish: impl Fn(O, Pair) -> O,
 ) {
-    let [first, second] = scales.map_or([1.0; 2], |scales| [scales[2 * pair], scales[2 * pair + 1]]);
-    let sums = [dot(group, even, x) * first, dot(group, odd, x) * second];
-    *out = finish(*out, turns.map_or(sums, |turns| turned(sums, turns[pair])));
+    let (len, odd, x) = (even.len(), &odd[..even.len()], &x[..even.len()]);
+    // These are on their way while the rows are read.
+    let (old, turn) = (*out, turns.map(|turns| turns[pair]));
+    let scales = scales.map_or([1.0; 2], |scales| [scales[2 * pair], scales[2 * pair + 1]]);
+    let [first, second] = if let Some(gain) = gain {
+        let gain = &gain[..len];
+        let first = group.sum(len, |i| even[i] as f32 * (x[i] as f32 * gain[i]));
+        let second = group.sum(len, |i| odd[i] as f32 * (x[i] as f32 * gain[i]));
+        let scale = (group.sum(len, |i| x[i] as f32 * x[i] as f32) / len as f32 + epsilon).rsqrt();
+        [first * scale, second * scale]
+    } else {
+        [group.sum(len, |i| even[i] as f32 * x[i] as f32), group.sum(len, |i| odd[i] as f32 * x[i] as f32)]
+    };
+    let sums = [first * scales[0], second * scales[1]];
+    *out = finish(old, turn.map_or(sums, |turn| turned(sums, turn)));
 }
 
 #[xpu::kernel]
-fn finish_many<O: Data>(
-    #[item] out: &mut O,
-    #[index] [token, pair]: [usize; 2],
-    #[item] sums: Pair,
+fn finish_many<T: Real, O: Data>(
+    #[tile] out: &mut Tile<O, 4, 256>,
+    #[index] place: [usize; 2],
+    #[tile] sums: &Tile<[T; 2], 4, 256>,
     turns: &NdSlice<Pair, 2>,
     finish: impl Fn(O, Pair) -> O,
 ) {
-    *out = finish(*out, turns.get([token, pair]).map_or(sums, |turn| turned(sums, *turn)));
+    let mut sums = sums.map(|sums| [sums[0] as f32, sums[1] as f32]);
+    if turns.shape()[0] > 0 {
+        sums = sums.zip(turns.tile(place), |sums, turn| turned(sums, turn));
+    }
+    out.update(|place, old| finish(old, sums[place]));
 }
 
 #[xpu::function]
@@ -112,6 +129,17 @@ fn turned([x, y]: Pair, [cosine, sine]: Pair) -> Pair {
 
 fn widened<T: Real>() -> impl UnaryOp<T, Output = f32> {
     op!(|x: T| x as f32)
+}
+
+/// Up to this width, a launch of its own for a token's norm costs more than to compute that again for each pair of rows.
+const MAX_FUSED_WIDTH: usize = 1024;
+
+/// What a matrix multiplies: a row for each token.
+#[derive(Clone, Copy)]
+pub(super) enum Input<'a, T: Real> {
+    Plain(&'a UsmVec<T>),
+    /// Their rmsnorm, with a gain and an epsilon.
+    Normed(UsmSlice<'a, f32>, &'a UsmVec<f32>, f32),
 }
 
 /// A row for each output.
@@ -135,10 +163,9 @@ impl<W: Weight> Matrix<W> {
     }
 
     /// The rows of these numbers.
-    pub(super) fn rows(&self, queue: &Queue, numbers: &[u32]) -> Result<UsmVec<f32>> {
-        let (mut rows, numbers) =
-            (UsmVec::unfilled(queue, numbers.len() * self.width)?, UsmVec::from_slice(queue, numbers)?);
-        look_up::launch::<W>(queue, rows.rows_mut(self.width)?, &numbers, &self.weights, self.scales())?;
+    pub(super) fn rows(&self, queue: &Queue, numbers: &UsmVec<u32>) -> Result<UsmVec<f32>> {
+        let mut rows = UsmVec::unfilled(queue, numbers.len() * self.width)?;
+        look_up::launch::<W>(queue, rows.rows_mut(self.width)?, numbers, &self.weights, self.scales())?;
         Ok(rows)
     }
 
@@ -151,39 +178,60 @@ impl<W: Weight> Matrix<W> {
     pub(super) fn multiply<O: Data>(
         &self,
         mut out: UsmSliceMut<'_, O>,
-        x: &UsmVec<W::Input>,
+        x: Input<'_, W::Input>,
         turns: Option<UsmSlice<'_, Pair>>,
         finish: impl Function<(O, Pair), Result = O>,
     ) -> Result<()> {
-        let (queue, width, count, pairs) = (x.queue(), self.width, x.len() / self.width, self.pairs());
+        let (queue, width, pairs, mut normed) = (self.weights.queue(), self.width, self.pairs(), None);
+        let has_lanes = Hardware::of(queue.engine()).has_lanes();
+        let x = match x {
+            Input::Plain(x) => x,
+            Input::Normed(x, gain, epsilon) if has_lanes && x.len() == width && width <= MAX_FUSED_WIDTH => {
+                return self.multiply_one(out, x, Some((gain, epsilon)), turns, finish);
+            }
+            Input::Normed(x, gain, epsilon) => {
+                let normed = normed.insert(UsmVec::unfilled(queue, x.len())?);
+                rms_norm(queue, normed.rows_mut(width)?, x.rows(width)?, gain, epsilon)?;
+                normed
+            }
+        };
+        let count = x.len() / width;
         if count == 1 {
             // A processor would spend as long to widen `x` for each row as to widen the row.
-            return if const { size_of::<W::Input>() == 2 } && !Hardware::of(queue.engine()).has_lanes() {
-                self.multiply_one(out, &x.items().map(widened()).collect()?, turns, finish)
+            return if const { size_of::<W::Input>() == 2 } && !has_lanes {
+                self.multiply_one(out, x.items().map(widened()).collect()?.view(), None, turns, finish)
             } else {
-                self.multiply_one(out, x, turns, finish)
+                self.multiply_one(out, x.view(), None, turns, finish)
             };
         }
         let (mut sums, mut restored, none) =
-            (UsmVec::<f32>::unfilled(queue, count * 2 * pairs)?, None, UsmVec::new(queue)?);
+            (UsmVec::<W::Input>::unfilled(queue, count * 2 * pairs)?, None, UsmVec::new(queue)?);
         let weights = self.as_factor(&mut restored)?;
         matmul(queue, sums.shaped_mut([count, 2 * pairs])?, x.shaped([count, width])?, weights.t())?;
         let turns = turns.map_or(none.shaped([0, 0]), |turns| turns.shaped([count, turns.len() / count]))?;
-        let sums = sums.cast::<Pair>()?;
-        finish_many::launch::<O>(queue, out.shaped_mut([count, pairs])?, sums.shaped([count, pairs])?, turns, finish)
+        let sums = sums.cast::<[W::Input; 2]>()?;
+        finish_many::launch::<W::Input, O>(
+            queue,
+            out.shaped_mut([count, pairs])?,
+            sums.shaped([count, pairs])?,
+            turns,
+            finish,
+        )
     }
 
     fn multiply_one<T: Real, O: Data>(
         &self,
         out: UsmSliceMut<'_, O>,
-        x: &UsmVec<T>,
+        x: UsmSlice<'_, T>,
+        norm: Option<(&UsmVec<f32>, f32)>,
         turns: Option<UsmSlice<'_, Pair>>,
         finish: impl Function<(O, Pair), Result = O>,
     ) -> Result<()> {
         let [even, odd] =
             [0, self.width].map(|first| self.weights.slice(first..)?.strided_rows(self.width, 2 * self.width));
-        let turns = turns.as_ref().map(|turns| turns as _);
-        multiply_one::launch::<W, T, O>(x.queue(), out, even?, odd?, self.scales(), x, turns, finish)
+        let (queue, turns) = (self.weights.queue(), turns.as_ref().map(|turns| turns as _));
+        let (gain, epsilon) = norm.map_or((None, 0.0), |(gain, epsilon)| (Some(gain as _), epsilon));
+        multiply_one::launch::<W, T, O>(queue, out, even?, odd?, self.scales(), x, gain, epsilon, turns, finish)
     }
 
     /// The weights in the type of the other factor. If that needs a copy, `copy` keeps it.

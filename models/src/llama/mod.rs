@@ -1,9 +1,7 @@
 //! Llama: a decoder with rmsnorm, rope, grouped-query attention over a cache, and swiglu.
-//!
-//! One forward pass takes a whole prompt or a single token. The factors of its products have the weights'
-//! [`Input`](Weight::Input) type. Sums, and the state that each layer adds to, are `f32`.
 
 mod config;
+mod forward;
 mod matrix;
 mod sampler;
 mod text;
@@ -11,56 +9,73 @@ mod weights;
 
 use anyhow::{Result, bail, ensure};
 pub use config::Config;
-use matrix::Pair;
-pub use matrix::Weight;
+use forward::Forward;
+use sampler::Draw;
 pub use sampler::Sampler;
 pub use text::{Format, Text};
-pub use weights::Llama;
-use xpu::{
-    Function,
-    math::{Mask, attention, rms_norm},
-    prelude::*,
-};
+use weights::Network;
+use xpu::{bf16, f16, prelude::*};
 
-use crate::Real;
+use crate::checkpoint::{Precision, Tensors};
+
+/// The types that the matrices may be kept in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[allow(missing_docs, reason = "they would be in the commands' help")]
+pub enum Weights {
+    F32,
+    F16,
+    Bf16,
+    I8,
+}
+
+impl From<Precision> for Weights {
+    fn from(precision: Precision) -> Self {
+        match precision {
+            Precision::F32 => Self::F32,
+            Precision::F16 => Self::F16,
+            Precision::Bf16 => Self::Bf16,
+        }
+    }
+}
+
+/// A Llama on a device.
+#[derive(Debug)]
+pub struct Llama {
+    config: Config,
+    network: Box<dyn Forward>,
+}
+
+impl Llama {
+    /// # Errors
+    /// If a tensor is missing or has another shape, or if the weights do not fit the device.
+    pub fn load(queue: &Queue, config: Config, tensors: &Tensors, weights: Weights) -> Result<Self> {
+        let network: Box<dyn Forward> = match weights {
+            Weights::F32 => Box::new(Network::<f32>::load(queue, &config, tensors)?),
+            Weights::F16 => Box::new(Network::<f16>::load(queue, &config, tensors)?),
+            Weights::Bf16 => Box::new(Network::<bf16>::load(queue, &config, tensors)?),
+            Weights::I8 => Box::new(Network::<i8>::load(queue, &config, tensors)?),
+        };
+        Ok(Self { config, network })
+    }
+}
 
 /// A text that a model is reading.
 #[derive(Debug)]
-pub struct Sequence<'a, W: Weight> {
-    model: &'a Llama<W>,
+pub struct Sequence<'a> {
+    model: &'a Llama,
     queue: &'a Queue,
-    /// For each layer, the keys and then the values of each token.
-    caches: Vec<UsmVec<W::Input>>,
+    caches: Vec<UsmVec<u8>>,
     len: usize,
     capacity: usize,
 }
 
-#[xpu::kernel]
-fn rope(#[item] turn: &mut Pair, #[index] [token, pair]: [usize; 2], frequencies: &[f32], first: usize) {
-    let (sine, cosine) = ((first + token) as f32 * frequencies[pair]).sin_cos();
-    *turn = [cosine, sine];
-}
-
-// What becomes of a pair of a product's results, and of the old value in its place.
-
-fn stored<T: Real>() -> impl Function<([T; 2], Pair), Result = [T; 2]> {
-    op!(|_old: [T; 2], sums: Pair| [sums[0] as T, sums[1] as T])
-}
-
-fn added() -> impl Function<(Pair, Pair), Result = Pair> {
-    op!(|old: Pair, sums: Pair| [old[0] + sums[0], old[1] + sums[1]])
-}
-
-fn gated<T: Real>() -> impl Function<(T, Pair), Result = T> {
-    op!(|_old: T, sums: Pair| (sums[0] / (1.0 + xpu::approx::exp(-sums[0])) * sums[1]) as T)
-}
-
-impl<'a, W: Weight> Sequence<'a, W> {
+impl<'a> Sequence<'a> {
     /// An empty one, with room for so many tokens.
-    pub fn new(queue: &'a Queue, model: &'a Llama<W>, capacity: usize) -> Result<Self> {
-        let cache =
-            |_| UsmVec::unfilled(queue, capacity.saturating_mul(2 * model.config.kv_heads * model.config.head_size));
-        let caches = model.layers.iter().map(cache).collect::<xpu::Result<_>>()?;
+    pub fn new(queue: &'a Queue, model: &'a Llama, capacity: usize) -> Result<Self> {
+        let Config { layers, heads, kv_heads, head_size, .. } = model.config;
+        let all_heads = capacity.saturating_mul(2 * kv_heads).saturating_add(heads);
+        let bytes = all_heads.saturating_mul(head_size * model.network.input_size());
+        let caches = (0..layers).map(|_| UsmVec::unfilled(queue, bytes)).collect::<xpu::Result<_>>()?;
         Ok(Self { model, queue, caches, len: 0, capacity })
     }
 
@@ -74,54 +89,32 @@ impl<'a, W: Weight> Sequence<'a, W> {
         if let Some(token) = tokens.iter().find(|&&token| token as usize >= vocabulary) {
             bail!("the tokenizer gives the token {token}, but the model has only {vocabulary}");
         }
-        let logits = self.queue.batch(|| self.forward(tokens))?;
+        Ok(self.forward(&UsmVec::from_slice(self.queue, tokens)?)?)
+    }
+
+    fn forward(&mut self, tokens: &UsmVec<u32>) -> xpu::Result<UsmVec<f32>> {
+        let Llama { config, network } = self.model;
+        let logits = self.queue.batch(|| network.forward(config, &mut self.caches, self.len, tokens))?;
         self.len += tokens.len();
         Ok(logits)
     }
 
-    fn forward(&mut self, tokens: &[u32]) -> xpu::Result<UsmVec<f32>> {
-        let (model, queue, first, count) = (self.model, self.queue, self.len, tokens.len());
-        let Config { dim, hidden, heads, kv_heads, head_size, epsilon, .. } = model.config;
-        let (end, cached, by_head) = (first + count, 2 * kv_heads * head_size, [1, count, heads, head_size]);
-        let turns = |frequencies: &UsmVec<f32>| {
-            let mut turns = UsmVec::unfilled(queue, count * frequencies.len())?;
-            rope::launch(queue, turns.shaped_mut([count, frequencies.len()])?, frequencies, first).map(|()| turns)
-        };
-        let mut x = model.embedding.rows(queue, tokens)?;
-        let (query_turns, key_turns) = (turns(&model.frequencies[0])?, turns(&model.frequencies[1])?);
-        // Temporaries come from the pool, with no call to the driver.
-        let temporary = |width: usize| UsmVec::<W::Input>::unfilled(queue, count * width);
-        let (mut normed, mut wide) = (temporary(dim)?, temporary(hidden)?);
-        let (mut queries, mut mixed) = (temporary(heads * head_size)?, temporary(heads * head_size)?);
-
-        for (layer, cache) in model.layers.iter().zip(&mut self.caches) {
-            rms_norm(queue, normed.rows_mut(dim)?, x.rows(dim)?, &layer.attention_gain, epsilon)?;
-            layer.queries.multiply(
-                queries.view_mut().cast()?,
-                &normed,
-                Some(query_turns.view()),
-                stored::<W::Input>(),
-            )?;
-            let newest = cache.slice_mut(first * cached..end * cached)?.cast()?;
-            layer.keys_and_values.multiply(newest, &normed, Some(key_turns.view()), stored::<W::Input>())?;
-
-            let both = cache.slice(..end * cached)?.shaped([end, 2, kv_heads, head_size])?.permute([1, 2, 0, 3])?;
-            let [keys, values] = [0, 1].map(|half| both.slice([half..half + 1, 0..kv_heads, 0..end, 0..head_size]));
-            let out = mixed.shaped_mut(by_head)?.permute([0, 2, 1, 3])?;
-            attention(queue, out, queries.shaped(by_head)?.permute([0, 2, 1, 3])?, keys?, values?, Mask::Causal)?;
-            layer.merge.multiply(x.view_mut().cast()?, &mixed, None, added())?;
-
-            rms_norm(queue, normed.rows_mut(dim)?, x.rows(dim)?, &layer.network_gain, epsilon)?;
-            layer.widen.multiply(wide.view_mut(), &normed, None, gated())?;
-            layer.narrow.multiply(x.view_mut().cast()?, &wide, None, added())?;
-        }
-
-        let output = model.output.as_ref().unwrap_or(&model.embedding);
-        let mut logits = UsmVec::<f32>::unfilled(queue, 2 * output.pairs())?;
-        normed.truncate(dim);
-        rms_norm(queue, normed.rows_mut(dim)?, x.slice((count - 1) * dim..)?.rows(dim)?, &model.gain, epsilon)?;
-        output.multiply(logits.view_mut().cast()?, &normed, None, stored::<f32>())?;
-        logits.truncate(model.config.vocabulary);
-        Ok(logits)
+    /// The tokens that follow a prompt, until there is no room for more. The device works on each while the caller has the one before.
+    ///
+    /// # Errors
+    /// As for [`advance`](Self::advance), and then as for [`Sampler::pick`].
+    pub fn answer(mut self, prompt: &[u32], sampler: Sampler) -> Result<impl Iterator<Item = Result<u32>> + use<'a>> {
+        let (first, queue, count) = (sampler.draw(&self.advance(prompt)?, 0)?, self.queue, self.capacity - self.len);
+        let (mut last, mut next): (Draw, Option<Draw>) = (first, None);
+        Ok((0..count).map(move |number| {
+            let mut after =
+                |draw: &Draw, number: usize| queue.batch(|| sampler.draw(&self.forward(&draw.token)?, number as u64));
+            // The first token is not held up by the building of the kernels for the others.
+            if number > 0 {
+                last = next.take().map_or_else(|| after(&last, number), Ok)?;
+                next = (number + 1 < count).then(|| after(&last, number + 1)).transpose()?;
+            }
+            last.wait()
+        }))
     }
 }

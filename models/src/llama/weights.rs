@@ -1,5 +1,7 @@
 //! A Llama's weights on a device, in the order that its kernels read them.
 
+use std::{panic::resume_unwind, thread};
+
 use anyhow::Result;
 use xpu::prelude::*;
 
@@ -12,9 +14,8 @@ use crate::checkpoint::Tensors;
 #[derive(Debug)]
 pub(super) struct Layer<W: Weight> {
     pub(super) attention_gain: UsmVec<f32>,
-    pub(super) queries: Matrix<W>,
-    /// The rows of the keys, and then those of the values.
-    pub(super) keys_and_values: Matrix<W>,
+    /// The rows of the keys, of the values, and of the queries.
+    pub(super) project: Matrix<W>,
     pub(super) merge: Matrix<W>,
     pub(super) network_gain: UsmVec<f32>,
     /// Each row of the gate, beside the row that it gates.
@@ -22,17 +23,16 @@ pub(super) struct Layer<W: Weight> {
     pub(super) narrow: Matrix<W>,
 }
 
-/// A Llama, whose matrices are kept as `W`s.
+/// All weights. The matrices are kept as `W`s.
 #[derive(Debug)]
-pub struct Llama<W: Weight> {
-    pub(super) config: Config,
+pub(super) struct Network<W: Weight> {
     pub(super) embedding: Matrix<W>,
     pub(super) layers: Vec<Layer<W>>,
     pub(super) gain: UsmVec<f32>,
     /// Given unless it is the embedding.
     pub(super) output: Option<Matrix<W>>,
-    /// Rope's, for each pair of results of `queries`, and of `keys_and_values`. Those of the values are 0.
-    pub(super) frequencies: [UsmVec<f32>; 2],
+    /// Rope's, for each pair of results of `project`. Those of the values are 0.
+    pub(super) frequencies: UsmVec<f32>,
 }
 
 /// Takes rows of this width from each side in turn.
@@ -40,12 +40,10 @@ fn interleaved<T: Copy>(even: &[T], odd: &[T], width: usize) -> Vec<T> {
     Vec::from_iter(even.chunks(width).zip(odd.chunks(width)).flat_map(<[_; 2]>::from)).concat()
 }
 
-impl<W: Weight> Llama<W> {
-    /// # Errors
-    /// If a tensor is missing or has another shape, or if the weights do not fit the device.
-    pub fn load(queue: &Queue, config: Config, tensors: &Tensors) -> Result<Self> {
+impl<W: Weight> Network<W> {
+    pub(super) fn load(queue: &Queue, config: &Config, tensors: &Tensors) -> Result<Self> {
         tensors.check_room::<W>(queue)?;
-        let Config { dim, hidden, heads, kv_heads, head_size, vocabulary, .. } = config;
+        let Config { dim, hidden, heads, kv_heads, head_size, vocabulary, .. } = *config;
         let read = |name: &str, shape: [usize; 2]| tensors.read::<W::Input>(&format!("{name}.weight"), &shape);
         let matrix = |name: &str, shape: [usize; 2]| anyhow::Ok(Matrix::new(queue, read(name, shape)?, shape[1])?);
         let gain = |name: &str| tensors.upload(queue, &format!("{name}.weight"), &[dim]);
@@ -56,32 +54,41 @@ impl<W: Weight> Llama<W> {
         };
         let layer = |number: usize| {
             let own = |name: &str| format!("model.layers.{number}.{name}");
-            let keys = paired(&own("self_attn.k_proj"), kv_heads)?;
+            let (queries, keys) =
+                (paired(&own("self_attn.q_proj"), heads)?, paired(&own("self_attn.k_proj"), kv_heads)?);
             let values = read(&own("self_attn.v_proj"), [kv_heads * head_size, dim])?;
             let (gate, up) = (read(&own("mlp.gate_proj"), [hidden, dim])?, read(&own("mlp.up_proj"), [hidden, dim])?);
             anyhow::Ok(Layer {
                 attention_gain: gain(&own("input_layernorm"))?,
-                queries: Matrix::new(queue, paired(&own("self_attn.q_proj"), heads)?, dim)?,
-                keys_and_values: Matrix::new(queue, [keys, values].concat(), dim)?,
+                project: Matrix::new(queue, [keys, values, queries].concat(), dim)?,
                 merge: matrix(&own("self_attn.o_proj"), [dim, heads * head_size])?,
                 network_gain: gain(&own("post_attention_layernorm"))?,
                 widen: Matrix::new(queue, interleaved(&gate, &up, dim), dim)?,
                 narrow: matrix(&own("mlp.down_proj"), [dim, hidden])?,
             })
         };
-        let (embedding, layers) =
-            (matrix("model.embed_tokens", [vocabulary, dim])?, (0..config.layers).map(layer).collect::<Result<_>>()?);
-        let of_keys = [config.frequencies.repeat(kv_heads), vec![0.0; kv_heads * head_size / 2]].concat();
+        let (embedding, mut layers) = (matrix("model.embed_tokens", [vocabulary, dim])?, Vec::new());
+        // Reading and rearranging a layer takes longer than its upload.
+        let (threads, layer) = (thread::available_parallelism().map_or(1, usize::from).min(8), &layer);
+        for first in (0..config.layers).step_by(threads) {
+            let loaded = thread::scope(|scope| {
+                let each = Vec::from_iter(
+                    (first..config.layers).take(threads).map(|number| scope.spawn(move || layer(number))),
+                );
+                each.into_iter()
+                    .map(|own| own.join().unwrap_or_else(|panic| resume_unwind(panic)))
+                    .collect::<Result<Vec<_>>>()
+            });
+            layers.extend(loaded?);
+        }
+        let [of_keys, of_queries] = [kv_heads, heads].map(|heads| config.frequencies.repeat(heads));
+        let frequencies = [of_keys, vec![0.0; kv_heads * head_size / 2], of_queries].concat();
         Ok(Self {
             embedding,
             layers,
             gain: gain("model.norm")?,
             output: (!config.is_tied).then(|| matrix("lm_head", [vocabulary, dim])).transpose()?,
-            frequencies: [
-                UsmVec::from_slice(queue, &config.frequencies.repeat(heads))?,
-                UsmVec::from_slice(queue, &of_keys)?,
-            ],
-            config,
+            frequencies: UsmVec::from_slice(queue, &frequencies)?,
         })
     }
 }

@@ -2,12 +2,11 @@
 
 use anyhow::Result;
 use models::{
-    Real,
     bert::{self, Bert},
-    checkpoint::{Checkpoint, Tensors},
-    llama::{Config, Format, Llama, Sampler, Sequence, Text, Weight},
+    checkpoint::{Checkpoint, Precision, Tensors},
+    llama::{Config, Format, Llama, Sampler, Sequence, Text, Weights},
 };
-use xpu::{ComputeCapability, MemoryKind, alloc::Pool, bf16, f16, prelude::*};
+use xpu::{ComputeCapability, MemoryKind, alloc::Pool, prelude::*};
 
 use crate::*;
 
@@ -22,14 +21,21 @@ fn tiny() -> String {
     data("tiny-llama").display().to_string()
 }
 
-fn load<W: Weight>(queue: &Queue, name: &str) -> Result<Llama<W>> {
+fn load(queue: &Queue, name: &str, weights: Weights) -> Result<Llama> {
     let checkpoint = Checkpoint::open(name)?;
-    Llama::load(queue, Config::read(&checkpoint)?, &Tensors::open(&checkpoint)?)
+    Llama::load(queue, Config::read(&checkpoint)?, &Tensors::open(&checkpoint)?, weights)
 }
 
 /// Gives the model the reference's first tokens, compares the logits after each, and gives its own picks.
-fn follow<W: Weight>(queue: &Queue, name: &str, expected: &Decoding, steps: usize, tolerance: f32) -> Result<Vec<u32>> {
-    let model = load::<W>(queue, name)?;
+fn follow(
+    queue: &Queue,
+    name: &str,
+    weights: Weights,
+    expected: &Decoding,
+    steps: usize,
+    tolerance: f32,
+) -> Result<Vec<u32>> {
+    let model = load(queue, name, weights)?;
     let mut sequence = Sequence::new(queue, &model, expected.prompt_tokens.len() + steps)?;
     let (mut all, mut best, mut picks, mut unread) = (Vec::new(), Vec::new(), Vec::new(), &expected.prompt_tokens[..]);
     for token in expected.answer_tokens.chunks(1).take(steps) {
@@ -41,7 +47,7 @@ fn follow<W: Weight>(queue: &Queue, name: &str, expected: &Decoding, steps: usiz
     }
     let kept = Vec::from_iter(all.into_iter().step_by(expected.stride));
     let errors = [distance(&kept, &expected.logits[..kept.len()]), distance(&best, &expected.best_logits[..steps])];
-    println!("{name} in {}: the logits are off by {errors:?}", std::any::type_name::<W>());
+    println!("{name} in {weights:?}: the logits are off by {errors:?}");
     assert!(errors.iter().all(|&error| error < tolerance), "{errors:?}");
     Ok(picks)
 }
@@ -62,7 +68,7 @@ fn prompts_become_the_tokens_that_transformers_makes() -> Result<()> {
 fn real_llama_has_the_logits_and_the_greedy_tokens_of_transformers() -> Result<()> {
     download();
     let expected: Decoding = reference("smollm2");
-    assert_eq!(follow::<f32>(&queue()?, SMOLLM2, &expected, 64, 1e-3)?, expected.answer_tokens);
+    assert_eq!(follow(&queue()?, SMOLLM2, Weights::F32, &expected, 64, 1e-3)?, expected.answer_tokens);
     Ok(())
 }
 
@@ -72,18 +78,18 @@ fn real_llama_in_narrow_types_is_within_their_rounding() -> Result<()> {
     download();
     let (queue, expected) = (&queue()?, &reference("smollm2"));
     // In these types transformers is itself off by 0.03 and 0.3.
-    follow::<f16>(queue, SMOLLM2, expected, 8, 0.06)?;
-    follow::<bf16>(queue, SMOLLM2, expected, 8, 0.5)?;
-    follow::<i8>(queue, SMOLLM2, expected, 8, 2.0).map(drop)
+    follow(queue, SMOLLM2, Weights::F16, expected, 8, 0.06)?;
+    follow(queue, SMOLLM2, Weights::Bf16, expected, 8, 0.5)?;
+    follow(queue, SMOLLM2, Weights::I8, expected, 8, 2.0).map(drop)
 }
 
 fn follow_tiny_in_each_type(queue: &Queue, steps: usize) -> Result<()> {
     let (name, expected) = (&tiny(), &reference::<Decoding>("tiny-llama"));
-    assert_eq!(follow::<f32>(queue, name, expected, steps, 1e-4)?, expected.answer_tokens[..steps]);
+    assert_eq!(follow(queue, name, Weights::F32, expected, steps, 1e-4)?, expected.answer_tokens[..steps]);
     // In these types transformers is itself off by 0.02 and 0.2.
-    follow::<f16>(queue, name, expected, steps, 0.08)?;
-    follow::<bf16>(queue, name, expected, steps, 0.6)?;
-    follow::<i8>(queue, name, expected, steps, 1.0).map(drop)
+    follow(queue, name, Weights::F16, expected, steps, 0.08)?;
+    follow(queue, name, Weights::Bf16, expected, steps, 0.6)?;
+    follow(queue, name, Weights::I8, expected, steps, 1.0).map(drop)
 }
 
 #[test]
@@ -108,7 +114,7 @@ fn interpreted_forms_for_a_gpu_agree_too() -> Result<()> {
 #[test]
 fn tiny_llama_reads_a_prompt_in_parts_and_then_allocates_nothing() -> Result<()> {
     let (queue, tokens) = (&queue()?, reference::<Decoding>("tiny-llama").prompt_tokens);
-    let (model, pool) = (load::<f32>(queue, &tiny())?, Pool::of(queue.engine(), MemoryKind::Device)?);
+    let (model, pool) = (load(queue, &tiny(), Weights::F32)?, Pool::of(queue.engine(), MemoryKind::Device)?);
     let whole = Sequence::new(queue, &model, tokens.len())?.advance(&tokens)?.to_vec()?;
     let mut sequence = Sequence::new(queue, &model, tokens.len() + 3)?;
     sequence.advance(&tokens[..3]).and_then(|_| sequence.advance(&tokens[3..4]))?;
@@ -119,6 +125,17 @@ fn tiny_llama_reads_a_prompt_in_parts_and_then_allocates_nothing() -> Result<()>
     }
     let mut step = || GREEDY.pick(&sequence.advance(&[7])?, 0).map(|_| pool.statistics().driver_allocations());
     assert_eq!([step()?; 2], [step()?, step()?]);
+    Ok(())
+}
+
+#[test]
+fn an_answer_has_the_greedy_tokens_until_its_room_is_full() -> Result<()> {
+    let (queue, expected) = (&queue()?, reference::<Decoding>("tiny-llama"));
+    let (model, prompt) = (load(queue, &tiny(), Weights::F32)?, &expected.prompt_tokens);
+    for count in [1, 2, 3, 9] {
+        let answer = Sequence::new(queue, &model, prompt.len() + count)?.answer(prompt, GREEDY)?;
+        assert_eq!(answer.collect::<Result<Vec<_>>>()?, expected.answer_tokens[..count]);
+    }
     Ok(())
 }
 
@@ -151,14 +168,14 @@ fn draws_follow_the_probabilities_of_the_likeliest_tokens() -> Result<()> {
     check_draws(&queue()?, 1000)
 }
 
-fn embed<T: Real>(queue: &Queue, tolerance: f32) -> Result<()> {
+fn embed(queue: &Queue, precision: Precision, tolerance: f32) -> Result<()> {
     let (checkpoint, expected) = (Checkpoint::open(MINILM)?, reference::<Embeddings>("minilm"));
     let (config, sentences) =
         (bert::Config::read(&checkpoint)?, Vec::from_iter(expected.sentences.iter().map(|own| &**own)));
     let tokens = bert::tokenize(&checkpoint.tokenizer()?, &config, &sentences)?;
-    let vectors = Bert::<T>::load(queue, config, &Tensors::open(&checkpoint)?)?.embed(queue, &tokens)?;
+    let vectors = Bert::load(queue, config, &Tensors::open(&checkpoint)?, precision)?.embed(queue, &tokens)?;
     let error = distance(&vectors.to_vec()?, &expected.vectors);
-    println!("{MINILM} in {}: the vectors are off by {error}", std::any::type_name::<T>());
+    println!("{MINILM} in {precision:?}: the vectors are off by {error}");
     assert!(error < tolerance, "{error}");
     Ok(())
 }
@@ -167,12 +184,12 @@ fn embed<T: Real>(queue: &Queue, tolerance: f32) -> Result<()> {
 #[cfg_attr(debug_assertions, ignore = "needs a release build")]
 fn real_bert_has_the_vectors_of_sentence_transformers() -> Result<()> {
     download();
-    embed::<f32>(&queue()?, 1e-5)
+    embed(&queue()?, Precision::F32, 1e-5)
 }
 
 #[test]
 #[cfg_attr(debug_assertions, ignore = "needs a release build")]
 fn real_bert_in_narrow_types_is_within_their_rounding() -> Result<()> {
     download();
-    embed::<f16>(&queue()?, 1e-3).and(embed::<bf16>(&queue()?, 1e-2))
+    embed(&queue()?, Precision::F16, 1e-3).and(embed(&queue()?, Precision::Bf16, 1e-2))
 }
