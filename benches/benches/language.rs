@@ -8,7 +8,7 @@ mod plain_scene {
     include!(concat!(env!("OUT_DIR"), "/plain_scene.rs"));
 }
 
-use std::time::Instant;
+use std::{process::Command, time::Instant};
 
 use benches::turns;
 use rayon::prelude::*;
@@ -204,15 +204,22 @@ fn beside_rayon(queue: &Queue) -> Result<()> {
     )
 }
 
+/// The MiB of NVIDIA's first card that are in use, by all processes.
+fn card_memory() -> Option<i64> {
+    let answer = Command::new("nvidia-smi").args(["--query-gpu=memory.used", "--format=csv,noheader,nounits"]).output();
+    String::from_utf8(answer.ok()?.stdout).ok()?.lines().next()?.trim().parse().ok()
+}
+
 /// With `XPU_CACHE=off` and `CUDA_CACHE_DISABLE=1`, each of these is built from nothing.
 fn first_launches(queue: &Queue) -> Result<()> {
     let mut values = numbers(queue, 100)?;
     values.wait()?;
     let mut time = |name, launch: &dyn Fn(&mut UsmVec<f32>) -> Result<()>| {
-        let begun = Instant::now();
-        launch(&mut values)
-            .and_then(|()| values.wait())
-            .map(|()| println!("{name} first launch: {:.1?}", begun.elapsed()))
+        let (before, begun) = (card_memory(), Instant::now());
+        let taken = launch(&mut values).and_then(|()| values.wait()).map(|()| begun.elapsed())?;
+        let more = card_memory().zip(before).map(|(now, before)| format!(", {} MiB more of the card", now - before));
+        println!("{name} first launch: {taken:.1?}{}", more.unwrap_or_default());
+        Result::<_>::Ok(())
     };
     time("The process's", &|values| values.for_each(op!(|x: &mut f32| *x = 2.0 * *x + 1.0)))?;
     time("Another kernel's", &|values| values.for_each(op!(|x: &mut f32| *x = (-*x).exp())))

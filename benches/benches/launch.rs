@@ -1,4 +1,4 @@
-//! A checked launch beside the raw calls, on the same queue and memory.
+//! A checked launch beside the raw calls, on the same queue and memory, and a Rust kernel's on new views and on temporaries.
 
 use benches::{raw::Driver, time_batch};
 use xpu::prelude::*;
@@ -7,6 +7,28 @@ const SOURCE: &str = "
 kernel void empty() {}
 kernel void four_args(global uint* sum, global const uint* a, global const uint* b, uint n) { *sum = *a + *b + n; }
 ";
+
+#[xpu::kernel]
+fn add(#[item] sum: &mut u32, #[item] a: u32, #[item] b: u32) {
+    *sum = a + b;
+}
+
+fn in_rust(criterion: &mut criterion::Criterion, queue: &Queue) -> xpu::Result<()> {
+    const LEN: usize = 4099;
+    let (mut sums, ones) = (UsmVec::zeroed(queue, LEN)?, UsmVec::filled(queue, LEN + 1, 1)?);
+    let on = |sum: UsmSliceMut<'_, u32>, at| add::launch(queue, sum, ones.slice(at..=at)?, ones.slice(at + 1..at + 2)?);
+    criterion.bench_function("launch/rust_on_views/xpu", |bencher| {
+        time_batch(bencher, queue, |i| {
+            let at = i as usize % LEN;
+            sums.slice_mut(at..=at).and_then(|sum| on(sum, at)).unwrap();
+        });
+        assert_eq!(sums.get(0).unwrap(), 2);
+    });
+    criterion.bench_function("launch/rust_on_a_temporary/xpu", |bencher| {
+        time_batch(bencher, queue, |_| UsmVec::unfilled(queue, 1).and_then(|mut sum| on(sum.view_mut(), 0)).unwrap());
+    });
+    Ok(())
+}
 
 fn main() -> xpu::Result<()> {
     let (mut criterion, queue) = (benches::criterion(), &benches::queue());
@@ -57,6 +79,7 @@ fn main() -> xpu::Result<()> {
             });
         });
     }
+    in_rust(&mut criterion, queue)?;
     criterion.final_summary();
     Ok(())
 }

@@ -1,6 +1,8 @@
 //! Matrix products beside cuBLAS, and attention beside PyTorch's backends, on random data. PyTorch makes the peers' calls.
 //! On the host, the smaller products in `f32` beside NumPy.
 
+use std::time::Instant;
+
 use benches::{
     python::{Library, Python},
     race::{Peer, Race},
@@ -189,6 +191,17 @@ impl<'a, T: Float<Sum = f32>> Bench<'a, T> {
 }
 
 impl Bench<'_, f16> {
+    /// With `XPU_CACHE=off` and `CUDA_CACHE_DISABLE=1`, each of these is built from nothing.
+    fn first_calls(&self) -> Result<()> {
+        let (queue, [flat, by_head]) = (self.queue, [[1, 1, 4096, 4096], [1, 32, 4096, 128]]);
+        let (x, mut out) = (self.x.slice(..1 << 24)?, UsmVec::<f16>::zeroed(queue, 1 << 24)?);
+        let ([a, q], begun) = ([x.shaped(flat)?, x.shaped(by_head)?], queue.finish().map(|()| Instant::now())?);
+        let first = matmul(queue, out.shaped_mut(flat)?, a, a).and(queue.finish()).map(|()| begun.elapsed())?;
+        attention(queue, out.shaped_mut(by_head)?, q, q, q, Mask::Causal).and(queue.finish())?;
+        println!("| The first call of `matmul`; of `attention` | {first:.0?}; {:.0?} | | |", begun.elapsed() - first);
+        Ok(())
+    }
+
     fn fused(&mut self) -> Result<()> {
         let (queue, shape) = (self.queue, [4096; 2]);
         let ((a, left), (b, right), bias) =
@@ -231,6 +244,7 @@ fn main() -> Result<()> {
     }
     race.batches = true;
     let mut halves = Bench::<f16>::new(race, queue, "float16")?;
+    halves.first_calls()?;
     halves.products("cuBLAS", usize::MAX).and_then(|()| halves.fused()).and_then(|()| halves.attention())?;
     drop(halves);
     if race.wants("bfloat16") {
