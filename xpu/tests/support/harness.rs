@@ -3,8 +3,10 @@
 #![allow(dead_code, reason = "each test binary uses a part")]
 
 use std::{
+    ffi::OsString,
     io::Write,
     process::{Command, Output},
+    sync::LazyLock,
     thread,
 };
 
@@ -27,10 +29,15 @@ pub(crate) fn is_child() -> bool {
     std::env::var_os("XPU_TEST_CHILD").is_some()
 }
 
+/// The drivers that this process was told to load. The CUDA toolkit's OpenCL loader cuts the variable off after the first of them,
+/// so this must be read before any device is looked for.
+pub(crate) static DRIVER_LIST: LazyLock<Option<OsString>> = LazyLock::new(|| std::env::var_os("OCL_ICD_FILENAMES"));
+
 /// A command that runs the current test alone in a new process, for what is read once from the environment.
 pub(crate) fn child() -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
     command.args([thread::current().name().unwrap(), "--exact", "--nocapture"]).env("XPU_TEST_CHILD", "1");
+    command.envs(DRIVER_LIST.iter().map(|list| ("OCL_ICD_FILENAMES", list)));
     command
 }
 

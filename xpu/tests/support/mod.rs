@@ -20,6 +20,7 @@ use xpu::{__private::Style, BackendId, EngineOptions, Error, ErrorKind, prelude:
 /// The devices that execute commands.
 pub(crate) fn devices() -> &'static [Device] {
     static DEVICES: LazyLock<Vec<Device>> = LazyLock::new(|| {
+        LazyLock::force(&DRIVER_LIST);
         let required = match setup().as_str() {
             "" if std::env::var_os("XPU_DEVICE").is_some() => return announce(vec![xpu::default_device().unwrap()]),
             "" => {
