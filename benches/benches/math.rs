@@ -198,7 +198,7 @@ impl Bench<'_, f16> {
         let ([a, q], begun) = ([x.shaped(flat)?, x.shaped(by_head)?], queue.finish().map(|()| Instant::now())?);
         let first = matmul(queue, out.shaped_mut(flat)?, a, a).and(queue.finish()).map(|()| begun.elapsed())?;
         attention(queue, out.shaped_mut(by_head)?, q, q, q, Mask::Causal).and(queue.finish())?;
-        println!("| The first call of `matmul`; of `attention` | {first:.0?}; {:.0?} | | |", begun.elapsed() - first);
+        println!("| The first call of `matmul`; of `attention` | {first:.2?}; {:.2?} | | |", begun.elapsed() - first);
         Ok(())
     }
 
