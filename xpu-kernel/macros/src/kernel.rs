@@ -17,7 +17,7 @@ use crate::{
 type Arguments = Punctuated<GenericArgument, Token![,]>;
 
 pub(crate) fn is_role(attribute: &Attribute) -> bool {
-    ["item", "row", "tile", "index"].iter().any(|role| attribute.path().is_ident(role))
+    ["item", "row", "tile", "index", "constant"].iter().any(|role| attribute.path().is_ident(role))
 }
 
 /// A parameter's role, with the type of its elements or of its value.
@@ -35,6 +35,7 @@ enum Role<'a> {
     OptionalTable(&'a Type),
     Atomics(&'a Type),
     Value(&'a Type),
+    Constant(&'a Type),
     Operator(&'a ParenthesizedGenericArguments),
     Index,
     /// An index with so many axes.
@@ -113,6 +114,8 @@ fn role<'a>(parameter: &'a PatType, generics: &'a Generics) -> Result<Role<'a>> 
         _ if has_reference(target) => {
             "a launch cannot pass references inside a value; make each slice a parameter of its own"
         }
+        ("constant", None, _) => return Ok(Role::Constant(target)),
+        ("constant", ..) => "a constant is a value: leave out the `&`",
         ("item", None, _) => return Ok(Role::Item(target)),
         ("item", Some(true), None) => return Ok(Role::ItemMut(target)),
         ("item", _, Some(_)) => "an item is one element; for a slice of them, write `#[row]`",
@@ -145,7 +148,7 @@ struct Parts {
     /// The parameters of `launch`, and the statements that bind them.
     inputs: Vec<TokenStream>,
     bindings: Vec<TokenStream>,
-    /// Those of them that are operators, and so decide the kernel's code. Each has its name and its type.
+    /// Those of them that decide the kernel's code, such as operators. Each has its name and its type.
     operators: Vec<(Ident, TokenStream)>,
     /// The arguments of the symbolic form.
     handles: Vec<TokenStream>,
@@ -182,13 +185,20 @@ impl Parts {
             ),
             Role::Atomics(ty) => ("atomics", ty, quote!(#writable<#ty>), quote!(#share)),
             Role::Value(ty) => ("value", ty, quote!(#ty), quote!(#share)),
+            Role::Constant(ty) => {
+                self.inputs.push(quote!(#name: #ty));
+                self.operators.push((name.clone(), quote!(#ty)));
+                self.bindings.push(quote!(#private::Binding::constant(&#name, &mut #list);));
+                self.shares.push(quote!(let #share = #chunk.value::<#ty>();));
+                return self.implicit(root, quote!(constant), quote!(#name), quote!(#share));
+            }
             Role::Operator(closure) => return self.operator(root, name, closure),
-            Role::Index => return self.implicit(root, quote!(index), quote!(#first + #item)),
+            Role::Index => return self.implicit(root, quote!(index), quote!(), quote!(#first + #item)),
             Role::Places(rank) => {
                 self.shares.push(quote!(let #share = #chunk.places::<{ #rank }>();));
-                return self.implicit(root, quote!(places::<{ #rank }>), quote!(#share(#item)));
+                return self.implicit(root, quote!(places::<{ #rank }>), quote!(), quote!(#share(#item)));
             }
-            Role::Group => return self.implicit(root, quote!(group), quote!(&mut #root::Group::new())),
+            Role::Group => return self.implicit(root, quote!(group), quote!(), quote!(&mut #root::Group::new())),
         };
         let (function, label) = (format_ident!("{function}"), name.unraw().to_string());
         let mutability = matches!(role, Role::ItemMut(_) | Role::RowMut(_) | Role::TileMut(_) | Role::Atomics(_))
@@ -209,9 +219,15 @@ impl Parts {
         Ok(())
     }
 
-    /// A parameter for which the caller passes nothing.
-    fn implicit(&mut self, root: &TokenStream, function: TokenStream, argument: TokenStream) -> Result<()> {
-        self.handles.push(quote!(#root::__private::symbolic::parameter::#function()));
+    /// Adds the handle that a function makes of what it is `given`, and the host form's argument.
+    fn implicit(
+        &mut self,
+        root: &TokenStream,
+        function: TokenStream,
+        given: TokenStream,
+        argument: TokenStream,
+    ) -> Result<()> {
+        self.handles.push(quote!(#root::__private::symbolic::parameter::#function(#given)));
         self.arguments.push(argument);
         Ok(())
     }

@@ -42,6 +42,8 @@ pub struct Memory<'a> {
     pub(super) is_dense: bool,
     /// The rows and the columns of the tiles that it is cut into.
     pub(super) tile: [u32; 2],
+    /// For a table in an `Option`, whether it is there.
+    pub(super) is_present: Option<bool>,
 }
 
 impl Memory<'_> {
@@ -81,7 +83,19 @@ impl<'a> Binding<'a> {
         let (is_whole, offset) = (len * size == bytes, if bytes == 0 { 0 } else { offset });
         let is_dense = axes.is_none_or(|axes| axes.is_dense() && axes.first() == 0 && axes.len() == len);
         let grid = Grid { count, width, stride: 1 };
-        Self::Memory(Memory { arg, skipped, role, size, is_whole, offset, grid, axes, is_dense, tile: [1; 2] })
+        Self::Memory(Memory {
+            arg,
+            skipped,
+            role,
+            size,
+            is_whole,
+            offset,
+            grid,
+            axes,
+            is_dense,
+            tile: [1; 2],
+            is_present: None,
+        })
     }
 
     #[inline]
@@ -163,11 +177,23 @@ impl<'a> Binding<'a> {
     #[inline]
     pub fn optional_table<T: Data>(elements: &Option<&'a dyn ReadableByReference<T>>) -> Self {
         Self::untyped_table(elements.map_or_else(Span::default, ReadableByReference::bytes), size_of::<T>())
+            .with(|own| own.is_present = Some(elements.is_some()))
     }
 
     #[inline]
     pub fn value<T: Value>(value: &T) -> Self {
         Self::Capture(Capture::Value(bytes_of(value)))
+    }
+
+    /// The host form takes the value as an argument. For the others it is part of the code.
+    #[inline]
+    pub fn constant<T: Value>(value: &T, bindings: &mut Bindings<'a>) {
+        let bytes = bytes_of(value);
+        for word in bytes.chunks(size_of::<usize>()) {
+            bindings
+                .push(Self::Capture(Capture::Code(word.iter().fold(0, |code, &byte| code << 8 | usize::from(byte)))));
+        }
+        bindings.push(Self::Capture(Capture::Value(bytes)));
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! The kernels that an engine has built.
 //!
-//! A program's own text bounds their number, unless they take formulas. So only the most recently used of those are kept.
+//! A program's own text bounds their number, unless they take formulas or constants. So only the most recently used of those are kept.
 
 use std::{
     any::TypeId,
@@ -19,8 +19,8 @@ use crate::record::Variant;
 
 const MAX_WITH_FORMULAS: usize = 1024;
 
-/// The host form's type, the variant, and the codes of the formulas.
-type Key = (TypeId, Variant, SmallVec<[usize; 1]>);
+/// The host form's type, the variant, and the codes of the formulas and the constants.
+type Key = (TypeId, Variant, SmallVec<[usize; 4]>);
 
 #[derive(Default)]
 pub(super) struct Cache(RwLock<Kernels>);

@@ -122,7 +122,7 @@ impl Frame {
         for (number, memory) in memories(bindings).enumerate() {
             let (is_view, size) = (memory.role == Role::Shaped || memory.role.is_tiled(), memory.size);
             if !is_view && (self.0.rank == 0 || !memory.role.is_item()) {
-                variant.describe(number, Stride::Any, memory.has_aligned_elements());
+                variant.describe(number, Stride::of_option(memory.is_present), memory.has_aligned_elements());
                 continue;
             }
             let (shape, strides) = self.view_of(memory);

@@ -27,6 +27,14 @@ pub(crate) enum Stride {
     Transposed,
 }
 
+impl Stride {
+    /// A table has no stride, so its place in a variant says whether one in an `Option` is there.
+    #[inline]
+    pub(crate) fn of_option(is_present: Option<bool>) -> Self {
+        is_present.map_or(Self::Any, |is_present| if is_present { Self::Unit } else { Self::Zero })
+    }
+}
+
 impl Variant {
     pub(crate) fn of_rank(rank: usize) -> Self {
         Self { rank, memories: 0 }
@@ -66,8 +74,17 @@ pub(super) struct View {
 impl Recorder {
     /// What the variant says of the next argument that is memory.
     pub(super) fn next_memory(&mut self) -> (Stride, bool) {
-        let bits = self.variant.memories.checked_shr(4 * self.memories as u32).unwrap_or(0);
         self.memories += 1;
+        self.last_memory()
+    }
+
+    /// Whether the last argument, a table in an `Option`, is there, if the variant says.
+    pub(crate) fn is_present(&self) -> Option<bool> {
+        [true, false].into_iter().find(|&is_present| Stride::of_option(Some(is_present)) == self.last_memory().0)
+    }
+
+    fn last_memory(&self) -> (Stride, bool) {
+        let bits = self.variant.memories.checked_shr(4 * self.memories.saturating_sub(1) as u32).unwrap_or(0);
         ([Stride::Any, Stride::Unit, Stride::Zero, Stride::Transposed][bits as usize & 3], bits & 4 != 0)
     }
 

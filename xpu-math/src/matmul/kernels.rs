@@ -1,6 +1,6 @@
 //! The kernels of a product. Each view has two axes for the batch, and then rows and columns.
 
-use xpu_kernel::{Group, NdSlice, Numeric, Tile, function, kernel};
+use xpu_kernel::{Group, NdSlice, Numeric, Tile, Value, function, kernel};
 
 /// The sum over these tiles of the inner dimension.
 #[function]
@@ -17,7 +17,15 @@ fn sum_of<T: Numeric, const R: usize, const C: usize, const K: usize>(
     sum
 }
 
-/// An empty bias stands for none, and one of a single row serves all rows.
+/// How much of a bias a kernel must load. The code for a whole tile of it would double the time that a build takes.
+#[derive(Clone, Copy, PartialEq, Value)]
+pub(super) enum Bias {
+    None,
+    /// Its rows are all the same.
+    Row,
+    Whole,
+}
+
 #[kernel]
 pub(super) fn product<T: Numeric, O: Numeric, const R: usize, const C: usize, const K: usize>(
     #[tile] c: &mut Tile<O, R, C>,
@@ -25,13 +33,14 @@ pub(super) fn product<T: Numeric, O: Numeric, const R: usize, const C: usize, co
     a: &NdSlice<T, 4>,
     b: &NdSlice<T, 4>,
     bias: &NdSlice<O, 4>,
+    #[constant] kind: Bias,
     finish: impl Fn(T::Sum) -> T::Sum,
 ) {
     let mut sum = sum_of::<T, R, C, K>(place, a, b, [0, usize::MAX]);
-    if bias.shape()[2] == 1 {
+    if kind == Bias::Row {
         let row = bias.tile::<1, C>([place[0], place[1], 0, place[3]]);
         sum.update(|[_, column], sum| sum + row[[0, column]] as T::Sum);
-    } else if bias.shape()[3] > 0 {
+    } else if kind == Bias::Whole {
         sum += bias.tile::<R, C>(place).cast();
     }
     *c = sum.map(|sum| finish(sum) as O);

@@ -4,6 +4,7 @@ mod host;
 mod kernels;
 mod plan;
 
+use kernels::Bias;
 use plan::{HALVES, OTHERS, WORDS, Work};
 use xpu_core::{Queue, Result};
 use xpu_kernel::{Function, Hardware, Numeric, op};
@@ -201,10 +202,13 @@ impl<T: Numeric, O: Numeric> Product<'_, T, O> {
         self,
         finish: impl Function<(T::Sum,), Result = T::Sum>,
     ) -> Result<()> {
-        let ([a, b], [outer, inner, rows, columns]) = (self.factors, self.bias.shape());
-        let is_row = rows > 1 && self.bias.strides()[2] == 0;
-        let bias = if is_row { self.bias.slice([0..outer, 0..inner, 0..1, 0..columns])? } else { self.bias };
-        kernels::product::launch::<T, O, R, C, K>(self.queue, self.c, a, b, bias, finish)
+        let kind = match self.bias.shape()[2] {
+            0 => Bias::None,
+            rows if rows == 1 || self.bias.strides()[2] == 0 => Bias::Row,
+            _ => Bias::Whole,
+        };
+        let [a, b] = self.factors;
+        kernels::product::launch::<T, O, R, C, K>(self.queue, self.c, a, b, self.bias, kind, finish)
     }
 
     fn in_parts<const R: usize, const C: usize, const K: usize>(

@@ -304,3 +304,26 @@ fn the_printed_code_is_readable() {
     let words = |line: &str| line.replace(|c: char| c.is_ascii_digit() || c == '_', "");
     assert!(text.lines().any(|line| words(line).trim() == "const float t = a * x;"), "{text}");
 }
+
+#[xpu::kernel]
+fn power(#[item] x: &mut f32, #[constant] (exponent, is_negated): (u64, bool), scales: Option<&[f32]>) {
+    let power = (0..exponent).fold(1.0, |power, _| power * *x);
+    *x = (if is_negated { -power } else { power }) * scales.map_or(1.0, |scales| scales[0]);
+}
+
+#[test]
+fn a_kernel_is_built_for_each_constant_and_for_each_absent_table() {
+    each_style(|queue| {
+        let ten = vector(queue, [10.0f32]);
+        for (constant, is_scaled, expected) in
+            [((2, false), false, 9.0), ((3, false), false, 27.0), ((2, true), false, -9.0), ((2, false), true, 90.0)]
+        {
+            let mut x = vector(queue, [3.0f32]);
+            power::launch(queue, &mut x, constant, is_scaled.then_some(&ten))?;
+            assert_eq!(x.to_vec()?, [expected]);
+        }
+        let [once, twice] = [1, 2].map(|exponent| power::ptx(queue.device(), (exponent, false)).unwrap());
+        assert!(once.matches("mul.rn.f32").count() < twice.matches("mul.rn.f32").count());
+        Ok(())
+    });
+}

@@ -52,7 +52,7 @@ pub fn places<const N: usize>() -> Val<[usize; N]> {
 /// Two parameters: whether there is a table, and the table.
 pub fn optional_table<T: Data>(name: &'static str) -> Val<Option<&'static [T]>> {
     let (is_some, table) = (value(name), table::<T>(name));
-    let branch = If::open(is_some);
+    let branch = If::open(step(|recorder| Ok(recorder.is_present())).map_or(is_some, super::constant));
     branch.otherwise(aggregate(unknown(), "Some", &[("0", table.id())], None));
     branch.close(aggregate(unknown(), "None", &[], None))
 }
@@ -69,6 +69,12 @@ pub unsafe fn scattered<T: Data>(name: &'static str) -> Val<&'static mut [T]> {
 
 pub fn value<T: Value>(name: &'static str) -> Val<T> {
     Val::of(steps::argument(name, T::kernel_type()))
+}
+
+/// The host form reads the argument, so it keeps its place.
+pub fn constant<T: Value>(known: T) -> Val<T> {
+    value::<T>("constant");
+    super::constant(known)
 }
 
 pub fn index() -> Val<usize> {
