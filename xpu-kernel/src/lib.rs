@@ -36,10 +36,12 @@ mod target;
 
 pub use half::{self, bf16, f16};
 pub use lang::{
-    Atomic, BinaryOp, Bins, Data, Expr, Float, Formula, Function, Group, InPlaceOp, Integer, NdSlice, Numeric, Random,
-    Tile, UnaryOp, Value, Word, approx, dot4, philox,
+    Atomic, BinaryOp, Bins, Cells, Data, Expr, Float, Formula, Function, Group, InPlaceOp, Integer, Lanes, NdSlice,
+    Numeric, Random, Tile, UnaryOp, Value, Word, approx,
+    chain::{Chain, Chained, Dense, Sequence},
+    dot4, philox, reinterpret,
 };
-pub use launch::{Axes, Hardware, Readable, ReadableByReference, Rows, RowsMut, Shaped, Writable};
+pub use launch::{AsStages, Axes, Hardware, Readable, ReadableByReference, Rows, RowsMut, Shaped, Stages, Writable};
 #[doc = include_str!("../docs/data.md")]
 pub use xpu_kernel_macros::Data;
 #[doc = include_str!("../docs/value.md")]
@@ -51,7 +53,12 @@ pub use xpu_kernel_macros::kernel;
 #[doc = include_str!("../docs/op.md")]
 pub use xpu_kernel_macros::op;
 
-/// What the macros' expansions, the other crates of xpu and our tests need. It may change in any release.
+/// The stages that a [`Chain`] is made of. Their types appear in those of chains.
+pub mod stages {
+    pub use crate::lang::chain::{Elements, Filter, LookUp, Map, Numbers, Search, Strided, Zip};
+}
+
+/// What the macros' expansions and our tests need. It may change in any release.
 #[doc(hidden)]
 pub mod __private {
     pub use xpu_core::{Device, Queue, Result};
@@ -67,19 +74,13 @@ pub mod __private {
             host, length_probe, methods, numbers,
             numbers::convert::{Convertible, Source},
             operator::{Capture, Captured, Captures, Form, Function, Op, Operator, declare_captures},
-            ops, standard,
-            sweep::{Sweep, Swept},
-            symbolic,
+            ops, standard, symbolic,
             value::{
                 Layout, Local, Omitted, data_type, load_at, load_data, local_type, store_at, store_data,
                 unless_recursive,
             },
         },
-        launch::{
-            Binding, Bindings, Definition, Indexing, assume_systolic_arrays, multiplies_known_matrices,
-            pool::{map_parts, thread_count},
-            pose_as,
-        },
+        launch::{Binding, Bindings, Definition, Indexing, assume_systolic_arrays, multiplies_known_matrices, pose_as},
         passes::Style,
         record::Type,
     };

@@ -17,9 +17,9 @@
 mod access;
 mod algorithms;
 mod argument;
+mod chain;
 mod element;
 mod fill;
-mod items;
 mod kind;
 mod random;
 mod results;
@@ -31,9 +31,7 @@ mod vec;
 mod view;
 
 pub use algorithms::ElementIndex;
-#[doc(hidden)]
-pub use algorithms::Strategy;
-pub use items::{Chain, Dense, DeviceItems, IntoItems, Items, Segments};
+pub use chain::{DeviceItems, IntoItems, Items, Segments};
 pub use kind::{HostVisible, Kind, OnDevice, Pinned, Shared};
 pub use shaped::{NdView, NdViewMut, Rectangle};
 pub use vec::{CastError, UsmVec};
@@ -41,6 +39,8 @@ pub use view::{UsmSlice, UsmSliceMut};
 /// The elements of sums, extremes and sorts.
 #[doc(no_inline)]
 pub use xpu_kernel::Numeric as Number;
+#[doc(no_inline)]
+pub use xpu_kernel::{Chain, Dense};
 
 /// A queue on the host, and one for each memory route of each OpenCL device that executes.
 #[cfg(test)]

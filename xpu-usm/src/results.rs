@@ -27,14 +27,12 @@ impl<T: Pod> Results<T> {
         }
     }
 
-    /// Waits for the kernel.
-    pub(crate) fn read(&mut self) -> Result<Vec<T>> {
+    /// Waits for the kernel, and gives what `take` makes of its values.
+    pub(crate) fn read<R>(&mut self, take: impl FnOnce(&[T]) -> R) -> Result<R> {
         match self {
             // The kernel is the queue's last command, and a wait for the queue needs no event.
-            Self::Pinned(values) => {
-                values.queue().wait_until_idle().and_then(|()| values.as_slice().map(<[T]>::to_vec))
-            }
-            Self::OnDevice(values) => values.to_vec(),
+            Self::Pinned(values) => values.queue().wait_until_idle().and_then(|()| values.as_slice().map(take)),
+            Self::OnDevice(values) => values.to_vec().map(|values| take(&values)),
         }
     }
 }

@@ -97,9 +97,10 @@ pub use xpu_kernel::__private::facade_op as op;
 // These are the traits alone, without the derives of the same names.
 pub use xpu_kernel::__private::{Data, Value};
 pub use xpu_kernel::{
-    Atomic, Axes, BinaryOp, Bins, Expr, Float, Formula, Function, Group, Hardware, InPlaceOp, Integer, NdSlice,
-    Numeric, Random, Readable, ReadableByReference, Rows, RowsMut, Shaped, Tile, UnaryOp, Word, Writable, approx, bf16,
-    dot4, f16, half, philox,
+    AsStages, Atomic, Axes, BinaryOp, Bins, Cells, Chain, Chained, Dense, Expr, Float, Formula, Function, Group,
+    Hardware, InPlaceOp, Integer, Lanes, NdSlice, Numeric, Random, Readable, ReadableByReference, Rows, RowsMut,
+    Sequence, Shaped, Stages, Tile, UnaryOp, Word, Writable, approx, bf16, dot4, f16, half, philox, reinterpret,
+    stages,
 };
 #[cfg(feature = "level-zero")]
 pub use xpu_l0 as level_zero;
@@ -107,8 +108,8 @@ pub use xpu_math as math;
 #[cfg(feature = "opencl")]
 pub use xpu_ocl as opencl;
 pub use xpu_usm::{
-    CastError, Chain, Dense, DeviceItems, ElementIndex, HostVisible, IntoItems, Items, Kind, NdView, NdViewMut, Number,
-    OnDevice, Pinned, Rectangle, Segments, Shared, UsmSlice, UsmSliceMut, UsmVec,
+    CastError, DeviceItems, ElementIndex, HostVisible, IntoItems, Items, Kind, NdView, NdViewMut, Number, OnDevice,
+    Pinned, Rectangle, Segments, Shared, UsmSlice, UsmSliceMut, UsmVec,
 };
 
 /// The names that most programs need.

@@ -259,7 +259,7 @@ impl<'a> Function<'a> {
                 #host
             }
 
-            #[allow(unused, non_snake_case, clippy::all, clippy::pedantic)]
+            #[allow(unused, non_snake_case, clippy::all, clippy::pedantic, clippy::undocumented_unsafe_blocks)]
             impl #name {
                 // A function that calls itself, by way of others, makes this constant depend on itself.
                 #[doc(hidden)]
@@ -288,6 +288,8 @@ fn free_function(root: &TokenStream, mut item: ItemFn, is_kernel: bool) -> Resul
     }
     let marked = item.sig.clone();
     if is_kernel {
+        // What an `unsafe` kernel may do comes with its parameters, so its body is like any other.
+        item.sig.safety = Default::default();
         Hollow.visit_signature_mut(&mut item.sig);
     }
     let launcher = is_kernel.then(|| kernel::launcher(root, &item.vis, marked)).transpose()?;

@@ -36,6 +36,11 @@ enum Role<'a> {
     Atomics(&'a Type),
     Value(&'a Type),
     Constant(&'a Type),
+    /// These two have the type of a chain.
+    Chained(&'a Type),
+    Sequence(&'a Type),
+    Cells(&'a Type),
+    Lanes,
     Operator(&'a ParenthesizedGenericArguments),
     Index,
     /// An index with so many axes.
@@ -54,9 +59,14 @@ fn arguments_of<'a>(ty: &'a Type, name: &str, count: usize) -> Option<&'a Argume
     Some(&arguments.args).filter(|arguments| arguments.len() == count)
 }
 
-/// The `T` of `Wrapper<T>`.
+/// The `T` of `Wrapper<T>` or of `Wrapper<'_, T>`.
 fn inside<'a>(ty: &'a Type, wrapper: &str) -> Option<&'a Type> {
-    if let GenericArgument::Type(inner) = &arguments_of(ty, wrapper, 1)?[0] { Some(inner) } else { None }
+    let with_lifetime = arguments_of(ty, wrapper, 2).filter(|all| matches!(all[0], GenericArgument::Lifetime(_)));
+    if let GenericArgument::Type(inner) = arguments_of(ty, wrapper, 1).or(with_lifetime)?.last()? {
+        Some(inner)
+    } else {
+        None
+    }
 }
 
 /// Whether it is a mutable reference, if it is a reference; what it refers to; and that one's elements.
@@ -96,6 +106,13 @@ fn role<'a>(parameter: &'a PatType, generics: &'a Generics) -> Result<Role<'a>> 
         ("tile", Some(true), Some(arguments), ..) => return Ok(Role::TileMut(arguments)),
         ("", Some(false), _, Some(arguments), _) => return Ok(Role::Shaped(arguments)),
         ("index", None, .., Type::Array(array)) => return Ok(Role::Places(&array.len)),
+        _ => {}
+    }
+    match (&*mark, mutability, inside(target, "Chained"), inside(target, "Sequence"), inside(target, "Cells")) {
+        ("item", None, Some(chain), ..) => return Ok(Role::Chained(chain)),
+        ("", Some(false), _, Some(chain), _) => return Ok(Role::Sequence(chain)),
+        ("", Some(false), .., Some(element)) => return Ok(Role::Cells(element)),
+        ("", Some(false), ..) if last_segment(target, "Lanes").is_some() => return Ok(Role::Lanes),
         _ => {}
     }
     let advice = match (&*mark, mutability, element) {
@@ -150,6 +167,10 @@ struct Parts {
     bindings: Vec<TokenStream>,
     /// Those of them that decide the kernel's code, such as operators. Each has its name and its type.
     operators: Vec<(Ident, TokenStream)>,
+    /// The parameters of `ptx` and `opencl_c`, and the statements that turn the chains among those into their code.
+    printed: Vec<TokenStream>,
+    chains: Vec<TokenStream>,
+    has_lanes: bool,
     /// The arguments of the symbolic form.
     handles: Vec<TokenStream>,
     /// What the host takes from its chunk, and then passes for each item.
@@ -185,12 +206,33 @@ impl Parts {
             ),
             Role::Atomics(ty) => ("atomics", ty, quote!(#writable<#ty>), quote!(#share)),
             Role::Value(ty) => ("value", ty, quote!(#ty), quote!(#share)),
+            Role::Cells(ty) => ("cells", ty, quote!(#writable<#ty>), quote!(&#share)),
             Role::Constant(ty) => {
-                self.inputs.push(quote!(#name: #ty));
-                self.operators.push((name.clone(), quote!(#ty)));
+                self.decisive(name, quote!(#ty), quote!(#ty));
                 self.bindings.push(quote!(#private::Binding::constant(&#name, &mut #list);));
                 self.shares.push(quote!(let #share = #chunk.value::<#ty>();));
                 return self.implicit(root, quote!(constant), quote!(#name), quote!(#share));
+            }
+            Role::Lanes => {
+                self.decisive(name, quote!(::core::primitive::u32), quote!(::core::primitive::u32));
+                self.bindings.push(quote!(#private::Binding::lanes(#name, &mut #list);));
+                self.shares.push(quote!(let #share = #chunk.lanes();));
+                self.has_lanes = true;
+                return self.implicit(root, quote!(lanes), quote!(#name), quote!(&#share));
+            }
+            Role::Chained(chain) | Role::Sequence(chain) => {
+                let is_item = matches!(role, Role::Chained(_));
+                let (function, argument) = if is_item {
+                    (quote!(chained), quote!(#share(#item)?))
+                } else {
+                    (quote!(sequence), quote!(&#share))
+                };
+                let binding = quote!(let #name = #private::Binding::stages(#name, #is_item, &mut #list)?;);
+                self.decisive(name, quote!(&impl #root::AsStages<#chain>), quote!(#chain));
+                self.bindings.push(binding.clone());
+                self.chains.push(binding);
+                self.shares.push(quote!(let #share = #chunk.#function(#name);));
+                return self.implicit(root, function, quote!(#name), argument);
             }
             Role::Operator(closure) => return self.operator(root, name, closure),
             Role::Index => return self.implicit(root, quote!(index), quote!(), quote!(#first + #item)),
@@ -201,8 +243,9 @@ impl Parts {
             Role::Group => return self.implicit(root, quote!(group), quote!(), quote!(&mut #root::Group::new())),
         };
         let (function, label) = (format_ident!("{function}"), name.unraw().to_string());
-        let mutability = matches!(role, Role::ItemMut(_) | Role::RowMut(_) | Role::TileMut(_) | Role::Atomics(_))
-            .then(|| quote!(mut));
+        let mutability =
+            matches!(role, Role::ItemMut(_) | Role::RowMut(_) | Role::TileMut(_) | Role::Atomics(_) | Role::Cells(_))
+                .then(|| quote!(mut));
         self.inputs.push(quote!(#mutability #name: #input));
         if matches!(role, Role::OptionalTable(_)) {
             self.bindings.push(quote!(#list.push(#private::Binding::value(&#name.is_some()));));
@@ -217,6 +260,13 @@ impl Parts {
         });
         self.arguments.push(argument);
         Ok(())
+    }
+
+    /// Adds a parameter that decides the kernel's code, with the type that a caller passes and the one that the forms get.
+    fn decisive(&mut self, name: &Ident, input: TokenStream, own: TokenStream) {
+        self.inputs.push(quote!(#name: #input));
+        self.printed.push(quote!(#name: #input));
+        self.operators.push((name.clone(), own));
     }
 
     /// Adds the handle that a function makes of what it is `given`, and the host form's argument.
@@ -258,8 +308,11 @@ impl Parts {
                 quote!(#private::Function::apply_symbolic(#name, #share, #private::symbolic::Val::of(#private::symbolic::tuple(&[#(#names.id()),*])))),
             ),
         };
-        self.inputs.push(quote!(#name: impl #bound));
-        self.operators.push((name.clone(), quote!(impl #bound)));
+        let (host, symbolic) = match self.has_lanes {
+            true => (quote!(#private::host::attempted(#host)), quote!(#private::symbolic::attempted(|| #symbolic))),
+            false => (host, symbolic),
+        };
+        self.decisive(name, quote!(impl #bound), quote!(impl #bound));
         self.bindings.push(quote!(#private::Binding::captures(&#name, &mut #list);));
         self.handles.push(quote!({ let #share = #private::declare_captures(&#name); move |#(#names),*| #symbolic }));
         self.shares.push(quote!(let #share = #chunk.captures(&#name);));
@@ -298,11 +351,29 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
         parameters(&signature).map(|parameter| role(parameter, &signature.generics)).collect::<Result<Vec<_>>>()?;
     let has_tiles = roles.iter().any(|role| matches!(role, Role::Tile(_) | Role::TileMut(_)));
     let is_counted = has_tiles
-        || roles.iter().any(|role| matches!(role, Role::Item(_) | Role::ItemMut(_) | Role::Row(_) | Role::RowMut(_)));
+        || roles.iter().any(|role| {
+            matches!(role, Role::Item(_) | Role::ItemMut(_) | Role::Row(_) | Role::RowMut(_) | Role::Chained(_))
+        });
     let rank = roles.iter().find_map(|role| if let Role::Places(rank) = role { Some(*rank) } else { None });
-    let indexing = rank.map_or(if has_tiles { quote!(Tiles) } else { quote!(Flat) }, |rank| quote!(Axes(#rank)));
+    let indexing = match (rank, roles.first()) {
+        (_, Some(Role::Lanes)) => quote!(Lanes),
+        (Some(rank), _) => quote!(Axes(#rank)),
+        _ if has_tiles => quote!(Tiles),
+        _ => quote!(Flat),
+    };
+    let safety = signature.safety.to_token_stream();
     let (mut parts, mut count) = (Parts::default(), None);
     for (number, (parameter, role)) in parameters(&signature).zip(roles).enumerate() {
+        let advice = match role {
+            Role::Cells(_) | Role::Lanes if safety.is_empty() => {
+                "nothing checks how these are used, so the kernel must be an `unsafe fn`"
+            }
+            Role::Lanes if number > 0 => "the lanes must be the first parameter",
+            _ => "",
+        };
+        if !advice.is_empty() {
+            return Err(Error::new_spanned(&parameter.ty, advice));
+        }
         if matches!(role, Role::Index | Role::Places(_)) && !is_counted && count.is_none() {
             let name = Ident::new(if rank.is_some() { "shape" } else { "count" }, Span::mixed_site());
             let number = quote!(::core::primitive::usize);
@@ -330,13 +401,17 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
         ([&signature.generics, &generics].map(signature::generic_arguments), &generics.where_clause);
     let [chunk, first, len, item, list] = ["chunk", "first", "len", "item", "bindings"].map(|name| temporary(name, 0));
     let [queue, device] = ["queue", "device"].map(|name| Ident::new(name, Span::mixed_site()));
-    let Parts { inputs, bindings, operators, handles, shares, arguments } = parts;
+    let Parts { inputs, bindings, operators, printed, chains, handles, shares, arguments, .. } = parts;
     let ((operators, operator_types), private): ((Vec<_>, Vec<_>), _) =
         (operators.into_iter().unzip(), quote!(#root::__private));
     let inlining = host::inlining();
+    // To print an `unsafe` kernel runs none of it.
+    let definition = quote!(#safety { Self::definition #types(#(#operators),*) });
+    let for_printing = quote!({ let mut #list = #private::Bindings::new(); #(#chains)* #definition });
     Ok(quote! {
         #[inline]
-        fn definition #generics(#(#operators: #operator_types),*)
+        #[allow(unsafe_op_in_unsafe_fn)]
+        #safety fn definition #generics(#(#operators: #operator_types),*)
             -> #private::Definition<impl ::core::ops::Fn(), impl ::core::ops::Fn(#private::host::Chunk<'_>) + #private::Form>
         #bounds {
             #private::Definition::new(
@@ -356,26 +431,26 @@ pub(crate) fn launcher(root: &TokenStream, vis: &Visibility, mut signature: Sign
         /// # Errors
         /// If the arguments' counts or shapes differ, if one belongs to another engine, or if the device cannot build the kernel.
         /// A fault is the error of the first read of each vector that it may have spoiled.
-        #vis fn launch #generics(#queue: &#private::Queue, #(#inputs),*) -> #private::Result<()> #bounds {
+        #vis #safety fn launch #generics(#queue: &#private::Queue, #(#inputs),*) -> #private::Result<()> #bounds {
             let mut #list = #private::Bindings::new();
             #(#bindings)*
-            Self::definition #types(#(#operators),*).launch(#queue, #count, &mut #list)
+            (#definition).launch(#queue, #count, &mut #list)
         }
 
         /// The OpenCL C that the device would build.
         ///
         /// # Errors
         /// If the kernel is past a limit on its size.
-        #vis fn opencl_c #generics(#device: &#private::Device, #(#operators: #operator_types),*) -> #private::Result<::std::string::String> #bounds {
-            Self::definition #types(#(#operators),*).opencl_c(#device)
+        #vis fn opencl_c #generics(#device: &#private::Device, #(#printed),*) -> #private::Result<::std::string::String> #bounds {
+            (#for_printing).opencl_c(#device)
         }
 
         /// The PTX that CUDA would load. For a device that is not NVIDIA's, it is that for compute capability 7.0.
         ///
         /// # Errors
         /// If the kernel is past a limit on its size.
-        #vis fn ptx #generics(#device: &#private::Device, #(#operators: #operator_types),*) -> #private::Result<::std::string::String> #bounds {
-            Self::definition #types(#(#operators),*).ptx(#device)
+        #vis fn ptx #generics(#device: &#private::Device, #(#printed),*) -> #private::Result<::std::string::String> #bounds {
+            (#for_printing).ptx(#device)
         }
     })
 }

@@ -82,7 +82,10 @@ pub(crate) fn check(signature: &Signature) -> Result<()> {
         parameters(signature).map(|typed| &typed.ty).find(|ty| ty.to_token_stream().to_string().contains("Iterator"));
     let refusals = [
         (signature.asyncness.to_token_stream(), "this cannot be `async`"),
-        (signature.safety.to_token_stream(), "this cannot be `unsafe`; write OpenCL C for what the language lacks"),
+        (
+            signature.safety.to_token_stream(),
+            "only a kernel can be `unsafe`, and its `Lanes` and `Cells` can be passed to any function",
+        ),
         (typed_self.to_token_stream(), "write `self`, `&self` or `&mut self`"),
         (
             opaque.to_token_stream(),

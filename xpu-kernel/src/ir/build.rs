@@ -244,7 +244,7 @@ impl Program {
 
     pub(crate) fn exchange(&mut self, exchange: Exchange, operands: &[Operand]) -> Operand {
         let var = self.new_var(match exchange {
-            Exchange::Shuffle => Scalar::U32,
+            Exchange::Shuffle | Exchange::Alike => Scalar::U32,
             Exchange::Any(_) => Scalar::Bool,
         });
         self.push(Statement::Exchange(var, exchange, operands.into()));

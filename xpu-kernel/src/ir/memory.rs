@@ -20,8 +20,8 @@ pub(crate) enum Role {
     RowMut,
     Table,
     Atomics,
-    /// A table that is only written. Whoever declares one promises that no two lanes write the same element.
-    Scattered,
+    /// A table that any lane may read and write. Whoever declares one promises that they do not race.
+    Cells,
     /// A table with a shape.
     Shaped,
     /// A view that is cut into a tile for each item.
@@ -39,7 +39,7 @@ impl Role {
     }
 
     pub(crate) fn is_written(self) -> bool {
-        matches!(self, Self::ItemMut | Self::RowMut | Self::Atomics | Self::Scattered | Self::TilesMut)
+        matches!(self, Self::ItemMut | Self::RowMut | Self::Atomics | Self::Cells | Self::TilesMut)
     }
 
     pub(crate) fn is_tiled(self) -> bool {
@@ -52,7 +52,7 @@ impl Role {
     pub(crate) fn extents(self, rank: usize) -> usize {
         match self {
             Self::Item | Self::ItemMut => 1 + rank,
-            Self::Table | Self::Atomics | Self::Scattered => 2,
+            Self::Table | Self::Atomics | Self::Cells => 2,
             Self::Row | Self::RowMut => 3,
             Self::Shaped | Self::Tiles | Self::TilesMut => 1 + 2 * rank,
         }
@@ -96,6 +96,8 @@ pub(crate) struct Memory {
     pub(crate) has_tile: bool,
     /// Whether it has nothing else.
     pub(crate) is_one_tile: bool,
+    /// Whether `unsafe` code has declared it, and answers for its indices.
+    pub(crate) is_unchecked: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,7 +109,7 @@ pub(crate) enum Access {
 
 impl Memory {
     pub(crate) fn new(name: &'static str, space: Space, size: usize, alignment: usize) -> Self {
-        Self { name, space, size, alignment, closure: 0, has_tile: false, is_one_tile: false }
+        Self { name, space, size, alignment, closure: 0, has_tile: false, is_one_tile: false, is_unchecked: false }
     }
 
     /// The rule that keeps kernels free of races. `closure` is the number of the one that has the access, or 0. The error
@@ -116,11 +118,11 @@ impl Memory {
         let is_private = self.space == Space::Private && self.closure == closure;
         match (access, &self.space) {
             _ if self.closure != 0 && self.closure != closure => Err("a closure's variable is used outside it"),
-            (Access::Atomic, Space::Global(Role::Atomics)) => Ok(()),
+            (Access::Atomic, Space::Global(Role::Atomics | Role::Cells)) => Ok(()),
             (Access::Atomic, Space::Private | Space::Shared) if address.is_own => Ok(()),
             (Access::Atomic, _) => Err("this is not an atomic"),
             (_, Space::Global(Role::Atomics)) => Err("an atomic is read or written plainly"),
-            (Access::Load, _) | (Access::Store, Space::Global(Role::Scattered)) => Ok(()),
+            (Access::Load, _) | (Access::Store, Space::Global(Role::Cells)) => Ok(()),
             (Access::Store, space) if space.is_read_only() => {
                 Err("a write goes to something other than a variable, or the item's own element or row")
             }

@@ -96,7 +96,8 @@ pub(crate) enum Head {
     /// The first item of this launch, which may be one of several.
     First,
     Count,
-    /// The lanes of a group, or the items of a lane, or the work-groups of a kernel whose [`Producer`] persists.
+    /// The lanes of a group, or the items of a lane, or the work-groups of a kernel whose [`Producer`] persists. In a kernel for
+    /// lanes it is the tag of this launch's [carries](Program::carry_words).
     Share,
     /// The code of the kernel's first fault site.
     Code,
@@ -169,6 +170,10 @@ pub(crate) struct Program {
     /// How many such groups are meant to share a compute unit, if a pass has planned their local memory for that.
     pub(crate) residents: Option<usize>,
     pub(crate) producer: Option<Producer>,
+    /// The lanes that its sub-groups must have, if it is written for lanes and they exchange values.
+    pub(crate) sub_group: Option<usize>,
+    /// If its work-groups wait for each other, the `u32`s that each passes on through its first parameter.
+    pub(crate) carry_words: Option<usize>,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) memories: Vec<Memory>,
@@ -195,6 +200,8 @@ impl Program {
             lanes: None,
             residents: None,
             producer: None,
+            sub_group: None,
+            carry_words: None,
             parameters: Vec::new(),
             variables: vec![Variable { name: "item", ty: Scalar::U64, is_mutable: false, origin: None }],
             memories: vec![Memory::new("arguments", Space::Arguments, Head::BYTES, 8)],

@@ -135,11 +135,13 @@ impl Operation {
     }
 }
 
-/// Each is relaxed, and all but `Store` give the value from before.
+/// Each is relaxed, and all but the stores give the value from before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AtomicOperation {
     Load,
     Store,
+    /// A store of any size, to a scalar that the launch does not read. It needs nothing of a device but that stores do not tear.
+    Overwrite,
     Swap,
     Add,
     /// For floats, a number wins over a NaN, and the old value over an equal one.
@@ -155,6 +157,8 @@ pub(crate) enum AtomicOperation {
 impl AtomicOperation {
     pub(crate) fn takes(self, ty: Scalar, operands: usize) -> bool {
         let count = usize::from(self != Self::Load) + usize::from(self == Self::CompareExchange);
-        ty.size() >= 4 && (ty.is_integer() || !matches!(self, Self::And | Self::Or | Self::Xor)) && operands == count
+        (ty.size() >= 4 || self == Self::Overwrite)
+            && (ty.is_integer() || !matches!(self, Self::And | Self::Or | Self::Xor))
+            && operands == count
     }
 }

@@ -43,6 +43,8 @@ pub(crate) enum Exchange {
     Shuffle,
     /// Whether any lane's operand is true. For a work-group it is a barrier too.
     Any(Scope),
+    /// A `u32` with a bit for each lane of this sub-group whose operand, a `bool`, is the same as this lane's.
+    Alike,
 }
 
 #[derive(Clone, Debug)]

@@ -418,6 +418,7 @@ impl<T: Value> InPlaceOp<T> for Formula<(T,), T> {
     }
 
     fn record(self, captures: Captured<Self>, x: Val<&'static mut T>) -> Val<()> {
-        symbolic::assign(symbolic::dereference(x), UnaryOp::record(self, captures, symbolic::dereference(x)))
+        let x = symbolic::dereference(x);
+        symbolic::assign(x, self.apply_symbolic(captures, Val::of(symbolic::tuple(&[x.id()]))))
     }
 }

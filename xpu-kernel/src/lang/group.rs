@@ -107,9 +107,8 @@ fn fold_symbolic<T: Numeric>(
 
 impl Group {
     /// The symbolic form of a `reduce`, which is quicker if its operator `commutes`. A wrong claim changes only the result.
-    #[doc(hidden)]
     #[track_caller]
-    pub fn combine<T>(
+    fn combine<T>(
         len: Val<usize>,
         identity: Val<T>,
         commutes: bool,

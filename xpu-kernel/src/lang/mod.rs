@@ -4,16 +4,20 @@
 //! and is made of [`symbolic`]. Most are written once, in the language itself, and the macros make both. A primitive gives each
 //! form a body of its own, as `forms!({ host }, { symbolic })`.
 //!
-//! Nothing here is trusted for safety, apart from the [`sweep`]: the recorder checks whatever a symbolic form asks for.
+//! Nothing here is trusted for safety, apart from [`lanes`] and [`cells`], which only `unsafe` kernels have: the recorder checks whatever a symbolic form asks for.
 
 #![allow(clippy::eq_op, reason = "only a NaN differs from itself")]
 
 pub mod approx;
 mod atomic;
+mod carries;
+mod cells;
+pub(crate) mod chain;
 mod formula;
 mod group;
 pub mod host;
 mod iterators;
+mod lanes;
 pub(crate) mod math;
 pub mod numbers;
 pub(crate) mod operator;
@@ -23,16 +27,18 @@ mod random;
 mod shaped;
 mod slices;
 pub mod standard;
-pub(crate) mod sweep;
 pub mod symbolic;
 mod tile;
 pub(crate) mod value;
 
 pub use atomic::{Atomic, Word};
+pub(crate) use carries::slots_for;
+pub use cells::Cells;
 pub use formula::{Expr, Formula};
 pub use group::{Bins, Group};
+pub use lanes::Lanes;
 pub use numbers::{
-    primitives::dot4,
+    primitives::{dot4, reinterpret},
     traits::{Float, Integer, Numeric},
 };
 pub use operator::{BinaryOp, Function, InPlaceOp, UnaryOp};

@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::{
     host::Outcome,
-    symbolic::{self, Id, Val, steps},
+    symbolic::{Id, Val, steps},
     value::{Value, bytes_of},
 };
 use crate::record::Type;
@@ -110,9 +110,14 @@ pub fn declare_captures<O: Operator>(_: &O) -> Captured<O> {
 pub trait Function<Arguments>: Operator {
     /// What it gives.
     type Result: Value;
-    /// Whether it is just `a + b`.
-    #[doc(hidden)]
+    /// Whether it is written as just `a + b`.
     const IS_SUM: bool = false;
+
+    /// Calls it in ordinary Rust, where a fault is a panic.
+    #[inline(always)]
+    fn evaluate(self, arguments: Arguments) -> Self::Result {
+        super::host::or_panic(self.apply(self.captures(), arguments))
+    }
 
     #[doc(hidden)]
     fn apply(self, captures: Self::Captures, arguments: Arguments) -> Outcome<Self::Result>;
@@ -129,17 +134,6 @@ pub trait Function<Arguments>: Operator {
 pub trait UnaryOp<T>: Function<(T,), Result = <Self as UnaryOp<T>>::Output> {
     /// What it gives.
     type Output: Value;
-
-    #[doc(hidden)]
-    #[inline(always)]
-    fn call(self, captures: Self::Captures, x: T) -> Outcome<Self::Output> {
-        self.apply(captures, (x,))
-    }
-
-    #[doc(hidden)]
-    fn record(self, captures: Captured<Self>, x: Val<T>) -> Val<Self::Output> {
-        self.apply_symbolic(captures, Val::of(symbolic::tuple(&[x.id()])))
-    }
 }
 
 #[diagnostic::do_not_recommend]
@@ -153,18 +147,7 @@ impl<T, O: Function<(T,)>> UnaryOp<T> for O {
     label = "expected `xpu::op!(|a: {T}, b: {T}| ...)`",
     note = "a plain closure cannot run on a device, so wrap it in `op!`"
 )]
-pub trait BinaryOp<T>: Function<(T, T), Result = T> {
-    #[doc(hidden)]
-    #[inline(always)]
-    fn call(self, captures: Self::Captures, a: T, b: T) -> Outcome<T> {
-        self.apply(captures, (a, b))
-    }
-
-    #[doc(hidden)]
-    fn record(self, captures: Captured<Self>, a: Val<T>, b: Val<T>) -> Val<T> {
-        self.apply_symbolic(captures, symbolic::pair(a, b))
-    }
-}
+pub trait BinaryOp<T>: Function<(T, T), Result = T> {}
 
 #[diagnostic::do_not_recommend]
 impl<T, O: Function<(T, T), Result = T>> BinaryOp<T> for O {}

@@ -40,10 +40,6 @@ pub trait Local {
     note = "a type of your own needs `#[derive(Clone, Copy, xpu::Value)]`"
 )]
 pub trait Value: Local<Plain = Self> + Copy + Send + Sync + 'static {
-    /// Whether it is a 16-bit float.
-    #[doc(hidden)]
-    const IS_HALF: bool = false;
-
     /// That of its [type](Local::kernel_type).
     #[doc(hidden)]
     const LAYOUT: Layout;
@@ -176,7 +172,6 @@ macro_rules! numbers {
         }
 
         impl Value for $type {
-            const IS_HALF: bool = matches!(Self::SCALAR, Scalar::F16 | Scalar::Bf16);
             const LAYOUT: Layout = Layout { size: size_of::<Self>(), alignment: size_of::<Self>() };
 
             #[inline]

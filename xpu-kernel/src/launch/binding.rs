@@ -15,12 +15,14 @@ use crate::{
     },
 };
 
-pub type Bindings<'a> = SmallVec<[Binding<'a>; 8]>;
+pub type Bindings<'a> = SmallVec<[Binding<'a>; 16]>;
 
 /// One argument.
 pub enum Binding<'a> {
     Memory(Memory<'a>),
     Capture(Capture),
+    /// The number of items that a chain has.
+    Count(usize),
 }
 
 /// Only the constructors of [`Binding`] make one, so its grid always lies within its bytes. [`bind`] checks its axes.
@@ -163,13 +165,20 @@ impl<'a> Binding<'a> {
     }
 
     #[inline]
-    pub fn scattered<T: Data>(elements: &'a mut impl Writable<T>) -> Self {
-        Self::writing(Role::Scattered, size_of::<T>(), elements.laid_out_mut())
+    pub fn cells<T: Value>(elements: &'a mut impl Writable<T>) -> Self {
+        Self::writing(Role::Cells, T::LAYOUT.size, elements.laid_out_mut())
+    }
+
+    /// The launch puts the carries in the place of this empty memory, if the kernel has any.
+    #[inline]
+    pub fn lanes(count: u32, bindings: &mut Bindings<'a>) {
+        bindings.push(Self::writing(Role::Cells, size_of::<u64>(), (SpanMut::default(), None)));
+        bindings.push(Self::Capture(Capture::Code(count as usize)));
     }
 
     /// A table of elements of this size.
     #[inline]
-    pub fn untyped_table(span: Span<'a>, size: usize) -> Self {
+    pub(super) fn untyped_table(span: Span<'a>, size: usize) -> Self {
         Self::reading(Role::Table, size, (span, None))
     }
 
@@ -201,6 +210,11 @@ impl<'a> Binding<'a> {
         operator.captures().each(&mut |capture| bindings.push(Self::Capture(capture)));
     }
 
+    #[inline]
+    pub(super) fn is_parameter(&self) -> bool {
+        !matches!(self, Self::Capture(Capture::Code(_)) | Self::Count(_))
+    }
+
     /// The bytes in each of its rows, if it has rows.
     pub(super) fn row_bytes(&self) -> Option<usize> {
         let Self::Memory(Memory { role, grid, size, .. }) = self else { return None };
@@ -218,7 +232,9 @@ pub(super) fn bind(
     arguments: &mut [u64],
 ) -> Result<usize> {
     let mismatch = |message| Err(Error::new(ErrorKind::ArgumentMismatch, message));
-    let bindings = || bindings.iter().filter(|binding| !matches!(binding, Binding::Capture(Capture::Code(_))));
+    let chains =
+        bindings.iter().filter_map(|binding| if let Binding::Count(len) = binding { Some(*len) } else { None });
+    let bindings = || bindings.iter().filter(|binding| binding.is_parameter());
     if parameters.len() != bindings().count() {
         return mismatch(format!("expected {} arguments, got {}", parameters.len(), bindings().count()));
     }
@@ -269,17 +285,28 @@ pub(super) fn bind(
         if !role.is_item() && !role.is_row() {
             continue;
         }
-        let own = (binding.axes.map_or(rows, Axes::len), name, if role.is_row() { "rows" } else { "items" });
-        let first = *count.get_or_insert(own);
-        if first.0 != own.0 {
-            let [first, own] = [first, own].map(|(count, name, what)| format!("`{name}` has {count} {what}"));
-            return Err(Error::new(ErrorKind::InvalidInput, format!("{first} and {own}; the counts must be equal")));
-        }
+        agree(&mut count, (binding.axes.map_or(rows, Axes::len), name, if role.is_row() { "rows" } else { "items" }))?;
+    }
+    for len in chains {
+        agree(&mut count, (len, "the chain", "items"))?;
     }
     match count {
         Some((count @ ..=MAX_COUNT, ..)) => Ok(count),
         _ => Err(Error::new(ErrorKind::InvalidInput, format!("it needs a count of items, at most {MAX_COUNT}"))),
     }
+}
+
+/// A number of items or rows, whose they are, and which of the two.
+type Count = (usize, &'static str, &'static str);
+
+#[inline]
+fn agree(first: &mut Option<Count>, own: Count) -> Result<()> {
+    let first = *first.get_or_insert(own);
+    if first.0 == own.0 {
+        return Ok(());
+    }
+    let [first, own] = [first, own].map(|(count, name, what)| format!("`{name}` has {count} {what}"));
+    Err(Error::new(ErrorKind::InvalidInput, format!("{first} and {own}; the counts must be equal")))
 }
 
 /// Rounding up to whole work-groups must not overflow.

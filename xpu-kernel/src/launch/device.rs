@@ -23,8 +23,8 @@ const MAX_STACK_BYTES: usize = 1 << 20;
 /// About as many as keep a compute unit busy.
 const LANES_PER_UNIT: usize = 1024;
 const EXACT_DIVISION: &str = "-cl-fp32-correctly-rounded-divide-sqrt";
-/// Left to itself the compiler takes twice as many, and only two groups of a sweep then fit a multiprocessor.
-const SWEEP_REGISTERS: &str = "-cl-nv-maxrregcount=48";
+/// What a compute unit of NVIDIA's has.
+const REGISTERS: usize = 64 << 10;
 
 #[derive(Default)]
 struct Settings {
@@ -131,8 +131,9 @@ fn build_opencl_c(engine: &Engine, program: &Program, text: &str) -> Result<xpu_
         // It cannot interpret all that its optimiser makes, such as rotations and saturating sums.
         source = source.option("-cl-opt-disable");
     }
-    if matches!(program.form, Form::Lanes(_)) {
-        source = source.option(SWEEP_REGISTERS);
+    if let (Form::Lanes(lanes), Some(groups), Some(_)) = (program.form, program.residents, info.compute_capability()) {
+        let registers = (REGISTERS / (lanes * groups) / 8 * 8).clamp(16, 255);
+        source = source.option(&format!("-cl-nv-maxrregcount={registers}"));
     }
     // No query that all backends have tells whether a device offers exact division, but a build does.
     let exact =
@@ -202,9 +203,6 @@ impl Geometry {
     /// A work-group may have `most` lanes, and it takes `busy` to keep the device busy.
     pub(super) fn new(lowered: &Lowered, style: Style, has_loops: bool, [most, busy]: [usize; 2]) -> Result<Self> {
         let needed = match (lowered.division, style) {
-            (_, Style::Serial | Style::Groups) if matches!(lowered.program.form, Form::Lanes(_)) => {
-                return Err(unsupported("the device has no sub-groups for it".into()));
-            }
             (passes::Division::Lanes(lanes), _) => lanes,
             (passes::Division::Groups { .. }, Style::SubGroups(width)) => width,
             _ => 1,

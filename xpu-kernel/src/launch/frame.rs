@@ -19,6 +19,8 @@ const MAX_COUNT: usize = (u64::MAX >> 11) as usize;
 pub enum Indexing {
     /// Only their order counts.
     Flat,
+    /// The same, and the kernel is written for each lane.
+    Lanes,
     Tiles,
     /// It takes an index with so many axes.
     Axes(usize),
@@ -59,7 +61,7 @@ impl Frame {
         let is_plain = |memory: &Memory<'_>| {
             memory.role.is_item() && memory.is_dense && first.map(Memory::shape) == Some(memory.shape())
         };
-        if indexing == Indexing::Flat && views.all(is_plain) {
+        if matches!(indexing, Indexing::Flat | Indexing::Lanes) && views.all(is_plain) {
             Ok(Self::default())
         } else {
             Self::shaped(indexing, given, bindings)
@@ -117,12 +119,14 @@ impl Frame {
     }
 
     #[inline]
-    pub(super) fn variant(&self, bindings: &[Binding<'_>]) -> Variant {
+    pub(super) fn variant(&self, indexing: Indexing, bindings: &[Binding<'_>]) -> Variant {
         let mut variant = Variant::of_rank(self.0.rank);
         for (number, memory) in memories(bindings).enumerate() {
             let (is_view, size) = (memory.role == Role::Shaped || memory.role.is_tiled(), memory.size);
             if !is_view && (self.0.rank == 0 || !memory.role.is_item()) {
-                variant.describe(number, Stride::of_option(memory.is_present), memory.has_aligned_elements());
+                let is_aligned =
+                    if indexing == Indexing::Lanes { memory.offset % 16 == 0 } else { memory.has_aligned_elements() };
+                variant.describe(number, Stride::of_option(memory.is_present), is_aligned);
                 continue;
             }
             let (shape, strides) = self.view_of(memory);

@@ -18,6 +18,7 @@ pub struct Hardware {
     pub(super) card: Option<ComputeCapability>,
     local_memory: usize,
     units: usize,
+    most_lanes: usize,
     is_host: bool,
 }
 
@@ -60,6 +61,14 @@ impl Hardware {
                 .filter(|_| backend != BackendId::HOST)
                 .map_or(MAX_SHARED_BYTES, |bytes| bytes as usize),
             units: info.compute_units().unwrap_or(1).max(1) as usize,
+            most_lanes: match style {
+                Style::Serial => 1,
+                _ if backend == BackendId::HOST => 1024,
+                _ => info
+                    .max_work_group_size()
+                    .unwrap_or(1)
+                    .min(info.max_work_item_sizes().map_or(1024, |sizes| sizes[0])),
+            },
             is_host: backend == BackendId::HOST && style == Style::Serial,
         }
     }
@@ -72,6 +81,16 @@ impl Hardware {
     /// Whether the lanes of a group run side by side, as on a GPU.
     pub fn has_lanes(&self) -> bool {
         self.style != Style::Serial
+    }
+
+    /// The most [`Lanes`](crate::Lanes) that a work-group may have. A kernel that takes many registers may allow fewer.
+    pub fn most_lanes(&self) -> u32 {
+        1 << self.most_lanes.clamp(1, 1024).ilog2()
+    }
+
+    /// Whether work-groups of 256 lanes or more [can wait](crate::Lanes::can_wait) for each other.
+    pub fn can_wait(&self) -> bool {
+        self.style == Style::SubGroups(32)
     }
 
     /// Whether [products](crate::Tile::add_product) of 16-bit floats go through tensor cores.

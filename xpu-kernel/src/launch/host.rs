@@ -16,14 +16,14 @@ use crate::{
     record::Log,
 };
 
-/// Whether its atomics could give other results if its items ran in another order.
+/// Whether its atomics could give other results if its items ran in another order. Those on cells are their author's business.
 fn is_ordered(program: &Program) -> bool {
     use AtomicOperation::{CompareExchange, Load, Store, Swap};
     let (mut seen, mut results, mut is_ordered) = (Vec::new(), Vec::new(), false);
     ir::walk(&program.body, &mut |statement| {
         statement.operands(&mut |operand| is_ordered |= results.contains(&operand));
         if let Statement::Atomic(result, operation, address, _) = statement
-            && program.space(address) != Some(&Space::Shared)
+            && !matches!(program.space(address), Some(Space::Shared | Space::Global(Role::Cells)))
         {
             let is_exact = program.variable(*result).ty.is_integer();
             is_ordered |= *operation != Load && (!is_exact || matches!(operation, Store | Swap | CompareExchange));
@@ -104,7 +104,7 @@ pub(super) fn build(
                 }
                 (Untyped::Read(bytes), _) => Part::Read { bytes, width, stride },
                 (Untyped::Write(bytes), Role::Atomics) => Part::atomics(bytes, size),
-                (Untyped::Write(bytes), Role::Scattered) => Part::scattered(bytes),
+                (Untyped::Write(bytes), Role::Cells) => Part::cells(bytes),
                 (Untyped::Write(bytes), _) => Part::Write { bytes, width, stride },
             });
         }

@@ -45,14 +45,11 @@ pub(super) fn with_printing(
 }
 
 impl Binding<'_> {
-    fn is_parameter(&self) -> bool {
-        !matches!(self, Self::Capture(crate::lang::operator::Capture::Code(_)))
-    }
-
     fn reborrow(&mut self) -> Binding<'_> {
         match self {
             Self::Memory(memory) => Binding::Memory(memory.reborrow()),
             Self::Capture(capture) => Binding::Capture(capture.clone()),
+            Self::Count(len) => Binding::Count(*len),
         }
     }
 }

@@ -10,6 +10,7 @@ mod arguments;
 mod axes;
 mod binding;
 mod cache;
+mod carries;
 mod device;
 mod frame;
 mod hardware;
@@ -18,9 +19,11 @@ mod host;
 mod interpreted;
 mod log;
 mod maps;
-pub(crate) mod pool;
+mod pool;
 mod runner;
+mod stages;
 mod strided;
+mod sub_groups;
 mod systolic;
 
 use std::{any::TypeId, sync::Arc};
@@ -29,6 +32,7 @@ pub use arguments::{Readable, ReadableByReference, Rows, RowsMut, Shaped, Writab
 pub use axes::Axes;
 pub use binding::{Binding, Bindings};
 use cache::Cache;
+use carries::Carries;
 use frame::Frame;
 pub use frame::Indexing;
 pub use hardware::{Hardware, pose_as};
@@ -36,19 +40,21 @@ pub use hardware::{Hardware, pose_as};
 pub use interpreted::interpret;
 use runner::Run;
 use smallvec::{SmallVec, smallvec};
+pub use stages::{AsStages, Stages};
 pub use systolic::{assume_systolic_arrays, multiplies_known_matrices};
 use xpu_core::{
     Arg, BackendId, Device, Engine, Error, ErrorKind, KernelArg, NdRange, Queue, Result, internal::FaultMessage,
 };
 
 use crate::{
-    ir::{self, Access, Head, MemoryId, Parameter, Program, Site, TensorMap},
+    ir::{self, Access, Head, MemoryId, Parameter, Program, Role, Site, TensorMap},
     lang::{
         host::Chunk,
         operator::{Capture, Form},
+        slots_for,
     },
     passes::{self, Style},
-    record::{Log, MAX_PRIVATE_BYTES, Variant, record},
+    record::{Log, MAX_PRIVATE_BYTES, SubGroup, Variant, record},
 };
 
 /// A kernel with its types and constants filled in. The host form's type tells it from all others, so that must decide the
@@ -71,6 +77,7 @@ struct Built {
     /// `None` for a host form.
     geometry: Option<device::Geometry>,
     maps: Vec<TensorMap>,
+    carry_words: Option<usize>,
     log: Option<Log>,
 }
 
@@ -110,34 +117,36 @@ impl<Symbolic: Fn(), Host: Fn(Chunk<'_>) + Form> Definition<Symbolic, Host> {
     }
 
     /// The program for views whose rows are contiguous and aligned.
-    fn typical(&self) -> Result<(Program, Option<Log>)> {
+    fn typical(&self, sub_group: Option<SubGroup>) -> Result<(Program, Option<Log>)> {
         let rank = match self.indexing {
-            Indexing::Flat => 0,
+            Indexing::Flat | Indexing::Lanes => 0,
             Indexing::Tiles => 2,
             Indexing::Axes(rank) => rank,
         };
-        prepare(self.name, Variant::typical(rank), &self.symbolic)
+        prepare(self.name, Variant::typical(rank).with_sub_group(sub_group), &self.symbolic)
     }
 
     pub fn opencl_c(&self, device: &Device) -> Result<String> {
-        self.print_for(Style::available(device)[0], systolic::offered_by(device))
+        let style = Style::available(device)[0];
+        self.print_for(style, systolic::offered_by(device), sub_groups::offered_by(device, style))
     }
 
     pub fn ptx(&self, device: &Device) -> Result<String> {
         let print = |(program, _)| {
             device::ptx(program, Hardware::of_device(device, Style::SubGroups(32))).map(|(_, text)| text)
         };
-        self.typical().and_then(print).map_err(|error| named(self.name, error))
+        let sub_group = sub_groups::offered_by(device, Style::SubGroups(32));
+        self.typical(sub_group).and_then(print).map_err(|error| named(self.name, error))
     }
 
     /// The OpenCL C in this style.
     pub fn print(&self, style: Style) -> Result<String> {
-        self.print_for(style, None)
+        self.print_for(style, None, None)
     }
 
-    fn print_for(&self, style: Style, systolic: Option<usize>) -> Result<String> {
+    fn print_for(&self, style: Style, systolic: Option<usize>, sub_group: Option<SubGroup>) -> Result<String> {
         let print = |(program, _)| device::opencl_c(program, style, systolic).map(|(_, text)| text);
-        self.typical().and_then(print).map_err(|error| named(self.name, error))
+        self.typical(sub_group).and_then(print).map_err(|error| named(self.name, error))
     }
 
     /// A count, or a shape, is `given` only for a kernel that has no items or rows to give it.
@@ -170,14 +179,23 @@ impl Forms<'_> {
 
     #[cold]
     fn build(&self, engine: &Engine, variant: Variant) -> Result<Built> {
-        let (program, log) = prepare(self.name, variant, self.symbolic)?;
+        let sub_group = if self.indexing == Indexing::Lanes { sub_groups::of(engine) } else { None };
+        let (program, log) = prepare(self.name, variant.with_sub_group(sub_group), self.symbolic)?;
+        let carry_words = program.carry_words;
+        if let ir::Form::Lanes(lanes @ 2..) = program.form
+            && Style::of(engine) == Style::Serial
+        {
+            return Err(unsupported(format!("it is given {lanes} lanes, and {} has 1", engine.device().id())));
+        }
         let is_read = |memory| {
             ir::any(&program.body, |statement| {
                 statement.access().is_some_and(|(at, access)| at.memory() == Some(memory) && access != Access::Store)
             })
         };
         let memories = program.parameters.iter().filter_map(|parameter| parameter.memory);
-        let are_only_written = Vec::from_iter(memories.map(|(memory, role)| role.is_written() && !is_read(memory)));
+        // A kernel may leave any of its cells as they were.
+        let is_only_written = |(memory, role): (_, Role)| role.is_written() && role != Role::Cells && !is_read(memory);
+        let are_only_written = Vec::from_iter(memories.map(is_only_written));
         let (parameters, argument_words) = (program.parameters.clone(), program.memory(MemoryId::ARGUMENTS).size / 8);
         let messages = Vec::from_iter(program.sites.iter().map(|site| message(self.name, site)));
         let mut maps = Vec::new();
@@ -192,12 +210,13 @@ impl Forms<'_> {
                 .map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
         };
         let code = can_fault.then(|| xpu_core::internal::register_faults(messages));
-        Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, maps, log })
+        Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, maps, carry_words, log })
     }
 
     fn launch(&self, queue: &Queue, given: Option<&[usize]>, bindings: &mut [Binding<'_>]) -> Result<()> {
         let frame = Frame::new(self.indexing, given, bindings).map_err(|error| named(self.name, error))?;
-        let (built, items) = (self.built(queue.engine(), frame.variant(bindings), bindings)?, (&frame, given));
+        let (built, items) =
+            (self.built(queue.engine(), frame.variant(self.indexing, bindings), bindings)?, (&frame, given));
         match &built.log {
             Some(log) => {
                 log::with_printing(queue, log, bindings, |bindings| self.enqueue(&built, queue, items, bindings))
@@ -221,11 +240,13 @@ impl Forms<'_> {
             words[Head::Across as usize] = division.across.into();
         }
         let maps = Vec::from_iter(built.maps.iter().map(|map| maps::describe(map, &built.parameters, &words)));
+        let mut carries = built.carry_words.map(|words| Carries::take(queue, slots_for(count, words))).transpose()?;
         loop {
             let (units, share, range) = match &division {
                 Some(division) => division.next(first),
                 None => (count, 0, NdRange::from(count.min(1))),
             };
+            let share = carries.as_ref().map_or(share, |carries| carries.tag as usize);
             // In the order of `ir::Head`.
             words[..4].copy_from_slice(&[first as u64, count as u64, share as u64, built.code.unwrap_or(0).into()]);
             // Collecting would move the whole array, which takes as long as the rest of this function.
@@ -239,17 +260,24 @@ impl Forms<'_> {
                 }
                 args.push(memory.arg.as_arg());
             }
+            if let Some(carries) = &mut carries {
+                // What an earlier launch left there is never used, so its fault must not pass on to this one's results.
+                args[0] = Arg::write::<u8>(carries.slots.span_mut());
+                args[0].set_only_written();
+            }
             args.push(Arg::bytes(bytemuck::cast_slice(&words)));
             maps.iter().for_each(|map| args.push(Arg::bytes(bytemuck::cast_slice(map))));
             // SAFETY: the recorder lets a kernel touch only its own elements, rows and tiles, and checked or atomic elements of
-            // tables. The bindings have the recorded roles, sizes and alignments, those that are written do not overlap themselves, `words` has their true extents, and the
+            // tables. For cells and lanes, the `unsafe` code that declared them answers. The bindings have the recorded roles, sizes and alignments, those that are written do not overlap themselves, `words` has their true extents, and the
             // range is the one that the lowered program expects. The host form is safe Rust.
             unsafe { built.kernel.launch_generated(queue, range, &args, built.code.is_some()) }?;
             first += units;
             if division.as_ref().is_none_or(|division| first >= division.units) {
-                return Ok(());
+                break;
             }
         }
+        carries.into_iter().for_each(|carries| carries.give_back(queue));
+        Ok(())
     }
 }
 

@@ -43,18 +43,7 @@ pub(super) fn share<Part>(threads: usize, parts: impl Iterator<Item = Part> + Se
     });
 }
 
-/// Gives `work`'s result for each part, in their order. Several parts are shared among the pool's threads.
-pub fn map_parts<Part: Send, Outcome: Send>(
-    parts: impl IntoIterator<Item = Part>,
-    work: impl Fn(Part) -> Outcome + Send + Sync,
-) -> Vec<Outcome> {
-    let parts = Vec::from_iter(parts);
-    let mut outcomes = Vec::from_iter(parts.iter().map(|_| None));
-    share(parts.len(), parts.into_iter().zip(&mut outcomes), |(part, outcome)| *outcome = Some(work(part)));
-    outcomes.into_iter().flatten().collect()
-}
-
-/// How many of [`map_parts`]' parts can run at once.
-pub fn thread_count() -> usize {
+/// How many parts can run at once.
+pub(super) fn thread_count() -> usize {
     pool().map_or(1, ThreadPool::current_num_threads)
 }

@@ -10,7 +10,24 @@ use crate::ir::{self, Operation::*, *};
 
 /// Gives each endless loop a fault after 2^64 rounds. A C compiler may assume that a loop with no effects ends, and
 /// remove it. It then finds that fault, and not the code that the loop was to guard.
+///
+/// The author of a kernel for lanes answers for its own loops. Those of its operators are all in attempts.
 pub(super) fn end_endless_loops(program: &mut Program) {
+    if !matches!(program.form, Form::Lanes(_)) {
+        return count_rounds(program);
+    }
+    program.rewrite(&mut |program, mut statement| {
+        if let Statement::Attempt(body, _) = &mut statement {
+            *body = program.nested(|program| {
+                program.body = std::mem::take(body);
+                count_rounds(program);
+            });
+        }
+        program.push(statement);
+    });
+}
+
+fn count_rounds(program: &mut Program) {
     program.rewrite(&mut |program, mut statement| {
         if let Statement::Loop(repeated) = &mut statement
             && let Rounds::Endless(site) = repeated.rounds
@@ -66,7 +83,7 @@ pub(super) fn lower(program: &mut Program) {
 
 fn report(program: &mut Program, words: &[Var]) {
     let buffers = program.reports.unwrap_or_else(|| {
-        ["latches", "mailboxes"].map(|name| program.new_memory(Memory::new(name, Space::Global(Role::Scattered), 0, 4)))
+        ["latches", "mailboxes"].map(|name| program.new_memory(Memory::new(name, Space::Global(Role::Cells), 0, 4)))
     });
     program.reports = Some(buffers);
     let mut words = Vec::from_iter(words.iter().map(|&word| program.get(word)));

@@ -136,9 +136,11 @@ pub(crate) fn prepare(mut program: Program, max_private_bytes: usize) -> Result<
         optimise(&mut program);
     }
     verify(&program, false)?;
-    placement::share_written_arrays(&mut program);
-    copies::remove_overwritten(&mut program);
-    copies::merge_moved(&mut program);
+    if !matches!(program.form, Form::Lanes(_)) {
+        placement::share_written_arrays(&mut program);
+        copies::remove_overwritten(&mut program);
+        copies::merge_moved(&mut program);
+    }
 
     let values = program.parameters.iter().filter(|parameter| parameter.memory.is_none());
     let arrays = |space| {
@@ -186,15 +188,17 @@ fn lower_within(mut program: Program, machine: Machine) -> Result<Lowered> {
     if machine.has_c_compiler() {
         faults::end_endless_loops(&mut program);
     }
-    let has_groups = program.form == Form::Groups && machine.style != Style::Serial;
-    let division = match (program.form, machine.style) {
-        (Form::Lanes(lanes), _) => groups::lower_lanes(&mut program, lanes),
-        (Form::Items, _) | (Form::Groups, Style::Serial) => items::lower(&mut program, machine.style),
-        (Form::Groups, _) => groups::lower(&mut program, machine),
+    let division = match program.form {
+        Form::Groups if machine.style != Style::Serial => groups::lower(&mut program, machine),
+        form => {
+            let division = match form {
+                Form::Lanes(lanes) => groups::lower_lanes(&mut program, lanes),
+                _ => items::lower(&mut program, machine.style),
+            };
+            program.body = overlap::after_wait(machine, std::mem::take(&mut program.body));
+            division
+        }
     };
-    if !has_groups {
-        program.body = overlap::after_wait(machine, std::mem::take(&mut program.body));
-    }
     if machine.style == Style::Serial {
         // A CPU driver has little local memory, and one lane needs none.
         program.memories.iter_mut().filter(|memory| memory.has_tile).for_each(|memory| memory.space = Space::Private);

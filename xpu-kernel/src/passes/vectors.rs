@@ -96,7 +96,7 @@ impl Streams {
                         && stride == ty.size()
                         && is_fixed(len)
                         && is_fixed(address.start)
-                        && role != Role::Scattered =>
+                        && role != Role::Cells =>
                 {
                     let position = all.iter().position(|known| known.is_at(address)).unwrap_or(all.len());
                     if position == all.len() {

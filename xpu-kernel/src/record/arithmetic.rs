@@ -116,6 +116,10 @@ impl Recorder {
         self.permit(Access::Atomic, &target.address)?;
         let operands = operands.iter().map(|id| self.operand_of(&target.ty, *id)).collect::<Result<Vec<_>>>()?;
         let old = self.program.atomic(operation, ty, target.address, &operands);
-        Ok(if operation == AtomicOperation::Store { Id::UNIT } else { self.scalar_handle(old) })
+        Ok(if matches!(operation, AtomicOperation::Store | AtomicOperation::Overwrite) {
+            Id::UNIT
+        } else {
+            self.scalar_handle(old)
+        })
     }
 }

@@ -32,7 +32,7 @@ use std::{
 
 pub(crate) use parameters::Log;
 pub use patterns::{Literal, Mode, Pattern};
-pub(crate) use shapes::{Stride, Variant};
+pub(crate) use shapes::{Stride, SubGroup, Variant};
 pub use types::Type;
 use xpu_core::{Error, ErrorKind, Result};
 

@@ -4,8 +4,8 @@ use xpu_core::Result;
 
 use super::{Datum, Id, Place, Recorder, Slice, Type, misuse, require, storable};
 use crate::ir::{
-    Address, AtomicOperation, Base, Formatter, Memory, MemoryId, Operand, Operation, Parameter, Program, Role, Scalar,
-    Space,
+    Address, AtomicOperation, Base, Form, Formatter, Memory, MemoryId, Operand, Operation, Parameter, Program, Role,
+    Scalar, Space,
 };
 
 /// A parameter that the launch itself supplies: `u32`s that start as zeros. The first counts the words of the entries that
@@ -36,6 +36,9 @@ impl Recorder {
         let (size, alignment) = (ty.size(), ty.alignment());
         let memory =
             role.map(|role| (self.program.new_memory(Memory::new(name, Space::Global(role), 0, alignment)), role));
+        if let Some((memory, Role::Cells)) = memory {
+            self.program.memories[memory.0].is_unchecked = true;
+        }
         let arguments = &mut self.program.memories[MemoryId::ARGUMENTS.0].size;
         let parameter = Parameter { name, memory, size, alignment, rank, tile: [1; 2], offset: *arguments };
         *arguments += role.map_or(size.next_multiple_of(8), |role| 8 * role.extents(rank));
@@ -66,8 +69,11 @@ impl Recorder {
         require(role != Role::Shaped && !role.is_tiled(), "a view has no rank")?;
         let (rank, (stride, is_aligned)) = (if role.is_item() { self.variant.rank } else { 0 }, self.next_memory());
         let parameter = self.add_parameter(name, Some(role), rank, &ty)?;
-        let alignment =
-            if is_aligned { ty.alignment().max(1 << ty.size().trailing_zeros().min(4)) } else { ty.alignment() };
+        let alignment = ty.alignment().max(match self.program.form {
+            _ if !is_aligned => 1,
+            Form::Lanes(_) => 16,
+            _ => 1 << ty.size().trailing_zeros().min(4),
+        });
         let datum = if rank > 0 {
             self.shaped_item(parameter, ty, stride, alignment)
         } else {

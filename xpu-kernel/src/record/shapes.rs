@@ -14,6 +14,16 @@ pub(crate) struct Variant {
     pub(crate) rank: usize,
     /// Four bits for each of the first arguments that are memory.
     memories: u128,
+    /// The lanes in a sub-group that a kernel for lanes may count on, if that has any.
+    pub(super) sub_group: Option<SubGroup>,
+}
+
+/// The sub-groups of a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct SubGroup {
+    pub(crate) width: u8,
+    /// Whether the device is NVIDIA's, on which a work-group that has started is sure to make progress.
+    pub(crate) can_wait: bool,
 }
 
 /// How a view's last axis lies in memory.
@@ -37,12 +47,16 @@ impl Stride {
 
 impl Variant {
     pub(crate) fn of_rank(rank: usize) -> Self {
-        Self { rank, memories: 0 }
+        Self { rank, ..Self::default() }
     }
 
     /// Views have contiguous rows, which are aligned.
     pub(crate) fn typical(rank: usize) -> Self {
-        Self { rank, memories: u128::MAX / 15 * (Stride::Unit as u128 | 12) }
+        Self { rank, memories: u128::MAX / 15 * (Stride::Unit as u128 | 12), sub_group: None }
+    }
+
+    pub(crate) fn with_sub_group(self, sub_group: Option<SubGroup>) -> Self {
+        Self { sub_group, ..self }
     }
 
     /// Says that a view has elements, no negative stride, and no length or stride that a tensor map cannot hold.
@@ -52,7 +66,7 @@ impl Variant {
     }
 
     /// Says how the memory of this number lies. A view with a shape is aligned if its start and its other strides are multiples of
-    /// 16 bytes. Anything else is if its start is a multiple of that, or of the greatest power of two in its elements' size.
+    /// 16 bytes. Anything else is if its start is a multiple of that, or, unless the kernel is for lanes, of the greatest power of two in its elements' size.
     #[inline]
     pub(crate) fn describe(&mut self, memory: usize, stride: Stride, is_aligned: bool) {
         if memory < 32 {

@@ -111,6 +111,11 @@ impl Type {
         ty
     }
 
+    /// The `u32`s that it takes to hold each of its scalars apart.
+    pub(crate) fn words(&self) -> usize {
+        self.scalars().iter().map(|(_, ty)| ty.size().div_ceil(4)).sum()
+    }
+
     pub(crate) fn alignment(&self) -> usize {
         match self {
             Self::Scalar(scalar) => scalar.size(),

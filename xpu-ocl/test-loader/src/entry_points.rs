@@ -1,5 +1,5 @@
 //! The calls that xpu makes after discovery. One that fails is not forwarded, except a release: a leak is then always
-//! the caller's. Those that a model changes more deeply are in `models.rs` and `warps.rs`.
+//! the caller's. Those that a model changes more deeply are in `models.rs` and `sources.rs`.
 
 use std::{
     collections::BTreeMap,
@@ -155,6 +155,7 @@ returning_status! {
     clRetainDevice(device: Ptr);
     clReleaseDevice(device: Ptr);
     clCreateSubDevices(device: Ptr, properties: Ptr, room: u32, out: Ptr, count: Ptr);
+    clBuildProgram(program: Ptr, count: u32, devices: Ptr, options: Ptr, notify: Ptr, data: Ptr);
     clSetProgramSpecializationConstant(program: Ptr, id: u32, len: usize, value: Ptr);
     clSetKernelArg(kernel: Ptr, index: u32, len: usize, value: Ptr) => models::set_argument(kernel, index, value, false);
     clSetKernelArgSVMPointer(kernel: Ptr, index: u32, address: Ptr) => models::set_argument(kernel, index, address, true);

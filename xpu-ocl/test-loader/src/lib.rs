@@ -10,7 +10,7 @@ mod faults;
 mod models;
 mod objects;
 mod platforms;
-mod warps;
+mod sources;
 
 use std::{ffi::c_void, sync::LazyLock};
 

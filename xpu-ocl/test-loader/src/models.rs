@@ -12,7 +12,7 @@
 //! `apple` also stands for any driver whose kernels allow smaller groups than its device does, as the specification lets
 //! them. Here they allow 128 items, and a launch with more is refused.
 //!
-//! `intel` only calls the device a GPU. `nvidia` ends the process if a sub-buffer is made, and has its warps in `warps.rs`.
+//! `intel` only calls the device a GPU. `nvidia` ends the process if a sub-buffer is made.
 
 use std::{
     collections::BTreeMap,

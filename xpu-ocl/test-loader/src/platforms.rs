@@ -15,9 +15,6 @@ const CL_PLATFORM_NAME: u32 = 0x0902;
 const CL_DEVICE_TYPE: u32 = 0x1000;
 const CL_DEVICE_TYPE_GPU: u64 = 4;
 const CL_DEVICE_VENDOR_ID: u32 = 0x1001;
-const CL_DEVICE_EXTENSIONS: u32 = 0x1030;
-const CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV: u32 = 0x4000;
-const CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV: u32 = 0x4001;
 
 /// They are listed before the real ones. The handle of each, and of its device, is its place here, counted from 1.
 static MADE_UP: LazyLock<Vec<String>> = LazyLock::new(|| words("XPU_CL_PLATFORMS"));
@@ -122,24 +119,7 @@ unsafe extern "system" fn clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: 
             None if name == CL_DEVICE_TYPE && *MODEL == Some(Model::Intel) => {
                 answer_bytes(&CL_DEVICE_TYPE_GPU.to_ne_bytes(), room, out, size)
             }
-            None if *MODEL == Some(Model::Nvidia) => describe_as_nvidia(id, name, room, out, size),
             None => forward!(clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32),
         }
     })
-}
-
-/// The real device, with compute capability 9.0.
-///
-/// # Safety
-/// As for `clGetDeviceInfo`.
-unsafe fn describe_as_nvidia(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32 {
-    // SAFETY: the caller's promise.
-    unsafe {
-        match name {
-            CL_DEVICE_EXTENSIONS => answer("cl_nv_device_attribute_query cl_khr_fp64", room, out, size),
-            CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV => answer_bytes(&9u32.to_ne_bytes(), room, out, size),
-            CL_DEVICE_COMPUTE_CAPABILITY_MINOR_NV => answer_bytes(&0u32.to_ne_bytes(), room, out, size),
-            _ => forward!(clGetDeviceInfo(id: Ptr, name: u32, room: usize, out: Ptr, size: *mut usize) -> i32),
-        }
-    }
 }

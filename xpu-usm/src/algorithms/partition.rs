@@ -1,18 +1,23 @@
-//! Selection and stable partition, by flags.
+//! Selection and stable partition.
+//!
+//! A partition must know how many elements are chosen before it can place the first of the rest, and a filter must before it can
+//! allocate. So [`mark`] makes a bit for each element and counts those, and [`place`] moves the elements. No work-group waits for
+//! another, and the counts cannot disagree with the bits.
 
 use bytemuck::Pod;
-use xpu_core::{NdRange, Result};
+use xpu_core::Result;
+use xpu_kernel::{Cells, Chain, Data, Lanes, Sequence, Value, function, kernel, op};
 
 use super::{
     check_lengths,
-    host::{BLOCK, map_blocks, take},
-    plan::{Division, Plan},
-    program::{Program, Recipe, reading, reading_words, run_on_host, words_in, writing_words},
+    groups::{Groups, Share},
+    in_words,
+    permute::gather,
 };
-use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, results::Results, view::for_writers};
+use crate::{Items, UsmSlice, UsmSliceMut, UsmVec, element::invalid, results::Results, view::for_writers};
 
-/// The flags in a word of marks.
-const WORD: usize = 32;
+/// The marks in a word.
+const WORD: u32 = 32;
 
 for_writers! {
     /// Copies the source's elements whose flags are not 0 to the front, in their order, and gives their number. The
@@ -53,121 +58,330 @@ for_writers! {
     }
 }
 
-/// What becomes of the elements whose flags are 0.
-#[derive(Clone, Copy, PartialEq)]
-enum Rest {
-    Drop = 0,
-    Keep = 1,
+/// What becomes of the elements that are not chosen.
+#[derive(Clone, Copy, PartialEq, Value)]
+pub(crate) enum Rest {
+    Drop,
+    Keep,
 }
 
-fn partition<T: Pod + Send + Sync>(
-    target: UsmSliceMut<'_, T>,
+fn partition<T: Pod>(
+    mut target: UsmSliceMut<'_, T>,
     source: UsmSlice<'_, T>,
     flags: UsmSlice<'_, u8>,
     rest: Rest,
 ) -> Result<usize> {
-    let queue = target.queue;
+    let (queue, room) = (target.queue, target.len());
     let (source, flags, len) = (source.on(queue)?, flags.on(queue)?, source.len());
     let operation = if rest == Rest::Keep { "partition" } else { "select" };
     check_lengths(operation, (len, "sources"), (flags.len(), "flags"))?;
     if rest == Rest::Keep {
-        check_lengths(operation, (len, "sources"), (target.len(), "targets"))?;
+        check_lengths(operation, (len, "sources"), (room, "targets"))?;
     }
-    if len == 0 {
-        return Ok(0);
-    }
-    let (room, mut chosen) = (target.len(), Results::unfilled(queue, 1)?);
-    match Plan::of(queue) {
-        None => run_on_host(
-            queue,
-            operation,
-            partition_on_host::<T>,
-            (source, target, flags, rest as u32, chosen.view_mut()),
-        ),
-        Some(plan) => partition_on_device(plan, (source, flags), target, rest, chosen.view_mut()),
-    }?;
-    match chosen.read()?[0] as usize {
-        chosen if chosen <= room => Ok(chosen),
-        chosen => Err(invalid(format!("cannot select {chosen} elements into {room}: the target is too short"))),
-    }
-}
-
-/// Up to this many groups add up each other's counts, which is quicker than the launch of a scan. Lanes share that work.
-fn few_groups(plan: &Plan) -> usize {
-    (16 * plan.lanes).max(128)
-}
-
-fn partitioning<T: Pod>(recipe: Recipe) -> Recipe {
-    let few = few_groups(recipe.plan);
-    // A tile of single words goes through local memory, of which it takes at most 16 KiB.
-    let group = if words_in::<T>() == 1 { recipe.plan.group.min(512 / size_of::<T>()) } else { recipe.plan.group };
-    recipe.file(include_str!("cl/partition.cl")).moving::<T>().group(group).define("FEW_GROUPS", few)
-}
-
-/// There is a flag for each source, and a target as well if the rest are kept. Does not wait.
-fn partition_on_device<T: Pod>(
-    plan: &'static Plan,
-    (source, flags): (UsmSlice<'_, T>, UsmSlice<'_, u8>),
-    target: UsmSliceMut<'_, T>,
-    rest: Rest,
-    chosen: UsmSliceMut<'_, u64>,
-) -> Result<()> {
-    let (queue, room) = (target.queue, target.len() as u64);
-    let program = Program::get(queue, plan, partitioning::<T>)?;
-    let Division { len, span, groups } = match program.plan.is_tiled() {
-        true => Division::new(source.len(), program.group * WORD),
-        false => program.plan.divide(queue.device(), source.len(), WORD),
+    let flags = flags.items().filter(op!(|flag: u8| flag != 0));
+    let fitting = |chosen: usize| match chosen <= room {
+        true => Ok(chosen),
+        false => Err(invalid(format!("cannot select {chosen} elements into {room}: the target is too short"))),
     };
-    let (mut marks, mut counts) = (UsmVec::<u32>::new(queue)?, UsmVec::<u64>::new(queue)?);
-    // A lone tile marks its own elements.
-    if groups > 1 || !program.plan.is_tiled() {
-        marks = UsmVec::unfilled(queue, groups * span as usize / WORD)?;
+    if const { size_of::<T>() == align_of::<T>() && size_of::<T>() <= 8 } {
+        return in_words!(T, |W| fitting(wait_for_count(&flags, &source.cast::<W>()?.items(), target.cast()?, rest)?));
+    }
+    // Wider elements move word by word, to the order that their positions have been brought into.
+    let mut positions = UsmVec::unfilled(queue, len.min(room))?;
+    let chosen = fitting(wait_for_count(&flags, &Items::range(queue, 0..len), positions.view_mut(), rest)?)?;
+    let moved = if rest == Rest::Keep { len } else { chosen };
+    gather(target.slice_mut(..moved)?, source, positions.slice(..moved)?, UsmVec::unfilled(queue, 1)?.view_mut())?;
+    Ok(chosen)
+}
+
+/// Moves the items whose flags pass their filters, unless those are more than the target holds, and waits for their number.
+pub(crate) fn wait_for_count<T: Data>(
+    flags: &Items<'_, impl Chain>,
+    items: &Items<'_, impl Chain<Item = T>>,
+    mut target: UsmSliceMut<'_, T>,
+    rest: Rest,
+) -> Result<usize> {
+    let mut chosen = Results::unfilled(items.queue, 1)?;
+    Groups::run(items.queue, |groups| {
+        Marks::new::<T>(groups, flags)?.place(flags, items, (target.view_mut(), chosen.view_mut()), rest)
+    })?;
+    chosen.read(|chosen| chosen[0])
+}
+
+/// A new vector of just the items that pass their filters. It waits for their number before it allocates.
+pub(crate) fn collect_exactly<T: Data>(items: &Items<'_, impl Chain<Item = T>>) -> Result<UsmVec<T>> {
+    Groups::run(items.queue, |groups| {
+        let marks = Marks::new::<T>(groups, items)?;
+        let count = match marks.cut.are_scanned {
+            true => marks.counts.get(marks.parts)?,
+            false if marks.counts.is_empty() => items.clone().count()?,
+            false => marks.counts.slice(..marks.parts)?.to_vec()?.into_iter().sum(),
+        };
+        let (mut target, mut chosen) = (UsmVec::unfilled(items.queue, count)?, UsmVec::unfilled(items.queue, 1)?);
+        marks.place(items, items, (target.view_mut(), chosen.view_mut()), Rest::Drop).map(|()| target)
+    })
+}
+
+/// Stores the items that pass their filters, and their number. The target has room for all elements. Does not wait.
+pub(crate) fn select<T: Data>(
+    items: &Items<'_, impl Chain<Item = T>>,
+    target: &mut UsmVec<T>,
+) -> Result<UsmVec<usize>> {
+    let mut chosen = UsmVec::unfilled(items.queue, 1)?;
+    Groups::run(items.queue, |groups| {
+        Marks::new::<T>(groups, items)?.place(items, items, (target.view_mut(), chosen.view_mut()), Rest::Drop)
+    })?;
+    Ok(chosen)
+}
+
+/// How the elements are cut into parts.
+#[derive(Clone, Copy, Value)]
+struct Cut {
+    /// The words of marks in a part, which on a GPU is one for each lane.
+    words: usize,
+    /// Whether each count has become the sum of those before it, with that of all at the end. A few parts add them up themselves, which
+    /// is quicker than the launch of a scan.
+    are_scanned: bool,
+}
+
+/// The marks of some flags, and how many each part has. A lone part has neither, and marks its own elements.
+struct Marks {
+    lanes: u32,
+    parts: usize,
+    cut: Cut,
+    marks: UsmVec<u32>,
+    counts: UsmVec<usize>,
+}
+
+impl Marks {
+    fn new<T>(groups: Groups, flags: &Items<'_, impl Chain>) -> Result<Self> {
+        let (queue, len) = (flags.queue, flags.len());
+        // A tile goes through local memory, of which it takes 16 KiB.
+        let lanes = groups.lanes.min(1 << (512 / size_of::<T>()).max(32).ilog2());
+        let (words, parts) = match groups.has_lanes() {
+            true => (lanes as usize, len.div_ceil((lanes * WORD) as usize).max(1)),
+            false => groups.divide(len, WORD as usize),
+        };
+        let (cut, marked) = (
+            Cut { words, are_scanned: parts > if groups.can_wait { 512 } else { 256 } },
+            if parts > 1 { parts } else { 0 },
+        );
         // The exclusive scan turns the stale count after the last into the total.
-        counts = UsmVec::unfilled(queue, groups + 1)?;
-        let (flags, skip) = reading(flags);
-        // SAFETY: each group reads its span of the flags, and writes that span's marks and its own count.
-        unsafe { program.launch(queue, "mark", groups, (flags, skip, len, span, &mut marks, &mut counts)) }?;
+        let (mut marks, mut counts) =
+            (UsmVec::unfilled(queue, marked * words)?, UsmVec::unfilled(queue, marked + usize::from(cut.are_scanned))?);
+        if marked > 0 {
+            // SAFETY: each part has its words and a count.
+            unsafe { mark::launch(queue, lanes, parts, flags, &mut marks, &mut counts, words) }?;
+        }
+        if cut.are_scanned {
+            counts.exclusive_scan()?;
+        }
+        Ok(Self { lanes, parts, cut, marks, counts })
     }
-    if groups > few_groups(program.plan) {
-        counts.exclusive_scan()?;
+
+    /// Takes the same flags again, as many items, and one element for the number of the chosen. If the rest are kept, there is room.
+    fn place<T: Data>(
+        &self,
+        flags: &Items<'_, impl Chain>,
+        items: &Items<'_, impl Chain<Item = T>>,
+        (target, chosen): (UsmSliceMut<'_, T>, UsmSliceMut<'_, usize>),
+        rest: Rest,
+    ) -> Result<()> {
+        let (&Self { lanes, parts, cut, ref counts, .. }, marks) = (self, (self.parts > 1).then_some(&self.marks as _));
+        // SAFETY: the counts are those of these marks, which are those of as many flags as there are items.
+        unsafe { place::launch(items.queue, lanes, parts, flags, items, marks, counts, cut, target, chosen, rest) }
     }
-    let (flags, flags_skip) = reading(flags);
-    let ((from, from_skip), (to, to_skip)) = (reading_words(source), writing_words(target));
-    let args = (from, from_skip, to, to_skip, flags, flags_skip, len, span, &marks, &counts, room, rest as u32, chosen);
-    // SAFETY: the counts are those of these marks, so each chosen element has a place of its own below their total, and
-    // none is written unless that fits. The rest have theirs from there to `len`, and are kept only if that fits too.
-    unsafe { program.launch(queue, "place", groups, args) }
 }
 
-fn partition_on_host<T: Pod + Send + Sync>(
-    _: &NdRange,
-    source: &[T],
-    target: &mut [T],
-    flags: &[u8],
-    keep_rest: u32,
-    chosen: &mut [u64],
+/// The marks of the word of this number. Those past the end are 0.
+#[function]
+fn marks_of<F: Chain>(lanes: &Lanes, flags: &Sequence<'_, F>, number: usize) -> u32 {
+    let (first, mut word) = (number * WORD as usize, 0);
+    let count = flags.len().saturating_sub(first).min(WORD as usize) as u32;
+    let mut mark = |bit: u32| word |= (lanes.item(flags, first + bit as usize).is_some() as u32) << bit;
+    if count == WORD {
+        lanes.unroll(WORD, &mut mark)
+    } else {
+        (0..count).for_each(|bit| mark(bit))
+    }
+    word
+}
+
+/// # Safety
+/// Each part has so many `words`, which are a multiple of the lanes, and a count.
+#[kernel]
+unsafe fn mark<F: Chain>(
+    lanes: &Lanes,
+    #[index] part: usize,
+    flags: &Sequence<'_, F>,
+    marks: &Cells<u32>,
+    counts: &Cells<usize>,
+    words: usize,
 ) {
-    let counts = map_blocks(flags.chunks(BLOCK), |flags| flags.iter().map(|&flag| u32::from(flag != 0)).sum::<u32>());
-    let count = counts.iter().map(|&count| count as usize).sum();
-    chosen[0] = count as u64;
-    let Some((mut front, mut back)) = target.split_at_mut_checked(count) else { return };
-    let blocks = source.chunks(BLOCK).zip(flags.chunks(BLOCK)).zip(counts).map(|((source, flags), count)| {
-        let rest = if keep_rest == 0 { 0 } else { source.len() - count as usize };
-        (source, flags, take(&mut front, count as usize), take(&mut back, rest))
-    });
-    map_blocks(blocks, |(source, flags, front, back)| {
-        compact(source, flags.iter().map(|&flag| flag != 0), front);
-        compact(source, flags.iter().map(|&flag| flag == 0), back);
-    });
+    let mark = |number: usize| {
+        let word = marks_of(lanes, flags, part * words + number);
+        marks.set(part * words + number, word);
+        word.count_ones()
+    };
+    let count = lanes.either(
+        || (0..words).map(|number| mark(number)).sum::<u32>(),
+        || lanes.scan(mark(lanes.number() as usize), 0, |a, b| a + b).1,
+    );
+    if lanes.number() == 0 {
+        counts.set(part, count as usize);
+    }
 }
 
-/// Fills `target` with the elements that are wanted. Every element is stored, and the next overwrites an unwanted one,
-/// so no branch depends on the flags.
-fn compact<T: Copy>(source: &[T], wanted: impl Iterator<Item = bool>, target: &mut [T]) {
-    let mut place = 0;
-    for (&element, is_wanted) in source.iter().zip(wanted) {
-        let Some(slot) = target.get_mut(place) else { return };
-        *slot = element;
-        place += usize::from(is_wanted);
+/// How many elements are chosen before this part, and in all.
+#[function]
+fn count_before(lanes: &Lanes, part: usize, counts: &[usize], cut: Cut) -> (usize, usize) {
+    if cut.are_scanned {
+        return (lanes.read(counts, part), lanes.read(counts, counts.len() - 1));
+    }
+    let (width, own, mut sums) = (lanes.width() as usize, (lanes.number() % lanes.width()) as usize, (0, 0));
+    for round in 0..(counts.len() + width - 1 - own) / width {
+        let count = lanes.read(counts, round * width + own);
+        sums = (sums.0 + if round * width + own < part { count } else { 0 }, sums.1 + count);
+    }
+    lanes.shuffle(lanes.reduce_teams(lanes.width(), sums, |a, b| (a.0 + b.0, a.1 + b.1)), 0)
+}
+
+/// Stores nothing but the number of the chosen, if they are more than the target holds.
+///
+/// # Safety
+/// The marks and counts are those that [`mark`] made of these flags, unless there is one part. There are as many items, and a target
+/// for each if the rest are kept. `all` has an element.
+#[kernel]
+unsafe fn place<T: Data, F: Chain, C: Chain<Item = T>>(
+    lanes: &Lanes,
+    #[index] part: usize,
+    flags: &Sequence<'_, F>,
+    items: &Sequence<'_, C>,
+    marks: Option<&[u32]>,
+    counts: &[usize],
+    cut: Cut,
+    target: &Cells<T>,
+    all: &Cells<usize>,
+    rest: Rest,
+) {
+    let word_of = |number: usize| {
+        if let Some(marks) = marks { lanes.read(marks, number) } else { marks_of(lanes, flags, number) }
+    };
+    let first = part * cut.words * WORD as usize;
+    // Takes a lone part's own count. Gives where this part's chosen items go, and where its others go, unless they do not fit.
+    let starts = |own: usize| {
+        let (before, chosen) = if marks.is_some() { count_before(lanes, part, counts, cut) } else { (0, own) };
+        if (part == 0) & (lanes.number() == 0) {
+            all.set(0, chosen);
+        }
+        (chosen <= target.len()).then_some((before, chosen + first - before))
+    };
+    lanes.either(
+        || {
+            let end = items.len().div_ceil(WORD as usize).min((part + 1) * cut.words);
+            let own: u32 = if marks.is_some() { 0 } else { (0..end).map(|number| word_of(number).count_ones()).sum() };
+            let Some((mut front, mut back)) = starts(own as usize) else { return };
+            for number in part * cut.words..end {
+                let (word, first) = (word_of(number), number * WORD as usize);
+                let all = u32::MAX >> (WORD - (items.len() - first).min(WORD as usize) as u32);
+                front = copy_marked(lanes, items, (first, word), target, front);
+                back =
+                    copy_marked(lanes, items, (first, if rest == Rest::Keep { !word & all } else { 0 }), target, back);
+            }
+        },
+        || {
+            place_tile(
+                lanes,
+                items,
+                first,
+                || word_of(part * cut.words + lanes.number() as usize),
+                starts,
+                target,
+                rest,
+            )
+        },
+    );
+}
+
+/// Copies the items that a word marks to the places from `next` on, and gives the place after those.
+#[function]
+fn copy_marked<T: Data, C: Chain<Item = T>>(
+    lanes: &Lanes,
+    items: &Sequence<'_, C>,
+    (first, mut word): (usize, u32),
+    target: &Cells<T>,
+    mut next: usize,
+) -> usize {
+    while word != 0 {
+        // A lone part marks twice, and an operator that is written by hand could answer otherwise the second time.
+        if let (Some(item), true) = (lanes.item(items, first + word.trailing_zeros() as usize), next < target.len()) {
+            target.set(next, item);
+        }
+        (word, next) = (word & (word - 1), next + 1);
+    }
+    next
+}
+
+/// The lanes take the tile's items row by row. Small ones are partitioned in local memory first, so that each side goes out in whole
+/// cache lines.
+#[function]
+fn place_tile<T: Data, C: Chain<Item = T>>(
+    lanes: &Lanes,
+    items: &Sequence<'_, C>,
+    first: usize,
+    own_word: impl Fn() -> u32,
+    starts: impl Fn(usize) -> Option<(usize, usize)>,
+    target: &Cells<T>,
+    rest: Rest,
+) {
+    let (lane, tile, is_staged) = (lanes.number(), lanes.count() * WORD, size_of::<T>().max(C::BYTES) <= 16);
+    let (count, sources) = ((items.len() - first).min(tile as usize) as u32, lanes.private::<C::Source>(WORD));
+    let index_of = |row: u32| first + lane as usize + (row * lanes.count()) as usize;
+    if is_staged && count > 0 {
+        Share { vector: 1, rows: WORD }
+            .load(lanes, sources, (count == tile, items.len() - 1), index_of, |index, _| lanes.load(items, index));
+    }
+    // Each is a word of marks, and the number of marks before it.
+    let (words, word) = (lanes.shared::<(u32, u32)>(lanes.count()), own_word());
+    let (before, total) = lanes.scan(word.count_ones(), 0, |a, b| a + b);
+    words.set(lane as usize, (word, before));
+    lanes.barrier();
+    let Some((front, back)) = starts(total as usize) else { return };
+    let kept = if rest == Rest::Keep { count } else { total };
+
+    // The place of this lane's item of a row in the partitioned tile, and then in the target.
+    let turn_of = |row: u32| {
+        let ((word, before), bit) =
+            (words.get((lane / WORD) as usize + (row * lanes.count() / WORD) as usize), 1 << (lane % WORD));
+        let chosen = before + (word & (bit - 1)).count_ones();
+        if word & bit != 0 { chosen } else { total + row * lanes.count() + lane - chosen }
+    };
+    let place_of = |turn: u32| (if turn < total { front } else { back - total as usize }) + turn as usize;
+    if is_staged {
+        let stage = lanes.shared::<T>(tile);
+        lanes.unroll(WORD, |row| {
+            let turn = turn_of(row);
+            if let Some(item) =
+                if turn < kept { lanes.finish(items, index_of(row), sources.get(row as usize)) } else { None }
+            {
+                stage.set(turn as usize, item);
+            }
+        });
+        lanes.barrier();
+        lanes.unroll(WORD, |row| {
+            if lane + row * lanes.count() < kept {
+                target.set(
+                    place_of(lane + row * lanes.count()),
+                    stage.get(lane as usize + (row * lanes.count()) as usize),
+                );
+            }
+        });
+    } else {
+        for row in 0..WORD {
+            let turn = turn_of(row);
+            if let Some(item) = if turn < kept { lanes.item(items, index_of(row)) } else { None } {
+                target.set(place_of(turn), item);
+            }
+        }
     }
 }

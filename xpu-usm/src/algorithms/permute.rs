@@ -1,18 +1,23 @@
-//! Gather and scatter.
+//! Gather and scatter. Elements move in words, with an item for each, so that neighbouring lanes move neighbouring bytes.
 
-use std::{marker::PhantomData, sync::Arc};
+use std::fmt::Display;
 
 use bytemuck::Pod;
-use xpu_core::{NdRange, Queue, Result, SpanMut};
+use xpu_core::Result;
+use xpu_kernel::{Cells, Integer, function, kernel};
 
-use super::{
-    ElementIndex, check_lengths,
-    host::{BLOCK, map_blocks, map_parts, part_len},
-    number::{Class, Classified},
-    plan::{Division, Plan},
-    program::{Program, Recipe, reading, reading_words, run_on_host, words_in, writing_words},
-};
+use super::{check_lengths, in_words};
 use crate::{UsmSlice, UsmSliceMut, UsmVec, element::invalid, results::Results, view::for_writers};
+
+/// A type of the indices that gather and scatter take: an integer of 32 or 64 bits. A negative index is out of range.
+pub trait ElementIndex: Integer + Display {}
+
+impl ElementIndex for u32 {}
+impl ElementIndex for u64 {}
+impl ElementIndex for usize {}
+impl ElementIndex for i32 {}
+impl ElementIndex for i64 {}
+impl ElementIndex for isize {}
 
 /// What a bad index leaves in a word that is otherwise not written. Clearing that word first would take a command. If it
 /// happens to hold this already, the host only checks the indices in vain.
@@ -61,7 +66,7 @@ for_writers! {
     }
 }
 
-fn permute<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
+fn permute<T: Pod, I: ElementIndex, const SCATTER: bool>(
     target: UsmSliceMut<'_, T>,
     source: UsmSlice<'_, T>,
     indices: UsmSlice<'_, I>,
@@ -74,15 +79,12 @@ fn permute<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
     check_lengths(operation, (indices.len(), "indices"), moved)?;
 
     let mut fault = Results::unfilled(queue, 1)?;
-    match Plan::of(queue) {
-        None => {
-            run_on_host(queue, operation, permute_on_host::<T, I, SCATTER>, (source, target, indices, fault.view_mut()))
-        }
-        Some(plan) => {
-            Permutation::<T, I, SCATTER>::new(queue, plan)?.launch(target, source, indices, Some(fault.view_mut()))
-        }
+    if SCATTER {
+        scatter(target, source, indices, fault.view_mut())
+    } else {
+        gather(target, source, indices, fault.view_mut())
     }?;
-    if fault.read()? != [FAULT] {
+    if fault.read(|word| word != [FAULT])? {
         return Ok(());
     }
     // The next call is likely to get the same word.
@@ -96,7 +98,7 @@ fn check_indices<I: ElementIndex>(operation: &str, indices: UsmSlice<'_, I>, bou
     const PIECE: usize = 4 << 20;
     for start in (0..indices.len()).step_by(PIECE) {
         let piece = indices.slice(start..indices.len().min(start + PIECE))?.to_vec()?;
-        if let Some((place, index)) = (start..).zip(piece).find(|&(_, index)| position(index) >= bound) {
+        if let Some((place, index)) = (start..).zip(piece).find(|&(_, index)| position_of(index) >= bound) {
             let culprit = format!("index {index} at position {place}");
             return Err(invalid(format!("cannot {operation}: {culprit} is out of range for a length of {bound}")));
         }
@@ -104,77 +106,105 @@ fn check_indices<I: ElementIndex>(operation: &str, indices: UsmSlice<'_, I>, bou
     Ok(())
 }
 
-fn position<I: ElementIndex>(index: I) -> usize {
-    usize::try_from(I::convert::<u64>(index)).unwrap_or(usize::MAX)
+/// There is an index for each target. Sets `fault` to [`FAULT`] if one is out of range. Does not wait.
+pub(super) fn gather<T: Pod, I: Integer>(
+    target: UsmSliceMut<'_, T>,
+    source: UsmSlice<'_, T>,
+    indices: UsmSlice<'_, I>,
+    mut fault: UsmSliceMut<'_, u32>,
+) -> Result<()> {
+    let (queue, bound, fault) = (target.queue, source.len(), fault.slice_mut(..1)?);
+    in_words!(T, |W| {
+        let (target, source, words) = (target.cast::<W>()?, source.cast::<W>()?, size_of::<T>() / size_of::<W>());
+        // SAFETY: the fault has an element.
+        unsafe { gather_words::launch::<W, I>(queue, target, source, indices, bound, words, fault) }
+    })
 }
 
-/// The kernels that gather or scatter `T`s on a device.
-pub(super) struct Permutation<T, I, const SCATTER: bool>(Arc<Program>, PhantomData<(T, I)>);
-
-impl<T: Pod, I: ElementIndex, const SCATTER: bool> Permutation<T, I, SCATTER> {
-    pub(super) fn new(queue: &Queue, plan: &'static Plan) -> Result<Self> {
-        let recipe = |recipe: Recipe| {
-            let recipe = recipe.file(include_str!("cl/permute.cl")).moving::<T>().define("SCATTER", SCATTER.into());
-            let recipe = recipe.define("FAULT", FAULT as usize);
-            recipe.define("INDEX_BYTES", size_of::<I>()).define("INDEX_SIGNED", (I::class() == Class::Signed).into())
-        };
-        Ok(Self(Program::get(queue, plan, recipe)?, PhantomData))
-    }
-
-    /// Sets `fault`, if there is one, to [`FAULT`] if an index is out of range. Does not wait.
-    pub(super) fn launch(
-        &self,
-        target: UsmSliceMut<'_, T>,
-        source: UsmSlice<'_, T>,
-        indices: UsmSlice<'_, I>,
-        fault: Option<UsmSliceMut<'_, u32>>,
-    ) -> Result<()> {
-        let (Self(program, _), queue) = (self, target.queue);
-        let (moved, bound) = if SCATTER { (source.len(), target.len()) } else { (target.len(), source.len()) };
-        let (indices, bound) = (indices.slice(..moved)?, bound as u64);
-        // Equal indices of a scatter must not leave a mix of their elements' words, so one of them claims the place first.
-        let mut owners = UsmVec::<u64>::unfilled(queue, if SCATTER && words_in::<T>() > 1 { target.len() } else { 0 })?;
-        if !owners.is_empty() {
-            let (Division { len, span, groups }, (at, at_skip)) =
-                (program.plan.spread(queue.device(), moved), reading(indices));
-            // SAFETY: an index is used only if it is below the number of owners. Equal ones meet in whole, aligned stores.
-            unsafe { program.launch(queue, "claim", groups, (at, at_skip, len, span, bound, &mut owners)) }?;
+/// The same for a scatter, with an index for each source.
+fn scatter<T: Pod, I: Integer>(
+    target: UsmSliceMut<'_, T>,
+    source: UsmSlice<'_, T>,
+    indices: UsmSlice<'_, I>,
+    mut fault: UsmSliceMut<'_, u32>,
+) -> Result<()> {
+    let (queue, bound, fault) = (target.queue, target.len(), fault.slice_mut(..1)?);
+    in_words!(T, |W| {
+        let (target, source, words) = (target.cast::<W>()?, source.cast::<W>()?, size_of::<T>() / size_of::<W>());
+        // Equal indices must not leave a mix of their elements' words, so one of them claims the place first.
+        let mut owners = UsmVec::unfilled(queue, if words > 1 { bound } else { 0 })?;
+        // SAFETY: the fault has an element, and the target has `bound` of so many words.
+        unsafe {
+            if words > 1 {
+                claim::launch::<I>(queue, indices, &mut owners)?;
+            }
+            scatter_words::launch::<W, I>(queue, source, target, indices, &owners, bound, words, fault)
         }
-        let Division { len, span, groups } = program.plan.spread(queue.device(), moved * words_in::<T>());
-        let fault = fault.unwrap_or(UsmSliceMut::new(SpanMut::default(), queue));
-        let ((from, from_skip), (to, to_skip)) = (reading_words(source), writing_words(target));
-        let (at, at_skip) = reading(indices);
-        let args = (from, from_skip, to, to_skip, at, at_skip, len, span, bound, &owners, fault);
-        // SAFETY: one view has an element for each index. An index is used on the other view, and on the owners, only if
-        // it is below that one's length. Stores that meet, in the target or the fault, are whole and aligned.
-        unsafe { program.launch(queue, "permute", groups, args) }
+    })
+}
+
+/// A negative index becomes one past any end.
+#[function]
+fn position_of<I: Integer>(index: I) -> usize {
+    (index as u64).min(usize::MAX as u64) as usize
+}
+
+/// The number of the element that has a word, and the number of the word in it.
+#[function]
+fn locate(word: usize, words: usize) -> (usize, usize) {
+    if words == 1 { (word, 0) } else { (word / words, word % words) }
+}
+
+/// # Safety
+/// `fault` has an element.
+#[kernel]
+unsafe fn gather_words<W: Integer, I: Integer>(
+    #[item] target: &mut W,
+    #[index] word: usize,
+    source: &[W],
+    indices: &[I],
+    bound: usize,
+    #[constant] words: usize,
+    fault: &Cells<u32>,
+) {
+    let (element, within) = locate(word, words);
+    let position = indices.get(element).map_or(usize::MAX, |index| position_of(*index));
+    match source.get(position * words + within) {
+        Some(found) if words == 1 || position < bound => *target = *found,
+        _ => fault.overwrite(0, FAULT),
     }
 }
 
-fn permute_on_host<T: Pod + Send + Sync, I: ElementIndex, const SCATTER: bool>(
-    _: &NdRange,
-    source: &[T],
-    target: &mut [T],
+/// Leaves, at each place that an index names, the number of one such index.
+///
+/// # Safety
+/// Any arguments will do.
+#[kernel]
+unsafe fn claim<I: Integer>(#[item] index: I, #[index] element: usize, owners: &Cells<usize>) {
+    if position_of(index) < owners.len() {
+        owners.overwrite(position_of(index), element);
+    }
+}
+
+/// # Safety
+/// The target has `bound` elements of so many words, and `fault` has one.
+#[kernel]
+unsafe fn scatter_words<W: Integer, I: Integer>(
+    #[item] source: W,
+    #[index] word: usize,
+    target: &Cells<W>,
     indices: &[I],
-    fault: &mut [u32],
+    owners: &[usize],
+    bound: usize,
+    #[constant] words: usize,
+    fault: &Cells<u32>,
 ) {
-    let bound = if SCATTER { target.len() } else { source.len() };
-    let faults = map_blocks(indices.chunks(BLOCK), |indices| indices.iter().any(|&index| position(index) >= bound));
-    fault[0] = if faults.contains(&true) { FAULT } else { 0 };
-    if SCATTER {
-        // Each thread reads all indices and writes its own part, so the last of equal indices wins.
-        let part = if indices.len() > 2 * BLOCK { part_len(bound, BLOCK) } else { bound.max(1) };
-        map_parts(target.chunks_mut(part).enumerate(), |(number, target)| {
-            for (&index, &value) in indices.iter().zip(source) {
-                target.get_mut(position(index).wrapping_sub(number * part)).into_iter().for_each(|slot| *slot = value);
-            }
-        });
-    } else {
-        map_blocks(target.chunks_mut(BLOCK).zip(indices.chunks(BLOCK)), |(target, indices)| {
-            for (slot, &index) in target.iter_mut().zip(indices) {
-                *slot = source.get(position(index)).copied().unwrap_or(*slot);
-            }
-        });
+    let (element, within) = locate(word, words);
+    let position = indices.get(element).map_or(usize::MAX, |index| position_of(*index));
+    if position >= bound {
+        fault.overwrite(0, FAULT);
+    } else if words == 1 || owners.get(position).is_some_and(|owner| *owner == element) {
+        target.overwrite(position * words + within, source);
     }
 }
 
@@ -190,9 +220,9 @@ mod tests {
             // The pool hands out the block that was freed last.
             let next_word = || Results::<u32>::unfilled(&queue, 1).unwrap();
             next_word().view_mut().fill(FAULT).unwrap();
-            assert_eq!(next_word().read().unwrap(), [FAULT]);
+            assert_eq!(next_word().read(<[u32]>::to_vec).unwrap(), [FAULT]);
             target.gather_from(&source, &source).unwrap();
-            assert_eq!(next_word().read().unwrap(), [0]);
+            assert_eq!(next_word().read(<[u32]>::to_vec).unwrap(), [0]);
             assert_eq!(target.to_vec().unwrap(), [0, 1]);
         }
     }

@@ -1,30 +1,21 @@
-//! Running sums.
+//! Running totals, of all items or of each segment, and the totals of runs of equal keys. Each is a [`sweep`].
 
-use xpu_core::{Arg, NdRange, Result, Span};
-use xpu_kernel::{Numeric, op};
+use xpu_core::Result;
+use xpu_kernel::{BinaryOp, Cells, Data, Dense, Lanes, Numeric, Sequence, Value, kernel};
 
 use super::{
     check_lengths,
-    host::{self, map_blocks, map_parts, part_len},
-    number::{Class, Classified},
-    plan::{Carries, Division, GROUP, Plan},
-    program::{Program, Recipe, reading, run_on_host, writing},
-    reduce::sums_of_spans,
+    groups::Share,
+    sweep::{Pass, in_passes, sweep},
+    totals::Monoid,
 };
-use crate::{UsmSlice, UsmSliceMut, UsmVec, items::widened, view::for_writers};
-
-/// The counter of taken tiles has a cache line to itself, before the slots.
-const SLOTS_START: usize = 16;
-/// The bytes in a cache line.
-const LINE: usize = 128;
-/// The children of a slot in the tree through which tiles look back.
-const FAN_OUT: usize = 32;
+use crate::{Items, UsmSlice, UsmSliceMut, UsmVec, results::Results, view::for_writers};
 
 for_writers! {
     /// Replaces each element with the sum of itself and all before it. Does not wait.
     ///
     /// Integers wrap. Floats are added in an order that only the device and the length decide, so the result repeats
-    /// bit for bit on one device. 16-bit floats add up in `f32`, in a vector from the pool.
+    /// bit for bit on one device. 16-bit floats add up in `f32`.
     ///
     /// ```
     /// # let queue = xpu_core::host::device().open()?.create_queue()?;
@@ -37,7 +28,7 @@ for_writers! {
     where
         T: Numeric,
     {
-        scan(self.view_mut(), None, Scan::Inclusive)
+        add_up(self.view_mut(), None, Scan::Inclusive)
     }
 
     /// Replaces each element with the sum of all before it, added as in [`inclusive_scan`](Self::inclusive_scan).
@@ -45,7 +36,7 @@ for_writers! {
     where
         T: Numeric,
     {
-        scan(self.view_mut(), None, Scan::Exclusive)
+        add_up(self.view_mut(), None, Scan::Exclusive)
     }
 
     /// Becomes the [`inclusive_scan`](Self::inclusive_scan) of a source of the same length.
@@ -53,7 +44,7 @@ for_writers! {
     where
         T: Numeric,
     {
-        scan(self.view_mut(), Some(source.into()), Scan::Inclusive)
+        add_up(self.view_mut(), Some(source.into()), Scan::Inclusive)
     }
 
     /// Becomes the [`exclusive_scan`](Self::exclusive_scan) of a source of the same length.
@@ -71,139 +62,260 @@ for_writers! {
     where
         T: Numeric,
     {
-        scan(self.view_mut(), Some(source.into()), Scan::Exclusive)
+        add_up(self.view_mut(), Some(source.into()), Scan::Exclusive)
     }
 }
 
-#[derive(Clone, Copy)]
-enum Scan {
-    Inclusive = 0,
-    Exclusive = 1,
-}
-
-/// The 16-byte vectors that a work-item holds. Small elements get fewer, since each takes a register.
-fn rows<T>(plan: &Plan) -> usize {
-    plan.scan_rows * size_of::<T>().min(4) / 4
-}
-
-fn scanning<T: Numeric>(recipe: Recipe) -> Recipe {
-    let plan = recipe.plan;
-    let file = if plan.is_tiled() { include_str!("cl/scan_tiles.cl") } else { include_str!("cl/scan_runs.cl") };
-    recipe.file(file).adding::<T>().define("ROWS", rows::<T>(plan)).define("SLOTS_START", SLOTS_START).max_registers(64)
+/// Whether an item's total includes that item.
+#[derive(Clone, Copy, PartialEq, Value)]
+pub(crate) enum Scan {
+    Inclusive,
+    Exclusive,
 }
 
 /// Without a source, the scan is in place.
-fn scan<T: Numeric>(target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, scan: Scan) -> Result<()> {
-    let (queue, len) = (target.queue, target.len());
+fn add_up<T: Numeric>(mut target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, kind: Scan) -> Result<()> {
+    let (queue, len, share) = (target.queue, target.len(), Share::new(size_of::<T>(), size_of::<T>(), 32));
     let source = source.map(|source| source.on(queue)).transpose()?;
     check_lengths("scan", (source.map_or(len, |source| source.len()), "sources"), (len, "targets"))?;
-    if const { T::IS_NARROW } {
-        let mut sums = source.unwrap_or(target.view()).items().map(widened()).collect()?;
-        self::scan(sums.view_mut(), None, scan)?;
-        return sums.items().map(op!(|sum: T::Wide| sum as T)).write_to(target);
-    }
-    let source_or_null = source.unwrap_or(UsmSlice::new(Span::default(), queue));
-    let Some(plan) = Plan::of(queue) else {
-        return run_on_host(queue, "scan", scan_on_host::<T>, (source_or_null, target, scan as u32));
-    };
-    let program = Program::get(queue, plan, scanning::<T>)?;
-    let tile = GROUP * rows::<T>(program.plan) * 16 / size_of::<T>();
-
-    let (mut slots, mut carries);
-    let (division, state) = match program.plan.carries {
-        Carries::LookBack => {
-            let (division, words) = lay_out_tiles(target.view(), tile);
-            slots = UsmVec::<u64>::zeroed(queue, words)?;
-            (division, Arg::write::<u64>(slots.view_mut().span))
-        }
-        Carries::Counted => {
-            let division = program.plan.divide(queue.device(), len, tile);
-            carries = UsmVec::new(queue)?;
-            if division.groups > 1 {
-                carries = sums_of_spans(program.plan, source.unwrap_or(target.view()), division)?;
-                carries.exclusive_scan()?;
-            }
-            (division, Arg::read::<T>(carries.view().span))
-        }
-    };
-    let ((source, source_skip), (target, target_skip)) = (reading(source_or_null), writing(target));
-    let args = (source, source_skip, target, target_skip, division.len, division.span, scan as u32, state);
-    // SAFETY: a work-item writes only the elements that it has read, and both views have `len`. Unless there is only one
-    // group, there is a carry for each, or a zeroed slot for each node of the tree.
-    unsafe { program.launch(queue, "scan", division.groups, args) }
-}
-
-/// A group for each tile, and the 64-bit words through which the groups look back. A lone tile needs none.
-/// The division's span is how far the first tile starts before the target, so that the others start on cache lines.
-fn lay_out_tiles<T: Numeric>(target: UsmSlice<'_, T>, tile: usize) -> (Division, usize) {
-    let len = target.len();
-    // Moving the tiles would change the order in which floats are added.
-    let is_fixed = T::class() == Class::Float || len <= tile;
-    let lead = if is_fixed { 0 } else { reading(target).1 as usize % (LINE / size_of::<T>()) };
-    let groups = (lead + len).div_ceil(tile);
-    let words = SLOTS_START + (groups + groups.div_ceil(FAN_OUT - 1)) * size_of::<T>().div_ceil(4);
-    (Division { len: len as u64, span: lead as u64, groups }, if groups > 1 { words } else { 0 })
-}
-
-/// Each run has a sum of its own, so that small floats are not lost against a large carry.
-const RUN: usize = 64;
-/// The runs' sums are carried through a block, and the blocks' sums through the vector.
-const BLOCK: usize = 64 * RUN;
-const _: () = assert!(host::BLOCK.is_multiple_of(BLOCK));
-
-/// A sum with what it has had no room for, as in Kahan's method.
-#[derive(Clone, Copy)]
-struct Carry<T> {
-    sum: T,
-    lost: T,
-}
-
-impl<T: Numeric> Carry<T> {
-    fn plus(self, number: T) -> Self {
-        let term = T::plus(self.lost, number);
-        let sum = T::plus(self.sum, term);
-        Self { sum, lost: T::lost_in_sum(self.sum, term, sum) }
-    }
-}
-
-/// Scans a block after `carry`, and gives its own sum. Without a source, the scan is in place.
-fn scan_block<T: Numeric>(source: Option<&[T]>, target: &mut [T], carry: Carry<T>, is_exclusive: bool) -> T {
-    let mut sources = source.unwrap_or_default().chunks(RUN);
-    target.chunks_mut(RUN).fold(T::zeroed(), |earlier, run| {
-        let (mut sum, start) = (T::zeroed(), T::plus(carry.sum, T::plus(carry.lost, earlier)));
-        let mut add = |number| {
-            let before = sum;
-            sum = T::plus(before, number);
-            T::plus(start, if is_exclusive { before } else { sum })
-        };
-        match sources.next() {
-            Some(numbers) => run.iter_mut().zip(numbers).for_each(|(element, &number)| *element = add(number)),
-            None => run.iter_mut().for_each(|element| *element = add(*element)),
-        }
-        T::plus(earlier, sum)
+    in_passes::<T::Wide>(queue, (len, share), |lanes, count, pass, totals| {
+        let source = source.as_ref().map(|source| source as _);
+        // SAFETY: both have one length, and the rest is that of a sweep over it.
+        unsafe { running_sums::launch::<T>(queue, lanes, count, source, &mut target, kind, pass, share, totals) }
     })
 }
 
-/// What [`scan_block`] gives.
-fn sum_of_block<T: Numeric>(block: &[T]) -> T {
-    block.chunks(RUN).map(|run| run.iter().copied().fold(T::zeroed(), T::plus)).fold(T::zeroed(), T::plus)
+/// # Safety
+/// A source is as long as the target, and the launch comes from [`in_passes`] for that length.
+#[kernel]
+unsafe fn running_sums<T: Numeric>(
+    lanes: &Lanes,
+    #[index] part: usize,
+    source: Option<&[T]>,
+    target: &Cells<T>,
+    kind: Scan,
+    pass: Pass,
+    #[constant] share: Share,
+    totals: &Cells<T::Wide>,
+) {
+    let load =
+        |index: usize, _: bool| if let Some(source) = source { lanes.read(source, index) } else { target.get(index) };
+    let store = |index: usize, _: T, (before, _, after): (T::Wide, T::Wide, T::Wide)| {
+        target.set(index, (if kind == Scan::Inclusive { after } else { before }) as T)
+    };
+    sweep(
+        lanes,
+        (part, target.len()),
+        (pass, share, totals),
+        T::Wide::ZERO,
+        load,
+        |_, own| own as T::Wide,
+        |a, b| a + b,
+        store,
+    );
 }
 
-/// The carries are the same sums, in the same order, however the blocks are shared among threads.
-fn scan_on_host<T: Numeric>(_: &NdRange, source: &[T], target: &mut [T], exclusive: u32) {
-    let part = part_len(target.len(), host::BLOCK).next_multiple_of(BLOCK);
-    // The last part's sums are no part's carry.
-    let before_last = target.len().saturating_sub(1) / part * part;
-    let counted = if source.is_empty() { &target[..before_last] } else { &source[..before_last] };
-    let sums = map_blocks(counted.chunks(host::BLOCK), |blocks| Vec::from_iter(blocks.chunks(BLOCK).map(sum_of_block)));
-    let mut carries = vec![Carry { sum: T::zeroed(), lost: T::zeroed() }];
-    for sums in sums.concat().chunks(part / BLOCK) {
-        carries.push(sums.iter().copied().fold(carries[carries.len() - 1], Carry::plus));
+impl<T: Data, O: BinaryOp<T>> Monoid<T, O, false> {
+    /// Does not wait.
+    pub(crate) fn scan<C: Dense<Item = T>>(self, items: &Items<'_, C>, kind: Scan) -> Result<UsmVec<T>> {
+        let (queue, share) = (items.queue, Share::new(size_of::<T>(), size_of::<T>().max(C::BYTES), 32));
+        let mut target = UsmVec::unfilled(queue, items.checked_len()?)?;
+        in_passes::<T>(queue, (items.len(), share), |lanes, count, pass, totals| {
+            // SAFETY: the target is as long as the chain, and the rest is that of a sweep over it.
+            unsafe {
+                scan_items::launch(queue, lanes, count, items, &mut target, kind, pass, share, totals, self.0, self.1)
+            }
+        })?;
+        Ok(target)
     }
-    map_parts(target.chunks_mut(part).zip(carries).enumerate(), |(number, (target, mut carry))| {
-        let mut sources = source.get(number * part..).unwrap_or_default().chunks(BLOCK);
-        for block in target.chunks_mut(BLOCK) {
-            carry = carry.plus(scan_block(sources.next(), block, carry, exclusive != 0));
+
+    /// Each item comes with whether the scan starts afresh at it. Does not wait.
+    pub(crate) fn scan_segments<C: Dense<Item = (T, bool)>>(
+        self,
+        items: &Items<'_, C>,
+        kind: Scan,
+    ) -> Result<UsmVec<T>> {
+        let (queue, share) = (items.queue, Share::new(size_of::<T>(), size_of::<T>().max(C::BYTES), 16));
+        let mut target = UsmVec::unfilled(queue, items.checked_len()?)?;
+        in_passes::<(T, bool)>(queue, (items.len(), share), |lanes, count, pass, totals| {
+            // SAFETY: the target is as long as the chain, and the rest is that of a sweep over it.
+            unsafe {
+                scan_segments::launch(
+                    queue,
+                    lanes,
+                    count,
+                    items,
+                    &mut target,
+                    kind,
+                    pass,
+                    share,
+                    totals,
+                    self.0,
+                    self.1,
+                )
+            }
+        })?;
+        Ok(target)
+    }
+
+    /// The key and the total of each run of equal keys. Both have room for all keys, since their number is known only afterwards.
+    pub(crate) fn of_runs<K: Numeric, C: Dense<Item = T>>(
+        self,
+        items: &Items<'_, C>,
+        keys: UsmSlice<'_, K>,
+    ) -> Result<(UsmVec<K>, UsmVec<T>)> {
+        let (queue, len) = (items.queue, items.checked_len()?);
+        check_lengths("reduce by key", (len, "items"), (keys.len(), "keys"))?;
+        let share = Share::new(C::NARROWEST.min(size_of::<K>()), size_of::<T>().max(C::BYTES) + size_of::<K>(), 32);
+        let (mut distinct, mut of_runs) = (UsmVec::unfilled(queue, len)?, UsmVec::unfilled(queue, len)?);
+        if len > 0 {
+            let mut runs = Results::unfilled(queue, 1)?;
+            in_passes::<Tail<T>>(queue, (len, share), |lanes, count, pass, totals| {
+                let (runs, Self(identity, operator)) = (runs.view_mut(), self);
+                // SAFETY: all but the number of runs are as long as the chain, and the rest is that of a sweep over it.
+                unsafe {
+                    reduce_runs::launch::<K, T, C>(
+                        queue,
+                        lanes,
+                        count,
+                        items,
+                        keys,
+                        &mut distinct,
+                        &mut of_runs,
+                        runs,
+                        pass,
+                        share,
+                        totals,
+                        identity,
+                        operator,
+                    )
+                }
+            })?;
+            let runs = runs.read(|runs| runs[0])?;
+            distinct.truncate(runs);
+            of_runs.truncate(runs);
         }
-    });
+        Ok((distinct, of_runs))
+    }
+}
+
+/// # Safety
+/// The target is as long as the chain, and the launch comes from [`in_passes`] for that length.
+#[kernel]
+unsafe fn scan_items<T: Data, C: Dense<Item = T>>(
+    lanes: &Lanes,
+    #[index] part: usize,
+    items: &Sequence<'_, C>,
+    target: &Cells<T>,
+    kind: Scan,
+    pass: Pass,
+    #[constant] share: Share,
+    totals: &Cells<T>,
+    identity: T,
+    operator: impl Fn(T, T) -> T,
+) {
+    let value_of = |index: usize, source: C::Source| lanes.finish(items, index, source).unwrap_or(identity);
+    let store = |index: usize, _: C::Source, (before, _, after): (T, T, T)| {
+        target.set(index, if kind == Scan::Inclusive { after } else { before })
+    };
+    sweep(
+        lanes,
+        (part, items.len()),
+        (pass, share, totals),
+        identity,
+        |index, _| lanes.load(items, index),
+        value_of,
+        operator,
+        store,
+    );
+}
+
+/// A total comes with whether its items have a head, from which on it then counts.
+///
+/// # Safety
+/// As for [`scan_items`].
+#[kernel]
+unsafe fn scan_segments<T: Data, C: Dense<Item = (T, bool)>>(
+    lanes: &Lanes,
+    #[index] part: usize,
+    items: &Sequence<'_, C>,
+    target: &Cells<T>,
+    kind: Scan,
+    pass: Pass,
+    #[constant] share: Share,
+    totals: &Cells<(T, bool)>,
+    identity: T,
+    operator: impl Fn(T, T) -> T,
+) {
+    let load = |index: usize, _: bool| lanes.load(items, index);
+    let value_of = |index: usize, source: C::Source| lanes.finish(items, index, source).unwrap_or((identity, false));
+    let join = |a: (T, bool), b: (T, bool)| (if b.1 { b.0 } else { operator(a.0, b.0) }, a.1 | b.1);
+    let store = |index: usize, _: C::Source, (before, value, after): ((T, bool), (T, bool), (T, bool))| {
+        target.set(
+            index,
+            if kind == Scan::Inclusive {
+                after.0
+            } else if value.1 {
+                identity
+            } else {
+                before.0
+            },
+        )
+    };
+    sweep(lanes, (part, items.len()), (pass, share, totals), (identity, false), load, value_of, join, store);
+}
+
+/// What some items add up to, when each key that differs from the one before it is a *head*: how many heads they have, and the total
+/// from the last on.
+#[derive(Clone, Copy, Value)]
+struct Tail<T> {
+    total: T,
+    heads: usize,
+}
+
+/// Each head stores its own key and the total of the run before it. The last item stores that of its own run, and their number.
+///
+/// # Safety
+/// The keys and both results are as long as the chain, and the launch comes from [`in_passes`] for that length.
+#[kernel]
+unsafe fn reduce_runs<K: Numeric, T: Data, C: Dense<Item = T>>(
+    lanes: &Lanes,
+    #[index] part: usize,
+    items: &Sequence<'_, C>,
+    keys: &[K],
+    distinct: &Cells<K>,
+    of_runs: &Cells<T>,
+    runs: &Cells<usize>,
+    pass: Pass,
+    #[constant] share: Share,
+    totals: &Cells<Tail<T>>,
+    identity: T,
+    operator: impl Fn(T, T) -> T,
+) {
+    let load = |index: usize, has_earlier: bool| {
+        let earlier = lanes.read(keys, if has_earlier { index - 1 } else { index.saturating_sub(1) });
+        (lanes.load(items, index), lanes.read(keys, index), earlier)
+    };
+    let value_of = |index: usize, (source, key, earlier): (C::Source, K, K)| Tail {
+        total: lanes.finish(items, index, source).unwrap_or(identity),
+        heads: ((index == 0) | (key != earlier)) as usize,
+    };
+    let store = |index: usize, (_, key, _): (C::Source, K, K), (before, own, after): (Tail<T>, Tail<T>, Tail<T>)| {
+        if own.heads != 0 {
+            distinct.set(before.heads, key);
+            if index > 0 {
+                of_runs.set(before.heads - 1, before.total);
+            }
+        }
+        if index + 1 == items.len() {
+            of_runs.set(after.heads - 1, after.total);
+            runs.set(0, after.heads);
+        }
+    };
+    let join = |a: Tail<T>, b: Tail<T>| Tail {
+        total: if b.heads == 0 { operator(a.total, b.total) } else { b.total },
+        heads: a.heads + b.heads,
+    };
+    let nothing = Tail { total: identity, heads: 0 };
+    sweep(lanes, (part, items.len()), (pass, share, totals), nothing, load, value_of, join, store);
 }

@@ -4,13 +4,13 @@
 //! side, and then their totals are, until one is left. So any shape fills the device, and a float sum loses little.
 
 use xpu_core::Result;
-use xpu_kernel::{BinaryOp, Data, Function, NdSlice, Numeric, Tile, kernel, op};
+use xpu_kernel::{BinaryOp, Data, Function, NdSlice, Numeric, Tile, kernel, op, stages::Strided};
 
 use super::NdView;
 use crate::{
     UsmVec,
+    chain::{Segments, narrowed},
     element::invalid,
-    items::{Segments, Strided, narrowed},
 };
 
 /// The most elements that one lane combines in a row.

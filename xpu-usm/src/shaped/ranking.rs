@@ -7,8 +7,8 @@ use xpu_kernel::Numeric;
 use super::NdView;
 use crate::{
     UsmSlice, UsmVec,
+    algorithms::{extremes::positions_of, keys::Extreme, top::Ranking},
     element::invalid,
-    items::{Order, Ranking},
 };
 
 impl<T: Numeric, const N: usize> NdView<'_, T, N> {
@@ -26,12 +26,12 @@ impl<T: Numeric, const N: usize> NdView<'_, T, N> {
     /// # Errors
     /// If there is no such axis.
     pub fn top_k_along(&self, axis: usize, k: usize) -> Result<(UsmVec<usize>, UsmVec<T>)> {
-        self.first_along(axis, k, Order::ascending::<T>().reversed())
+        self.first_along(axis, k, Extreme::Greatest)
     }
 
     /// As [`top_k_along`](Self::top_k_along), but for all elements, and in the stable order of [`UsmVec::sort`].
     pub fn sort_along(&self, axis: usize) -> Result<(UsmVec<usize>, UsmVec<T>)> {
-        self.first_along(axis, usize::MAX, Order::ascending::<T>())
+        self.first_along(axis, usize::MAX, Extreme::Least)
     }
 
     /// The first position along an axis of its greatest element, or of a NaN if there is any. The result has the other axes, in
@@ -40,42 +40,38 @@ impl<T: Numeric, const N: usize> NdView<'_, T, N> {
     /// # Errors
     /// If there is no such axis, or if it is empty.
     pub fn arg_max_along(&self, axis: usize) -> Result<UsmVec<usize>> {
-        self.extreme_along(axis, Order::ascending::<T>().reversed())
+        self.extreme_along(axis, Extreme::Greatest)
     }
 
     /// As [`arg_max_along`](Self::arg_max_along), for the least element.
     pub fn arg_min_along(&self, axis: usize) -> Result<UsmVec<usize>> {
-        self.extreme_along(axis, Order::ascending::<T>().with_nans_first())
+        self.extreme_along(axis, Extreme::Least)
     }
 
-    fn extreme_along(&self, axis: usize, order: Order<T::Bits>) -> Result<UsmVec<usize>> {
+    fn extreme_along(&self, axis: usize, first: Extreme) -> Result<UsmVec<usize>> {
         match self.around(axis)? {
             [_, 0, _] => Err(invalid(format!("axis {axis} of the shape {:?} has no extreme", self.shape()))),
             _ if self.is_empty() => UsmVec::new(self.queue()),
-            _ => self.ranked_along(axis, order, |ranking| ranking.position_of_first()),
+            [outer, _, inner] => self
+                .in_rows_along(axis, |rows| positions_of::<T>(first, rows.cast::<T::Bits>()?.items(), outer * inner)),
         }
     }
 
-    fn first_along(&self, axis: usize, k: usize, order: Order<T::Bits>) -> Result<(UsmVec<usize>, UsmVec<T>)> {
+    fn first_along(&self, axis: usize, k: usize, first: Extreme) -> Result<(UsmVec<usize>, UsmVec<T>)> {
         let [outer, len, inner] = self.around(axis)?;
         let shape = [outer, inner, k.min(len)];
-        let (positions, elements) = self.ranked_along(axis, order, |ranking| ranking.first(shape[2]))?;
-        Ok((with_last_axis_back(positions, shape)?, with_last_axis_back(elements.cast()?, shape)?))
+        let (positions, elements) = self.in_rows_along(axis, |rows| Ranking::new(rows, len, first)?.first(shape[2]))?;
+        Ok((with_last_axis_back(positions, shape)?, with_last_axis_back(elements, shape)?))
     }
 
-    /// The axis exists.
-    fn ranked_along<R>(
-        &self,
-        axis: usize,
-        order: Order<T::Bits>,
-        rank: impl FnOnce(Ranking<'_, T::Bits>) -> Result<R>,
-    ) -> Result<R> {
+    /// Gives `rank` the elements, with the axis put last. That axis exists.
+    fn in_rows_along<R>(&self, axis: usize, rank: impl FnOnce(UsmSlice<'_, T>) -> Result<R>) -> Result<R> {
         let (rows, copy) = (self.rows_along(axis)?, &mut None);
         let elements = match rows.is_contiguous() {
             true => UsmSlice::try_from(rows)?,
             false => copy.insert(rows.to_contiguous()?).view(),
         };
-        rank(Ranking { bits: elements.cast()?, width: self.shape()[axis], order })
+        rank(elements)
     }
 }
 

@@ -1,9 +1,10 @@
-//! The algorithms against std, with every strategy that a device can run, on views at any offset.
+//! The algorithms against std, in every style that a device can run, on views at any offset.
 
 use std::{any::type_name, cmp::Ordering, fmt::Debug};
 
 use fastrand::Rng;
 use xpu::{
+    __private::Style,
     DeviceKind, ElementIndex,
     ErrorKind::*,
     Extensions, Number, Pod, Rectangle, Result, bf16,
@@ -11,7 +12,6 @@ use xpu::{
     f16,
     prelude::*,
 };
-use xpu_usm::Strategy;
 
 use crate::support::*;
 
@@ -51,7 +51,7 @@ samples!(false, Self::wrapping_add, Ord::cmp, |integer| integer as Self; u8 u16 
 samples!(true, std::ops::Add::add, order_of_floats, |integer| integer as Self; f32 f64);
 samples!(true, std::ops::Add::add, order_of_floats, |integer| Self::from_f32(integer as f32); f16 bf16);
 
-/// A queue whose engine has been given a strategy, and a seeded source of inputs.
+/// A queue whose engine has been given a style, and a seeded source of inputs.
 struct Trial {
     queue: Queue,
     rng: Rng,
@@ -63,22 +63,12 @@ fn is_real_gpu(device: &Device) -> bool {
     device.info().kind() == DeviceKind::Gpu && !setup().starts_with("ze-")
 }
 
-/// Whether `scripts/test-warps` has laid a model of NVIDIA's warps over a CPU driver.
-fn has_modelled_warps() -> bool {
-    std::env::var_os("XPU_CL_MODEL").is_some_and(|model| model == "nvidia")
-}
-
 fn each_trial(test: impl Fn(&mut Trial) -> Result<()>) {
-    each_device(|device| {
-        let strategies = if has_modelled_warps() { vec![Strategy::Warps] } else { Strategy::available(device) };
-        for (rank, strategy) in strategies.into_iter().enumerate() {
-            println!("strategy {strategy:?}");
-            let engine = device.open().unwrap();
-            strategy.force(&engine).unwrap();
-            let tries_more_types = (rank == 0 && !is_oclgrind(device)) || is_real_gpu(device);
-            let queue = engine.create_queue().unwrap();
-            test(&mut Trial { queue, rng: Rng::with_seed(8), tries_more_types }).unwrap();
-        }
+    each_style_unless(false, |queue| {
+        let is_own = Style::of(queue.engine()) == Style::available(queue.device())[0];
+        let tries_more_types =
+            (is_own && !is_oclgrind(queue.device())) || interpreted_style().is_some() || is_real_gpu(queue.device());
+        test(&mut Trial { queue: queue.clone(), rng: Rng::with_seed(8), tries_more_types })
     });
 }
 
@@ -87,7 +77,8 @@ impl Trial {
     fn lengths(&self) -> Vec<usize> {
         match self.queue.device() {
             device if is_oclgrind(device) => vec![0, 1, 257, 16_411],
-            device if is_real_gpu(device) || has_modelled_warps() => {
+            _ if interpreted_style().is_some() => vec![0, 1, 31, 257, 4096, 8193, 33_001],
+            device if is_real_gpu(device) => {
                 vec![0, 1, 2, 31, 257, 1024, 2048, 4096, 4097, 8191, 8192, 8193, 24_576, 300_007, 1_200_007]
             }
             _ => vec![0, 1, 2, 31, 257, 1024, 2048, 8191, 8192, 16_385, 150_001],
@@ -98,15 +89,29 @@ impl Trial {
         self.queue.device().info().extensions().contains(Extensions::FP64)
     }
 
-    /// Any bits, so NaNs too. Half of the time there are only a few different ones.
+    /// Any bits, so NaNs too. They may all be equal, be of a few kinds, or be of kinds whose counts follow a power law.
     fn any<T: Element>(&mut self, len: usize) -> Vec<T> {
-        let mut elements = vec![T::zeroed(); len];
-        self.rng.fill(cast_slice_mut(&mut elements));
-        if self.rng.bool() {
-            let kinds = self.rng.usize(1..20);
-            (kinds..len).for_each(|i| elements[i] = elements[self.rng.usize(..kinds)]);
+        let mut kinds = vec![T::zeroed(); len];
+        self.rng.fill(cast_slice_mut(&mut kinds));
+        let (form, few) = (self.rng.u8(..6), self.rng.usize(2..20));
+        let mut kind_of = |index: usize| match form {
+            0 => 0,
+            1 => self.rng.usize(..few.min(len)),
+            2 => len / self.rng.usize(1..=len) - 1,
+            _ => index,
+        };
+        (0..len).map(|index| kinds[kind_of(index)]).collect()
+    }
+
+    /// The same, but they may also be sorted or reversed.
+    fn keys<T: Sample>(&mut self, len: usize) -> Vec<T> {
+        let mut keys = self.any(len);
+        match self.rng.u8(..4) {
+            0 => keys.sort_by(T::order),
+            1 => keys.sort_by(|a, b| b.order(a)),
+            _ => {}
         }
-        elements
+        keys
     }
 
     /// Numbers whose sum does not depend on the order.
@@ -261,7 +266,7 @@ fn float_sums_and_scans_repeat_bit_for_bit_at_any_offset() {
 #[test]
 fn an_extreme_is_the_first_of_its_equals_or_the_first_nan() {
     fn check<T: Sample>(trial: &mut Trial, len: usize) -> Result<()> {
-        let elements = trial.any::<T>(len);
+        let elements = trial.keys::<T>(len);
         let (values, indexed) = (trial.upload(&elements)?, elements.iter().copied().enumerate());
         let nan = indexed.clone().find(|(_, element)| element.ne(element));
         let least = nan.or(indexed.clone().min_by(|a, b| a.1.order(&b.1)));
@@ -357,7 +362,7 @@ fn select_and_partition_keep_the_order() {
     }
     for_types!(check: <u32> <[u32; 3]>; <i8> <f64> <[u8; 3]> <[u64; 5]>);
     // So many groups have their counts scanned.
-    each_trial(|trial| if is_oclgrind(trial.queue.device()) { Ok(()) } else { check::<u32>(trial, 2_200_003) });
+    each_trial(|trial| if is_slow(trial.queue.device()) { Ok(()) } else { check::<u32>(trial, 2_200_003) });
 }
 
 #[test]
@@ -442,7 +447,7 @@ fn short_inputs_take_few_commands() {
 #[test]
 fn keys_sort_as_std_does() {
     fn check<T: Sample>(trial: &mut Trial, len: usize) -> Result<()> {
-        let mut elements = trial.any::<T>(len);
+        let mut elements = trial.keys::<T>(len);
         let mut keys = trial.upload(&elements)?;
         keys.view_mut().sort()?;
         elements.sort_by(T::order);
@@ -455,7 +460,7 @@ fn keys_sort_as_std_does() {
 #[test]
 fn pairs_sort_stably() {
     fn check<K: Sample, V: Element>(trial: &mut Trial, len: usize) -> Result<()> {
-        let (keys, values): (Vec<K>, Vec<V>) = (trial.any(len), (0..len as i64).map(V::of).collect());
+        let (keys, values): (Vec<K>, Vec<V>) = (trial.keys(len), (0..len as i64).map(V::of).collect());
         let mut pairs: Vec<(K, V)> = keys.iter().copied().zip(values.iter().copied()).collect();
         let (mut keys, mut values) = (trial.upload(&keys)?, trial.upload(&values)?);
         keys.view_mut().sort_pairs(values.view_mut())?;
@@ -533,7 +538,6 @@ fn intels_gpu_compiler_takes_the_kernels_and_missing_f64_is_an_error() -> Result
     }
     for selector in ["opencl:gpu", "level-zero:gpu"] {
         let device = xpu::find_device(&selector.parse()?)?;
-        assert_eq!(Strategy::available(&device)[0], Strategy::SubGroups);
         let queue = device.open()?.create_queue()?;
         let (mut keys, mut doubles) = (UsmVec::<u32>::zeroed(&queue, 9)?, UsmVec::<f64>::zeroed(&queue, 9)?);
         let flags = UsmVec::zeroed(&queue, 9)?;

@@ -35,11 +35,11 @@ fn sub_groups_that_give_wrong_results_are_not_used() -> Result<()> {
         let mut ones = UsmVec::filled(&queue, 5000, 1u32)?;
         ones.exclusive_scan()?;
         assert!(ones.to_vec()?.into_iter().eq(0..5000));
-        println!("passes: {}", queue.engine().passes_check("the algorithms with sub-groups", || unreachable!())?);
+        println!("passes: {}", queue.engine().passes_check("kernels with sub-groups", || unreachable!())?);
     } else if setup() != "intel-cpu" {
         skip("it needs `scripts/with-driver intel-cpu`");
     } else {
-        for (mistake, verdict) in [("", "passes: true"), ("lane % 16=>lane % 8", "passes: false")] {
+        for (mistake, verdict) in [("", "passes: true"), ("% get_max_sub_group_size()=>% 8", "passes: false")] {
             assert!(with_mistake(mistake, tempfile::tempdir().unwrap().path()).contains(verdict));
         }
     }

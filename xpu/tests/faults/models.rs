@@ -121,9 +121,9 @@ fn on_apple_fills_have_their_effect() -> Result<()> {
 }
 
 #[test]
-fn algorithms_whose_kernels_allow_only_small_groups_fall_back_to_runs() -> Result<()> {
+fn algorithms_whose_kernels_allow_only_small_groups_fall_back_to_one_lane() -> Result<()> {
     let Some(queue) = modelled("apple", MemoryRoute::Buffers) else { return Ok(()) };
-    xpu_usm::Strategy::Tiles.force(queue.engine())?;
+    xpu::__private::Style::Groups.force(queue.engine())?;
     let (mut values, mut chosen) = (UsmVec::filled(&queue, 5_000, 1u32)?, UsmVec::zeroed(&queue, 5_000)?);
     assert_eq!(values.sum()?, 5_000);
     values.exclusive_scan()?;

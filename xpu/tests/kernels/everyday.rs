@@ -2,7 +2,7 @@
 
 use xpu::{Atomic, ErrorKind, prelude::*};
 
-use crate::{each_style, scene, support::*, vector};
+use crate::{scene, support::*, vector};
 
 #[xpu::kernel]
 fn sparse_product(#[item] y: &mut f32, #[row] bounds: &[usize], columns: &[u32], values: &[f32], x: &[f32]) {

@@ -2,7 +2,7 @@
 
 use xpu::{ErrorKind, Group, QueueOptions, prelude::*};
 
-use crate::{each_style, many, support::*, vector};
+use crate::{many, support::*, vector};
 
 const LOOK_UP_LINE: u32 = line!() + 4;
 #[xpu::kernel]

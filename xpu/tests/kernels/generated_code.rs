@@ -2,7 +2,7 @@
 
 use xpu::{__private::Style, prelude::*};
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 /// The code that a GPU with no sub-groups gets.
 macro_rules! code {

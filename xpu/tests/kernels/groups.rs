@@ -2,7 +2,7 @@
 
 use xpu::{Atomic, Float, Group, f16, prelude::*};
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 /// Widths on both sides of a vector, a warp and a work-group, each with a number of rows.
 fn shapes(queue: &Queue) -> Vec<(usize, usize)> {

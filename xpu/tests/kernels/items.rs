@@ -2,7 +2,7 @@
 
 use xpu::{__private::Style, ErrorKind, Items, op, prelude::*};
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 /// Lengths on both sides of a word, a run, a group's share and a part.
 fn lengths(queue: &Queue) -> Vec<usize> {

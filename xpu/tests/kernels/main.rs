@@ -38,27 +38,7 @@ mod tiles;
 mod user_code;
 
 use support::*;
-use xpu::{__private::Style, prelude::*};
-
-/// Runs on a fresh engine for each form of kernel that each device can run, the GPUs' forms on CPUs too.
-fn each_style(test: impl Fn(&Queue) -> xpu::Result<()>) {
-    if interpreted_style().is_some() {
-        return each_default_queue(test);
-    }
-    each_device(|device| {
-        let styles = Style::available(device);
-        // PoCL's CPU compiler is slow on barriers after branches, and gets some wrong. Its own form has none.
-        let is_pocl = ["pthread-", "cpu-"].iter().any(|start| device.info().name().starts_with(start));
-        // These two set-ups have one compiler, and each takes the style that is its own.
-        let is_shared = ["intel-cpu", "ze-cpu"].contains(&setup().as_str());
-        for &style in if is_host(device) || is_pocl || is_shared { &styles[..1] } else { &styles } {
-            println!("style {style:?}");
-            let engine = device.open().unwrap();
-            style.force(&engine).unwrap();
-            test(&engine.create_queue().unwrap()).unwrap();
-        }
-    });
-}
+use xpu::prelude::*;
 
 /// Enough items for a GPU's form to move them as vectors, and a few more than fill its tiles.
 fn many(queue: &Queue) -> usize {

@@ -4,7 +4,7 @@
 
 use xpu::{Atomic, ErrorKind, Group, prelude::*};
 
-use crate::{each_style, subset::cases, support::*, vector};
+use crate::{subset::cases, support::*, vector};
 
 cases! {
     a_copy_of_a_borrowed_temporary_is_a_copy(n = 3) -> [3, 9] {

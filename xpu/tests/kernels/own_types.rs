@@ -5,7 +5,7 @@ use std::{
     ops::{Add, AddAssign, Index, IndexMut, Mul, Neg},
 };
 
-use crate::{agree, each_style, support::*, vector};
+use crate::{agree, support::*, vector};
 
 #[derive(Clone, Copy, Debug, PartialEq, bytemuck::Pod, bytemuck::Zeroable, xpu::Data)]
 #[repr(C)]

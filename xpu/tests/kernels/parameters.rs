@@ -2,7 +2,7 @@
 
 use xpu::{Atomic, ErrorKind, Float, Group, Numeric, bf16, f16, prelude::*};
 
-use crate::{each_style, many, support::*, vector};
+use crate::{many, support::*, vector};
 
 #[xpu::kernel]
 fn axpy(#[item] y: &mut f32, #[item] x: f32, a: f32) {

@@ -2,7 +2,7 @@
 
 use xpu::{Float, Random, f16, philox, prelude::*};
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 #[xpu::kernel]
 fn block(#[item] words: &mut [u32; 4], #[item] key: [u32; 2]) {

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 use xpu::{ErrorKind::InvalidInput, Numeric, Result, bf16, bytemuck::cast_slice, f16, prelude::*};
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 /// Any bits, and so NaNs; few different numbers, with both zeros; and equal, ascending and descending ones.
 fn inputs<T: Numeric>(len: usize) -> [Vec<T>; 5] {

@@ -4,7 +4,7 @@ use fastrand::Rng;
 use ndarray::{Array, Array4, ArrayView4, ArrayViewMut4, Axis, Slice, Zip};
 use xpu::{ErrorKind::*, NdView, NdViewMut, Result, f16, prelude::*};
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 #[xpu::kernel]
 fn blur(#[item] out: &mut f32, #[index] [y, x]: [usize; 2], image: &xpu::NdSlice<f32, 2>) {

@@ -13,7 +13,7 @@ use xpu::{
     prelude::*,
 };
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable, xpu::Data)]
 #[repr(C)]

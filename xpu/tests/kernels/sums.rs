@@ -1,9 +1,8 @@
 //! The accuracy of float sums.
 
 use xpu::{Float, bf16, f16, op, prelude::*};
-use xpu_usm::Strategy;
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 #[test]
 fn halves_add_up_in_f32() {
@@ -30,19 +29,19 @@ fn check_sums_of(term: f32, sums: &[f32], total: f32) {
 }
 
 fn equal_terms_add_up(term: f32, len: usize) {
-    each_device(|device| {
-        for strategy in Strategy::available(device).into_iter().filter(|_| !is_oclgrind(device)) {
-            println!("{len} times {term}, {strategy:?}");
-            let queue = &device.open().unwrap().create_queue().unwrap();
-            strategy.force(queue.engine()).unwrap();
-            let mut terms = UsmVec::filled(queue, len + 1, term).unwrap();
-            terms.set(len, 0.0).unwrap();
-            let sums = terms.items().inclusive_scan(0.0, op!(|a: f32, b: f32| a + b)).unwrap();
-            check_sums_of(term, &sums.to_vec().unwrap(), terms.items().sum().unwrap());
-            let total = terms.sum().unwrap();
-            terms.inclusive_scan().unwrap();
-            check_sums_of(term, &terms.to_vec().unwrap(), total);
+    each_style(|queue| {
+        if is_oclgrind(queue.device()) {
+            return Ok(());
         }
+        println!("{len} times {term}");
+        let mut terms = UsmVec::filled(queue, len + 1, term)?;
+        terms.set(len, 0.0)?;
+        let sums = terms.items().inclusive_scan(0.0, op!(|a: f32, b: f32| a + b))?;
+        check_sums_of(term, &sums.to_vec()?, terms.items().sum()?);
+        let total = terms.sum()?;
+        terms.inclusive_scan()?;
+        check_sums_of(term, &terms.to_vec()?, total);
+        Ok(())
     });
 }
 

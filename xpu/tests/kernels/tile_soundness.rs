@@ -2,7 +2,7 @@
 
 use xpu::{Atomic, Axes, ErrorKind, Readable, Span, SpanMut, Writable, prelude::*};
 
-use crate::{each_style, support::*, vector};
+use crate::{support::*, vector};
 
 #[xpu::kernel]
 fn add_up(#[tile] total: &mut Tile<i32, 1, 1>, #[tile] x: &Tile<i32, 4, 8>) {

@@ -3,7 +3,7 @@
 use ndarray::{Array, Array2, Axis};
 use xpu::{__private::Style, ErrorKind, Result, prelude::*};
 
-use crate::{each_style, field, support::*, vector};
+use crate::{field, support::*, vector};
 
 fn matrix(shape: [usize; 2]) -> Array2<i32> {
     let mut random = fastrand::Rng::with_seed((shape[0] * 1000 + shape[1]) as u64);

@@ -152,6 +152,30 @@ pub(crate) fn each_default_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
     each_device(|device| run(&open(device), &test));
 }
 
+/// Runs on a fresh engine for each form of kernel that each device can run, the GPUs' forms on CPUs too.
+pub(crate) fn each_style(test: impl Fn(&Queue) -> xpu::Result<()>) {
+    // These two set-ups have one compiler, and each takes the style that is its own.
+    each_style_unless(["intel-cpu", "ze-cpu"].contains(&setup().as_str()), test);
+}
+
+/// Like [`each_style`], unless each device is to run only its own.
+pub(crate) fn each_style_unless(is_only_own: bool, test: impl Fn(&Queue) -> xpu::Result<()>) {
+    if interpreted_style().is_some() {
+        return each_default_queue(test);
+    }
+    each_device(|device| {
+        let styles = Style::available(device);
+        // PoCL's CPU compiler is slow on barriers after branches, and gets some wrong. Its own form has none.
+        let is_pocl = ["pthread-", "cpu-"].iter().any(|start| device.info().name().starts_with(start));
+        for &style in if is_only_own || is_host(device) || is_pocl { &styles[..1] } else { &styles } {
+            println!("style {style:?}");
+            let engine = device.open().unwrap();
+            style.force(&engine).unwrap();
+            test(&engine.create_queue().unwrap()).unwrap();
+        }
+    });
+}
+
 /// Like [`each_default_queue`], on the devices that compile OpenCL C.
 pub(crate) fn each_driver_queue(test: impl Fn(&Queue) -> xpu::Result<()>) {
     if devices().iter().all(is_host) {

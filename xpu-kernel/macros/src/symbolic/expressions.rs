@@ -140,7 +140,10 @@ impl Lowering<'_> {
             }
             Expr::Range(_) => return refuse(expression, "give this range a start"),
             Expr::Unsafe(_) | Expr::RawAddr(_) => {
-                return refuse(expression, "a kernel has no `unsafe` or pointers; write OpenCL C for what needs them");
+                return refuse(
+                    expression,
+                    "a kernel has no `unsafe` blocks or pointers; an `unsafe fn` kernel can take `&Cells<T>`",
+                );
             }
             _ => self.flow(expression)?,
         })

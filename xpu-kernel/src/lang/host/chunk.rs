@@ -1,13 +1,13 @@
 //! A run of items with their share of each argument, which one thread works through.
 
-use std::{marker::PhantomData, ops::Deref, sync::atomic::AtomicU8};
+use std::{ops::Deref, sync::atomic::AtomicU8};
 
 use bytemuck::Pod;
 use smallvec::SmallVec;
 
 use super::{Outcome, fault};
 use crate::{
-    Atomic, NdSlice, Tile, Value, Word,
+    Atomic, Cells, Lanes, NdSlice, Tile, Value, Word,
     ir::{MAX_AXES, Scalar},
     lang::operator::{Captures, Operator},
 };
@@ -27,7 +27,7 @@ pub(crate) enum Part<'a> {
     },
     /// Elements of this size.
     Atomics(&'a [AtomicU8], usize),
-    Scattered(&'a [AtomicU8]),
+    Cells(&'a [AtomicU8]),
     Read {
         bytes: &'a [u8],
         width: usize,
@@ -50,8 +50,8 @@ impl<'a> Part<'a> {
         Self::Atomics(Self::shared(bytes), size)
     }
 
-    pub(crate) fn scattered(bytes: &'a mut [u8]) -> Self {
-        Self::Scattered(Self::shared(bytes))
+    pub(crate) fn cells(bytes: &'a mut [u8]) -> Self {
+        Self::Cells(Self::shared(bytes))
     }
 
     /// The share of the items after the first so many.
@@ -71,7 +71,7 @@ impl<'a> Part<'a> {
             Self::Whole(bytes) => Self::Whole(bytes),
             Self::Shaped { bytes, size, extents } => Self::Shaped { bytes, size, extents },
             Self::Atomics(bytes, size) => Self::Atomics(bytes, size),
-            Self::Scattered(bytes) => Self::Scattered(bytes),
+            Self::Cells(bytes) => Self::Cells(bytes),
             Self::Read { bytes, width, stride } => {
                 *self = Self::Read { bytes: &bytes[bytes.len().min(items * stride)..], width, stride };
                 Self::Read { bytes, width, stride }
@@ -132,25 +132,6 @@ impl<T> RowsOf<&mut [T]> {
     }
 }
 
-/// Elements that any item may store to, and none may read.
-pub struct Scattered<'a, T>(&'a [AtomicU8], PhantomData<T>);
-
-impl<T: Pod> Scattered<'_, T> {
-    /// # Safety
-    /// No other item of the launch stores to this element.
-    #[inline(always)]
-    #[track_caller]
-    pub unsafe fn store(&self, index: usize, value: T) -> Outcome<()> {
-        let len = self.0.len() / size_of::<T>();
-        if index >= len {
-            return Err(fault::bad_index(index, len));
-        }
-        // SAFETY: the element lies within bytes that may be changed through a shared borrow, and is the caller's alone.
-        unsafe { self.0.as_ptr().cast::<T>().cast_mut().add(index).write_unaligned(value) };
-        Ok(())
-    }
-}
-
 impl<'a> Chunk<'a> {
     pub(crate) fn new(parts: &'a mut dyn Iterator<Item = Part<'a>>, first: usize, len: usize) -> Self {
         Self { parts, first, len, place: &[0; MAX_AXES] }
@@ -190,9 +171,20 @@ impl<'a> Chunk<'a> {
         self.item_mut()
     }
 
-    pub fn scattered<T: Pod>(&mut self) -> Scattered<'a, T> {
-        let Part::Scattered(bytes) = self.take() else { mismatch() };
-        Scattered(bytes, PhantomData)
+    /// # Safety
+    /// The kernel keeps the contract of [`Cells`], and does not keep them past the chunk.
+    #[inline]
+    pub unsafe fn cells<T: Value>(&mut self) -> Cells<T> {
+        let Part::Cells(bytes) = self.take() else { mismatch() };
+        Cells::of(bytes)
+    }
+
+    /// # Safety
+    /// The kernel keeps the contract of [`Lanes`].
+    #[inline]
+    pub unsafe fn lanes(&mut self) -> Lanes {
+        self.take();
+        Lanes::ALONE
     }
 
     /// The number of its first item, and how many it has.

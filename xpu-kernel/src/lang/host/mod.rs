@@ -27,6 +27,16 @@ pub trait Receiver: Copy {
 
 impl<T: Value> Receiver for T {}
 
+/// For a kernel for lanes: the result of a call, or zeros if it has faulted.
+#[inline(always)]
+pub fn attempted<T: Value>(outcome: Outcome<T>) -> Outcome<T> {
+    #[cold]
+    fn zeros<T: Value>() -> T {
+        T::load_bytes(&vec![0; T::LAYOUT.size])
+    }
+    Ok(outcome.unwrap_or_else(|_| zeros()))
+}
+
 /// Keeps a closure from being `Copy`.
 pub struct StateOfItsOwn;
 

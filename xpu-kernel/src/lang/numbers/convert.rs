@@ -4,18 +4,13 @@ use half::{bf16, f16};
 
 use super::halves;
 use crate::{
-    Integer, Numeric,
+    Numeric,
     ir::Operation,
     lang::symbolic::{Val, apply},
 };
 
 /// Rust's `as`, by way of the widest type of each kind.
 pub trait Convert: Sized {
-    /// The type that a group adds these up in.
-    type Wide: Numeric;
-    /// The unsigned integer of the same size.
-    type Bits: Integer + Unsigned;
-
     fn convert<U: Convert>(value: Self) -> U;
     fn of_u64(value: u64) -> Self;
     fn of_i64(value: i64) -> Self;
@@ -28,11 +23,8 @@ pub trait Convert: Sized {
 pub trait Unsigned {}
 
 macro_rules! convert {
-    ($($type:ty as $bits:ty, $of:ident;)*) => {$(
+    ($($type:ty, $of:ident;)*) => {$(
         impl Convert for $type {
-            type Wide = Self;
-            type Bits = $bits;
-
             #[inline(always)]
             fn convert<U: Convert>(value: Self) -> U { U::$of(value as _) }
             #[inline(always)]
@@ -47,9 +39,6 @@ macro_rules! convert {
     )*};
     ($($type:ty: $widen:ident, $narrow:ident),*) => {$(
         impl Convert for $type {
-            type Wide = f32;
-            type Bits = u16;
-
             #[inline(always)]
             fn convert<U: Convert>(value: Self) -> U { U::of_f32(halves::$widen(value)) }
             #[inline(always)]
@@ -65,9 +54,9 @@ macro_rules! convert {
 }
 
 convert! {
-    u8 as u8, of_u64; u16 as u16, of_u64; u32 as u32, of_u64; u64 as u64, of_u64; usize as usize, of_u64;
-    i8 as u8, of_i64; i16 as u16, of_i64; i32 as u32, of_i64; i64 as u64, of_i64; isize as usize, of_i64;
-    f32 as u32, of_f32; f64 as u64, of_f64;
+    u8, of_u64; u16, of_u64; u32, of_u64; u64, of_u64; usize, of_u64;
+    i8, of_i64; i16, of_i64; i32, of_i64; i64, of_i64; isize, of_i64;
+    f32, of_f32; f64, of_f64;
 }
 convert!(f16: from_f16, to_f16, bf16: from_bf16, to_bf16);
 

@@ -4,10 +4,7 @@ use std::cmp::Ordering;
 
 use xpu_kernel_macros::method;
 
-use super::{
-    convert::Convert,
-    primitives::{by_width, reinterpret, select},
-};
+use super::primitives::{by_width, reinterpret, select};
 use crate::{
     Float, Integer, Numeric,
     ir::{Math, Operation},
@@ -73,12 +70,12 @@ fn rsqrt<T: Float>(a: T) -> T {
 }
 
 #[method(floats, halves)]
-fn to_bits<T: Float>(a: T) -> <T as Convert>::Bits {
+fn to_bits<T: Float>(a: T) -> <T as Numeric>::Bits {
     reinterpret(a)
 }
 
 #[method]
-fn from_bits<T: Float>(bits: <T as Convert>::Bits) -> T {
+fn from_bits<T: Float>(bits: <T as Numeric>::Bits) -> T {
     reinterpret(bits)
 }
 

@@ -3,7 +3,7 @@
 use xpu_kernel_macros::method;
 
 use super::{
-    convert::{Convert, Unsigned},
+    convert::Unsigned,
     primitives::{high_product, negated, select},
 };
 use crate::{Integer, Numeric, ir::Operation, lang::symbolic::apply};
@@ -175,12 +175,12 @@ fn is_negative<T: Integer>(a: T) -> bool {
 }
 
 #[method(signed, unsigned)]
-fn abs_diff<T: Integer>(a: T, b: T) -> <T as Convert>::Bits {
+fn abs_diff<T: Integer>(a: T, b: T) -> <T as Numeric>::Bits {
     select(a < b, b - a, a - b) as T::Bits
 }
 
 #[method(signed)]
-fn unsigned_abs<T: Integer>(a: T) -> <T as Convert>::Bits {
+fn unsigned_abs<T: Integer>(a: T) -> <T as Numeric>::Bits {
     a.abs() as T::Bits
 }
 

@@ -4,7 +4,7 @@ use half::{bf16, f16};
 
 use super::convert::cast;
 use crate::{
-    Float, Integer, Numeric, Word, function,
+    Data, Float, Integer, Numeric, Word, function,
     ir::{Operation, Scalar},
     lang::{
         symbolic::{self, apply},
@@ -149,10 +149,14 @@ pub fn dot4<T: Word + Integer>(a: T, b: T, sum: T) -> T {
     )
 }
 
-/// The same bits as another type of that size.
+/// The number that has the bits of another of the same size. With any other types, the kernel is not built, and ordinary Rust panics.
+///
+/// ```
+/// assert_eq!(xpu_kernel::reinterpret::<f32, u32>(-0.0), 1 << 31);
+/// ```
 #[function]
 #[track_caller]
-pub(crate) fn reinterpret<T: Numeric, U: Numeric>(a: T) -> U {
+pub fn reinterpret<T: Data, U: Numeric>(a: T) -> U {
     forms!({ Ok(bytemuck::cast(a)) }, { apply(Operation::Reinterpret(U::SCALAR), &[a.id()]) })
 }
 

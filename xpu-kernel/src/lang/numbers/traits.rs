@@ -8,7 +8,7 @@ use std::{
 use half::{bf16, f16};
 
 use super::{
-    convert::Convertible,
+    convert::{Convertible, Unsigned},
     primitives::{Arithmetic, Bits},
 };
 use crate::{Data, lang::value::Primitive};
@@ -36,6 +36,10 @@ pub trait Numeric:
 {
     /// The type in which a [matrix product](crate::Tile::add_product) of it adds up: itself, or the one of its kind with 32 bits.
     type Sum: Numeric;
+    /// The type in which a sum of it adds up: `f32` for a 16-bit float, and otherwise itself.
+    type Wide: Numeric;
+    /// The unsigned integer of the same size.
+    type Bits: Integer + Unsigned;
 
     /// 0
     const ZERO: Self;
@@ -85,10 +89,12 @@ pub trait Float: Numeric + Neg<Output = Self> {
 }
 
 macro_rules! numeric {
-    ($type:ty as $sum:ty, $zero:expr, $one:expr) => {
+    ($type:ty as $sum:ty, $wide:ty, $bits:ty, $zero:expr, $one:expr) => {
         #[diagnostic::do_not_recommend]
         impl Numeric for $type {
             type Sum = $sum;
+            type Wide = $wide;
+            type Bits = $bits;
 
             const ZERO: Self = $zero;
             const ONE: Self = $one;
@@ -99,16 +105,16 @@ macro_rules! numeric {
 }
 
 macro_rules! integers {
-    ($($type:ty as $sum:ty),*) => {$(
-        numeric!($type as $sum, 0, 1);
+    ($($type:ty as $sum:ty, $bits:ty;)*) => {$(
+        numeric!($type as $sum, Self, $bits, 0, 1);
         #[diagnostic::do_not_recommend]
         impl Integer for $type {}
     )*};
 }
 
 macro_rules! floats {
-    ($($type:ty as $computed:ty, $zero:expr, $one:expr;)*) => {$(
-        numeric!($type as $computed, $zero, $one);
+    ($($type:ty as $computed:ty, $bits:ty, $zero:expr, $one:expr;)*) => {$(
+        numeric!($type as $computed, $computed, $bits, $zero, $one);
         impl Float for $type {
             type Computed = $computed;
 
@@ -120,6 +126,7 @@ macro_rules! floats {
     )*};
 }
 
-integers!(u8 as u32, u16 as u32, u32 as u32, u64 as u64, usize as usize);
-integers!(i8 as i32, i16 as i32, i32 as i32, i64 as i64, isize as isize);
-floats!(f32 as f32, 0.0, 1.0; f64 as f64, 0.0, 1.0; f16 as f32, f16::ZERO, f16::ONE; bf16 as f32, bf16::ZERO, bf16::ONE;);
+integers!(u8 as u32, u8; u16 as u32, u16; u32 as u32, u32; u64 as u64, u64; usize as usize, usize;);
+integers!(i8 as i32, u8; i16 as i32, u16; i32 as i32, u32; i64 as i64, u64; isize as isize, usize;);
+floats!(f32 as f32, u32, 0.0, 1.0; f64 as f64, u64, 0.0, 1.0;);
+floats!(f16 as f32, u16, f16::ZERO, f16::ONE; bf16 as f32, u16, bf16::ZERO, bf16::ONE;);

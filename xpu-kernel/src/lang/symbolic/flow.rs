@@ -3,7 +3,7 @@
 use std::{cell::Cell, marker::PhantomData};
 
 use super::{Id, Val, steps, unit};
-use crate::{Integer, record::control};
+use crate::{Integer, Value, record::control};
 
 /// An `if` whose value is a `T`.
 pub struct If<T> {
@@ -40,6 +40,16 @@ impl<T> If<T> {
 pub fn only_if(condition: Val<bool>, then: impl FnOnce() -> Val<()>) -> Val<()> {
     let branch = If::open(condition);
     branch.close(then())
+}
+
+/// For a kernel for lanes: records a call whose fault ends only that call, which then gives zeros.
+#[track_caller]
+pub fn attempted<T: Value>(call: impl FnOnce() -> Val<T>) -> Val<T> {
+    let result = super::declare::<T>("");
+    control(|recorder| recorder.unless_unreachable(|recorder| recorder.open_attempt()));
+    super::assign(result, call());
+    steps::close_attempt(None);
+    result.value()
 }
 
 /// A block or a loop that `break` or `return` can leave with a `T`.

@@ -3,7 +3,9 @@
 #![allow(clippy::mut_from_ref, reason = "a handle borrows nothing")]
 
 use super::{If, Val, aggregate, steps, unknown};
-use crate::{Atomic, Data, Group, NdSlice, Tile, Value, Word, ir::Role, lang::value::Local, record::step};
+use crate::{
+    Atomic, Cells, Data, Group, Lanes, NdSlice, Tile, Value, Word, ir::Role, lang::value::Local, record::step,
+};
 
 #[track_caller]
 fn reference<T: Data, R>(name: &'static str, role: Role) -> Val<R> {
@@ -62,10 +64,20 @@ pub fn atomics<T: Word>(name: &'static str) -> Val<&'static [Atomic<T>]> {
 }
 
 /// # Safety
-/// The kernel does not read it, and no two items store to the same element. It has no group, unless it is a sweep.
-pub unsafe fn scattered<T: Data>(name: &'static str) -> Val<&'static mut [T]> {
-    reference::<T, _>(name, Role::Scattered)
+/// The kernel keeps the contract of [`Cells`].
+#[track_caller]
+pub unsafe fn cells<T: Value>(name: &'static str) -> Val<&'static Cells<T>> {
+    Val::of(steps::borrow(steps::parameter(name, Role::Cells, T::kernel_type())))
 }
+
+/// # Safety
+/// The kernel keeps the contract of [`Lanes`].
+#[track_caller]
+pub unsafe fn lanes(count: u32) -> Val<&'static Lanes> {
+    Val::of(step(|recorder| recorder.begin_lanes(count as usize)))
+}
+
+pub use crate::lang::chain::{chained, sequence};
 
 pub fn value<T: Value>(name: &'static str) -> Val<T> {
     Val::of(steps::argument(name, T::kernel_type()))

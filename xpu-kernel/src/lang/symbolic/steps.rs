@@ -1,7 +1,7 @@
 //! The recorder's steps, as functions of untyped handles.
 
 use crate::{
-    ir::{AtomicOperation, Formatter, Operation, Role, Scope},
+    ir::{AtomicOperation, Exchange, Formatter, Operation, Role, Scope},
     record::{Id, Pattern, Type, control, step},
 };
 
@@ -49,7 +49,18 @@ steps! { step:
     parameter(name: &'static str, role: Role, ty: Type) -> Id;
     group() -> Id;
     add_to_bin(bins: Id, index: Id, value: Id);
-    barrier(scope: Scope);
+    known(number: Id) -> usize;
+    lane_number(lanes: Id) -> Id;
+    set_residents(lanes: Id, groups: Id);
+    new_cells(lanes: Id, is_shared: bool, ty: Type, len: Id) -> Id;
+    cast_cells(cells: Id, ty: Type) -> Id;
+    element_unchecked(owner: Id, slice: Id, index: Id, is_own: bool) -> Id;
+    carry_tag(lanes: Id, ty: &Type) -> Id;
+    words_of(value: Id) -> Vec<Id>;
+    of_words(ty: Type, words: &[Id]) -> Id;
+    barrier(lanes: Id, scope: Scope);
+    shuffle(lanes: Id, value: Id, lane: Id) -> Id;
+    vote(lanes: Id, exchange: Exchange, condition: Id) -> Id;
     set_lanes(count: Id);
     item_coordinates(rank: usize) -> Id;
     shaped_table(name: &'static str, rank: usize, ty: Type) -> Id;
@@ -70,6 +81,7 @@ steps! { control:
     open_endless();
     open_counted(start: Id, end: Id) -> Id;
     close_loop();
+    close_attempt(prefetches: Option<Id>);
     open_operator(value: Id) -> (Id, Id);
     close_closure(result: Id, commutes: bool) -> Id;
 }

@@ -221,7 +221,7 @@ fn updated(operation: AtomicOperation, ty: Scalar, old: u64, [first, second]: [u
     let if_better = |a, b| if apply(Operation::Lt, a, b) | apply(Operation::Ne, old, old) != 0 { first } else { old };
     match operation {
         AtomicOperation::Load => old,
-        AtomicOperation::Store | AtomicOperation::Swap => first,
+        AtomicOperation::Store | AtomicOperation::Overwrite | AtomicOperation::Swap => first,
         AtomicOperation::Add => apply(Operation::Add, old, first),
         AtomicOperation::Min => if_better(first, old),
         AtomicOperation::Max => if_better(old, first),

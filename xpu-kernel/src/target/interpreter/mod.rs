@@ -180,10 +180,13 @@ impl Launch<'_, '_> {
         let Instruction::Meet(_, exchange) = &self.code.instructions[at] else { return Ok(()) };
         if let Some((exchange, result, [first, second])) = *exchange {
             let values = Vec::from_iter(lanes.iter().map(|lane| lane.registers[first]));
-            let any = values.iter().any(|&value| value != 0).into();
+            let lanes_with = |wanted| values.iter().rfold(0, |lanes, &value| lanes << 1 | u64::from(value == wanted));
             for Lane { registers, .. } in lanes.iter_mut() {
-                registers[result] =
-                    if exchange == Exchange::Shuffle { values[registers[second] as usize % self.width] } else { any };
+                registers[result] = match exchange {
+                    Exchange::Shuffle => values[registers[second] as usize % self.width],
+                    Exchange::Any(_) => values.contains(&1).into(),
+                    Exchange::Alike => lanes_with(registers[first]),
+                };
             }
         }
         for lane in lanes {

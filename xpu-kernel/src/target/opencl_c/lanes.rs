@@ -1,6 +1,7 @@
 //! What lanes know of each other: their numbers, atomics, barriers, exchanges and products.
 //!
-//! OpenCL 1.2 has no sub-groups. Only NVIDIA's cards get a program with exchanges in them, whose compiler takes PTX inline.
+//! OpenCL 1.2 has no sub-groups. NVIDIA's compiler takes PTX inline, and any other program with exchanges in it is for
+//! `cl_intel_subgroups`.
 
 use super::{Printer, operations::fill_in};
 use crate::{
@@ -21,6 +22,7 @@ impl Printer<'_> {
 
     pub(super) fn barrier(&mut self, scope: Scope) {
         self.line(match scope {
+            Scope::SubGroup if !self.has_ptx() => "sub_group_barrier(CLK_LOCAL_MEM_FENCE);",
             Scope::SubGroup => r#"__asm__ volatile("bar.warp.sync -1;" ::: "memory");"#,
             Scope::WorkGroup => "barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
         });
@@ -39,6 +41,23 @@ impl Printer<'_> {
             format!(r#"uint found; __asm__ volatile("{code}" : "=r"(found) : "r"((uint)a){effects}); return found;"#)
         };
         let (name, body) = match exchange {
+            Exchange::Shuffle if !self.has_ptx() => {
+                ("shuffle_word", "intel_sub_group_shuffle(a, b % get_max_sub_group_size())".to_owned())
+            }
+            Exchange::Any(_) if !self.has_ptx() => ("any_in_sub_group", "sub_group_any(a) != 0".to_owned()),
+            Exchange::Alike if !self.has_ptx() => (
+                "lanes_alike",
+                "uint votes = sub_group_reduce_add((uint)a << get_sub_group_local_id()); \
+                 return a ? votes : ~votes & UINT_MAX >> (32 - get_max_sub_group_size());"
+                    .to_owned(),
+            ),
+            // As in the PTX target, the multiplication keeps the inversion off the logic unit.
+            Exchange::Alike => (
+                "lanes_alike",
+                r#"uint found; __asm__ volatile("{ .reg .pred p; setp.ne.u32 p, %1, 0; vote.sync.ballot.b32 %0, p, -1; "#
+                    .to_owned()
+                    + r#"@!p mad.lo.s32 %0, %0, %2, %2; }" : "=r"(found) : "r"((uint)a), "r"(-(uint)get_num_groups(1))); return found;"#,
+            ),
             Exchange::Shuffle => (
                 "shuffle_word",
                 r#"__asm__ volatile("shfl.sync.idx.b32 %0, %0, %1, 31, -1;" : "+r"(a) : "r"(b)); return a;"#.to_owned(),
@@ -98,6 +117,7 @@ impl Printer<'_> {
             Add if space == "local" && self.style == Style::Serial => {
                 format!("volatile local $T* bin = a; $T old = *bin; *bin = {new}; return old;")
             }
+            Overwrite => format!("*(volatile {space} $T*)a = b; return b;"),
             Load if is_nvidias => {
                 let instruction = format!(r#""ld.relaxed.gpu.global.b{width} %0, [%1];" : "={word}"(old)"#);
                 format!(r#"$U old; __asm__ volatile({instruction} : "l"(a) : "memory"); return as_$T(old);"#)

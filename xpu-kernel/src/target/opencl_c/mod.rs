@@ -34,7 +34,7 @@ macro_rules! emit {
 /// Whether it has atomics of 64 bits, when printed in this style.
 pub(crate) fn uses_wide_atomics(program: &Program, style: Style) -> bool {
     ir::any(&program.body, |statement| match statement {
-        Statement::Atomic(var, _, address, _) => {
+        Statement::Atomic(var, operation, address, _) if *operation != AtomicOperation::Overwrite => {
             program.variable(*var).ty.size() == 8
                 && (style != Style::Serial || program.space(address) != Some(&Space::Shared))
         }
@@ -70,8 +70,12 @@ pub(crate) fn print(program: &Program, style: Style) -> String {
     // The hint keeps Intel's CPU compiler from putting the tiles of 16 lanes on the stack, where a group has only one.
     let has_tiles = program.memories.iter().any(|memory| memory.has_tile);
     let hint = if style == Style::Serial && has_tiles { "__attribute__((vec_type_hint(uint4)))\n" } else { "" };
-    let lanes = program.systolic_lanes().map(|lanes| format!("__attribute__((intel_reqd_sub_group_size({lanes})))\n"));
-    let hint = lanes.as_deref().unwrap_or(hint);
+    let width = program.systolic_lanes().or(program.sub_group.filter(|_| !printer.has_ptx()));
+    let mut hint =
+        width.map_or(hint.to_owned(), |width| format!("__attribute__((intel_reqd_sub_group_size({width})))\n"));
+    if let Form::Lanes(lanes) = program.form {
+        _ = writeln!(hint, "__attribute__((reqd_work_group_size({lanes}, 1, 1)))");
+    }
     _ = write!(
         text,
         "\n{hint}kernel void {}(\n    {})\n{{\n{}}}\n",
@@ -120,8 +124,8 @@ impl Printer<'_> {
         let buffer = |memory: MemoryId| {
             let Space::Global(role) = self.program.memory(memory).space else { return String::new() };
             // With `restrict`, a compiler could keep an element in a register while another lane writes it.
-            let is_shared = matches!(role, Role::Atomics | Role::Scattered)
-                || (self.program.form != Form::Items && role.is_written());
+            let is_shared =
+                matches!(role, Role::Atomics | Role::Cells) || (self.program.form != Form::Items && role.is_written());
             let (constness, restrict) =
                 (if role.is_written() { "" } else { "const " }, if is_shared { "" } else { "restrict " });
             format!("global {constness}uchar* {restrict}{}", self.memory_name(memory))

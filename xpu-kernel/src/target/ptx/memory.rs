@@ -218,7 +218,7 @@ impl Printer<'_> {
         let values = Vec::from_iter(operands.iter().map(|&operand| self.operand(operand))).join(", ");
         let verb = match operation {
             Load => return emit!(self, "ld.{mode}.{ty} {old}, {at}"),
-            Store => return emit!(self, "st.{mode}.{ty} {at}, {values}"),
+            Store | Overwrite => return emit!(self, "st.{mode}.{} {at}, {values}", memory_type(scalar)),
             Min | Max if scalar.is_float() => {
                 let (again, [tried, new]) =
                     (self.new_label(), if scalar.size() == 8 { ["%d1", "%d2"] } else { ["%w1", "%w2"] });

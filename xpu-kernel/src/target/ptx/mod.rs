@@ -100,8 +100,6 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
         printer.parameters().join(",\n    ")
     );
     match program.form {
-        // Left to itself the assembler takes twice as many, and only two groups of a sweep then fit a multiprocessor.
-        Form::Lanes(_) => text += ".maxnreg 48\n",
         _ if program.residents.is_some() => {
             _ = writeln!(
                 text,
@@ -110,6 +108,7 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
                 program.residents.unwrap_or(1)
             );
         }
+        Form::Lanes(lanes) => _ = writeln!(text, ".maxntid {lanes}"),
         // It would save registers by putting loads off until they are needed. This tells it that 64 are there to be used.
         _ if ir::live_words(program) <= 96 => text += ".maxntid 1024\n.minnctapersm 1\n",
         _ => {}
@@ -270,6 +269,13 @@ impl Printer<'_> {
                     Exchange::Shuffle => {
                         emit!(self, "shfl.sync.idx.b32 {result}, {value}, {}, 31, -1", self.operand(operands[1]))
                     }
+                    // A lane whose operand is false inverts the votes. As a multiplication by a -1 that the assembler cannot
+                    // see, that runs beside the logic unit, which is the bottleneck of a radix sort.
+                    Exchange::Alike => emit!(
+                        self,
+                        "mov.u32 %w0, %nctaid.y; neg.s32 %w0, %w0; vote.sync.ballot.b32 {result}, {value}, -1; \
+                         @!{value} mad.lo.s32 {result}, {result}, %w0, %w0"
+                    ),
                     Exchange::Any(Scope::SubGroup) => emit!(self, "vote.sync.any.pred {result}, {value}, -1"),
                     Exchange::Any(Scope::WorkGroup) => {
                         emit!(self, "bar.red.or.pred {result}, {}, {value}", self.barrier())

@@ -1,0 +1,249 @@
+//! The first few elements of each row in some order, without a sort of them all.
+//!
+//! Cut into parts, a row has its first `k` elements in the `k` parts whose own first elements come first. So one pass finds each
+//! part's least key, and two far smaller searches do the rest. The work depends only on the lengths, and nothing waits.
+
+use xpu_core::Result;
+use xpu_kernel::{Cells, Dense, Group, Integer, Numeric, Value, function, kernel, op};
+
+use super::{
+    groups::Groups,
+    keys::{Extreme, key_of},
+    sort::positions_in_rows,
+    totals::Monoid,
+};
+use crate::{Items, UsmSlice, UsmVec, view::for_readers};
+
+/// In rows of so many elements, one thread compares an element with every other sooner than all are sorted.
+const SHORT: usize = 64;
+/// So many elements are not worth cutting into parts. A GPU compares each with every other sooner than it sorts them.
+const FEW: usize = 8 << 10;
+
+for_readers! {
+    /// The positions of the `k` greatest elements in the order of [`sort`](crate::UsmVec::sort), or of all if there are fewer, and those
+    /// elements. The greatest comes first, and equal ones keep their order. Does not wait.
+    ///
+    /// ```
+    /// # let queue = xpu_core::host::device().open()?.create_queue()?;
+    /// let (positions, scores) = xpu_usm::UsmVec::from_slice(&queue, &[0.5f32, 9.0, -1.0, 2.0])?.top_k(2)?;
+    /// assert_eq!((positions.to_vec()?, scores.to_vec()?), (vec![1, 3], vec![9.0, 2.0]));
+    /// # Ok::<(), xpu_core::Error>(())
+    /// ```
+    pub fn top_k(&self, k: usize) -> Result<(UsmVec<usize>, UsmVec<T>)>
+    where
+        T: Numeric,
+    {
+        Ranking::new(self.view(), self.len(), Extreme::Greatest)?.first(k.min(self.len()))
+    }
+}
+
+/// Rows of numbers, and the order in which to take each row's elements. Equal ones keep their order.
+#[derive(Clone, Copy)]
+pub(crate) struct Ranking<'a, T: Numeric> {
+    bits: UsmSlice<'a, T::Bits>,
+    width: usize,
+    /// What is flipped in each key, so that the least comes first.
+    flipped: T::Bits,
+}
+
+/// Some elements' positions in their rows, and those elements.
+type Found<T> = (UsmVec<usize>, UsmVec<T>);
+
+impl<'a, T: Numeric> Ranking<'a, T> {
+    pub(crate) fn new(numbers: UsmSlice<'a, T>, width: usize, first: Extreme) -> Result<Self> {
+        Ok(Self { bits: numbers.cast()?, width, flipped: first.flipped() })
+    }
+
+    /// The first `k` elements of each row, which has at least so many.
+    pub(crate) fn first(self, k: usize) -> Result<Found<T>> {
+        let (positions, bits) = match (self.bits.len(), self.width) {
+            (len, _) if len == 0 || k == 0 => self.unfilled(0),
+            _ if self.are_few() => self.by_ranks(k),
+            (len, width) if len > FEW && width / 16 >= k => self.by_parts(k),
+            (len, _) if u32::try_from(len).is_ok() => self.by_sorting::<u32>(k),
+            _ => self.by_sorting::<usize>(k),
+        }?;
+        Ok((positions, bits.cast()?))
+    }
+
+    fn rows(self) -> usize {
+        self.bits.len() / self.width
+    }
+
+    fn keys(self) -> Items<'a, impl Dense<Item = T::Bits>> {
+        let flipped = self.flipped;
+        self.bits.items().map(op!(|bits: T::Bits| key_of::<T>(bits) ^ flipped))
+    }
+
+    fn unfilled(self, len: usize) -> Result<Found<T::Bits>> {
+        Ok((UsmVec::unfilled(self.bits.queue, len)?, UsmVec::unfilled(self.bits.queue, len)?))
+    }
+
+    fn are_few(self) -> bool {
+        self.width <= SHORT || (self.bits.len() <= FEW && Groups::of(self.bits.queue).has_lanes())
+    }
+
+    fn by_ranks(self, k: usize) -> Result<Found<T::Bits>> {
+        let (Self { bits, width, flipped }, (mut positions, mut elements)) = (self, self.unfilled(self.rows() * k)?);
+        let launch = if width <= SHORT { rank::launch::<T> } else { rank_in_group::launch::<T> };
+        // SAFETY: the bits are whole rows, and both results have `k` elements for each.
+        unsafe { launch(bits.queue, bits.len(), bits, (width, k, flipped), &mut positions, &mut elements) }?;
+        Ok((positions, elements))
+    }
+
+    /// `P` holds a position.
+    fn by_sorting<P: Integer>(self, k: usize) -> Result<Found<T::Bits>> {
+        let sorted = positions_in_rows::<_, P>(self.keys().collect()?, self.width)?;
+        let (Self { bits, width, .. }, (mut positions, mut elements)) = (self, self.unfilled(self.rows() * k)?);
+        take_sorted::launch::<T::Bits, P>(bits.queue, &mut positions, &mut elements, &sorted, bits, [width, k])?;
+        Ok((positions, elements))
+    }
+
+    /// A row has at least 16 elements for each that is wanted, so it has more than `k` parts, and both searches are shorter.
+    fn by_parts(self, k: usize) -> Result<Found<T::Bits>> {
+        let (Self { bits, width, flipped }, queue) = (self, self.bits.queue);
+        let span = (width / k).isqrt().next_power_of_two();
+        let (least, parts) =
+            (Monoid::<_, _, true>(T::Bits::MAX, op!(|a: T::Bits, b: T::Bits| a.min(b))), width.div_ceil(span));
+        let of_each_part = least.of_pieces(&self.keys(), self.rows(), span)?;
+        let (mut chosen, _) = Ranking::new(of_each_part.view(), parts, Extreme::Least)?.first(k)?;
+        // Equal keys must stay in their order, so the parts must too.
+        if self.rows() > 1 {
+            number_through::launch(queue, &mut chosen, parts, k)?;
+        }
+        match Ranking::new(chosen.view(), k, Extreme::Least)? {
+            ranking if ranking.are_few() => chosen = ranking.by_ranks(k)?.1,
+            _ => chosen.sort()?,
+        }
+
+        let (mut candidates, cut) =
+            (UsmVec::<T::Bits>::unfilled(queue, chosen.len() * span)?, Cut { width, parts, shift: span.ilog2() });
+        gather_parts::launch::<T>(queue, &mut candidates, &chosen, bits, cut, flipped)?;
+        let (mut positions, mut elements) = Ranking::new(candidates.view(), k * span, Extreme::Least)?.first(k)?;
+        trace_back::launch(queue, &mut positions, &mut elements, &chosen, bits, cut, k)?;
+        Ok((positions, elements))
+    }
+}
+
+/// Whether the element at `other` comes before the one at `own`, as 1 or 0.
+#[function]
+fn comes_before<T: Numeric>(row: &[T::Bits], other: usize, (own, key): (usize, T::Bits), flipped: T::Bits) -> u32 {
+    let theirs = key_of::<T>(row[other]) ^ flipped;
+    ((theirs < key) | (theirs == key) & ((other as u32) < own as u32)) as u32
+}
+
+/// Counts the elements of its row that come before this one, which gives its place.
+///
+/// # Safety
+/// There is an item for each element, and both results have `k` cells for each row.
+#[kernel]
+unsafe fn rank<T: Numeric>(
+    #[index] number: usize,
+    bits: &[T::Bits],
+    (width, k, flipped): (usize, usize, T::Bits),
+    positions: &Cells<usize>,
+    elements: &Cells<T::Bits>,
+) {
+    let (line, key) = (number / width, key_of::<T>(bits[number]) ^ flipped);
+    let (row, own) = (&bits[line * width..][..width], number - line * width);
+    let before =
+        (0..width).fold(0, |before, other| before + comes_before::<T>(row, other, (own, key), flipped)) as usize;
+    if before < k {
+        positions.set(line * k + before, own);
+        elements.set(line * k + before, bits[number]);
+    }
+}
+
+/// As [`rank`], but it may stop at `k`. For most elements, the first few of the row have so many that come before.
+///
+/// # Safety
+/// As for `rank`.
+#[kernel]
+unsafe fn rank_in_group<T: Numeric>(
+    group: &mut Group,
+    #[index] number: usize,
+    bits: &[T::Bits],
+    (width, k, flipped): (usize, usize, T::Bits),
+    positions: &Cells<usize>,
+    elements: &Cells<T::Bits>,
+) {
+    let (line, key) = ((number as u32 / width as u32) as usize, key_of::<T>(bits[number]) ^ flipped);
+    let (row, own) = (&bits[line * width..][..width], number - line * width);
+    let mut before = group.sum(width.min(1024), |other| comes_before::<T>(row, other, (own, key), flipped)) as usize;
+    if before < k && width > 1024 {
+        before = group.sum(width, |other| comes_before::<T>(row, other, (own, key), flipped)) as usize;
+    }
+    if before < k {
+        positions.set(line * k + before, own);
+        elements.set(line * k + before, bits[number]);
+    }
+}
+
+#[kernel]
+fn take_sorted<U: Integer, P: Integer>(
+    #[item] position: &mut usize,
+    #[item] element: &mut U,
+    #[index] number: usize,
+    sorted: &[P],
+    bits: &[U],
+    [width, k]: [usize; 2],
+) {
+    let first = number / k * width;
+    let found = sorted[first + number % k] as usize;
+    *position = found - first;
+    *element = bits[found];
+}
+
+/// Rows of `width` elements, each in so many parts of `1 << shift`. The last part of a row may be short.
+#[derive(Clone, Copy, Value)]
+struct Cut {
+    width: usize,
+    parts: usize,
+    shift: u32,
+}
+
+#[function]
+impl Cut {
+    /// The row that a candidate came from, and its position there.
+    fn origin(self, candidate: usize, chosen: &[usize]) -> (usize, usize) {
+        let part = chosen[candidate >> self.shift];
+        let row = if part < self.parts { 0 } else { part / self.parts };
+        (row, ((part - row * self.parts) << self.shift) + (candidate & ((1 << self.shift) - 1)))
+    }
+}
+
+/// Turns the number of a part in its row into its number among all.
+#[kernel]
+fn number_through(#[item] part: &mut usize, #[index] number: usize, parts: usize, k: usize) {
+    *part += number / k * parts;
+}
+
+/// A short part is padded with the greatest key. That comes after at least `k` real ones, so it is never taken.
+#[kernel]
+fn gather_parts<T: Numeric>(
+    #[item] key: &mut T::Bits,
+    #[index] candidate: usize,
+    chosen: &[usize],
+    bits: &[T::Bits],
+    cut: Cut,
+    flipped: T::Bits,
+) {
+    let (row, position) = cut.origin(candidate, chosen);
+    *key = if position < cut.width { key_of::<T>(bits[row * cut.width + position]) ^ flipped } else { T::Bits::MAX };
+}
+
+/// Turns the position of a candidate into that of its element.
+#[kernel]
+fn trace_back<U: Integer>(
+    #[item] position: &mut usize,
+    #[item] element: &mut U,
+    #[index] number: usize,
+    chosen: &[usize],
+    bits: &[U],
+    cut: Cut,
+    k: usize,
+) {
+    let (row, found) = cut.origin(((number - number % k) << cut.shift) + *position, chosen);
+    *position = found;
+    *element = bits[row * cut.width + found];
+}

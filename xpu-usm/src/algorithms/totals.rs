@@ -1,0 +1,213 @@
+//! One total for each stretch of a chain's items. Every reduction is made of this.
+//!
+//! On a GPU each stretch gets a *team*: a power of two of neighbouring lanes, from one to a whole work-group.
+
+use xpu_core::Result;
+use xpu_kernel::{BinaryOp, Cells, Chain, Data, Lanes, Numeric, Sequence, Value, function, kernel, op};
+
+use super::groups::{Groups, LANES, RUN, Share, Tree};
+use crate::{Items, UsmSliceMut};
+
+/// An associative operator with its identity. Only xpu's own operators are said to commute, and none of those can fault.
+#[derive(Clone, Copy)]
+pub(crate) struct Monoid<T, O, const COMMUTES: bool>(pub(crate) T, pub(crate) O);
+
+pub(crate) fn adding<T: Numeric>() -> Monoid<T, impl BinaryOp<T>, true> {
+    Monoid(T::ZERO, op!(|a: T, b: T| a + b))
+}
+
+/// The elements from `start` to `end`, as far as they exist, and the place of their total.
+#[derive(Clone, Copy, Value)]
+pub(super) struct Stretch {
+    pub(super) start: usize,
+    pub(super) end: usize,
+    pub(super) place: usize,
+}
+
+impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
+    /// Stores the total of each stretch. A `typical` one has so many elements. Does not wait.
+    ///
+    /// # Safety
+    /// The stretches' places differ, and are below the number of totals.
+    pub(super) unsafe fn write_totals(
+        self,
+        items: &Items<'_, impl Chain<Item = T>>,
+        (stretches, typical): (&Items<'_, impl Chain<Item = Stretch>>, usize),
+        mut totals: UsmSliceMut<'_, T>,
+    ) -> Result<()> {
+        let (share, count) = (share_of(items), stretches.len());
+        Groups::run(items.queue, |groups| {
+            // A team of several sub-groups needs barriers, so it is only for stretches that are too few to fill the device.
+            let most = (groups.busy * LANES as usize / count.max(1)).clamp(32, LANES as usize);
+            let team = 1 << (typical / share.elements() as usize).max(1).next_power_of_two().min(most).ilog2();
+            let (count, Self(identity, operator)) = (count.div_ceil((LANES / team) as usize), self);
+            // SAFETY: the caller vouches for the places, and the team is a power of two up to `LANES`.
+            unsafe {
+                reduce::launch::<_, _, _, COMMUTES>(
+                    items.queue,
+                    groups.lanes,
+                    count,
+                    items,
+                    stretches,
+                    &mut totals,
+                    team,
+                    share,
+                    identity,
+                    operator,
+                )
+            }
+        })
+    }
+}
+
+fn share_of<C: Chain>(_: &Items<'_, C>) -> Share {
+    Share::new(C::NARROWEST, C::BYTES.max(size_of::<C::Item>() / 4), if C::BYTES < 4 { 32 } else { 16 })
+}
+
+/// Each item takes as many stretches as there are teams in [`LANES`].
+///
+/// # Safety
+/// There are 1 or `LANES` lanes. The stretches' places differ, and exist.
+#[kernel]
+unsafe fn reduce<T: Data, C: Chain<Item = T>, S: Chain<Item = Stretch>, const COMMUTES: bool>(
+    lanes: &Lanes,
+    #[index] group: usize,
+    items: &Sequence<'_, C>,
+    stretches: &Sequence<'_, S>,
+    totals: &Cells<T>,
+    team: u32,
+    #[constant] share: Share,
+    identity: T,
+    operator: impl Fn(T, T) -> T,
+) {
+    let teams = (LANES >> team.trailing_zeros()) as usize;
+    let stretch_of = |number: usize| {
+        let stretch = if number < stretches.len() { lanes.item(stretches, number) } else { None };
+        let Stretch { start, end, place } = stretch.unwrap_or(Stretch { start: 0, end: 0, place: usize::MAX });
+        Stretch { start: start.min(end).min(items.len()), end: end.min(items.len()), place }
+    };
+    lanes.either(
+        || {
+            for number in group * teams..stretches.len().min(group * teams + teams) {
+                let Stretch { start, end, place } = stretch_of(number);
+                if place != usize::MAX {
+                    let item = |index: usize| lanes.item(items, index).unwrap_or(identity);
+                    totals.set(place, alone::<T, COMMUTES>((start, end), identity, item, &operator));
+                }
+            }
+        },
+        || {
+            lanes.set_residents(if size_of::<T>() <= 16 { 4 } else { 1 });
+            let Stretch { start, end, place } =
+                stretch_of(group * teams + (lanes.number() >> team.trailing_zeros()) as usize);
+            let own = in_rounds::<T, C, COMMUTES>(lanes, items, (start, end), (team, share), identity, &operator);
+            let total = across_sub_groups(lanes, team, own, &operator);
+            if (lanes.number() & (team - 1) == 0) & (place != usize::MAX) {
+                totals.set(place, total);
+            }
+        },
+    );
+}
+
+/// If the order allows it, this keeps several totals at once, which the compiler turns into vectors.
+#[function]
+fn alone<T: Value, const COMMUTES: bool>(
+    (mut first, end): (usize, usize),
+    identity: T,
+    item: impl Fn(usize) -> T,
+    operator: impl Fn(T, T) -> T,
+) -> T {
+    const WAYS: usize = 32;
+    let mut total = Tree::new(identity);
+    while COMMUTES && end - first >= 2 * WAYS {
+        let (rounds, mut ways) = (((end - first) / WAYS).min(RUN), [identity; WAYS]);
+        for round in 0..rounds {
+            for way in 0..WAYS {
+                ways[way] = operator(ways[way], item(first + round * WAYS + way));
+            }
+        }
+        for way in 0..WAYS / 4 {
+            ways[way] = operator(operator(ways[way], ways[way + 8]), operator(ways[way + 16], ways[way + 24]));
+        }
+        total.push((0..WAYS / 4).fold(identity, |total, way| operator(total, ways[way])), &operator);
+        first += rounds * WAYS;
+    }
+    while first < end {
+        let stop = end.min(first + RUN);
+        total.push((first..stop).fold(identity, |total, index| operator(total, item(index))), &operator);
+        first = stop;
+    }
+    total.total(&operator)
+}
+
+/// Gives the first of a team's lanes in each sub-group their total.
+///
+/// Vectors lie at multiples of their length in the chain, so the order of a float sum does not depend on where a view starts. In a
+/// round, the lanes of a *row* read vectors side by side. A whole team makes one row if the operator commutes. Otherwise each of its
+/// sub-groups does, in a part of the stretch, and combines each row in order.
+#[function]
+fn in_rounds<T: Value, C: Chain<Item = T>, const COMMUTES: bool>(
+    lanes: &Lanes,
+    items: &Sequence<'_, C>,
+    (start, end): (usize, usize),
+    (team, share): (u32, Share),
+    identity: T,
+    operator: impl Fn(T, T) -> T,
+) -> T {
+    let (row, vector) = (if COMMUTES { team } else { team.min(lanes.width()) }, share.vector as usize);
+    let (in_row, in_round) = (lanes.number() & (row - 1), (row * share.rows) as usize);
+    // These count vectors.
+    let (first, last) = (start / vector, end.saturating_sub(1) / vector);
+    let rounds = ((last - first.min(last)) >> (team * share.rows).trailing_zeros()) + 1;
+    let mut next = first + ((lanes.number() & (team - 1)) >> row.trailing_zeros()) as usize * rounds * in_round;
+    let end = if start < end { end.min((next + rounds * in_round) * vector) } else { 0 };
+
+    let (sources, mut done) = (lanes.private::<C::Source>(share.elements()), 0u32);
+    let (mut earlier, mut total) = (identity, identity);
+    while lanes.any(next * vector < end) {
+        let own = next + in_row as usize;
+        let are_whole = last.min(next + in_round) * vector + vector <= items.len();
+        let start_of = |number: u32| last.min(own + (number * row) as usize) * vector;
+        share.load(lanes, sources, (are_whole, items.len() - 1), start_of, |index, _| lanes.load(items, index));
+
+        // Of this lane's elements, those from `low` to `high` past its first are in the stretch.
+        let [low, high] = [start, end].map(|bound| bound.saturating_sub(own * vector).min(1 << 20) as i32);
+        let mut part = identity;
+        lanes.unroll(share.rows, |number| {
+            let (offset, mut of_row) = ((number * row * share.vector) as i32, identity);
+            lanes.unroll(share.vector, |k| {
+                let source = sources.get((number * share.vector + k) as usize);
+                let is_inside = ((number > 0) | (k as i32 >= low)) & ((k as i32) < high - offset);
+                let index = own * vector + offset as usize + k as usize;
+                let item = if is_inside { lanes.finish(items, index, source).unwrap_or(identity) } else { identity };
+                of_row = if k == 0 { item } else { operator(of_row, item) };
+            });
+            of_row = if COMMUTES { of_row } else { lanes.reduce_teams(row, of_row, &operator) };
+            if COMMUTES || in_row == 0 {
+                part = if number == 0 { of_row } else { operator(part, of_row) };
+            }
+        });
+        (total, next, done) = (operator(total, part), next + in_round, done + 1);
+        if done % 32 == 0 {
+            (earlier, total) = (operator(earlier, total), identity);
+        }
+    }
+    if COMMUTES { lanes.reduce_teams(team, operator(earlier, total), &operator) } else { operator(earlier, total) }
+}
+
+/// Gives a team's first lane the totals of its sub-groups, combined in order.
+#[function]
+fn across_sub_groups<T: Value>(lanes: &Lanes, team: u32, mut total: T, operator: impl Fn(T, T) -> T) -> T {
+    let (room, own) = (lanes.shared::<T>(LANES / lanes.width()), lanes.number() / lanes.width());
+    for level in lanes.width().trailing_zeros()..team.trailing_zeros() {
+        let (gap, in_pair) = (1 << level, lanes.number() & ((2 << level) - 1));
+        if in_pair == gap {
+            room.set(own as usize, total);
+        }
+        lanes.barrier();
+        if in_pair == 0 {
+            total = operator(total, room.get((own + gap / lanes.width()) as usize));
+        }
+    }
+    total
+}
