@@ -28,7 +28,7 @@ fn main() -> Result<()> {
     println!("device: {}, with {} threads\n", queue.device(), rayon::current_num_threads());
     println!("| u32 elements | xpu | rayon | xpu's speed |\n|---|---|---|---|");
     let (add, is_odd) = (op!(|a: u32, b: u32| a + b), op!(|x: u32| x % 2 == 1));
-    for power in [10, 17, 24] {
+    for power in [10, 14, 17, 24] {
         let mut random = fastrand::Rng::with_seed(1);
         let numbers = Vec::from_iter(std::iter::repeat_with(|| random.u32(..)).take(1 << power));
         let (x, mut theirs) = (UsmVec::from_slice(queue, &numbers)?, numbers.clone());

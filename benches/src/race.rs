@@ -102,12 +102,17 @@ impl Race {
             run()?;
             Result::<_>::Ok(begun.elapsed().as_secs_f64() / f64::from(calls))
         };
-        let (calls, mut times) = ((4e-3 / turn(ours, 1)?).ceil() as u32, vec![Vec::new(); peers.len().max(1)]);
+        // Each side's turn takes about 4 ms, or one call.
+        let mut calls_of = |side: Side<'_, T>| turn(side, 1).map(|seconds| (4e-3 / seconds).ceil() as u32);
+        let their_calls =
+            peers.iter().map(|peer| if let Peer::Native(_, side) = peer { calls_of(side) } else { Ok(0) });
+        let (their_calls, calls) = (their_calls.collect::<Result<Vec<_>>>()?, calls_of(ours)?);
+        let mut times = vec![Vec::new(); peers.len().max(1)];
         for _ in 0..if self.python.is_some() || queue.device().info().is_discrete_gpu() { 7 } else { 21 } {
             let own = turn(ours, calls)?;
             for (number, times) in times.iter_mut().enumerate() {
                 times.push(match peers.get(number) {
-                    Some(Peer::Native(_, side)) => [own, turn(side, calls)?],
+                    Some(Peer::Native(_, side)) => [own, turn(side, their_calls[number])?],
                     Some(Peer::Python(..)) => [own, self.python.as_mut().unwrap().time(number)],
                     None => [own, f64::NAN],
                 });

@@ -39,15 +39,16 @@ type Call = dyn Fn(&NdRange, &[HostArg]) + Send + Sync;
 struct Shared {
     name: String,
     parameters: Vec<Parameter>,
+    has_brief_launches: bool,
     call: Box<Call>,
 }
 
 impl HostKernel {
     pub(crate) fn new<Marker, F: HostFunction<Marker>>(name: &str, function: F) -> Self {
-        let parameters = function.parameters();
+        let (parameters, has_brief_launches) = (function.parameters(), function.has_brief_launches());
         // SAFETY: only `HostKernel::call` calls the closure, with the same contract.
         let call = Box::new(move |range: &NdRange, args: &[HostArg]| unsafe { function.call_with(range, args) });
-        Self(Arc::new(Shared { name: name.to_owned(), parameters, call }))
+        Self(Arc::new(Shared { name: name.to_owned(), parameters, has_brief_launches, call }))
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -58,12 +59,17 @@ impl HostKernel {
         &self.0.parameters
     }
 
+    /// Whether this launch ends sooner than another thread could take it over.
+    pub(super) fn is_brief(&self, range: &NdRange) -> bool {
+        self.0.has_brief_launches && *range == NdRange::from(1)
+    }
+
     /// # Safety
     /// Core has checked `args` against the parameters, and keeps their memory for this call alone.
     pub(super) unsafe fn call(&self, range: &NdRange, args: &[HostArg]) {
         let writes = |index: usize| self.0.parameters[index].takes_mutable_slice();
-        let outputs: SmallVec<[_; 8]> = (0..args.len()).filter(|&index| writes(index)).collect();
-        let is_aliased = |index: usize| !writes(index) && outputs.iter().any(|&out| args[out].overlaps(&args[index]));
+        let is_written = |arg: &HostArg| (0..args.len()).any(|out| args[out].overlaps(arg) && writes(out));
+        let is_aliased = |index: usize| !writes(index) && is_written(&args[index]);
         if !(0..args.len()).any(is_aliased) {
             return (self.0.call)(range, args);
         }
@@ -198,6 +204,10 @@ impl<T: Pod> HostParameter<Memory> for Local<T> {
 
 pub trait Sealed<Marker>: Send + Sync + 'static {
     fn parameters(&self) -> Vec<Parameter>;
+
+    fn has_brief_launches(&self) -> bool {
+        false
+    }
 
     /// # Safety
     /// As for [`HostParameter::get`], for each argument.

@@ -14,6 +14,9 @@ use crate::{
     backend::{Enqueued, EventImpl, GateImpl, KernelImpl, Place, QueueImpl, RawArg, Region},
 };
 
+/// A fill or a copy of so many bytes is brief.
+const BRIEF_BYTES: usize = 64 << 10;
+
 pub(super) struct HostQueue {
     worker: Arc<Worker>,
     profiling: bool,
@@ -22,6 +25,12 @@ pub(super) struct HostQueue {
 impl HostQueue {
     pub(super) fn new(profiling: bool) -> Result<Self> {
         Ok(Self { worker: Worker::start()?, profiling })
+    }
+
+    /// A brief command runs at once if the queue is idle, which takes less long than to hand it over.
+    fn run_or_enqueue(&self, is_brief: bool, command: impl FnOnce() + Send + 'static) -> Enqueued {
+        let left = if is_brief && !self.profiling { self.worker.run_if_idle(command) } else { Some(command) };
+        left.map_or(Ok(None), |command| self.enqueue(command))
     }
 
     fn enqueue(&self, command: impl FnOnce() + Send + 'static) -> Enqueued {
@@ -40,7 +49,7 @@ impl HostQueue {
     }
 }
 
-// SAFETY: one thread runs the jobs in order, and the worker's lock orders their writes with every wait.
+// SAFETY: the jobs run one at a time and in order, and the worker's lock orders their writes with every wait.
 unsafe impl QueueImpl for HostQueue {
     fn is_profiling(&self) -> bool {
         self.profiling
@@ -59,7 +68,7 @@ unsafe impl QueueImpl for HostQueue {
         const MAX_STEP: usize = 16 << 10;
         let (target, pattern) = (Address::of(target)?, SmallVec::<[u8; 128]>::from(pattern));
         // SAFETY: the caller keeps `len` bytes alive, a multiple of the pattern. No step is longer than what is filled.
-        self.enqueue(move || unsafe {
+        self.run_or_enqueue(len <= BRIEF_BYTES, move || unsafe {
             let (start, mut filled) = (target.get(), pattern.len());
             start.copy_from_nonoverlapping(pattern.as_ptr(), filled);
             while filled < len {
@@ -73,7 +82,9 @@ unsafe impl QueueImpl for HostQueue {
     unsafe fn copy(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Enqueued {
         let (target, source) = (Address::at(target)?, Address::at(source)?);
         // SAFETY: the caller keeps both ranges alive, and they do not overlap.
-        self.enqueue(move || unsafe { target.get().copy_from_nonoverlapping(source.get(), len) })
+        self.run_or_enqueue(len <= BRIEF_BYTES, move || unsafe {
+            target.get().copy_from_nonoverlapping(source.get(), len)
+        })
     }
 
     unsafe fn copy_and_wait(&self, target: Place<'_>, source: Place<'_>, len: usize) -> Result<()> {
@@ -88,9 +99,12 @@ unsafe impl QueueImpl for HostQueue {
             .downcast_ref::<HostKernel>()
             .ok_or_else(|| Error::foreign("kernel", BackendId::HOST))?
             .clone();
-        let (range, args) = (*range, args.iter().map(HostArg::new).collect::<Result<Vec<_>>>()?);
+        let (range, raw, mut args) = (*range, args, Vec::with_capacity(args.len()));
+        for arg in raw {
+            args.push(HostArg::new(arg)?);
+        }
         // SAFETY: core checked the arguments against this kernel's parameters, and stamped their memory.
-        self.enqueue(move || unsafe { kernel.call(&range, &args) })
+        self.run_or_enqueue(kernel.is_brief(&range), move || unsafe { kernel.call(&range, &args) })
     }
 
     fn marker(&self) -> Result<Arc<dyn EventImpl>> {

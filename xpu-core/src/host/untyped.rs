@@ -25,7 +25,12 @@ pub enum Untyped<'a> {
 }
 
 #[derive(Debug)]
-pub struct UntypedFunction<F>(pub Vec<UntypedParameter>, pub F);
+pub struct UntypedFunction<F> {
+    pub parameters: Vec<UntypedParameter>,
+    pub function: F,
+    /// Whether a launch over a range of one item is so brief that it may run on the caller's thread.
+    pub has_brief_launches: bool,
+}
 
 impl<F: Fn(&NdRange, &mut [Untyped<'_>]) + Send + Sync + 'static> Sealed<UntypedParameter> for UntypedFunction<F> {
     fn parameters(&self) -> Vec<Parameter> {
@@ -34,18 +39,22 @@ impl<F: Fn(&NdRange, &mut [Untyped<'_>]) + Send + Sync + 'static> Sealed<Untyped
             UntypedParameter::Write => <&mut [u8]>::describe(),
             UntypedParameter::Value => Parameter::new("", AddressSpace::Private, "bytes"),
         };
-        self.0.iter().map(describe).collect()
+        self.parameters.iter().map(describe).collect()
+    }
+
+    fn has_brief_launches(&self) -> bool {
+        self.has_brief_launches
     }
 
     unsafe fn call_with(&self, range: &NdRange, args: &[HostArg]) {
         // SAFETY: the caller's contract is the same.
-        let bytes = self.0.iter().zip(args).map(|(kind, arg)| unsafe {
+        let bytes = self.parameters.iter().zip(args).map(|(kind, arg)| unsafe {
             match kind {
                 UntypedParameter::Read => Untyped::Read(<&[u8]>::get(arg)),
                 UntypedParameter::Write => Untyped::Write(<&mut [u8]>::get(arg)),
                 UntypedParameter::Value => Untyped::Read(&arg.value),
             }
         });
-        (self.1)(range, &mut bytes.collect::<SmallVec<[_; 16]>>());
+        (self.function)(range, &mut bytes.collect::<SmallVec<[_; 16]>>());
     }
 }

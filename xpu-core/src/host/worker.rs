@@ -103,6 +103,21 @@ impl Worker {
         count
     }
 
+    /// Runs a job on this thread if all earlier ones have ended well, and otherwise gives it back.
+    pub(super) fn run_if_idle<F: FnOnce()>(&self, job: F) -> Option<F> {
+        let mut state = lock(&self.state);
+        if state.done < state.pushed || state.failure.is_some() {
+            return Some(job);
+        }
+        // It does not count, unless it fails, so the queue's thread is left in peace.
+        if let Err(panic) = panic::catch_unwind(AssertUnwindSafe(job)) {
+            let count = state.pushed + 1;
+            (state.pushed, state.done, state.failure) = (count, count, Some((count, describe(Box::leak(panic)))));
+            self.has_work.notify_one();
+        }
+        None
+    }
+
     pub(super) fn pushed(&self) -> u64 {
         lock(&self.state).pushed
     }

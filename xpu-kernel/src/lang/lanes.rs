@@ -112,7 +112,14 @@ impl Lanes {
     /// The same, but each lane has its own. They are registers if each index is known when the kernel is built.
     #[track_caller]
     pub fn private<T: Value>(&self, len: u32) -> &Cells<T> {
-        forms!({ not_on_the_host() }, { Val::of(steps::new_cells(self.id(), false, T::kernel_type(), len.id())) })
+        forms!({ not_on_the_host() }, {
+            let cells = Val::of(steps::new_cells(self.id(), false, T::kernel_type(), len.id()));
+            // A register that only some lanes set would otherwise be taken from the kernel's start on.
+            let zeros =
+                Val::of(steps::of_words(T::kernel_type(), &vec![constant(0u32).id(); T::kernel_type().words()]));
+            (0..steps::known(len.id())).for_each(|index| _ = Cells::<T>::set_symbolic(cells, constant(index), zeros));
+            cells
+        })
     }
 
     /// An element of a table, with no check. Neighbouring elements are one load if their index is known to be aligned.

@@ -14,12 +14,23 @@ use super::{
 use crate::record::Type;
 
 /// What an operator brings to a launch.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub enum Capture {
     /// An argument.
     Value(SmallVec<[u8; 16]>),
     /// What tells its code from that of other operators of its type.
     Code(usize),
+}
+
+impl Clone for Capture {
+    /// A `SmallVec` would clone its bytes one by one.
+    #[inline]
+    fn clone(&self) -> Self {
+        match self {
+            Self::Value(bytes) => Self::Value(SmallVec::from_slice(bytes)),
+            Self::Code(code) => Self::Code(*code),
+        }
+    }
 }
 
 /// The values that an operator has captured, as nested pairs. Each is an argument of the kernel that calls it.

@@ -215,6 +215,12 @@ impl<'a> Binding<'a> {
         !matches!(self, Self::Capture(Capture::Code(_)) | Self::Count(_))
     }
 
+    /// The bytes of its elements, if it is memory.
+    pub(super) fn bytes(&self) -> usize {
+        let Self::Memory(Memory { grid, size, .. }) = self else { return 0 };
+        grid.count.saturating_mul(grid.width).saturating_mul(*size)
+    }
+
     /// The bytes in each of its rows, if it has rows.
     pub(super) fn row_bytes(&self) -> Option<usize> {
         let Self::Memory(Memory { role, grid, size, .. }) = self else { return None };

@@ -1,17 +1,17 @@
 //! Makes a kernel's host form a command of the host backend.
 
 use xpu_core::{
-    Engine, Kernel, Result, Source,
+    Engine, Kernel, NdRange, Result, Source,
     internal::{Untyped, UntypedFunction, UntypedParameter},
 };
 
 use super::{
-    Indexing, message,
+    Binding, Indexing, message,
     runner::{Run, Runner},
     strided::{Launch, View},
 };
 use crate::{
-    ir::{self, AtomicOperation, Head, Operand, Program, Role, Scalar, Space, Statement},
+    ir::{self, AtomicOperation, Form, Head, Operand, Program, Role, Scalar, Space, Statement},
     lang::host::{Chunk, Part, Parts},
     record::Log,
 };
@@ -53,6 +53,38 @@ pub(super) fn report(arguments: &mut [Untyped<'_>], words: &[u8]) {
     }
 }
 
+/// The launches of a kernel that take some microseconds at most, and little of a thread's stack.
+#[derive(Clone, Copy)]
+pub(super) struct Brief {
+    items: usize,
+}
+
+impl Brief {
+    pub(super) fn of(program: &Program) -> Self {
+        let items = match program.form {
+            _ if program.memories.iter().filter(|own| own.space == Space::Private).any(|own| own.size > 1024) => 0,
+            // Its author has divided the work, and has found it worth no more than one part.
+            Form::Lanes(_) => 1,
+            _ if ir::any(&program.body, Statement::is_loop) => 0,
+            _ => (1 << 16) / weight_of(program),
+        };
+        Self { items }
+    }
+
+    /// The range by which the host backend knows whether a launch is brief.
+    pub(super) fn range(self, items: usize, bindings: &[Binding<'_>]) -> NdRange {
+        let is_brief =
+            items <= self.items && bindings.iter().map(Binding::bytes).fold(0, usize::saturating_add) <= 512 << 10;
+        NdRange::from(if is_brief { items.min(1) } else { 2 * items.min(1) })
+    }
+}
+
+/// The statements in an item. Each of a tile kernel's may work on all of a tile.
+fn weight_of(program: &Program) -> usize {
+    let elements = program.parameters.iter().map(|parameter| parameter.tile[0] * parameter.tile[1]).max().unwrap_or(1);
+    ir::size(&program.body).max(1) * elements.div_ceil(8).max(1)
+}
+
 /// Gives the kernel, and whether it can fault.
 pub(super) fn build(
     engine: &Engine,
@@ -62,16 +94,13 @@ pub(super) fn build(
     are_only_written: &[bool],
 ) -> Result<(Kernel, bool)> {
     let (body, name, mut own) = (&program.body, program.name, program.parameters.clone());
-    // Each statement of a tile kernel may work on all of a tile.
-    let elements = own.iter().map(|parameter| parameter.tile[0] * parameter.tile[1]).max().unwrap_or(1);
-    let (weight, has_loops, is_ordered) =
-        (ir::size(body).max(1) * elements.div_ceil(8).max(1), ir::any(body, Statement::is_loop), is_ordered(program));
+    let (weight, has_loops, is_ordered) = (weight_of(program), ir::any(body, Statement::is_loop), is_ordered(program));
     let (rank, are_only_written) = (program.coordinates.len(), are_only_written.to_vec());
     // The host form may meet a check that the program has lost, together with a closure whose result nothing uses.
     let (can_fault, buffers) =
         (!program.sites.is_empty(), own.iter().filter(|parameter| parameter.memory.is_some()).count());
     own.iter_mut().skip(log.map_or(usize::MAX, |log| log.parameter)).take(1).for_each(|log| log.size = 0);
-    let function = move |_: &xpu_core::NdRange, args: &mut [Untyped<'_>]| {
+    let function = move |_: &NdRange, args: &mut [Untyped<'_>]| {
         let (buffers, [Untyped::Read(arguments), slots @ ..]) = args.split_at_mut(buffers) else { return };
         let (arguments, mut buffers, mut parts) = (*arguments, buffers.iter_mut().zip(&are_only_written), Parts::new());
         let word = |offset: usize| Scalar::U64.read(&arguments[offset..]) as usize;
@@ -124,6 +153,9 @@ pub(super) fn build(
             (xpu_core::internal::register_faults(vec![message(name, &fault.site)]), fault.item.unwrap_or(0) as u64);
         report(slots, bytemuck::cast_slice(&[&[code, item as u32, (item >> 32) as u32], &fault.words[..]].concat()));
     };
-    let source = Source::new().host_kernel(name, UntypedFunction(parameters(program, can_fault), function));
+    let source = Source::new().host_kernel(
+        name,
+        UntypedFunction { parameters: parameters(program, can_fault), function, has_brief_launches: true },
+    );
     Ok((engine.build(source)?.kernel(name)?, can_fault))
 }

@@ -72,6 +72,6 @@ pub(super) fn build(engine: &Engine, prepared: Program) -> Result<(Kernel, Optio
         );
         host::report(slots, &slot);
     };
-    let source = Source::new().host_kernel(name, UntypedFunction(parameters, function));
+    let source = Source::new().host_kernel(name, UntypedFunction { parameters, function, has_brief_launches: false });
     Ok((engine.build(source)?.kernel(name)?, Some(geometry), true))
 }

@@ -42,9 +42,7 @@ use runner::Run;
 use smallvec::{SmallVec, smallvec};
 pub use stages::{AsStages, Stages};
 pub use systolic::{assume_systolic_arrays, multiplies_known_matrices};
-use xpu_core::{
-    Arg, BackendId, Device, Engine, Error, ErrorKind, KernelArg, NdRange, Queue, Result, internal::FaultMessage,
-};
+use xpu_core::{Arg, BackendId, Device, Engine, Error, ErrorKind, KernelArg, Queue, Result, internal::FaultMessage};
 
 use crate::{
     ir::{self, Access, Head, MemoryId, Parameter, Program, Role, Site, TensorMap},
@@ -76,6 +74,7 @@ struct Built {
     code: Option<u32>,
     /// `None` for a host form.
     geometry: Option<device::Geometry>,
+    brief: host::Brief,
     maps: Vec<TensorMap>,
     carry_words: Option<usize>,
     log: Option<Log>,
@@ -181,7 +180,7 @@ impl Forms<'_> {
     fn build(&self, engine: &Engine, variant: Variant) -> Result<Built> {
         let sub_group = if self.indexing == Indexing::Lanes { sub_groups::of(engine) } else { None };
         let (program, log) = prepare(self.name, variant.with_sub_group(sub_group), self.symbolic)?;
-        let carry_words = program.carry_words;
+        let (carry_words, brief) = (program.carry_words, host::Brief::of(&program));
         if let ir::Form::Lanes(lanes @ 2..) = program.form
             && Style::of(engine) == Style::Serial
         {
@@ -210,7 +209,18 @@ impl Forms<'_> {
                 .map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
         };
         let code = can_fault.then(|| xpu_core::internal::register_faults(messages));
-        Ok(Built { kernel, parameters, are_only_written, argument_words, code, geometry, maps, carry_words, log })
+        Ok(Built {
+            kernel,
+            parameters,
+            are_only_written,
+            argument_words,
+            code,
+            geometry,
+            brief,
+            maps,
+            carry_words,
+            log,
+        })
     }
 
     fn launch(&self, queue: &Queue, given: Option<&[usize]>, bindings: &mut [Binding<'_>]) -> Result<()> {
@@ -244,7 +254,7 @@ impl Forms<'_> {
         loop {
             let (units, share, range) = match &division {
                 Some(division) => division.next(first),
-                None => (count, 0, NdRange::from(count.min(1))),
+                None => (count, 0, built.brief.range(count, bindings)),
             };
             let share = carries.as_ref().map_or(share, |carries| carries.tag as usize);
             // In the order of `ir::Head`.

@@ -65,7 +65,7 @@ impl Runner<'_> {
     /// Runs every item, and gives the fault of the first that has one.
     pub(super) fn run_all(&self, parts: &mut [Part<'_>], len: usize) -> Option<Report> {
         let grain = Self::MIN_WEIGHT.div_ceil(self.weight);
-        if self.is_ordered || (len <= grain && !self.has_loops) {
+        if self.is_ordered || len == 1 || (len <= grain && !self.has_loops) {
             return self.in_order(parts, 0, len);
         }
         // The cost of a loop shows only when it runs. So this thread starts, with ever more items at a time.

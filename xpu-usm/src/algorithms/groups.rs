@@ -1,7 +1,7 @@
 //! How an algorithm's work is shared among work-groups, and among the lanes of each.
 
 use xpu_core::{ErrorKind, Queue, Result};
-use xpu_kernel::{Cells, Hardware, Lanes, Value, function};
+use xpu_kernel::{Hardware, Lanes, Value, function};
 
 /// The lanes in a work-group on a GPU.
 pub(super) const LANES: u32 = 256;
@@ -75,22 +75,32 @@ impl Share {
         self.vector * self.rows
     }
 
-    /// Loads the vector at the start of each row. Unless all are `whole`, the `last` element stands in for those after it, so that no
-    /// load needs a branch. `load` is also told where the element before is sure to exist and to have been loaded.
-    pub(super) fn load<S: Value>(
+    /// How far a lane's element of this number lies from its first, if so many lanes share each row.
+    pub(super) fn offset_of(self, element: u32, lanes: u32) -> u32 {
+        element / self.vector * lanes * self.vector + element % self.vector
+    }
+
+    /// Calls `load` with the number and the offset of each of a lane's elements, and then `take` with its result too. So all loads are
+    /// in flight at once. Only elements below the offset `left` exist, unless that is `None`.
+    pub(super) fn for_each<S: Value>(
         self,
         lanes: &Lanes,
-        sources: &Cells<S>,
-        (are_whole, last): (bool, usize),
-        start_of: impl Fn(u32) -> usize,
-        load: impl Fn(usize, bool) -> S,
+        (in_row, left): (u32, Option<i32>),
+        load: impl Fn(u32, usize) -> S,
+        mut take: impl FnMut(u32, usize, S),
     ) {
-        let index_of = |k: u32| start_of(k / self.vector) + (k % self.vector) as usize;
-        if are_whole {
-            lanes.unroll(self.elements(), |k| sources.set(k as usize, load(index_of(k), k % self.vector > 0)));
-        } else {
-            lanes.unroll(self.elements(), |k| sources.set(k as usize, load(index_of(k).min(last), false)));
-        }
+        let sources = lanes.private::<S>(self.elements());
+        let exists = |k: u32| left.is_none_or(|left| (self.offset_of(k, in_row) as i32) < left);
+        lanes.unroll(self.elements(), |k| {
+            if exists(k) {
+                sources.set(k as usize, load(k, self.offset_of(k, in_row) as usize));
+            }
+        });
+        lanes.unroll(self.elements(), |k| {
+            if exists(k) {
+                take(k, self.offset_of(k, in_row) as usize, sources.get(k as usize));
+            }
+        });
     }
 }
 
@@ -126,4 +136,10 @@ impl<T: Value> Tree<T> {
         let [first, second, third, fourth] = self.levels;
         if self.parts < RUN { first } else { operator(operator(operator(fourth, third), second), first) }
     }
+}
+
+/// Calls `action` with `None` if a tile is whole, and otherwise with the number of elements that are left. Each call has code of its own.
+#[function]
+pub(super) fn whole_or_part<R>(is_whole: bool, left: i32, mut action: impl FnMut(Option<i32>) -> R) -> R {
+    if is_whole { action(None) } else { action(Some(left)) }
 }

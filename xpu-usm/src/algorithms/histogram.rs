@@ -6,7 +6,7 @@
 use xpu_core::Result;
 use xpu_kernel::{Cells, Chain, Integer, Lanes, Sequence, function, kernel};
 
-use super::groups::{Groups, LANES, Share};
+use super::groups::{Groups, LANES, Share, whole_or_part};
 use crate::{Items, UsmVec, element::invalid};
 
 /// The most bins that are counted in local memory.
@@ -140,22 +140,21 @@ fn for_items<T: Integer, C: Chain<Item = T>>(
     share: Share,
     mut action: impl FnMut(T),
 ) {
-    let (sources, tile) = (lanes.private::<C::Source>(share.elements()), (LANES * share.elements()) as usize);
-    let offset_of = |k: u32| k / share.vector * LANES * share.vector + k % share.vector;
+    let tile = (LANES * share.elements()) as usize;
     for number in first / tile..end.div_ceil(tile) {
-        let own = number * tile + (lanes.number() * share.vector) as usize;
-        let left = end.saturating_sub(own).min(tile) as u32;
-        let start_of = |row: u32| own + offset_of(row * share.vector) as usize;
-        share
-            .load(lanes, sources, ((number + 1) * tile <= end, end - 1), start_of, |index, _| lanes.load(items, index));
-        lanes.unroll(share.elements(), |k| {
-            if let Some(item) = if offset_of(k) < left {
-                lanes.finish(items, own + offset_of(k) as usize, sources.get(k as usize))
-            } else {
-                None
-            } {
-                action(item);
-            }
+        let (own, count) = (lanes.number() * share.vector, (end - number * tile).min(tile) as u32);
+        let start = number * tile + own as usize;
+        whole_or_part(count as usize == tile, (count - own) as i32, |left| {
+            share.for_each(
+                lanes,
+                (LANES, left),
+                |_, offset| lanes.load(items, start + offset),
+                |_, offset, source| {
+                    if let Some(item) = lanes.finish(items, start + offset, source) {
+                        action(item);
+                    }
+                },
+            )
         });
     }
 }

@@ -15,6 +15,7 @@ pub(crate) mod keys;
 pub(crate) mod partition;
 mod permute;
 mod pieces;
+mod runs;
 pub(crate) mod scan;
 mod sort;
 mod sweep;

@@ -10,7 +10,7 @@ use xpu_kernel::{Cells, Chain, Data, Lanes, Sequence, Value, function, kernel, o
 
 use super::{
     check_lengths,
-    groups::{Groups, Share},
+    groups::{Groups, Share, whole_or_part},
     in_words,
     permute::gather,
 };
@@ -198,11 +198,17 @@ impl Marks {
 fn marks_of<F: Chain>(lanes: &Lanes, flags: &Sequence<'_, F>, number: usize) -> u32 {
     let (first, mut word) = (number * WORD as usize, 0);
     let count = flags.len().saturating_sub(first).min(WORD as usize) as u32;
-    let mut mark = |bit: u32| word |= (lanes.item(flags, first + bit as usize).is_some() as u32) << bit;
-    if count == WORD {
-        lanes.unroll(WORD, &mut mark)
+    let mut mark = |bit: u32, source: F::Source| {
+        word |= (lanes.finish(flags, first + bit as usize, source).is_some() as u32) << bit
+    };
+    let load = |bit: u32| lanes.load(flags, first + bit as usize);
+    if count < WORD || F::BYTES > 8 {
+        (0..count).for_each(|bit| mark(bit, load(bit)));
+    } else if lanes.count() == 1 {
+        lanes.unroll(WORD, |bit| mark(bit, load(bit)));
     } else {
-        (0..count).for_each(|bit| mark(bit))
+        let all = Share { vector: WORD, rows: 1 };
+        lanes.either(|| (), || all.for_each(lanes, (1, None), |bit, _| load(bit), |bit, _, source| mark(bit, source)));
     }
     word
 }
@@ -336,10 +342,14 @@ fn place_tile<T: Data, C: Chain<Item = T>>(
 ) {
     let (lane, tile, is_staged) = (lanes.number(), lanes.count() * WORD, size_of::<T>().max(C::BYTES) <= 16);
     let (count, sources) = ((items.len() - first).min(tile as usize) as u32, lanes.private::<C::Source>(WORD));
-    let index_of = |row: u32| first + lane as usize + (row * lanes.count()) as usize;
-    if is_staged && count > 0 {
-        Share { vector: 1, rows: WORD }
-            .load(lanes, sources, (count == tile, items.len() - 1), index_of, |index, _| lanes.load(items, index));
+    let own_first = first + lane as usize;
+    let index_of = |row: u32| own_first + (row * lanes.count()) as usize;
+    if is_staged {
+        whole_or_part(count == tile, (count - lane) as i32, |left| {
+            let load = |row: u32, _: usize| lanes.load(items, index_of(row));
+            let keep = |row: u32, _: usize, source: C::Source| sources.set(row as usize, source);
+            Share { vector: 1, rows: WORD }.for_each(lanes, (lanes.count(), left), load, keep)
+        });
     }
     // Each is a word of marks, and the number of marks before it.
     let (words, word) = (lanes.shared::<(u32, u32)>(lanes.count()), own_word());
@@ -349,14 +359,13 @@ fn place_tile<T: Data, C: Chain<Item = T>>(
     let Some((front, back)) = starts(total as usize) else { return };
     let kept = if rest == Rest::Keep { count } else { total };
 
-    // The place of this lane's item of a row in the partitioned tile, and then in the target.
+    // The place of this lane's item of a row in the partitioned tile.
     let turn_of = |row: u32| {
         let ((word, before), bit) =
             (words.get((lane / WORD) as usize + (row * lanes.count() / WORD) as usize), 1 << (lane % WORD));
         let chosen = before + (word & (bit - 1)).count_ones();
         if word & bit != 0 { chosen } else { total + row * lanes.count() + lane - chosen }
     };
-    let place_of = |turn: u32| (if turn < total { front } else { back - total as usize }) + turn as usize;
     if is_staged {
         let stage = lanes.shared::<T>(tile);
         lanes.unroll(WORD, |row| {
@@ -368,19 +377,28 @@ fn place_tile<T: Data, C: Chain<Item = T>>(
             }
         });
         lanes.barrier();
-        lanes.unroll(WORD, |row| {
-            if lane + row * lanes.count() < kept {
-                target.set(
-                    place_of(lane + row * lanes.count()),
-                    stage.get(lane as usize + (row * lanes.count()) as usize),
+        // Each side has a loop of its own, in which the addresses differ by constants.
+        let copy = |(start, end): (u32, u32), place: usize| {
+            let (from, to, left) = ((start + lane) as usize, place + lane as usize, (end - start - lane) as i32);
+            for round in 0..(end - start).div_ceil(8 * lanes.count()) {
+                let (done, eight) = (round * 8 * lanes.count(), Share { vector: 1, rows: 8 });
+                let (from, to) = (from + done as usize, to + done as usize);
+                let store = |_: u32, offset: usize, item: T| target.set(to + offset, item);
+                eight.for_each(
+                    lanes,
+                    (lanes.count(), Some(left - done as i32)),
+                    |_, offset| stage.get(from + offset),
+                    store,
                 );
             }
-        });
+        };
+        copy((0, total), front);
+        copy((total, kept), back);
     } else {
         for row in 0..WORD {
             let turn = turn_of(row);
             if let Some(item) = if turn < kept { lanes.item(items, index_of(row)) } else { None } {
-                target.set(place_of(turn), item);
+                target.set((if turn < total { front } else { back - total as usize }) + turn as usize, item);
             }
         }
     }

@@ -7,7 +7,7 @@ use xpu_kernel::{BinaryOp, Chain, Data, Value, function, op, stages::Search};
 
 use super::{
     groups::{Groups, MIN_PART},
-    totals::{Monoid, Stretch},
+    totals::{Lengths, Monoid, Stretch},
 };
 use crate::{Items, UsmSlice, UsmSliceMut, UsmVec, chain::bound_of, results::Results};
 
@@ -64,7 +64,7 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
             Stretch { start, end: (start + span).min(row * width + width), place }
         }));
         // SAFETY: each stretch's place is its own number, and there is one for each total.
-        unsafe { self.write_totals(items, (&stretches, span), totals) }
+        unsafe { self.write_totals(items, (&stretches, Lengths::AtMost(span)), totals) }
     }
 
     /// The total from each offset to the next. Offsets that fall, or pass the end, are a fault. Does not wait.
@@ -87,7 +87,7 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
             Stretch { start, end: if first_block(start, shift) < end >> shift { start } else { end }, place }
         }));
         // SAFETY: each stretch's place is its own number, and there is one for each total.
-        unsafe { self.write_totals(items, (&short, typical), totals.view_mut()) }?;
+        unsafe { self.write_totals(items, (&short, Lengths::About(typical)), totals.view_mut()) }?;
         let blocks = len >> shift;
         if count == 0 || blocks == 0 {
             return Ok(totals);
@@ -102,13 +102,13 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
             place: own,
         }));
         // SAFETY: each piece's place is the number of its block.
-        unsafe { self.write_totals(items, (&pieces, 1 << shift), of_pieces.view_mut()) }?;
+        unsafe { self.write_totals(items, (&pieces, Lengths::About(1 << shift)), of_pieces.view_mut()) }?;
 
         let firsts = held.filter(op!(|block: Held| block.own == first_block(block.segment.start, shift)));
         let long =
             firsts.map(op!(|Held { own, segment }: Held| Stretch { start: own, end: segment.end >> shift, ..segment }));
         // SAFETY: a segment has only one first block, and its place is below the last offset's.
-        unsafe { self.write_totals(&of_pieces.items(), (&long, blocks / 16), totals.view_mut()) }?;
+        unsafe { self.write_totals(&of_pieces.items(), (&long, Lengths::About(blocks / 16)), totals.view_mut()) }?;
         Ok(totals)
     }
 }

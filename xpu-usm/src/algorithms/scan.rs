@@ -1,4 +1,4 @@
-//! Running totals, of all items or of each segment, and the totals of runs of equal keys. Each is a [`sweep`].
+//! Running totals, of all items or of each segment. Each is a [`sweep`].
 
 use xpu_core::Result;
 use xpu_kernel::{BinaryOp, Cells, Data, Dense, Lanes, Numeric, Sequence, Value, kernel};
@@ -9,7 +9,7 @@ use super::{
     sweep::{Pass, in_passes, sweep},
     totals::Monoid,
 };
-use crate::{Items, UsmSlice, UsmSliceMut, UsmVec, results::Results, view::for_writers};
+use crate::{Items, UsmSlice, UsmSliceMut, UsmVec, view::for_writers};
 
 for_writers! {
     /// Replaces each element with the sum of itself and all before it. Does not wait.
@@ -157,46 +157,6 @@ impl<T: Data, O: BinaryOp<T>> Monoid<T, O, false> {
         })?;
         Ok(target)
     }
-
-    /// The key and the total of each run of equal keys. Both have room for all keys, since their number is known only afterwards.
-    pub(crate) fn of_runs<K: Numeric, C: Dense<Item = T>>(
-        self,
-        items: &Items<'_, C>,
-        keys: UsmSlice<'_, K>,
-    ) -> Result<(UsmVec<K>, UsmVec<T>)> {
-        let (queue, len) = (items.queue, items.checked_len()?);
-        check_lengths("reduce by key", (len, "items"), (keys.len(), "keys"))?;
-        let share = Share::new(C::NARROWEST.min(size_of::<K>()), size_of::<T>().max(C::BYTES) + size_of::<K>(), 32);
-        let (mut distinct, mut of_runs) = (UsmVec::unfilled(queue, len)?, UsmVec::unfilled(queue, len)?);
-        if len > 0 {
-            let mut runs = Results::unfilled(queue, 1)?;
-            in_passes::<Tail<T>>(queue, (len, share), |lanes, count, pass, totals| {
-                let (runs, Self(identity, operator)) = (runs.view_mut(), self);
-                // SAFETY: all but the number of runs are as long as the chain, and the rest is that of a sweep over it.
-                unsafe {
-                    reduce_runs::launch::<K, T, C>(
-                        queue,
-                        lanes,
-                        count,
-                        items,
-                        keys,
-                        &mut distinct,
-                        &mut of_runs,
-                        runs,
-                        pass,
-                        share,
-                        totals,
-                        identity,
-                        operator,
-                    )
-                }
-            })?;
-            let runs = runs.read(|runs| runs[0])?;
-            distinct.truncate(runs);
-            of_runs.truncate(runs);
-        }
-        Ok((distinct, of_runs))
-    }
 }
 
 /// # Safety
@@ -263,59 +223,4 @@ unsafe fn scan_segments<T: Data, C: Dense<Item = (T, bool)>>(
         )
     };
     sweep(lanes, (part, items.len()), (pass, share, totals), (identity, false), load, value_of, join, store);
-}
-
-/// What some items add up to, when each key that differs from the one before it is a *head*: how many heads they have, and the total
-/// from the last on.
-#[derive(Clone, Copy, Value)]
-struct Tail<T> {
-    total: T,
-    heads: usize,
-}
-
-/// Each head stores its own key and the total of the run before it. The last item stores that of its own run, and their number.
-///
-/// # Safety
-/// The keys and both results are as long as the chain, and the launch comes from [`in_passes`] for that length.
-#[kernel]
-unsafe fn reduce_runs<K: Numeric, T: Data, C: Dense<Item = T>>(
-    lanes: &Lanes,
-    #[index] part: usize,
-    items: &Sequence<'_, C>,
-    keys: &[K],
-    distinct: &Cells<K>,
-    of_runs: &Cells<T>,
-    runs: &Cells<usize>,
-    pass: Pass,
-    #[constant] share: Share,
-    totals: &Cells<Tail<T>>,
-    identity: T,
-    operator: impl Fn(T, T) -> T,
-) {
-    let load = |index: usize, has_earlier: bool| {
-        let earlier = lanes.read(keys, if has_earlier { index - 1 } else { index.saturating_sub(1) });
-        (lanes.load(items, index), lanes.read(keys, index), earlier)
-    };
-    let value_of = |index: usize, (source, key, earlier): (C::Source, K, K)| Tail {
-        total: lanes.finish(items, index, source).unwrap_or(identity),
-        heads: ((index == 0) | (key != earlier)) as usize,
-    };
-    let store = |index: usize, (_, key, _): (C::Source, K, K), (before, own, after): (Tail<T>, Tail<T>, Tail<T>)| {
-        if own.heads != 0 {
-            distinct.set(before.heads, key);
-            if index > 0 {
-                of_runs.set(before.heads - 1, before.total);
-            }
-        }
-        if index + 1 == items.len() {
-            of_runs.set(after.heads - 1, after.total);
-            runs.set(0, after.heads);
-        }
-    };
-    let join = |a: Tail<T>, b: Tail<T>| Tail {
-        total: if b.heads == 0 { operator(a.total, b.total) } else { b.total },
-        heads: a.heads + b.heads,
-    };
-    let nothing = Tail { total: identity, heads: 0 };
-    sweep(lanes, (part, items.len()), (pass, share, totals), nothing, load, value_of, join, store);
 }

@@ -85,9 +85,16 @@ impl<'a, T: Numeric> Ranking<'a, T> {
 
     fn by_ranks(self, k: usize) -> Result<Found<T::Bits>> {
         let (Self { bits, width, flipped }, (mut positions, mut elements)) = (self, self.unfilled(self.rows() * k)?);
-        let launch = if width <= SHORT { rank::launch::<T> } else { rank_in_group::launch::<T> };
+        let (queue, sizes) = (bits.queue, [width, k]);
         // SAFETY: the bits are whole rows, and both results have `k` elements for each.
-        unsafe { launch(bits.queue, bits.len(), bits, (width, k, flipped), &mut positions, &mut elements) }?;
+        unsafe {
+            match width {
+                ..=SHORT => {
+                    rank::launch::<T::Bits>(queue, bits, &self.keys().collect()?, sizes, &mut positions, &mut elements)
+                }
+                _ => rank_in_group::launch::<T>(queue, bits.len(), bits, sizes, flipped, &mut positions, &mut elements),
+            }
+        }?;
         Ok((positions, elements))
     }
 
@@ -125,53 +132,55 @@ impl<'a, T: Numeric> Ranking<'a, T> {
     }
 }
 
-/// Whether the element at `other` comes before the one at `own`, as 1 or 0.
+/// Whether one key comes before another, each with its position, as 1 or 0.
 #[function]
-fn comes_before<T: Numeric>(row: &[T::Bits], other: usize, (own, key): (usize, T::Bits), flipped: T::Bits) -> u32 {
-    let theirs = key_of::<T>(row[other]) ^ flipped;
-    ((theirs < key) | (theirs == key) & ((other as u32) < own as u32)) as u32
+fn comes_before<U: Integer>((key, position): (U, usize), (other_key, other): (U, usize)) -> u32 {
+    ((key < other_key) | (key == other_key) & ((position as u32) < other as u32)) as u32
 }
 
 /// Counts the elements of its row that come before this one, which gives its place.
 ///
 /// # Safety
-/// There is an item for each element, and both results have `k` cells for each row.
+/// There is a key for each element, and both results have `k` cells for each row.
 #[kernel]
-unsafe fn rank<T: Numeric>(
+unsafe fn rank<U: Integer>(
+    #[item] element: U,
     #[index] number: usize,
-    bits: &[T::Bits],
-    (width, k, flipped): (usize, usize, T::Bits),
+    keys: &[U],
+    [width, k]: [usize; 2],
     positions: &Cells<usize>,
-    elements: &Cells<T::Bits>,
+    elements: &Cells<U>,
 ) {
-    let (line, key) = (number / width, key_of::<T>(bits[number]) ^ flipped);
-    let (row, own) = (&bits[line * width..][..width], number - line * width);
+    let (line, key) = (number / width, keys[number]);
+    let (row, own) = (&keys[line * width..][..width], number - line * width);
     let before =
-        (0..width).fold(0, |before, other| before + comes_before::<T>(row, other, (own, key), flipped)) as usize;
+        (0..row.len()).fold(0, |before, other| before + comes_before((row[other], other), (key, own))) as usize;
     if before < k {
         positions.set(line * k + before, own);
-        elements.set(line * k + before, bits[number]);
+        elements.set(line * k + before, element);
     }
 }
 
 /// As [`rank`], but it may stop at `k`. For most elements, the first few of the row have so many that come before.
 ///
 /// # Safety
-/// As for `rank`.
+/// There is an item for each element, and both results have `k` cells for each row.
 #[kernel]
 unsafe fn rank_in_group<T: Numeric>(
     group: &mut Group,
     #[index] number: usize,
     bits: &[T::Bits],
-    (width, k, flipped): (usize, usize, T::Bits),
+    [width, k]: [usize; 2],
+    flipped: T::Bits,
     positions: &Cells<usize>,
     elements: &Cells<T::Bits>,
 ) {
     let (line, key) = ((number as u32 / width as u32) as usize, key_of::<T>(bits[number]) ^ flipped);
     let (row, own) = (&bits[line * width..][..width], number - line * width);
-    let mut before = group.sum(width.min(1024), |other| comes_before::<T>(row, other, (own, key), flipped)) as usize;
+    let is_before = |other: usize| comes_before((key_of::<T>(row[other]) ^ flipped, other), (key, own));
+    let mut before = group.sum(width.min(1024), |other| is_before(other)) as usize;
     if before < k && width > 1024 {
-        before = group.sum(width, |other| comes_before::<T>(row, other, (own, key), flipped)) as usize;
+        before = group.sum(width, |other| is_before(other)) as usize;
     }
     if before < k {
         positions.set(line * k + before, own);

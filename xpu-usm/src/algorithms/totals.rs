@@ -5,7 +5,7 @@
 use xpu_core::Result;
 use xpu_kernel::{BinaryOp, Cells, Chain, Data, Lanes, Numeric, Sequence, Value, function, kernel, op};
 
-use super::groups::{Groups, LANES, RUN, Share, Tree};
+use super::groups::{Groups, LANES, RUN, Share, Tree, whole_or_part};
 use crate::{Items, UsmSliceMut};
 
 /// An associative operator with its identity. Only xpu's own operators are said to commute, and none of those can fault.
@@ -24,21 +24,31 @@ pub(super) struct Stretch {
     pub(super) place: usize,
 }
 
+/// What the host knows of the number of elements in each stretch.
+#[derive(Clone, Copy)]
+pub(super) enum Lengths {
+    AtMost(usize),
+    About(usize),
+}
+
 impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
-    /// Stores the total of each stretch. A `typical` one has so many elements. Does not wait.
+    /// Stores the total of each stretch. Does not wait.
     ///
     /// # Safety
     /// The stretches' places differ, and are below the number of totals.
     pub(super) unsafe fn write_totals(
         self,
         items: &Items<'_, impl Chain<Item = T>>,
-        (stretches, typical): (&Items<'_, impl Chain<Item = Stretch>>, usize),
+        (stretches, lengths): (&Items<'_, impl Chain<Item = Stretch>>, Lengths),
         mut totals: UsmSliceMut<'_, T>,
     ) -> Result<()> {
-        let (share, count) = (share_of(items), stretches.len());
+        let (share, count, Lengths::AtMost(typical) | Lengths::About(typical)) =
+            (share_of(items), stretches.len(), lengths);
+        let are_tiny = matches!(lengths, Lengths::AtMost(..=4));
         Groups::run(items.queue, |groups| {
             // A team of several sub-groups needs barriers, so it is only for stretches that are too few to fill the device.
             let most = (groups.busy * LANES as usize / count.max(1)).clamp(32, LANES as usize);
+            let most = if are_tiny { 1 } else { most };
             let team = 1 << (typical / share.elements() as usize).max(1).next_power_of_two().min(most).ilog2();
             let (count, Self(identity, operator)) = (count.div_ceil((LANES / team) as usize), self);
             // SAFETY: the caller vouches for the places, and the team is a power of two up to `LANES`.
@@ -51,7 +61,7 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
                     stretches,
                     &mut totals,
                     team,
-                    share,
+                    (share, are_tiny),
                     identity,
                     operator,
                 )
@@ -76,7 +86,7 @@ unsafe fn reduce<T: Data, C: Chain<Item = T>, S: Chain<Item = Stretch>, const CO
     stretches: &Sequence<'_, S>,
     totals: &Cells<T>,
     team: u32,
-    #[constant] share: Share,
+    #[constant] (share, are_tiny): (Share, bool),
     identity: T,
     operator: impl Fn(T, T) -> T,
 ) {
@@ -97,11 +107,16 @@ unsafe fn reduce<T: Data, C: Chain<Item = T>, S: Chain<Item = Stretch>, const CO
             }
         },
         || {
-            lanes.set_residents(if size_of::<T>() <= 16 { 4 } else { 1 });
+            lanes.set_residents(if size_of::<T>() <= 16 && !are_tiny { 4 } else { 1 });
             let Stretch { start, end, place } =
                 stretch_of(group * teams + (lanes.number() >> team.trailing_zeros()) as usize);
-            let own = in_rounds::<T, C, COMMUTES>(lanes, items, (start, end), (team, share), identity, &operator);
-            let total = across_sub_groups(lanes, team, own, &operator);
+            let total = if are_tiny {
+                (start..end)
+                    .fold(identity, |total, index| operator(total, lanes.item(items, index).unwrap_or(identity)))
+            } else {
+                let own = in_rounds::<T, C, COMMUTES>(lanes, items, (start, end), (team, share), identity, &operator);
+                across_sub_groups(lanes, team, own, &operator)
+            };
             if (lanes.number() & (team - 1) == 0) & (place != usize::MAX) {
                 totals.set(place, total);
             }
@@ -162,30 +177,48 @@ fn in_rounds<T: Value, C: Chain<Item = T>, const COMMUTES: bool>(
     let mut next = first + ((lanes.number() & (team - 1)) >> row.trailing_zeros()) as usize * rounds * in_round;
     let end = if start < end { end.min((next + rounds * in_round) * vector) } else { 0 };
 
-    let (sources, mut done) = (lanes.private::<C::Source>(share.elements()), 0u32);
-    let (mut earlier, mut total) = (identity, identity);
+    let (mut earlier, mut total, mut done) = (identity, identity, 0u32);
     while lanes.any(next * vector < end) {
-        let own = next + in_row as usize;
-        let are_whole = last.min(next + in_round) * vector + vector <= items.len();
-        let start_of = |number: u32| last.min(own + (number * row) as usize) * vector;
-        share.load(lanes, sources, (are_whole, items.len() - 1), start_of, |index, _| lanes.load(items, index));
-
+        let own = (next + in_row as usize) * vector;
+        let (sources, mut part) = (lanes.private::<C::Source>(share.elements()), identity);
+        let index_of = |k: u32| own + (k / share.vector * row * share.vector) as usize + (k % share.vector) as usize;
+        let load = |k: u32| sources.set(k as usize, lanes.load(items, index_of(k)));
         // Of this lane's elements, those from `low` to `high` past its first are in the stretch.
-        let [low, high] = [start, end].map(|bound| bound.saturating_sub(own * vector).min(1 << 20) as i32);
-        let mut part = identity;
-        lanes.unroll(share.rows, |number| {
-            let (offset, mut of_row) = ((number * row * share.vector) as i32, identity);
-            lanes.unroll(share.vector, |k| {
-                let source = sources.get((number * share.vector + k) as usize);
-                let is_inside = ((number > 0) | (k as i32 >= low)) & ((k as i32) < high - offset);
-                let index = own * vector + offset as usize + k as usize;
-                let item = if is_inside { lanes.finish(items, index, source).unwrap_or(identity) } else { identity };
-                of_row = if k == 0 { item } else { operator(of_row, item) };
-            });
-            of_row = if COMMUTES { of_row } else { lanes.reduce_teams(row, of_row, &operator) };
-            if COMMUTES || in_row == 0 {
-                part = if number == 0 { of_row } else { operator(part, of_row) };
+        let [low, high] = [start, end].map(|bound| bound.saturating_sub(own).min(1 << 20) as i32);
+        let is_ragged = (low > 0) | (high <= share.offset_of(share.elements() - 1, row) as i32);
+        whole_or_part(!lanes.any(is_ragged), high, |left| {
+            let exists = |k: u32| left.is_none_or(|left| (share.offset_of(k, row) as i32) < left);
+            // A vector that has one element of the stretch is loaded whole, unless it passes the chain's end.
+            if left.is_none() || end.next_multiple_of(vector) <= items.len() {
+                lanes.unroll(share.rows, |number| {
+                    if exists(number * share.vector) {
+                        lanes.unroll(share.vector, |k| load(number * share.vector + k));
+                    }
+                });
+            } else {
+                lanes.unroll(share.elements(), |k| {
+                    if exists(k) {
+                        load(k)
+                    }
+                });
             }
+            lanes.unroll(share.rows, |number| {
+                let mut of_row = identity;
+                lanes.unroll(share.vector, |in_vector| {
+                    let k = number * share.vector + in_vector;
+                    let is_inside = exists(k) & (left.is_none() | (number > 0) | (k as i32 >= low));
+                    let item = if is_inside { lanes.finish(items, index_of(k), sources.get(k as usize)) } else { None };
+                    of_row = if in_vector == 0 {
+                        item.unwrap_or(identity)
+                    } else {
+                        operator(of_row, item.unwrap_or(identity))
+                    };
+                });
+                of_row = if COMMUTES { of_row } else { lanes.reduce_teams(row, of_row, &operator) };
+                if COMMUTES || in_row == 0 {
+                    part = if number == 0 { of_row } else { operator(part, of_row) };
+                }
+            });
         });
         (total, next, done) = (operator(total, part), next + in_round, done + 1);
         if done % 32 == 0 {

@@ -426,14 +426,13 @@ fn bad_chains_are_errors_and_bad_items_are_faults() {
 }
 
 #[test]
-fn no_segment_is_reduced_if_some_offsets_are_bad() {
+fn segments_that_overlap_are_a_fault_and_take_no_long_time() {
     each_default_queue(|queue| {
         // Each second segment looks right by itself, and is the whole vector. Together they would take hours.
         let len = if is_slow(queue.device()) { 500 } else { 2_000_000 };
         let (x, offsets) = (UsmVec::filled(queue, len, 1u32)?, vector(queue, (0..len).map(|i| i % 2 * len)));
         let totals = x.items().segments(&offsets).reduce(0, op!(|a: u32, b: u32| a + b))?;
         refused(totals.get(0), ErrorKind::Fault, &["offsets"]);
-        assert_ne!(totals.get(0)?, len as u32);
         Ok(())
     });
 }

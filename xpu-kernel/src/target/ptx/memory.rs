@@ -7,8 +7,8 @@ use std::{
 
 use super::{Printer, emit, plain};
 use crate::ir::{
-    self, Address, AtomicOperation, Block, Expression, MemoryId, Operand, Operation, Rounds, Scalar, Space, Statement,
-    Var,
+    self, Address, AtomicOperation, Block, Element, Expression, MemoryId, Operand, Operation, Rounds, Scalar, Space,
+    Statement, Var,
 };
 
 /// CUDA allows no more shared memory than this unless it is dynamic.
@@ -33,7 +33,7 @@ fn vector(parts: Vec<String>) -> (String, String) {
 }
 
 /// What neighbouring fields of an element have in common.
-fn bare(address: &Address) -> Address {
+pub(super) fn bare(address: &Address) -> Address {
     Address { element: address.element, ..Address::new(address.base, address.start, 1) }
 }
 
@@ -97,6 +97,13 @@ impl Printer<'_> {
 
     /// Computes an address in shared memory in `%w0`, and gives the constant that is left to add.
     pub(super) fn shared_address(&mut self, address: &Address) -> i64 {
+        if let Some((base, lacks_element)) = self.bases.register_for(address) {
+            emit!(self, "mov.u32 %w0, {base}");
+            if let Some(Element { index, stride, .. }) = address.element.filter(|_| lacks_element) {
+                emit!(self, "cvt.u32.u64 %w1, {}; mad.lo.u32 %w0, %w1, {stride}, %w0", self.operand(index));
+            }
+            return (address.displacement as i32).into();
+        }
         let memory = address.memory().unwrap_or(MemoryId::ARGUMENTS);
         let (name, offset) =
             self.dynamic.get(&memory).map_or((self.memory_name(memory), 0), |&offset| (DYNAMIC.to_owned(), offset));
@@ -136,9 +143,14 @@ impl Printer<'_> {
         if let (Some((_, pointer)), Ok(offset)) = (pointer, i32::try_from(address.displacement as i64)) {
             return (state_space, format!("[{pointer}+{offset}]"));
         }
-        match space {
-            Space::Global(_) => emit!(self, "ld.param.u64 %d0, [{name}]"),
-            _ => emit!(self, "mov.u64 %d0, {name}"),
+        match (self.bases.register_for(address), space) {
+            (Some((base, lacks_element)), _) => {
+                emit!(self, "mov.u64 %d0, {base}");
+                terms = Vec::from_iter(address.element.filter(|_| lacks_element).map(|own| (own.index, own.stride)));
+                constant = address.displacement as i64;
+            }
+            (None, Space::Global(_)) => emit!(self, "ld.param.u64 %d0, [{name}]"),
+            (None, _) => emit!(self, "mov.u64 %d0, {name}"),
         }
         for (term, stride) in terms {
             match (stride, self.widened.get(&term)) {

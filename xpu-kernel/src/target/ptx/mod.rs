@@ -7,6 +7,7 @@
 //! The user's names are made [plain](super::plain) and end with a number. The module asks for the oldest version and card
 //! that have its instructions.
 
+mod bases;
 mod matrices;
 mod memory;
 mod operations;
@@ -18,6 +19,7 @@ use std::{
 
 use xpu_core::ComputeCapability;
 
+use self::bases::Bases;
 use super::{buffers, kernel_name, plain};
 use crate::ir::{self, *};
 
@@ -40,6 +42,7 @@ struct Printer<'p> {
     dynamic: HashMap<MemoryId, usize>,
     /// The elements that the open loops step through, each with the register that has its address.
     pointers: Vec<(Address, String)>,
+    bases: Bases,
     /// The `u64`s that were made from a `u32`, with that.
     widened: HashMap<Operand, Operand>,
     /// Arguments and their constant multiples, which may be the steps between rows, and the sums that end with one.
@@ -67,6 +70,7 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
         labels: 0,
         dynamic: HashMap::new(),
         pointers: Vec::new(),
+        bases: Bases::of(program),
         widened: HashMap::new(),
         steps: HashSet::new(),
         sums: HashMap::new(),
@@ -80,6 +84,10 @@ pub(crate) fn print(program: &Program, card: ComputeCapability) -> String {
         // By a register of this name, the CUDA backend knows that it may start the kernel early.
         emit!(printer, ".reg .b32 %xpu_waits");
     }
+    if ir::any(&program.body, |statement| matches!(statement, Statement::Exchange(_, Exchange::Alike, _))) {
+        emit!(printer, ".reg .b32 %minus_one; mov.u32 %minus_one, %nctaid.y; neg.s32 %minus_one, %minus_one");
+    }
+    printer.hold_bases(&[]);
     printer.block(&program.body);
 
     let (version, target) = match printer.needed {
@@ -235,7 +243,10 @@ impl Printer<'_> {
     }
 
     fn block(&mut self, block: &Block) {
-        block.iter().for_each(|statement| self.statement(statement));
+        for statement in block {
+            self.statement(statement);
+            self.hold_bases(statement.results());
+        }
     }
 
     fn statement(&mut self, statement: &Statement) {
@@ -273,8 +284,8 @@ impl Printer<'_> {
                     // see, that runs beside the logic unit, which is the bottleneck of a radix sort.
                     Exchange::Alike => emit!(
                         self,
-                        "mov.u32 %w0, %nctaid.y; neg.s32 %w0, %w0; vote.sync.ballot.b32 {result}, {value}, -1; \
-                         @!{value} mad.lo.s32 {result}, {result}, %w0, %w0"
+                        "vote.sync.ballot.b32 {result}, {value}, -1; \
+                         @!{value} mad.lo.s32 {result}, {result}, %minus_one, %minus_one"
                     ),
                     Exchange::Any(Scope::SubGroup) => emit!(self, "vote.sync.any.pred {result}, {value}, -1"),
                     Exchange::Any(Scope::WorkGroup) => {

@@ -10,7 +10,7 @@ use xpu_kernel::{Cells, Integer, Lanes, Numeric, Word, function, kernel};
 use super::{DIGITS, Pairs, Tiling, rank::*};
 use crate::{
     UsmVec,
-    algorithms::groups::{Groups, LANES, Share},
+    algorithms::groups::{Groups, LANES, Share, whole_or_part},
 };
 
 /// `P` holds a position, with a tile's padding and two bits more.
@@ -86,35 +86,37 @@ unsafe fn count<K: Numeric, P: Word + Integer>(
             // Each digit has a counter in each of the 32 banks, and each bank serves one pass. The lanes of a warp take the passes in
             // different orders, so that they never meet in a bank.
             let (lane, passes) = (lanes.number(), if lanes.can_wait() { size_of::<K>() as u32 } else { 1 });
-            let (counters, share, own) =
-                (lanes.shared::<u32>(32 * DIGITS as u32), Share { vector: 1, rows: 16 }, lanes.private::<K::Bits>(16));
+            let (counters, share) = (lanes.shared::<u32>(32 * DIGITS as u32), Share { vector: 1, rows: 16 });
             lanes.unroll(32, |row| counters.set(lane as usize + (row * LANES) as usize, 0));
             lanes.barrier();
             for round in 0..(end - first).div_ceil((16 * LANES) as usize) {
                 let start = first + round * (16 * LANES) as usize + lane as usize;
                 let left = end.saturating_sub(start).min((16 * LANES) as usize) as u32;
-                let start_of = |row: u32| start + (row * LANES) as usize;
-                share.load(lanes, own, (left > 15 * LANES, end - 1), start_of, |index, _| lanes.read(keys, index));
-                lanes.unroll(16, |row| {
-                    if row * LANES < left {
-                        lanes.unroll(passes, |step| {
-                            let bank = (lane + step) % 32;
-                            let digit = digit_of::<K>(own.get(row as usize), shift + bank % passes * 8);
-                            counters.atomic((digit * 32 + bank) as usize).fetch_add(1);
-                        });
-                    }
+                whole_or_part(left > 15 * LANES, left as i32, |left| {
+                    share.for_each(
+                        lanes,
+                        (LANES, left),
+                        |_, offset| lanes.read(keys, start + offset),
+                        |_, _, key| {
+                            lanes.unroll(passes, |step| {
+                                let bank = (lane + step) % 32;
+                                let digit = digit_of::<K>(key, shift + bank % passes * 8);
+                                counters.atomic((digit * 32 + bank) as usize).fetch_add(1);
+                            })
+                        },
+                    )
                 });
             }
             lanes.barrier();
             lanes.unroll(passes, |step| {
-                let (digit, pass) = (lane as usize, (lane + step) % passes);
-                let sum: u32 = (0..32 / passes)
-                    .map(|k| counters.get(digit * 32 + ((lane / passes + k) * passes + pass) as usize % 32))
-                    .sum();
+                // The entry of the table for one digit and one pass.
+                let entry = (lane + step * LANES) as usize;
+                let bank_of = |k: u32| (entry + (k * passes) as usize) % 32;
+                let sum: u32 = (0..32 / passes).map(|k| counters.get(entry / passes as usize * 32 + bank_of(k))).sum();
                 if !lanes.can_wait() {
-                    table.set(digit * parts + part, sum as P);
+                    table.set(entry * parts + part, sum as P);
                 } else if sum > 0 {
-                    table.atomic(digit * passes as usize + pass as usize).fetch_add(sum as P);
+                    table.atomic(entry).fetch_add(sum as P);
                 }
             });
         },
@@ -253,8 +255,9 @@ fn place_tile<K: Numeric, V: Integer, P: Integer>(
     let (in_tile, in_all) = (lanes.private::<u32>(rows), lanes.private::<P>(rows));
     let (lane, own, count) =
         (lanes.number(), first_in_tile(lanes, rows), (keys.len() - first).min((LANES * rows) as usize) as u32);
-    let index_of = |row: u32| first + own as usize + (row * team_size(lanes)) as usize;
-    let exists = |row: u32| ((row * team_size(lanes)) as i32) < (count - own) as i32;
+    let (own_first, left) = (first + own as usize, (count - own) as i32);
+    let index_of = |row: u32| own_first + (row * team_size(lanes)) as usize;
+    let exists = |row: u32| ((row * team_size(lanes)) as i32) < left;
 
     if count == LANES * rows {
         lanes.unroll(rows, |row| own_keys.set(row as usize, lanes.read(keys, index_of(row))));
@@ -264,14 +267,15 @@ fn place_tile<K: Numeric, V: Integer, P: Integer>(
         });
     }
     // Counting before ranking lets later tiles have the counts early.
-    let digit_in = |row: u32| digit_of::<K>(own_keys.get(row as usize), shift);
-    lanes.unroll(rows, |row| _ = counters.atomic(counter_of(lanes, digit_in(row))).fetch_add(1));
+    let digit_in = |row: u32, shift: u32| digit_of::<K>(own_keys.get(row as usize), shift);
+    lanes.unroll(rows, |row| _ = counters.atomic(counter_of(lanes, digit_in(row, shift))).fetch_add(1));
     lanes.barrier();
     let total = total_of_digit(lanes, counters);
     announce(total as P);
-    let start = deal_places(lanes, counters, total);
+    // This is the same shift. A compiler that saw it would keep the address of each key's counter, and run out of registers.
+    let (start, shift) = (deal_places(lanes, counters, total), shift + (total >> 31));
     lanes.unroll(rows, |row| {
-        in_tile.set(row as usize, take_place(lanes, counters, digit_in(row)));
+        in_tile.set(row as usize, take_place(lanes, counters, digit_in(row, shift)));
         key_stage.set(in_tile.get(row as usize) as usize, own_keys.get(row as usize));
     });
     offsets.set(lane as usize, start_of(total as P) - start as P);

@@ -15,7 +15,11 @@ pub(super) fn sort<K: Numeric, V: Integer>(
     pairs: &mut Pairs<'_, K::Bits, V>,
     width: usize,
 ) -> Result<()> {
-    let (tiling, Pairs { keys, values }) = (Tiling::new::<_, _, u32>(groups, pairs), pairs);
+    let (most, Pairs { keys, values }) = (Tiling::new::<_, _, u32>(groups, pairs), pairs);
+    // Rows that share a tile take one more pass. So unless they are short, a tile is just long enough for one.
+    let wanted =
+        if width < keys.len() && width <= 512 { 16 } else { (width as u32).div_ceil(LANES).next_power_of_two() };
+    let tiling = Tiling { rows: wanted.max(4).min(most.rows), ..most };
     let (queue, span) = (keys.queue, (tiling.len(groups) / width).min(DIGITS) * width);
     let scratch = |len: usize| if groups.has_lanes() { 0 } else { len };
     let (mut more_keys, mut more_values) =

@@ -1,8 +1,11 @@
-//! The algorithms at one size and many shapes: on a card beside PyTorch, and elsewhere beside rayon.
+//! The algorithms at one size and many shapes: on a card beside CUB and PyTorch, and elsewhere beside rayon.
+
+mod cub;
 
 use std::cell::Cell;
 
 use benches::race::{Peer, Race, Side};
+use cub::{Call, Cub, Work};
 use rayon::prelude::*;
 use xpu::{Numeric, Result, op, prelude::*};
 
@@ -11,6 +14,7 @@ const LEN: usize = 1 << 24;
 struct Bench<'a> {
     race: Race,
     queue: &'a Queue,
+    cub: Option<Cub>,
     /// Uniform numbers, which PyTorch has too.
     x: &'a UsmVec<f32>,
     plain: &'a [f32],
@@ -40,20 +44,25 @@ impl Bench<'_> {
         &mut self,
         (name, len): (&str, usize),
         ours: &dyn Fn() -> Result<UsmVec<T>>,
-        torch: &str,
+        (torch, call): (&str, Option<Call<'_>>),
         rayon: &dyn Fn() -> Vec<T>,
     ) -> Result<()> {
         // Only rayon's first result is uploaded, to be compared.
-        let is_first = Cell::new(true);
+        let is_first = &Cell::new(true);
         let on_host: Side<'_, T> = &|out| match (std::hint::black_box(rayon()), is_first.replace(false)) {
             (result, true) => out.copy_from_slice(&result),
             _ => Ok(()),
         };
-        let peer = match self.queue.device().info().is_discrete_gpu() {
-            true => Peer::Python("PyTorch", format!("lambda: {torch}")),
-            false => Peer::Native("rayon", on_host),
+        let with_cub = self.cub.zip(call).map(|(cub, call)| {
+            // SAFETY: `out` has the length and the type of xpu's result.
+            move |out: &mut UsmVec<T>| unsafe { cub.run(call, out, is_first.replace(false)) }
+        });
+        let mut peers = match self.queue.device().info().is_discrete_gpu() {
+            true => vec![Peer::Python("PyTorch", format!("lambda: {torch}"))],
+            false => vec![Peer::Native("rayon", on_host)],
         };
-        self.race.run((name, len, 1e-3), &|out| ours().map(|result| *out = result), &[peer]).map(drop)
+        peers.extend(with_cub.as_ref().map(|side| Peer::Native("CUB", side)));
+        self.race.run((name, len, 1e-3), &|out| ours().map(|result| *out = result), &peers).map(drop)
     }
 
     fn rows(&mut self) -> Result<()> {
@@ -61,17 +70,18 @@ impl Bench<'_> {
         for width in [1 << 23, 128_256, 4096, 61, 2] {
             let shape @ [rows, _] = [LEN / width, width];
             let (x, plain, t) = (x.slice(..rows * width)?, &plain[..rows * width], format!("shaped(*{shape:?})"));
+            let cub = |work| Some(Call { work, input: x, offsets: None, count: rows });
             let each_row = || plain.par_chunks(width);
             self.run(
                 (&format!("Sums of rows, {shape:?}"), rows),
                 &|| x.items().rows(width).sum(),
-                &format!("{t}.sum(1)"),
+                (&format!("{t}.sum(1)"), cub(Work::SumsOfRows)),
                 &|| each_row().map(sum).collect(),
             )?;
             self.run(
                 (&format!("Scans of rows, {shape:?}"), x.len()),
                 &|| x.items().rows(width).inclusive_scan(0.0, add),
-                &format!("{t}.cumsum(1)"),
+                (&format!("{t}.cumsum(1)"), cub(Work::ScansOfRows)),
                 &|| {
                     let mut sums = vec![0.0; plain.len()];
                     sums.par_chunks_mut(width).zip(each_row()).for_each(|(sums, row)| {
@@ -87,20 +97,20 @@ impl Bench<'_> {
             self.run(
                 (&format!("`arg_max` of rows, {shape:?}"), rows),
                 &|| x.shaped(shape)?.arg_max_along(1),
-                &format!("{t}.argmax(1)"),
+                (&format!("{t}.argmax(1)"), cub(Work::ArgMaxOfRows)),
                 &|| each_row().map(first_greatest).collect(),
             )?;
             let k = width.min(40);
             self.run(
                 (&format!("Top {k} of rows, {shape:?}"), rows * k),
                 &|| Ok(x.shaped(shape)?.top_k_along(1, k)?.1),
-                &format!("{t}.topk({k}).values"),
+                (&format!("{t}.topk({k}).values"), None),
                 &|| each_row().flat_map_iter(|row| greatest(row, k).into_iter().map(|i| row[i])).collect(),
             )?;
             self.run(
                 (&format!("Sorts of rows, {shape:?}"), x.len()),
                 &|| Ok(x.shaped(shape)?.sort_along(1)?.1),
-                &format!("{t}.sort(stable=True).values"),
+                (&format!("{t}.sort(stable=True).values"), cub(Work::SortsOfRows)),
                 &|| {
                     let mut pairs: Vec<_> =
                         plain.par_iter().enumerate().map(|(i, &x)| (x, (i % width) as u32)).collect();
@@ -128,10 +138,12 @@ impl Bench<'_> {
                 torch.send("offsets", "int64", &ends);
             }
             let offsets = UsmVec::from_slice(self.queue, &ends)?;
+            let cub =
+                Call { work: Work::SumsOfSegments, input: x.view(), offsets: Some(&offsets), count: ends.len() - 1 };
             self.run(
                 (&format!("Sums of segments {kind}"), ends.len() - 1),
                 &|| x.items().segments(&offsets).sum(),
-                "torch.segment_reduce(x, 'sum', offsets=offsets, unsafe=True)",
+                ("torch.segment_reduce(x, 'sum', offsets=offsets, unsafe=True)", Some(cub)),
                 &|| ends.par_windows(2).map(|ends| sum(&plain[ends[0]..ends[1]])).collect(),
             )?;
         }
@@ -147,6 +159,8 @@ impl Bench<'_> {
                 torch.send("numbers", "int32", &numbers);
             }
             let on_device = UsmVec::from_slice(self.queue, &numbers)?;
+            // CUB gives each of its blocks all bins, which for a million of them takes several GiB.
+            let cub = Call { work: Work::Histogram, input: on_device.view().cast()?, offsets: None, count: bins };
             let count = |part: &[u32]| {
                 let mut counts = vec![0; bins];
                 part.iter().for_each(|&number| counts[number as usize] += 1);
@@ -156,7 +170,7 @@ impl Bench<'_> {
             self.run(
                 (&format!("Histogram of {bins} bins, {kind}"), bins),
                 &|| on_device.items().histogram(bins),
-                &format!("numbers.histc({bins}, 0, {bins})"),
+                (&format!("numbers.histc({bins}, 0, {bins})"), (bins <= 1 << 16).then_some(cub)),
                 &|| numbers.par_chunks(LEN.div_ceil(rayon::current_num_threads())).map(count).reduce_with(add).unwrap(),
             )?;
         }
@@ -167,10 +181,15 @@ impl Bench<'_> {
         let (x, plain) = (self.x, self.plain);
         for k in [1, 40, 1000, 1 << 16] {
             let of_parts = |part| greatest(part, k).into_iter().map(|i| part[i]);
-            self.run((&format!("Top {k} of all"), k), &|| Ok(x.top_k(k)?.1), &format!("x.topk({k}).values"), &|| {
-                let best: Vec<_> = plain.par_chunks(1 << 20).flat_map_iter(of_parts).collect();
-                greatest(&best, k).into_iter().map(|i| best[i]).collect()
-            })?;
+            self.run(
+                (&format!("Top {k} of all"), k),
+                &|| Ok(x.top_k(k)?.1),
+                (&format!("x.topk({k}).values"), None),
+                &|| {
+                    let best: Vec<_> = plain.par_chunks(1 << 20).flat_map_iter(of_parts).collect();
+                    greatest(&best, k).into_iter().map(|i| best[i]).collect()
+                },
+            )?;
         }
         Ok(())
     }
@@ -178,12 +197,14 @@ impl Bench<'_> {
 
 fn main() -> Result<()> {
     let queue = &benches::queue();
-    let (mut race, mut x) = (Race::new(queue, include_str!("shapes/peers.py")), UsmVec::zeroed(queue, LEN)?);
+    let (mut race, mut x) = (Race::new(queue, include_str!("../shapes/peers.py")), UsmVec::zeroed(queue, LEN)?);
     x.fill_uniform(1)?;
     let plain = &x.to_vec()?;
     if let Some(torch) = &mut race.python {
         torch.send("x", "float32", plain);
     }
-    let mut bench = Bench { race, queue, x: &x, plain };
+    let cub = (queue.device().backend() == xpu::BackendId::CUDA && !std::env::args().any(|word| word == "--no-cub"))
+        .then(Cub::load);
+    let mut bench = Bench { race, queue, cub, x: &x, plain };
     [Bench::rows, Bench::segments, Bench::histograms, Bench::tops].into_iter().try_for_each(|part| part(&mut bench))
 }
