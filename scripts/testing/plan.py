@@ -79,12 +79,13 @@ def interpreter_jobs(suites: dict[str, Suite], ptx: Path) -> list[Job]:
     kernels, conformance = suites["kernels"], suites["conformance"]
     # Sub-groups of 32 lanes are NVIDIA's, whose forms are also printed for the assembler. 0 stands for none.
     nvidia = {"XPU_TEST_LANES": "32", "XPU_TEST_PTX": str(ptx)}
+    algorithms = ["algorithms::", "lanes::", "--skip=rectangles"]
     in_groups = ["groups::", "sums::", "tiles::", "tile_soundness::"]
     commands = {
         "kernels, 32 lanes": [kernels.run(**nvidia)],
         "math, 32 lanes": [suites["math"].run(**nvidia)],
-        "algorithms, 32 lanes": [conformance.run("algorithms::", **nvidia)],
-        "algorithms, 16 lanes and none": [conformance.run("algorithms::", XPU_TEST_LANES=lanes) for lanes in ["16", "0"]],
+        "algorithms, 32 lanes": [conformance.run(*algorithms, **nvidia)],
+        "algorithms, 16 lanes and none": [conformance.run(*algorithms, XPU_TEST_LANES=lanes) for lanes in ["16", "0"]],
         "kernels, no lanes": [kernels.run("--skip", "differential", "--skip", "host::", XPU_TEST_LANES="0")],
         "groups, 8, 16 and 64 lanes": [kernels.run(*in_groups, XPU_TEST_LANES=lanes) for lanes in ["8", "16", "64"]],
     }

@@ -75,13 +75,11 @@ impl Pool {
 
     /// Enlarges one of its blocks where it is, to one of these sizes, and gives whether it could. This waits only as
     /// `allocate` does.
-    #[doc(hidden)]
     pub fn grow_in_place(&self, queue: &Queue, block: &mut Block, bytes: RangeInclusive<usize>) -> Result<bool> {
         self.0.grow_in_place(queue, block, bytes)
     }
 
     /// Enlarges one of its blocks by moving its pages, and gives whether it could. This waits for the block's uses.
-    #[doc(hidden)]
     pub fn grow_by_moving(&self, queue: &Queue, block: &mut Block, bytes: usize) -> Result<bool> {
         self.0.grow_by_moving(queue, block, bytes)
     }

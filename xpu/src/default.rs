@@ -4,7 +4,7 @@ use std::sync::{LazyLock, Mutex};
 
 use xpu_core::{BackendId, Device, Engine, Error, ErrorKind, Queue, Result, Selector, internal::lock};
 
-use crate::{backends, discovery::ranked, find_device, known_answers};
+use crate::{backends, bridge::opencl_twin, discovery::ranked, find_device, known_answers};
 
 struct Choice {
     device: Device,
@@ -27,7 +27,7 @@ static CHOICE: LazyLock<Choice> = LazyLock::new(|| {
     Choice { device: xpu_core::host::device(), engine: None, passed_over }
 });
 
-/// An engine that can compile, and whose driver gives right results. Another device would not mend a wrong `XPU_`
+/// An engine whose driver gives right results. Another device would not mend a wrong `XPU_`
 /// variable, so then this one stays the default, with no engine, and whatever reads that variable reports it.
 fn try_out(device: &Device) -> Result<Option<Engine>> {
     let is_users =
@@ -36,7 +36,10 @@ fn try_out(device: &Device) -> Result<Option<Engine>> {
         Err(error) if is_users(&error) => return Ok(None),
         engine => engine?,
     };
-    engine.check_compiler()?;
+    // CUDA runs Rust kernels with no compiler. So a card that has none gives way only to its twin, which runs OpenCL C too.
+    if device.backend() != BackendId::CUDA || opencl_twin(device).is_ok() {
+        engine.check_compiler()?;
+    }
     match engine.passes_check("Rust kernels", || known_answers::are_given_by(&engine)) {
         Ok(false) => Err(Error::new(ErrorKind::Driver, "its driver gives wrong results for a Rust kernel")),
         Err(error) if !is_users(&error) => Err(error),
@@ -53,7 +56,7 @@ fn named() -> Option<String> {
 /// The device that `XPU_DEVICE` selects. Without that, the best that works: a discrete GPU, else an integrated one, else a
 /// CPU driver, else the host.
 ///
-/// A device works if it opens, can compile, and gives the known answers of a small kernel. The first call finds that out,
+/// A device works if it opens, and gives the known answers of a small kernel. The first call finds that out,
 /// and logs a warning for each device that it [passes over](passed_over). A device that `XPU_DEVICE` names is not tried.
 ///
 /// # Errors

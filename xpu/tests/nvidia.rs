@@ -127,14 +127,15 @@ fn printing_a_vector_is_refused_and_not_garbled() {
     });
 }
 
-/// Nothing runs on the stand-in, so a card that compiles fails the known answers. Each trouble must show before those.
+/// Nothing runs on the stand-in, so a card that opens fails the known answers. It has no twin, so it needs no compiler for that.
 #[test]
-fn a_card_that_cannot_open_or_compile_is_not_the_default_unless_it_is_named() {
+fn a_card_that_cannot_open_is_not_the_default_and_opencl_c_says_why_it_cannot_compile() {
     if is_child() {
         let picked = xpu::default_queue().and_then(|queue| {
-            // This method is in OpenCL C.
-            let sum = UsmVec::filled(&queue, 3, 1u32)?.sum()?;
-            Ok((queue.device().id().to_string(), sum))
+            if queue.device().backend() == xpu::BackendId::CUDA {
+                queue.engine().build("kernel void nothing() {}")?;
+            }
+            Ok(queue.device().id().to_string())
         });
         return println!("{picked:?} {:?}", xpu::passed_over());
     }
@@ -146,7 +147,8 @@ fn a_card_that_cannot_open_or_compile_is_not_the_default_unless_it_is_named() {
                 run_child(child().envs([("XPU_CUDA_TROUBLE", trouble), ("XPU_DEVICE", device), ("XPU_CACHE", "off")]))
             };
             let said = run("");
-            assert!(said.contains(r#"Ok(("host:cpu:0", 3))"#) && said.contains(reason), "{trouble}: {said}");
+            let why_not = if trouble == "busy" { reason } else { "wrong results" };
+            assert!(said.contains(r#"Ok("host:cpu:0")"#) && said.contains(why_not), "{trouble}: {said}");
             let said = run("cuda");
             assert!(trouble.is_empty() || (said.contains("Err(") && said.contains(reason)), "{trouble}: {said}");
         }

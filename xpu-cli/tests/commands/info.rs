@@ -30,14 +30,14 @@ fn every_device_is_in_the_table_and_the_json_and_its_selector_finds_it() {
 }
 
 #[test]
-fn a_card_without_a_compiler_is_passed_over_with_the_reason_unless_it_is_named() {
+fn a_card_that_runs_no_kernel_is_passed_over_with_the_reason_unless_it_is_named() {
     if setup() != "cuda-stub" {
         return skip("it needs the stand-in for CUDA");
     }
     let choice = |report: Value| json!([report["default"], report["passed_over"][0]["selector"]]);
     assert_eq!(choice(json(&mut xpu(&["info"]))), json!(["host:cpu:0", "cuda:gpu:0"]));
     assert_eq!(choice(json(xpu(&["info"]).env("XPU_DEVICE", "cuda"))), json!(["cuda:gpu:0", null]));
-    assert!(output(&mut xpu(&["info"])).contains("cuda:gpu:0 is not the default: OpenCL C needs"));
+    assert!(output(&mut xpu(&["info"])).contains("cuda:gpu:0 is not the default: "));
 }
 
 #[test]

@@ -98,7 +98,6 @@ impl<'a> Span<'a> {
     }
 
     /// Its first byte as a `cl_mem` and a byte offset, also where [`native`](Self::native) gives a pointer.
-    #[doc(hidden)]
     pub fn native_buffer(&self) -> Result<NativeMemory> {
         match (self.buffer, self.native()?) {
             (Some(buffer), NativeMemory::Pointer(_)) => {

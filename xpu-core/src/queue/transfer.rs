@@ -51,7 +51,6 @@ impl Queue {
 
     /// Copies from a span of `owner`'s engine with no stop on the host, and waits for both queues and the copy. Gives
     /// `false`, having done nothing, if the backend cannot do that between these two engines, or if such copies go wrong.
-    #[doc(hidden)]
     pub fn copy_from_peer(&self, target: SpanMut<'_>, owner: &Queue, source: Span<'_>) -> Result<bool> {
         check_lengths(target.len(), source.len())?;
         // A forked child must not reach the driver.

@@ -12,7 +12,7 @@ use std::{
     thread,
 };
 
-use xpu_core::{Buffer, ErrorKind, MemoryKind, Queue, Result, Span, SpanMut, internal::lock};
+use xpu_core::{Buffer, ErrorKind, MemoryKind, Queue, Result, Span, SpanMut};
 
 const MIB: usize = 1 << 20;
 const CHUNK_BYTES: usize = 4 * MIB;
@@ -178,6 +178,11 @@ pub(crate) fn download(queue: &Queue, target: &mut [u8], source: Span<'_>, plan:
         }
         Ok(())
     })
+}
+
+/// No thread leaves these values half changed, so a panic elsewhere does not spoil them.
+fn lock<T>(mutex: &Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -15,6 +15,7 @@ mod events;
 mod failures;
 mod gbdt;
 mod kernels;
+mod lanes;
 mod lifetimes;
 mod model;
 mod native;
