@@ -1,6 +1,7 @@
 //! One forward pass, which takes a whole prompt or a single token.
 //!
 //! The factors of its products have the weights' [`Input`](Weight::Input) type. Sums, and the state that each layer adds to, are `f32`.
+//! For a prompt, each product is rounded to the input's type before it is used.
 
 use xpu::{
     Function, Result,
@@ -72,7 +73,7 @@ impl<W: Weight> Forward for Network<W> {
         // Temporaries come from the pool, with no call to the driver.
         let temporary = |width: usize| UsmVec::<W::Input>::unfilled(queue, count * width);
         let (mut projected, mut mixed, mut wide) =
-            (temporary(width)?, temporary(heads * head_size)?, temporary(hidden)?);
+            (temporary(if count == 1 { 0 } else { width })?, temporary(heads * head_size)?, temporary(hidden)?);
 
         for (layer, cache) in self.layers.iter().zip(caches) {
             let (mut cache, normed) =
