@@ -132,7 +132,7 @@ fn widened<T: Real>() -> impl UnaryOp<T, Output = f32> {
 }
 
 /// Up to this width, a launch of its own for a token's norm costs more than to compute that again for each pair of rows.
-const MAX_FUSED_WIDTH: usize = 1024;
+const MAX_FUSED_WIDTH: usize = 2048;
 
 /// What a matrix multiplies: a row for each token.
 #[derive(Clone, Copy)]

@@ -167,7 +167,7 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
     /// Cuts the keys into parts, if there are too few queries to fill the device.
     fn in_parts<const R: usize, const C: usize, const D: usize>(self, queue: &Queue, hardware: Hardware) -> Result<()> {
         let ([batch, heads, len, dim], tiles) = (self.out.shape(), self.keys.shape()[2].div_ceil(C));
-        let wanted = (2 * hardware.units() / (batch * heads * len.div_ceil(R))).min(tiles / 4);
+        let wanted = (hardware.units() / (batch * heads * len.div_ceil(R))).min(tiles / 4);
         if wanted < 2 {
             return self.at_once::<R, C, D>(queue);
         }
