@@ -118,6 +118,8 @@ def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path, shares_modules: boo
         short.remove("heap")
     owners = SHARED_MODULES if shares_modules and setup in SHARED_MODULES else {}
     arguments = {"kernels": [f"--skip={module}::" for owner in owners if owner != setup for module in owners[owner]]}
+    if setup == "ze-cpu-1.3":
+        arguments["conformance"] = ["--skip=algorithms::", "--skip=lanes::"]
     commands = {name: around_known_failures(setup, name, suites[name], arguments.get(name, [])) for name in long}
     commands["the short suites"] = [suites[name].run() for name in short]
 

@@ -42,7 +42,7 @@ fn try_out(device: &Device) -> Result<Option<Engine>> {
     }
     match engine.passes_check("Rust kernels", || known_answers::are_given_by(&engine)) {
         Ok(false) => Err(Error::new(ErrorKind::Driver, "its driver gives wrong results for a Rust kernel")),
-        Err(error) if !is_users(&error) => Err(error),
+        Err(error) if !is_users(&error) || error.kind() == ErrorKind::Unsupported => Err(error),
         _ => Ok(Some(engine)),
     }
 }

@@ -357,6 +357,12 @@ impl VisitMut for Host<'_> {
             }});
             return;
         }
+        if let Expr::Closure(closure) = &*init.expr {
+            // Only an argument can have an attribute.
+            let (attribute, closure) = (inlining(), self.closure(closure));
+            *init.expr = Expr::Verbatim(quote!(::core::convert::identity(#attribute #closure)));
+            return;
+        }
         self.subject(&mut init.expr, [&local.pat]);
         if let Some((_, otherwise)) = &mut init.diverge {
             self.visit_expr_mut(otherwise);

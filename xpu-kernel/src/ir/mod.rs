@@ -174,6 +174,8 @@ pub(crate) struct Program {
     pub(crate) sub_group: Option<usize>,
     /// If its work-groups wait for each other, the `u32`s that each passes on through its first parameter.
     pub(crate) carry_words: Option<usize>,
+    /// In a kernel for lanes, whether one of the operators that it was given has a loop.
+    pub(crate) has_looping_operator: bool,
     pub(crate) parameters: Vec<Parameter>,
     pub(crate) variables: Vec<Variable>,
     pub(crate) memories: Vec<Memory>,
@@ -202,6 +204,7 @@ impl Program {
             producer: None,
             sub_group: None,
             carry_words: None,
+            has_looping_operator: false,
             parameters: Vec::new(),
             variables: vec![Variable { name: "item", ty: Scalar::U64, is_mutable: false, origin: None }],
             memories: vec![Memory::new("arguments", Space::Arguments, Head::BYTES, 8)],

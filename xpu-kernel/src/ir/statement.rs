@@ -384,6 +384,11 @@ impl Statement {
         matches!(self, Self::Check(..))
     }
 
+    /// Whether it may fault, or run for ever.
+    pub(crate) fn may_not_end(&self) -> bool {
+        self.is_check() || matches!(self, Self::Loop(own) if matches!(own.rounds, Rounds::Endless(_)))
+    }
+
     pub(crate) fn is_loop(&self) -> bool {
         matches!(self, Self::Loop(_) | Self::Parallel(_))
     }

@@ -61,8 +61,11 @@ pub(super) struct Brief {
 
 impl Brief {
     pub(super) fn of(program: &Program) -> Self {
+        // The host form copies its arrays and its elements to the stack.
+        let arrays = program.memories.iter().filter(|own| matches!(own.space, Space::Private | Space::Constant(_)));
+        let sizes = arrays.map(|own| own.size).chain(program.parameters.iter().map(|own| own.size));
         let items = match program.form {
-            _ if program.memories.iter().filter(|own| own.space == Space::Private).any(|own| own.size > 1024) => 0,
+            _ if program.has_looping_operator || sizes.filter(|&size| size > 64).sum::<usize>() > 8 << 10 => 0,
             // Its author has divided the work, and has found it worth no more than one part.
             Form::Lanes(_) => 1,
             _ if ir::any(&program.body, Statement::is_loop) => 0,

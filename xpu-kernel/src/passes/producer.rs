@@ -61,16 +61,13 @@ fn prelude(program: &Program, before: &[Statement], pipeline: &mut Pipeline) -> 
         Statement::Load(_, address) => !program.space(address).is_some_and(Space::is_read_only),
         _ => true,
     };
-    // What follows such a statement may rely on its having ended.
-    let may_not_end = |statement: &Statement| {
-        statement.is_check() || matches!(statement, Statement::Loop(own) if matches!(own.rounds, Rounds::Endless(_)))
-    };
+    // What follows a statement that may not end may rely on its having ended.
     let (mut unknown, mut kept) = (HashSet::new(), Block::new());
     for statement in before {
         let alone = std::slice::from_ref(statement);
         if !ir::any(alone, needs_group) && !uses(statement, &unknown) {
             kept.push(statement.clone());
-        } else if ir::any(alone, may_not_end) {
+        } else if ir::any(alone, Statement::may_not_end) {
             return None;
         } else {
             note_results(statement, &mut unknown);

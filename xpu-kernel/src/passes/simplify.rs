@@ -311,7 +311,7 @@ impl Simplifier<'_> {
             }
             Statement::Loop(repeated) => self.repeat(repeated),
             Statement::Parallel(parallel) => self.parallel(parallel),
-            Statement::Attempt(body, _) if !ir::any(&body, Statement::is_check) => self.statements(body),
+            Statement::Attempt(body, _) if !ir::any(&body, Statement::may_not_end) => self.statements(body),
             Statement::Attempt(body, handler) => {
                 let before = self.values.clone();
                 let body = self.block(body, |_| {}, |_| {});

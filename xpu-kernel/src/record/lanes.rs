@@ -182,6 +182,7 @@ impl Recorder {
                 });
             });
         }
+        self.program.has_looping_operator |= crate::ir::any(&body, Statement::is_loop);
         self.program.push(Statement::Attempt(body, Block::new()));
         self.is_unreachable = false;
         Ok(())

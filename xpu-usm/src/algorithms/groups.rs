@@ -64,7 +64,7 @@ impl Share {
     /// Vectors of 16 bytes of the `narrowest` element, and as many elements of `size` bytes as fit so many registers.
     pub(super) fn new(narrowest: usize, size: usize, registers: usize) -> Self {
         let len = 1 << (registers / size.div_ceil(4).max(1)).max(1).ilog2();
-        let vector = len.min(1 << (16 / narrowest).max(1).ilog2());
+        let vector = len.min(1 << (16 / narrowest.max(1)).max(1).ilog2());
         Self { vector, rows: len / vector }
     }
 }

@@ -44,12 +44,13 @@ fn histogram<T: Integer, C: Chain<Item = T>>(
         (LANES * share.elements()) as usize,
         if groups.has_lanes() && bins <= MAX_TALLIED { bins.next_power_of_two().max(256) } else { 0 },
     );
+    // A count that is too large for any memory is refused here, before it can overflow.
+    let mut counts = if groups.has_lanes() { UsmVec::zeroed(queue, bins) } else { UsmVec::unfilled(queue, bins) }?;
     // A part is long enough to repay its tally.
     let least = if groups.has_lanes() { 8 * room } else { (len / 8).clamp(8 * bins, 64 * bins) };
     let span = groups.divide(len, tile).0.max(least.min(1 << 30).div_ceil(tile)) * tile;
     let (parts, plan) = (len.div_ceil(span), (share, room as u32));
-    let mut tallies = UsmVec::unfilled(queue, if groups.has_lanes() { 0 } else { parts * bins })?;
-    let mut counts = if groups.has_lanes() { UsmVec::zeroed(queue, bins) } else { UsmVec::unfilled(queue, bins) }?;
+    let mut tallies = UsmVec::unfilled(queue, if groups.has_lanes() { 0 } else { parts.saturating_mul(bins) })?;
     // SAFETY: a lone lane has a tally for each part, and any room holds all bins.
     unsafe { tally::launch::<T, C>(queue, groups.lanes, parts, items, &mut tallies, &mut counts, span, plan) }?;
     if !groups.has_lanes() {

@@ -78,7 +78,8 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
     ) -> Result<UsmVec<T>> {
         let (queue, len, count) = (items.queue, items.len(), offsets.len().saturating_sub(1));
         let (mut totals, typical) = (UsmVec::unfilled(queue, count)?, len / count.max(1));
-        let block = if Groups::of(queue).has_lanes() { (32 * typical).clamp(1024, MIN_PART) } else { MIN_PART };
+        let block =
+            if Groups::of(queue).has_lanes() { typical.saturating_mul(32).clamp(1024, MIN_PART) } else { MIN_PART };
         let shift = if len < 4 * block { usize::BITS - 1 } else { block.ilog2() };
 
         let ends = offsets.slice(..count)?.items().zip(offsets.slice(offsets.len() - count..)?);

@@ -98,21 +98,18 @@ unsafe fn running_sums<T: Numeric>(
     #[constant] share: Share,
     totals: &Cells<T::Wide>,
 ) {
-    let load =
-        |index: usize, _: bool| if let Some(source) = source { lanes.read(source, index) } else { target.get(index) };
     let store = |index: usize, _: T, (before, _, after): (T::Wide, T::Wide, T::Wide)| {
         target.set(index, (if kind == Scan::Inclusive { after } else { before }) as T)
     };
-    sweep(
-        lanes,
-        (part, target.len()),
-        (pass, share, totals),
-        T::Wide::ZERO,
-        load,
-        |_, own| own as T::Wide,
-        |a, b| a + b,
-        store,
-    );
+    let (place, plan, zero) = ((part, target.len()), (pass, share, totals), T::Wide::ZERO);
+    let widen = |_: usize, own: T| own as T::Wide;
+    // Each case has a loop of its own, since the host would otherwise ask for each element.
+    _ = match source {
+        Some(source) => {
+            sweep(lanes, place, plan, zero, |index, _| lanes.read(source, index), &widen, |a, b| a + b, &store)
+        }
+        None => sweep(lanes, place, plan, zero, |index, _| target.get(index), &widen, |a, b| a + b, &store),
+    };
 }
 
 impl<T: Data, O: BinaryOp<T>> Monoid<T, O, false> {

@@ -148,7 +148,7 @@ fn alone<T: Value, const COMMUTES: bool>(
         first += rounds * WAYS;
     }
     while first < end {
-        let stop = end.min(first + RUN);
+        let stop = first + RUN.min(end - first);
         total.push((first..stop).fold(identity, |total, index| operator(total, item(index))), &operator);
         first = stop;
     }

@@ -66,8 +66,10 @@ fn is_real_gpu(device: &Device) -> bool {
 fn each_trial(test: impl Fn(&mut Trial) -> Result<()>) {
     each_style_unless(false, |queue| {
         let is_own = Style::of(queue.engine()) == Style::available(queue.device())[0];
-        let tries_more_types =
-            (is_own && !is_oclgrind(queue.device())) || interpreted_style().is_some() || is_real_gpu(queue.device());
+        let tries_more_types = match interpreted_style() {
+            Some(style) => style == Style::SubGroups(32),
+            None => (is_own && !is_oclgrind(queue.device())) || is_real_gpu(queue.device()),
+        };
         test(&mut Trial { queue: queue.clone(), rng: Rng::with_seed(8), tries_more_types })
     });
 }

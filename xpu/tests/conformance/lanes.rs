@@ -137,3 +137,22 @@ fn the_interpreter_finds_lanes_that_race_or_leave_their_cells() {
         });
     }
 }
+
+/// # Safety
+/// There is a cell.
+#[kernel]
+unsafe fn apply(lanes: &Lanes, #[index] _item: usize, cells: &Cells<u32>, operator: impl Fn(u32) -> u32) {
+    if lanes.number() == 0 {
+        cells.set(0, operator(cells.get(0)));
+    }
+}
+
+#[test]
+fn an_operators_endless_loop_is_not_undefined() {
+    let spin = op!(|x: u32| {
+        while x == 7 {}
+        x
+    });
+    let text = apply::opencl_c(&xpu::host::device(), 1, spin).unwrap();
+    assert!(text.contains("ulong rounds_"), "{text}");
+}

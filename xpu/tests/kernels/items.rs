@@ -483,3 +483,14 @@ fn results_that_stay_on_the_device_do_not_wait() {
         Ok(())
     });
 }
+
+#[test]
+fn absurd_sizes_are_errors_or_work() {
+    each_default_queue(|queue| {
+        let x = vector(queue, [1u32, 2, 3]);
+        assert!([usize::MAX, 1 << 58].into_iter().all(|bins| x.items().histogram(bins).is_err()));
+        let nothings = x.items().map(op!(|_x: u32| [0u8; 0]));
+        assert!(nothings.inclusive_scan([], op!(|a: [u8; 0], _b: [u8; 0]| a)).is_err());
+        Ok(())
+    });
+}
