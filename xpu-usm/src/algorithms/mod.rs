@@ -16,7 +16,7 @@ pub(crate) mod partition;
 mod permute;
 mod pieces;
 mod runs;
-pub(crate) mod scan;
+mod scan;
 mod sort;
 mod sweep;
 pub(crate) mod top;

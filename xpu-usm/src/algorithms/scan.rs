@@ -1,7 +1,7 @@
 //! Running totals, of all items or of each segment. Each is a [`sweep`].
 
 use xpu_core::Result;
-use xpu_kernel::{BinaryOp, Cells, Data, Dense, Lanes, Numeric, Sequence, Value, kernel};
+use xpu_kernel::{BinaryOp, Cells, Data, Dense, Lanes, Numeric, Sequence, kernel};
 
 use super::{
     check_lengths,
@@ -28,7 +28,7 @@ for_writers! {
     where
         T: Numeric,
     {
-        add_up(self.view_mut(), None, Scan::Inclusive)
+        add_up::<T, true>(self.view_mut(), None)
     }
 
     /// Replaces each element with the sum of all before it, added as in [`inclusive_scan`](Self::inclusive_scan).
@@ -36,7 +36,7 @@ for_writers! {
     where
         T: Numeric,
     {
-        add_up(self.view_mut(), None, Scan::Exclusive)
+        add_up::<T, false>(self.view_mut(), None)
     }
 
     /// Becomes the [`inclusive_scan`](Self::inclusive_scan) of a source of the same length.
@@ -44,7 +44,7 @@ for_writers! {
     where
         T: Numeric,
     {
-        add_up(self.view_mut(), Some(source.into()), Scan::Inclusive)
+        add_up::<T, true>(self.view_mut(), Some(source.into()))
     }
 
     /// Becomes the [`exclusive_scan`](Self::exclusive_scan) of a source of the same length.
@@ -62,44 +62,39 @@ for_writers! {
     where
         T: Numeric,
     {
-        add_up(self.view_mut(), Some(source.into()), Scan::Exclusive)
+        add_up::<T, false>(self.view_mut(), Some(source.into()))
     }
 }
 
-/// Whether an item's total includes that item.
-#[derive(Clone, Copy, PartialEq, Value)]
-pub(crate) enum Scan {
-    Inclusive,
-    Exclusive,
-}
-
-/// Without a source, the scan is in place.
-fn add_up<T: Numeric>(mut target: UsmSliceMut<'_, T>, source: Option<UsmSlice<'_, T>>, kind: Scan) -> Result<()> {
+/// Without a source, the scan is in place. An `INCLUSIVE` total includes its own item.
+fn add_up<T: Numeric, const INCLUSIVE: bool>(
+    mut target: UsmSliceMut<'_, T>,
+    source: Option<UsmSlice<'_, T>>,
+) -> Result<()> {
     let (queue, len, share) = (target.queue, target.len(), Share::new(size_of::<T>(), size_of::<T>(), 32));
     let source = source.map(|source| source.on(queue)).transpose()?;
     check_lengths("scan", (source.map_or(len, |source| source.len()), "sources"), (len, "targets"))?;
     in_passes::<T::Wide>(queue, (len, share), |lanes, count, pass, totals| {
         let source = source.as_ref().map(|source| source as _);
         // SAFETY: both have one length, and the rest is that of a sweep over it.
-        unsafe { running_sums::launch::<T>(queue, lanes, count, source, &mut target, kind, pass, share, totals) }
+        unsafe { running_sums::launch::<T, INCLUSIVE>(queue, lanes, count, source, &mut target, pass, share, totals) }
     })
 }
 
 /// # Safety
 /// A source is as long as the target, and the launch comes from [`in_passes`] for that length.
 #[kernel]
-unsafe fn running_sums<T: Numeric>(
+unsafe fn running_sums<T: Numeric, const INCLUSIVE: bool>(
     lanes: &Lanes,
     #[index] part: usize,
     source: Option<&[T]>,
     target: &Cells<T>,
-    kind: Scan,
     pass: Pass,
     #[constant] share: Share,
     totals: &Cells<T::Wide>,
 ) {
     let store = |index: usize, _: T, (before, _, after): (T::Wide, T::Wide, T::Wide)| {
-        target.set(index, (if kind == Scan::Inclusive { after } else { before }) as T)
+        target.set(index, (if INCLUSIVE { after } else { before }) as T)
     };
     let (place, plan, zero) = ((part, target.len()), (pass, share, totals), T::Wide::ZERO);
     let widen = |_: usize, own: T| own as T::Wide;
@@ -114,36 +109,45 @@ unsafe fn running_sums<T: Numeric>(
 
 impl<T: Data, O: BinaryOp<T>> Monoid<T, O, false> {
     /// Does not wait.
-    pub(crate) fn scan<C: Dense<Item = T>>(self, items: &Items<'_, C>, kind: Scan) -> Result<UsmVec<T>> {
+    pub(crate) fn scan<C: Dense<Item = T>, const INCLUSIVE: bool>(self, items: &Items<'_, C>) -> Result<UsmVec<T>> {
         let (queue, share) = (items.queue, Share::new(size_of::<T>(), size_of::<T>().max(C::BYTES), 32));
         let mut target = UsmVec::unfilled(queue, items.checked_len()?)?;
         in_passes::<T>(queue, (items.len(), share), |lanes, count, pass, totals| {
             // SAFETY: the target is as long as the chain, and the rest is that of a sweep over it.
             unsafe {
-                scan_items::launch(queue, lanes, count, items, &mut target, kind, pass, share, totals, self.0, self.1)
+                scan_items::launch::<T, C, INCLUSIVE>(
+                    queue,
+                    lanes,
+                    count,
+                    items,
+                    &mut target,
+                    pass,
+                    share,
+                    totals,
+                    self.0,
+                    self.1,
+                )
             }
         })?;
         Ok(target)
     }
 
     /// Each item comes with whether the scan starts afresh at it. Does not wait.
-    pub(crate) fn scan_segments<C: Dense<Item = (T, bool)>>(
+    pub(crate) fn scan_segments<C: Dense<Item = (T, bool)>, const INCLUSIVE: bool>(
         self,
         items: &Items<'_, C>,
-        kind: Scan,
     ) -> Result<UsmVec<T>> {
         let (queue, share) = (items.queue, Share::new(size_of::<T>(), size_of::<T>().max(C::BYTES), 16));
         let mut target = UsmVec::unfilled(queue, items.checked_len()?)?;
         in_passes::<(T, bool)>(queue, (items.len(), share), |lanes, count, pass, totals| {
             // SAFETY: the target is as long as the chain, and the rest is that of a sweep over it.
             unsafe {
-                scan_segments::launch(
+                scan_segments::launch::<T, C, INCLUSIVE>(
                     queue,
                     lanes,
                     count,
                     items,
                     &mut target,
-                    kind,
                     pass,
                     share,
                     totals,
@@ -159,12 +163,11 @@ impl<T: Data, O: BinaryOp<T>> Monoid<T, O, false> {
 /// # Safety
 /// The target is as long as the chain, and the launch comes from [`in_passes`] for that length.
 #[kernel]
-unsafe fn scan_items<T: Data, C: Dense<Item = T>>(
+unsafe fn scan_items<T: Data, C: Dense<Item = T>, const INCLUSIVE: bool>(
     lanes: &Lanes,
     #[index] part: usize,
     items: &Sequence<'_, C>,
     target: &Cells<T>,
-    kind: Scan,
     pass: Pass,
     #[constant] share: Share,
     totals: &Cells<T>,
@@ -173,7 +176,7 @@ unsafe fn scan_items<T: Data, C: Dense<Item = T>>(
 ) {
     let value_of = |index: usize, source: C::Source| lanes.finish(items, index, source).unwrap_or(identity);
     let store = |index: usize, _: C::Source, (before, _, after): (T, T, T)| {
-        target.set(index, if kind == Scan::Inclusive { after } else { before })
+        target.set(index, if INCLUSIVE { after } else { before })
     };
     sweep(
         lanes,
@@ -192,12 +195,11 @@ unsafe fn scan_items<T: Data, C: Dense<Item = T>>(
 /// # Safety
 /// As for [`scan_items`].
 #[kernel]
-unsafe fn scan_segments<T: Data, C: Dense<Item = (T, bool)>>(
+unsafe fn scan_segments<T: Data, C: Dense<Item = (T, bool)>, const INCLUSIVE: bool>(
     lanes: &Lanes,
     #[index] part: usize,
     items: &Sequence<'_, C>,
     target: &Cells<T>,
-    kind: Scan,
     pass: Pass,
     #[constant] share: Share,
     totals: &Cells<(T, bool)>,
@@ -210,7 +212,7 @@ unsafe fn scan_segments<T: Data, C: Dense<Item = (T, bool)>>(
     let store = |index: usize, _: C::Source, (before, value, after): ((T, bool), (T, bool), (T, bool))| {
         target.set(
             index,
-            if kind == Scan::Inclusive {
+            if INCLUSIVE {
                 after.0
             } else if value.1 {
                 identity

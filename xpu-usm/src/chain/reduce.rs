@@ -9,7 +9,6 @@ use crate::{
     algorithms::{
         extremes::{bits_of, positions_of},
         keys::Extreme,
-        scan::Scan,
         totals::{Monoid, adding},
     },
 };
@@ -228,11 +227,11 @@ impl<C: Dense<Item: Data>> Items<'_, C> {
     /// # Ok::<(), xpu_core::Error>(())
     /// ```
     pub fn inclusive_scan(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>> {
-        Monoid(identity, operator).scan(&self, Scan::Inclusive)
+        Monoid(identity, operator).scan::<_, true>(&self)
     }
 
     /// For each item, all before it combined as by [`reduce`](Self::reduce). The first is `identity`. Does not wait.
     pub fn exclusive_scan(self, identity: C::Item, operator: impl BinaryOp<C::Item>) -> Result<UsmVec<C::Item>> {
-        Monoid(identity, operator).scan(&self, Scan::Exclusive)
+        Monoid(identity, operator).scan::<_, false>(&self)
     }
 }

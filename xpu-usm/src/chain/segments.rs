@@ -11,10 +11,7 @@ use super::{
 };
 use crate::{
     UsmSlice, UsmVec,
-    algorithms::{
-        scan::Scan,
-        totals::{Monoid, adding},
-    },
+    algorithms::totals::{Monoid, adding},
     element::invalid,
 };
 
@@ -90,7 +87,7 @@ impl<C: Chain<Item: Data>> Segments<'_, C> {
     where
         C: Dense,
     {
-        self.scan(Monoid(identity, operator), Scan::Inclusive)
+        self.scan::<true>(Monoid(identity, operator))
     }
 
     /// As [`Items::exclusive_scan`], starting afresh at each row or offset.
@@ -98,24 +95,25 @@ impl<C: Chain<Item: Data>> Segments<'_, C> {
     where
         C: Dense,
     {
-        self.scan(Monoid(identity, operator), Scan::Exclusive)
+        self.scan::<false>(Monoid(identity, operator))
     }
 
-    fn scan(self, monoid: Monoid<C::Item, impl BinaryOp<C::Item>, false>, kind: Scan) -> Result<UsmVec<C::Item>>
+    fn scan<const INCLUSIVE: bool>(
+        self,
+        monoid: Monoid<C::Item, impl BinaryOp<C::Item>, false>,
+    ) -> Result<UsmVec<C::Item>>
     where
         C: Dense,
     {
         let (queue, len) = (self.items.queue, self.items.len());
         match self.checked_cuts()? {
-            Cuts::Every(width) => {
-                monoid.scan_segments(&self.items.zip(Items::range(queue, 0..len).map(is_multiple_of(width))), kind)
-            }
+            Cuts::Every(width) => monoid
+                .scan_segments::<_, INCLUSIVE>(&self.items.zip(Items::range(queue, 0..len).map(is_multiple_of(width)))),
             Cuts::At(offsets) => {
                 let mut heads = UsmVec::zeroed(queue, len / 32 + 1)?;
                 mark_heads::launch(queue, offsets.len(), offsets, len, &mut heads)?;
-                monoid.scan_segments(
+                monoid.scan_segments::<_, INCLUSIVE>(
                     &self.items.zip(Items::range(queue, 0..len).look_up::<u32, IsMarked>(heads.view())),
-                    kind,
                 )
             }
         }

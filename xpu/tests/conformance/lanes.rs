@@ -93,7 +93,8 @@ fn lanes_take_a_chain_and_pass_their_barrier_after_a_fault() {
             unsafe { reverse::launch(queue, lanes, 192 / lanes as usize, &items, &mut out) }?;
             out.to_vec()
         };
-        let mut expected = Vec::from_iter((0..192).map(|x: u32| if x % 3 == 0 { 7 } else { 1000 / x.abs_diff(99) }));
+        let mut expected =
+            Vec::from_iter((0..192).map(|x: u32| if x.is_multiple_of(3) { 7 } else { 1000 / x.abs_diff(99) }));
         expected.chunks_mut(lanes as usize).for_each(<[u32]>::reverse);
         assert_eq!(run(99)?, expected);
         refused(run(100), ErrorKind::Fault, &["division by zero"]);

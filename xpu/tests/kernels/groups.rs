@@ -7,7 +7,7 @@ use crate::{support::*, vector};
 /// Widths on both sides of a vector, a warp and a work-group, each with a number of rows.
 fn shapes(queue: &Queue) -> Vec<(usize, usize)> {
     let mut shapes = vec![(1, 3), (5, 9), (64, 2), (1203, 2)];
-    if !is_oclgrind(queue.device()) {
+    if !is_very_slow(queue.device()) {
         shapes.extend([(33, 5001), (1024, 7), (4096, 3), (70_001, 2)]);
     }
     shapes

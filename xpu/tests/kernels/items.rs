@@ -6,7 +6,11 @@ use crate::{support::*, vector};
 
 /// Lengths on both sides of a word, a run, a group's share and a part.
 fn lengths(queue: &Queue) -> Vec<usize> {
-    let longer: &[usize] = if is_oclgrind(queue.device()) { &[] } else { &[4097, 16_384, 70_001, 300_007] };
+    let longer: &[usize] = match queue.device() {
+        device if is_oclgrind(device) => &[],
+        device if is_very_slow(device) => &[16_411],
+        _ => &[4097, 16_384, 70_001, 300_007],
+    };
     [&[0, 1, 31, 64, 333], longer].concat()
 }
 

@@ -144,7 +144,12 @@ pub(crate) fn open(device: &Device) -> Engine {
 
 /// Whether the device takes about a thousand times as long for an item as others.
 pub(crate) fn is_slow(device: &Device) -> bool {
-    is_oclgrind(device) || interpreted_style().is_some()
+    is_very_slow(device) || interpreted_style().is_some()
+}
+
+/// Whether it is slower than the interpreter. `XPU_TEST_SLOW` says so of a card under a sanitizer.
+pub(crate) fn is_very_slow(device: &Device) -> bool {
+    is_oclgrind(device) || std::env::var_os("XPU_TEST_SLOW").is_some()
 }
 
 /// Runs on a fresh engine for each device, on its default route.
