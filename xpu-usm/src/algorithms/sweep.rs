@@ -57,7 +57,7 @@ pub(super) fn sweep<S: Value, V: Value>(
         if pass.is_counting {
             return (first..end).fold(identity, |total, index| join(total, value_of(index, load(index, false))));
         }
-        for index in first..end {
+        for index in (0..RUN.min(len - first)).map(|k| first + k) {
             let source = load(index, false);
             let value = value_of(index, source);
             total = join(total, value);
