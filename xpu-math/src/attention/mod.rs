@@ -167,7 +167,9 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
     /// Cuts the keys into parts, if there are too few queries to fill the device.
     fn in_parts<const R: usize, const C: usize, const D: usize>(self, queue: &Queue, hardware: Hardware) -> Result<()> {
         let ([batch, heads, len, dim], tiles) = (self.out.shape(), self.keys.shape()[2].div_ceil(C));
-        let wanted = (hardware.units() / (batch * heads * len.div_ceil(R))).min(tiles / 4);
+        // A compute unit needs two groups with small heads to have enough bytes in flight.
+        let groups = hardware.units() * if D <= 64 { 2 } else { 1 };
+        let wanted = (groups / (batch * heads * len.div_ceil(R))).min(tiles / 4);
         if wanted < 2 {
             return self.at_once::<R, C, D>(queue);
         }
