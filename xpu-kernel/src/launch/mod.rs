@@ -17,6 +17,7 @@ mod hardware;
 mod host;
 #[cfg(feature = "interpreter")]
 mod interpreted;
+mod known_answers;
 mod log;
 mod maps;
 mod pool;

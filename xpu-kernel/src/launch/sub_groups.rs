@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 
-use xpu_core::{Buffer, Device, Engine, ErrorKind, Extensions, MemoryKind, Result};
+use xpu_core::{Buffer, Device, Engine, Extensions, MemoryKind, Result};
 
 use crate::{Cells, Lanes, kernel, passes::Style, record::SubGroup};
 
@@ -31,17 +31,8 @@ pub(super) fn of(engine: &Engine) -> Option<SubGroup> {
 }
 
 fn passes_check(engine: &Engine) -> bool {
-    let check = || match gives_known_answers(engine.device()) {
-        Err(error) if error.kind() == ErrorKind::Build => Ok(false),
-        answer => answer,
-    };
-    let why = match engine.passes_check("kernels with sub-groups", check) {
-        Ok(true) => return true,
-        Ok(false) => "they give wrong results there".into(),
-        Err(error) => error.to_string(),
-    };
-    log::warn!("kernels use no sub-groups on {}: {why}", engine.device());
-    false
+    let check = || gives_known_answers(engine.device());
+    super::known_answers::are_given(engine, "kernels with sub-groups", "kernels use no sub-groups", check)
 }
 
 const LANES: u32 = 64;

@@ -5,7 +5,7 @@
 
 use std::sync::OnceLock;
 
-use xpu_core::{Buffer, Device, Engine, ErrorKind, Extensions, MemoryKind, Result};
+use xpu_core::{Buffer, Device, Engine, Extensions, MemoryKind, Result};
 
 use super::unsupported;
 use crate::{
@@ -51,18 +51,9 @@ fn passes_check(engine: &Engine, lanes: usize) -> bool {
             return Err(unsupported("the check's own product does not fit them".into()));
         }
         let own = engine.device().open()?;
-        match assume_systolic_arrays(&own, lanes).and_then(|()| multiplies_known_matrices(&own)) {
-            Err(error) if error.kind() == ErrorKind::Build => Ok(false),
-            answer => answer,
-        }
+        assume_systolic_arrays(&own, lanes).and_then(|()| multiplies_known_matrices(&own))
     };
-    let why = match engine.passes_check("products on matrix units", check) {
-        Ok(true) => return true,
-        Ok(false) => "they give wrong results there".into(),
-        Err(error) => error.to_string(),
-    };
-    log::warn!("products use no matrix units on {}: {why}", engine.device());
-    false
+    super::known_answers::are_given(engine, "products on matrix units", "products use no matrix units", check)
 }
 
 const ROWS: usize = 32;

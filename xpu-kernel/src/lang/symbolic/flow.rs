@@ -35,13 +35,6 @@ impl<T> If<T> {
     }
 }
 
-/// Records `then` for the case that the condition holds.
-#[track_caller]
-pub fn only_if(condition: Val<bool>, then: impl FnOnce() -> Val<()>) -> Val<()> {
-    let branch = If::open(condition);
-    branch.close(then())
-}
-
 /// For a kernel for lanes: records a call whose fault ends only that call, which then gives zeros.
 #[track_caller]
 pub fn attempted<T: Value>(call: impl FnOnce() -> Val<T>) -> Val<T> {
