@@ -105,10 +105,14 @@ impl Lanes {
     ///
     /// The lanes agree on the total. It has a barrier, and each work-group calls it once.
     pub fn look_back<T: Value>(&self, turn: usize, total: T, identity: T, operator: impl Fn(T, T) -> T) -> T {
-        let (of_levels, level, mut before) = (self.shared::<T>(8), self.number() / 32, identity);
+        let (of_levels, sub_groups, mut before) = (self.shared::<T>(8), self.count() / 32, identity);
         if item_count() > 1 {
-            // Sub-group `n` looks after level `n`.
-            if level < 8 {
+            // The sub-groups share out the levels. No turn reaches a level in a launch with fewer items than its nodes stand for.
+            self.unroll(8u32.div_ceil(sub_groups), |round| {
+                let level = round * sub_groups + self.number() / 32;
+                if level >= 8 || item_count() >> (5 * level) == 0 {
+                    return;
+                }
                 let (node, mut start, mut start_below) = (turn >> (5 * level), 0, 0);
                 for depth in 0..level {
                     (start_below, start) = (start, start + (item_count() >> (5 * depth)));
@@ -132,7 +136,7 @@ impl Lanes {
                 if self.number() % 32 == 0 {
                     of_levels.set(level as usize, siblings);
                 }
-            }
+            });
             self.barrier();
             self.unroll(8, |level| {
                 if turn >> (5 * level) != 0 {

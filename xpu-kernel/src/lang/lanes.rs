@@ -65,7 +65,7 @@ impl Lanes {
         forms!({ Ok(1) }, { constant(step(|recorder| recorder.layout(self.id())).width as u32) })
     }
 
-    /// Whether it may wait for work-groups that have started before its own, as with 256 lanes or more on NVIDIA's GPUs.
+    /// Whether it may wait for work-groups that have started before its own, as with 32 lanes or more on NVIDIA's GPUs.
     pub fn can_wait(&self) -> bool {
         forms!({ Ok(false) }, { constant(step(|recorder| recorder.layout(self.id())).can_wait) })
     }

@@ -88,7 +88,7 @@ impl Hardware {
         1 << self.most_lanes.clamp(1, 1024).ilog2()
     }
 
-    /// Whether work-groups of 256 lanes or more [can wait](crate::Lanes::can_wait) for each other.
+    /// Whether work-groups of 32 lanes or more [can wait](crate::Lanes::can_wait) for each other.
     pub fn can_wait(&self) -> bool {
         self.style == Style::SubGroups(32)
     }

@@ -8,9 +8,6 @@ use xpu_core::Result;
 use super::{Datum, Id, Place, Recorder, Slice, SubGroup, Type, flow::Kind, misuse, require, storable, unsupported};
 use crate::ir::*;
 
-/// With fewer lanes, a work-group has too few sub-groups to look after each level of the tree of carries.
-const MIN_WAITING_LANES: usize = 256;
-
 /// What a kernel for lanes knows when it is recorded.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Layout {
@@ -45,7 +42,7 @@ impl Recorder {
             .sub_group
             .filter(|own| count >= own.width.into())
             .unwrap_or(SubGroup { width: 1, can_wait: false });
-        Ok(Layout { count, width: width.into(), can_wait: can_wait && count >= MIN_WAITING_LANES })
+        Ok(Layout { count, width: width.into(), can_wait })
     }
 
     /// Whether the kernel has sub-groups, which it is about to use.

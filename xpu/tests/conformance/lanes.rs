@@ -40,14 +40,14 @@ unsafe fn scan(lanes: &Lanes, #[index] item: usize, maps: &Cells<[u32; 2]>) {
 #[test]
 fn lanes_scan_in_their_order_and_look_back_where_they_can() {
     each_style(|queue| {
-        for (most, groups) in [(1, 5), (64, 3), (256, 1), (256, 67)] {
+        for (most, groups) in [(1, 5), (32, 1100), (64, 3), (256, 1), (256, 67)] {
             let lanes = lanes_up_to(queue, most);
             let plain = maps(groups * lanes as usize);
             let mut on_device = UsmVec::from_slice(queue, &plain)?;
             // SAFETY: there is a map for each lane.
             unsafe { scan::launch(queue, lanes, groups, &mut on_device) }?;
             let span =
-                if Hardware::of(queue.engine()).can_wait() && lanes == 256 { plain.len() } else { lanes as usize };
+                if Hardware::of(queue.engine()).can_wait() && lanes >= 32 { plain.len() } else { lanes as usize };
             assert!(
                 on_device.to_vec()?.into_iter().eq(plain.chunks(span).flat_map(before_each)),
                 "{groups} of {lanes}"
