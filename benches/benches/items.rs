@@ -20,6 +20,9 @@ fn main() -> Result<()> {
         let x = xpu::Items::range(queue, 0..len).map(hash).collect()?;
         let (mut y, flags) = (x.try_clone()?, x.items().map(op!(|x: u32| (x % 2) as u8)).collect()?);
         let (id, criterion) = (|name: &str| format!("items/{len}/{name}"), &mut criterion);
+        let flagged =
+            || x.items().zip(&flags).filter(op!(|(_, flag): (u32, u8)| flag != 0)).map(op!(|(x, _): (u32, u8)| x));
+        assert_eq!(flagged().collect()?.len(), y.select_from(&x, &flags)?);
         assert_eq!(x.items().sum()?, x.sum()?);
         assert_eq!(x.items().inclusive_scan(0, add)?.get(len - 1)?, x.sum()?);
         assert_eq!(x.items().filter(is_odd).collect()?.len(), y.select_from(&x, &flags)?);
@@ -31,7 +34,8 @@ fn main() -> Result<()> {
         time(criterion, queue, id("scan/chain"), || x.items().inclusive_scan(0, add));
         time(criterion, queue, id("scan/built_in"), || y.inclusive_scan());
         time(criterion, queue, id("filter/chain"), || x.items().filter(is_odd).collect());
-        time(criterion, queue, id("filter/built_in"), || y.select_from(&x, &flags));
+        time(criterion, queue, id("select/chain"), || flagged().collect());
+        time(criterion, queue, id("select/built_in"), || y.select_from(&x, &flags));
     }
     Ok(())
 }

@@ -2,7 +2,7 @@
 //!
 //! A partition must know how many elements are chosen before it can place the first of the rest, and a filter must before it can
 //! allocate. So [`mark`] makes a bit for each element and counts those, and [`place`] moves the elements. No work-group waits for
-//! another, and the counts cannot disagree with the bits.
+//! another, and the counts cannot disagree with the bits. A short selection that is sure to fit takes one launch, if work-groups can wait.
 
 use bytemuck::Pod;
 use xpu_core::Result;
@@ -18,6 +18,8 @@ use crate::{Items, UsmSlice, UsmSliceMut, UsmVec, element::invalid, results::Res
 
 /// The marks in a word.
 const WORD: u32 = 32;
+/// From so many bytes on, the work-groups' waits for each other take longer than a launch of [`mark`].
+const MAX_ONE_PASS: usize = 32 << 20;
 
 for_writers! {
     /// Copies the source's elements whose flags are not 0 to the front, in their order, and gives their number. The
@@ -98,20 +100,31 @@ fn partition<T: Pod>(
 pub(crate) fn wait_for_count<T: Data>(
     flags: &Items<'_, impl Chain>,
     items: &Items<'_, impl Chain<Item = T>>,
-    mut target: UsmSliceMut<'_, T>,
+    target: UsmSliceMut<'_, T>,
     rest: Rest,
 ) -> Result<usize> {
     let mut chosen = Results::unfilled(items.queue, 1)?;
-    Groups::run(items.queue, |groups| {
-        Marks::new::<T>(groups, flags)?.place(flags, items, (target.view_mut(), chosen.view_mut()), rest)
-    })?;
+    split(flags, items, (target, chosen.view_mut()), rest)?;
     chosen.read(|chosen| chosen[0])
+}
+
+/// The same, but it stores their number in the one element of `chosen`, and does not wait.
+pub(crate) fn split<T: Data>(
+    flags: &Items<'_, impl Chain>,
+    items: &Items<'_, impl Chain<Item = T>>,
+    (mut target, mut chosen): (UsmSliceMut<'_, T>, UsmSliceMut<'_, usize>),
+    rest: Rest,
+) -> Result<()> {
+    Groups::run(items.queue, |groups| {
+        let needs_count = rest == Rest::Keep || target.len() < items.len();
+        Marks::new::<T>(groups, flags, needs_count)?.place(flags, items, (target.view_mut(), chosen.view_mut()), rest)
+    })
 }
 
 /// A new vector of just the items that pass their filters. It waits for their number before it allocates.
 pub(crate) fn collect_exactly<T: Data>(items: &Items<'_, impl Chain<Item = T>>) -> Result<UsmVec<T>> {
     Groups::run(items.queue, |groups| {
-        let marks = Marks::new::<T>(groups, items)?;
+        let marks = Marks::new::<T>(groups, items, true)?;
         let count = match marks.cut.are_scanned {
             true => marks.counts.get(marks.parts)?,
             false if marks.counts.is_empty() => items.clone().count()?,
@@ -120,18 +133,6 @@ pub(crate) fn collect_exactly<T: Data>(items: &Items<'_, impl Chain<Item = T>>) 
         let (mut target, mut chosen) = (UsmVec::unfilled(items.queue, count)?, UsmVec::unfilled(items.queue, 1)?);
         marks.place(items, items, (target.view_mut(), chosen.view_mut()), Rest::Drop).map(|()| target)
     })
-}
-
-/// Stores the items that pass their filters, and their number. The target has room for all elements. Does not wait.
-pub(crate) fn select<T: Data>(
-    items: &Items<'_, impl Chain<Item = T>>,
-    target: &mut UsmVec<T>,
-) -> Result<UsmVec<usize>> {
-    let mut chosen = UsmVec::unfilled(items.queue, 1)?;
-    Groups::run(items.queue, |groups| {
-        Marks::new::<T>(groups, items)?.place(items, items, (target.view_mut(), chosen.view_mut()), Rest::Drop)
-    })?;
-    Ok(chosen)
 }
 
 /// How the elements are cut into parts.
@@ -144,7 +145,7 @@ struct Cut {
     are_scanned: bool,
 }
 
-/// The marks of some flags, and how many each part has. A lone part has neither, and marks its own elements.
+/// The marks of some flags, and how many each part has. If it has neither, each part marks its own elements as it places them.
 struct Marks {
     lanes: u32,
     parts: usize,
@@ -154,7 +155,7 @@ struct Marks {
 }
 
 impl Marks {
-    fn new<T>(groups: Groups, flags: &Items<'_, impl Chain>) -> Result<Self> {
+    fn new<T>(groups: Groups, flags: &Items<'_, impl Chain>, needs_count: bool) -> Result<Self> {
         let (queue, len) = (flags.queue, flags.len());
         // A tile goes through local memory, of which it takes 16 KiB.
         let lanes = groups.lanes.min(1 << (512 / size_of::<T>()).max(32).ilog2());
@@ -162,10 +163,10 @@ impl Marks {
             true => (lanes as usize, len.div_ceil((lanes * WORD) as usize).max(1)),
             false => groups.divide(len, WORD as usize),
         };
-        let (cut, marked) = (
-            Cut { words, are_scanned: parts > if groups.can_wait { 512 } else { 256 } },
-            if parts > 1 { parts } else { 0 },
-        );
+        let is_one_pass =
+            parts == 1 || (groups.can_wait && !needs_count && len <= MAX_ONE_PASS / size_of::<T>().max(4));
+        let marked = if is_one_pass { 0 } else { parts };
+        let cut = Cut { words, are_scanned: marked > if groups.can_wait { 512 } else { 256 } };
         // The exclusive scan turns the stale count after the last into the total.
         let (mut marks, mut counts) =
             (UsmVec::unfilled(queue, marked * words)?, UsmVec::unfilled(queue, marked + usize::from(cut.are_scanned))?);
@@ -187,7 +188,8 @@ impl Marks {
         (target, chosen): (UsmSliceMut<'_, T>, UsmSliceMut<'_, usize>),
         rest: Rest,
     ) -> Result<()> {
-        let (&Self { lanes, parts, cut, ref counts, .. }, marks) = (self, (self.parts > 1).then_some(&self.marks as _));
+        let (&Self { lanes, parts, cut, ref counts, .. }, marks) =
+            (self, (!self.marks.is_empty()).then_some(&self.marks as _));
         // SAFETY: the counts are those of these marks, which are those of as many flags as there are items.
         unsafe { place::launch(items.queue, lanes, parts, flags, items, marks, counts, cut, target, chosen, rest) }
     }
@@ -207,6 +209,7 @@ fn marks_of<F: Chain>(lanes: &Lanes, flags: &Sequence<'_, F>, number: usize) -> 
     } else if lanes.count() == 1 {
         lanes.unroll(WORD, |bit| mark(bit, load(bit)));
     } else {
+        // Only `either` keeps this from being compiled for the host, and its two closures could not both borrow `mark`.
         let all = Share { vector: WORD, rows: 1 };
         lanes.either(|| (), || all.for_each(lanes, (1, None), |bit, _| load(bit), |bit, _, source| mark(bit, source)));
     }
@@ -255,8 +258,8 @@ fn count_before(lanes: &Lanes, part: usize, counts: &[usize], cut: Cut) -> (usiz
 /// Stores nothing but the number of the chosen, if they are more than the target holds.
 ///
 /// # Safety
-/// The marks and counts are those that [`mark`] made of these flags, unless there is one part. There are as many items, and a target
-/// for each if the rest are kept. `all` has an element.
+/// The marks and counts are those that [`mark`] made of these flags. Without them there is one part, or else the lanes can wait and
+/// drop the rest. There are as many items, and a target for each if the rest are kept. `all` has an element.
 #[kernel]
 unsafe fn place<T: Data, F: Chain, C: Chain<Item = T>>(
     lanes: &Lanes,
@@ -273,11 +276,15 @@ unsafe fn place<T: Data, F: Chain, C: Chain<Item = T>>(
     let word_of = |number: usize| {
         if let Some(marks) = marks { lanes.read(marks, number) } else { marks_of(lanes, flags, number) }
     };
+    let looks_back = lanes.can_wait() && marks.is_none();
+    let part = if looks_back { lanes.take_turn() } else { part };
     let first = part * cut.words * WORD as usize;
-    // Takes a lone part's own count. Gives where this part's chosen items go, and where its others go, unless they do not fit.
+    // Takes the part's own count, if there are no marks. Gives where this part's chosen items go, and where its others go, unless they do not fit.
     let starts = |own: usize| {
-        let (before, chosen) = if marks.is_some() { count_before(lanes, part, counts, cut) } else { (0, own) };
-        if (part == 0) & (lanes.number() == 0) {
+        let before = if looks_back { lanes.look_back(part, own, 0, |a, b| a + b) } else { 0 };
+        let (before, chosen) =
+            if marks.is_some() { count_before(lanes, part, counts, cut) } else { (before, before + own) };
+        if (first + cut.words * WORD as usize >= items.len()) & (lanes.number() == 0) {
             all.set(0, chosen);
         }
         (chosen <= target.len()).then_some((before, chosen + first - before))

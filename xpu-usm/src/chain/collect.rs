@@ -6,7 +6,7 @@ use xpu_kernel::{Chain, Chained, Data, Dense, InPlaceOp, kernel};
 use super::{DeviceItems, Items};
 use crate::{
     UsmSliceMut, UsmVec,
-    algorithms::partition::{Rest, collect_exactly, select, wait_for_count},
+    algorithms::partition::{Rest, collect_exactly, split, wait_for_count},
     element::check_same_len,
     view::for_writers,
 };
@@ -55,7 +55,8 @@ impl<C: Chain<Item: Data>> DeviceItems<'_, C> {
     }
 
     fn collect_into(self, mut target: UsmVec<C::Item>) -> Result<(UsmVec<C::Item>, UsmVec<usize>)> {
-        select(&self.0, &mut target).map(|count| (target, count))
+        let mut count = UsmVec::unfilled(self.0.queue, 1)?;
+        split(&self.0, &self.0, (target.view_mut(), count.view_mut()), Rest::Drop).map(|()| (target, count))
     }
 }
 
