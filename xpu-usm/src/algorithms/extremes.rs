@@ -104,12 +104,11 @@ pub(crate) fn positions_of<T: Numeric>(
     rows: usize,
 ) -> Result<UsmVec<usize>> {
     fn in_rows<const N: usize>(records: Items<'_, impl Dense<Item = [u64; N]>>, rows: usize) -> Result<UsmVec<usize>> {
-        let (firsts, width) = (least::<N>().of_rows(&records, rows)?, records.len() / rows);
-        let position =
-            op!(|(row, first): (usize, [u64; N])| (if N == 1 { first[0] as u32 as u64 } else { first[N - 1] })
-                as usize
-                - row * width);
-        firsts.items().enumerate().map(position).collect()
+        let width = records.len() / rows;
+        let position = op!(|row: usize, first: [u64; N]| {
+            (if N == 1 { first[0] as u32 as usize } else { first[N - 1] as usize }) - row * width
+        });
+        least::<N>().of_rows_with(&records, rows, position)
     }
     match has_short_records::<T>(bits.len()) {
         true => in_rows(records::<T, 1>(bits, which), rows),

@@ -3,7 +3,7 @@
 //! One lane or one team reduces a stretch. So a long one is first cut into pieces, which are reduced side by side.
 
 use xpu_core::Result;
-use xpu_kernel::{BinaryOp, Chain, Data, Value, function, op, stages::Search};
+use xpu_kernel::{BinaryOp, Chain, Data, Function, Value, function, op, stages::Search};
 
 use super::{
     groups::{Groups, MIN_PART},
@@ -22,14 +22,31 @@ fn piece_len(groups: Groups, rows: usize, width: usize) -> usize {
     width.div_ceil(pieces).clamp(1, MAX_PIECE).next_multiple_of(STEP)
 }
 
+fn unchanged<T: Data>() -> impl Function<(usize, T), Result = T> {
+    op!(|_place: usize, total: T| total)
+}
+
 impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
     /// The total of each of so many rows, which are not none. Does not wait.
     pub(crate) fn of_rows(self, items: &Items<'_, impl Chain<Item = T>>, rows: usize) -> Result<UsmVec<T>> {
-        let width = items.len() / rows;
+        self.of_rows_with(items, rows, unchanged())
+    }
+
+    /// What `finish` makes of the number and the total of each row.
+    pub(super) fn of_rows_with<U: Data>(
+        self,
+        items: &Items<'_, impl Chain<Item = T>>,
+        rows: usize,
+        finish: impl Function<(usize, T), Result = U>,
+    ) -> Result<UsmVec<U>> {
+        let (width, mut results) = (items.len() / rows, UsmVec::unfilled(items.queue, rows)?);
+        let (span, target) = (piece_len(Groups::of(items.queue), rows, width), (results.view_mut(), finish));
         // A second launch takes as long as a work-group does for a few steps.
-        let span = piece_len(Groups::of(items.queue), rows, width).max(4 * STEP);
-        let totals = self.of_pieces(items, rows, span)?;
-        if width <= span { Ok(totals) } else { self.of_pieces(&totals.items(), rows, usize::MAX) }
+        match width <= span.max(4 * STEP) {
+            true => self.write_pieces(items, (rows, width), target),
+            false => self.write_pieces(&self.of_pieces(items, rows, span)?.items(), (rows, usize::MAX), target),
+        }?;
+        Ok(results)
     }
 
     /// The total of each `span` elements of each row, and of that row's rest. Does not wait.
@@ -40,14 +57,14 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
         span: usize,
     ) -> Result<UsmVec<T>> {
         let mut totals = UsmVec::unfilled(items.queue, rows * (items.len() / rows).div_ceil(span).max(1))?;
-        self.write_pieces(items, (rows, span), totals.view_mut()).map(|()| totals)
+        self.write_pieces(items, (rows, span), (totals.view_mut(), unchanged())).map(|()| totals)
     }
 
-    fn write_pieces(
+    fn write_pieces<U: Data>(
         self,
         items: &Items<'_, impl Chain<Item = T>>,
         (rows, span): (usize, usize),
-        totals: UsmSliceMut<'_, T>,
+        (totals, finish): (UsmSliceMut<'_, U>, impl Function<(usize, T), Result = U>),
     ) -> Result<()> {
         let (width, pieces) = (items.len() / rows, totals.len() / rows);
         let span = span.min(width);
@@ -64,7 +81,7 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
             Stretch { start, end: (start + span).min(row * width + width), place }
         }));
         // SAFETY: each stretch's place is its own number, and there is one for each total.
-        unsafe { self.write_totals(items, (&stretches, Lengths::AtMost(span)), totals) }
+        unsafe { self.write_totals(items, (&stretches, Lengths::AtMost(span)), (totals, finish)) }
     }
 
     /// The total from each offset to the next. Offsets that fall, or pass the end, are a fault. Does not wait.
@@ -88,7 +105,7 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
             Stretch { start, end: if first_block(start, shift) < end >> shift { start } else { end }, place }
         }));
         // SAFETY: each stretch's place is its own number, and there is one for each total.
-        unsafe { self.write_totals(items, (&short, Lengths::About(typical)), totals.view_mut()) }?;
+        unsafe { self.write_totals(items, (&short, Lengths::About(typical)), (totals.view_mut(), unchanged())) }?;
         let blocks = len >> shift;
         if count == 0 || blocks == 0 {
             return Ok(totals);
@@ -103,13 +120,21 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
             place: own,
         }));
         // SAFETY: each piece's place is the number of its block.
-        unsafe { self.write_totals(items, (&pieces, Lengths::About(1 << shift)), of_pieces.view_mut()) }?;
+        unsafe {
+            self.write_totals(items, (&pieces, Lengths::About(1 << shift)), (of_pieces.view_mut(), unchanged()))
+        }?;
 
         let firsts = held.filter(op!(|block: Held| block.own == first_block(block.segment.start, shift)));
         let long =
             firsts.map(op!(|Held { own, segment }: Held| Stretch { start: own, end: segment.end >> shift, ..segment }));
         // SAFETY: a segment has only one first block, and its place is below the last offset's.
-        unsafe { self.write_totals(&of_pieces.items(), (&long, Lengths::About(blocks / 16)), totals.view_mut()) }?;
+        unsafe {
+            self.write_totals(
+                &of_pieces.items(),
+                (&long, Lengths::About(blocks / 16)),
+                (totals.view_mut(), unchanged()),
+            )
+        }?;
         Ok(totals)
     }
 }
@@ -119,7 +144,7 @@ impl<T: Data, O: BinaryOp<T>> Monoid<T, O, true> {
     pub(crate) fn wait_for_total(self, items: &Items<'_, impl Chain<Item = T>>) -> Result<T> {
         let span = piece_len(Groups::of(items.queue), 1, items.len());
         let mut totals = Results::unfilled(items.queue, items.len().div_ceil(span).max(1))?;
-        self.write_pieces(items, (1, span), totals.view_mut())?;
+        self.write_pieces(items, (1, span), (totals.view_mut(), unchanged()))?;
         totals.read(|totals| self.in_halves(totals))
     }
 

@@ -3,7 +3,7 @@
 //! On a GPU each stretch gets a *team*: a power of two of neighbouring lanes, from one to a whole work-group.
 
 use xpu_core::Result;
-use xpu_kernel::{BinaryOp, Cells, Chain, Data, Lanes, Numeric, Sequence, Value, function, kernel, op};
+use xpu_kernel::{BinaryOp, Cells, Chain, Data, Function, Lanes, Numeric, Sequence, Value, function, kernel, op};
 
 use super::groups::{Groups, LANES, RUN, Share, Tree, whole_or_part};
 use crate::{Items, UsmSliceMut};
@@ -32,38 +32,40 @@ pub(super) enum Lengths {
 }
 
 impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
-    /// Stores the total of each stretch. Does not wait.
+    /// Stores what `finish` makes of the place and the total of each stretch. Does not wait.
     ///
     /// # Safety
     /// The stretches' places differ, and are below the number of totals.
-    pub(super) unsafe fn write_totals(
+    pub(super) unsafe fn write_totals<U: Data>(
         self,
         items: &Items<'_, impl Chain<Item = T>>,
         (stretches, lengths): (&Items<'_, impl Chain<Item = Stretch>>, Lengths),
-        mut totals: UsmSliceMut<'_, T>,
+        (mut totals, finish): (UsmSliceMut<'_, U>, impl Function<(usize, T), Result = U>),
     ) -> Result<()> {
         let (share, count, Lengths::AtMost(typical) | Lengths::About(typical)) =
             (share_of(items), stretches.len(), lengths);
-        let are_tiny = matches!(lengths, Lengths::AtMost(..=4));
-        Groups::run(items.queue, |groups| {
+        let (queue, are_tiny) = (items.queue, matches!(lengths, Lengths::AtMost(..=4)));
+        Groups::run(queue, |groups| {
             // A team of several sub-groups needs barriers, so it is only for stretches that are too few to fill the device.
             let most = (groups.busy * LANES as usize / count.max(1)).clamp(32, LANES as usize);
             let most = if are_tiny { 1 } else { most };
             let team = 1 << (typical / share.elements() as usize).max(1).next_power_of_two().min(most).ilog2();
-            let (count, Self(identity, operator)) = (count.div_ceil((LANES / team) as usize), self);
+            let (count, plan) = (count.div_ceil((LANES / team) as usize), (share, are_tiny));
+            let (launch, Self(identity, operator)) = (reduce::launch::<T, U, _, _, COMMUTES>, self);
             // SAFETY: the caller vouches for the places, and the team is a power of two up to `LANES`.
             unsafe {
-                reduce::launch::<_, _, _, COMMUTES>(
-                    items.queue,
+                launch(
+                    queue,
                     groups.lanes,
                     count,
                     items,
                     stretches,
                     &mut totals,
                     team,
-                    (share, are_tiny),
+                    plan,
                     identity,
                     operator,
+                    finish,
                 )
             }
         })
@@ -79,16 +81,17 @@ fn share_of<C: Chain>(_: &Items<'_, C>) -> Share {
 /// # Safety
 /// There are 1 or `LANES` lanes. The stretches' places differ, and exist.
 #[kernel]
-unsafe fn reduce<T: Data, C: Chain<Item = T>, S: Chain<Item = Stretch>, const COMMUTES: bool>(
+unsafe fn reduce<T: Data, U: Data, C: Chain<Item = T>, S: Chain<Item = Stretch>, const COMMUTES: bool>(
     lanes: &Lanes,
     #[index] group: usize,
     items: &Sequence<'_, C>,
     stretches: &Sequence<'_, S>,
-    totals: &Cells<T>,
+    totals: &Cells<U>,
     team: u32,
     #[constant] (share, are_tiny): (Share, bool),
     identity: T,
     operator: impl Fn(T, T) -> T,
+    finish: impl Fn(usize, T) -> U,
 ) {
     let teams = (LANES >> team.trailing_zeros()) as usize;
     let stretch_of = |number: usize| {
@@ -102,7 +105,7 @@ unsafe fn reduce<T: Data, C: Chain<Item = T>, S: Chain<Item = Stretch>, const CO
                 let Stretch { start, end, place } = stretch_of(number);
                 if place != usize::MAX {
                     let item = |index: usize| lanes.item(items, index).unwrap_or(identity);
-                    totals.set(place, alone::<T, COMMUTES>((start, end), identity, item, &operator));
+                    totals.set(place, finish(place, alone::<T, COMMUTES>((start, end), identity, item, &operator)));
                 }
             }
         },
@@ -118,7 +121,7 @@ unsafe fn reduce<T: Data, C: Chain<Item = T>, S: Chain<Item = Stretch>, const CO
                 across_sub_groups(lanes, team, own, &operator)
             };
             if (lanes.number() & (team - 1) == 0) & (place != usize::MAX) {
-                totals.set(place, total);
+                totals.set(place, finish(place, total));
             }
         },
     );
@@ -141,10 +144,8 @@ fn alone<T: Value, const COMMUTES: bool>(
                 ways[way] = operator(ways[way], item(first + round * WAYS + way));
             }
         }
-        for way in 0..WAYS / 4 {
-            ways[way] = operator(operator(ways[way], ways[way + 8]), operator(ways[way + 16], ways[way + 24]));
-        }
-        total.push((0..WAYS / 4).fold(identity, |total, way| operator(total, ways[way])), &operator);
+        // If the ways were combined as a tree, LLVM would not make vectors of a float sum's.
+        total.push((0..WAYS).fold(identity, |total, way| operator(total, ways[way])), &operator);
         first += rounds * WAYS;
     }
     while first < end {
