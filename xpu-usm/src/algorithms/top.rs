@@ -18,6 +18,10 @@ use crate::{Items, UsmSlice, UsmVec, view::for_readers};
 const SHORT: usize = 64;
 /// So many elements are not worth cutting into parts. A GPU compares each with every other sooner than it sorts them.
 const FEW: usize = 8 << 10;
+/// A GPU sorts so many elements in about the time that it takes to launch a search by parts.
+const MANY: usize = 2 << 20;
+/// The elements of a short row that one item ranks, so that each key that it loads serves several comparisons.
+const AT_ONCE: usize = 4;
 
 for_readers! {
     /// The positions of the `k` greatest elements in the order of [`sort`](crate::UsmVec::sort), or of all if there are fewer, and those
@@ -59,7 +63,7 @@ impl<'a, T: Numeric> Ranking<'a, T> {
         let (positions, bits) = match (self.bits.len(), self.width) {
             (len, _) if len == 0 || k == 0 => self.unfilled(0),
             _ if self.are_few() => self.by_ranks(k),
-            (len, width) if len > FEW && width / 16 >= k => self.by_parts(k),
+            _ if self.is_worth_cutting(k) => self.by_parts(k),
             (len, _) if u32::try_from(len).is_ok() => self.by_sorting::<u32>(k),
             _ => self.by_sorting::<usize>(k),
         }?;
@@ -83,15 +87,32 @@ impl<'a, T: Numeric> Ranking<'a, T> {
         self.width <= SHORT || (self.bits.len() <= FEW && Groups::of(self.bits.queue).has_lanes())
     }
 
+    fn is_worth_cutting(self, k: usize) -> bool {
+        let (len, has_lanes) = (self.bits.len(), Groups::of(self.bits.queue).has_lanes());
+        let leaves_few = || self.rows() * k * self.span_for(k) <= FEW;
+        len > FEW && self.width / 16 >= k && (!has_lanes || len > MANY || leaves_few())
+    }
+
+    /// The length of a part, at which there are at least as many candidates as parts.
+    fn span_for(self, k: usize) -> usize {
+        (self.width / k).isqrt().next_power_of_two()
+    }
+
     fn by_ranks(self, k: usize) -> Result<Found<T::Bits>> {
         let (Self { bits, width, flipped }, (mut positions, mut elements)) = (self, self.unfilled(self.rows() * k)?);
-        let (queue, sizes) = (bits.queue, [width, k]);
+        let (queue, sizes, count) = (bits.queue, [width, k], self.rows() * width.div_ceil(AT_ONCE));
         // SAFETY: the bits are whole rows, and both results have `k` elements for each.
         unsafe {
             match width {
-                ..=SHORT => {
-                    rank::launch::<T::Bits>(queue, bits, &self.keys().collect()?, sizes, &mut positions, &mut elements)
-                }
+                ..=SHORT => rank::launch::<T::Bits>(
+                    queue,
+                    count,
+                    bits,
+                    &self.keys().collect()?,
+                    sizes,
+                    &mut positions,
+                    &mut elements,
+                ),
                 _ => rank_in_group::launch::<T>(queue, bits.len(), bits, sizes, flipped, &mut positions, &mut elements),
             }
         }?;
@@ -109,7 +130,7 @@ impl<'a, T: Numeric> Ranking<'a, T> {
     /// A row has at least 16 elements for each that is wanted, so it has more than `k` parts, and both searches are shorter.
     fn by_parts(self, k: usize) -> Result<Found<T::Bits>> {
         let (Self { bits, width, flipped }, queue) = (self, self.bits.queue);
-        let span = (width / k).isqrt().next_power_of_two();
+        let span = self.span_for(k);
         let (least, parts) =
             (Monoid::<_, _, true>(T::Bits::MAX, op!(|a: T::Bits, b: T::Bits| a.min(b))), width.div_ceil(span));
         let of_each_part = least.of_pieces(&self.keys(), self.rows(), span)?;
@@ -135,33 +156,44 @@ impl<'a, T: Numeric> Ranking<'a, T> {
 /// Whether one key comes before another, each with its position, as 1 or 0.
 #[function]
 fn comes_before<U: Integer>((key, position): (U, usize), (other_key, other): (U, usize)) -> u32 {
+    if size_of::<U>() <= 4 {
+        // One comparison of 64 bits takes fewer instructions than three.
+        return (((key as u64) << 32 | position as u32 as u64) < (other_key as u64) << 32 | other as u32 as u64) as u32;
+    }
     ((key < other_key) | (key == other_key) & ((position as u32) < other as u32)) as u32
 }
 
-/// Counts the elements of its row that come before this one, which gives its place.
+/// Counts the elements of their row that come before each of a few, which gives their places.
 ///
 /// # Safety
-/// There is a key for each element, and both results have `k` cells for each row.
+/// There is a key for each element, and an item for each [`AT_ONCE`] of a row. Both results have `k` cells for each row.
 #[kernel]
 unsafe fn rank<U: Integer>(
-    #[item] element: U,
     #[index] number: usize,
+    bits: &[U],
     keys: &[U],
     [width, k]: [usize; 2],
     positions: &Cells<usize>,
     elements: &Cells<U>,
 ) {
-    let (line, key) = (number / width, keys[number]);
-    let (row, own) = (&keys[line * width..][..width], number - line * width);
-    let before =
-        (0..row.len()).fold(0, |before, other| before + comes_before((row[other], other), (key, own))) as usize;
-    if before < k {
-        positions.set(line * k + before, own);
-        elements.set(line * k + before, element);
+    let line = number / width.div_ceil(AT_ONCE);
+    let (row, first) = (&keys[line * width..][..width], (number - line * width.div_ceil(AT_ONCE)) * AT_ONCE);
+    let own: [U; AT_ONCE] = std::array::from_fn(|way| row[(first + way).min(width - 1)]);
+    let mut before = [0; AT_ONCE];
+    for other in 0..row.len() {
+        for way in 0..AT_ONCE {
+            before[way] += comes_before((row[other], other), (own[way], first + way));
+        }
+    }
+    for way in 0..AT_ONCE {
+        if first + way < width && (before[way] as usize) < k {
+            positions.set(line * k + before[way] as usize, first + way);
+            elements.set(line * k + before[way] as usize, bits[line * width + first + way]);
+        }
     }
 }
 
-/// As [`rank`], but it may stop at `k`. For most elements, the first few of the row have so many that come before.
+/// As [`rank`] for one element, but it may stop at `k`. For most elements, the first few of the row have so many that come before.
 ///
 /// # Safety
 /// There is an item for each element, and both results have `k` cells for each row.
