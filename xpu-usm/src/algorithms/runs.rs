@@ -44,24 +44,11 @@ impl<T: Data, O: BinaryOp<T>> Monoid<T, O, false> {
         let share =
             Share::new(C::NARROWEST.min(size_of::<K>()), size_of::<T>().max(C::BYTES) + size_of::<K>(), registers);
         in_passes::<Tail<T, P>>(queue, (items.len(), share), |lanes, count, pass, totals| {
-            let (launch, distinct, of_runs) = (reduce_runs::launch::<K, T, C, P>, &mut *distinct, &mut *of_runs);
+            let (launch, Self(identity, operator)) = (reduce_runs::launch::<K, T, C, P>, self);
+            let (distinct, sums, runs) = (&mut *distinct, &mut *of_runs, runs.view_mut());
             // SAFETY: all but the number of runs are as long as the chain, and the rest is that of a sweep over it.
             unsafe {
-                launch(
-                    queue,
-                    lanes,
-                    count,
-                    items,
-                    keys,
-                    distinct,
-                    of_runs,
-                    runs.view_mut(),
-                    pass,
-                    share,
-                    totals,
-                    self.0,
-                    self.1,
-                )
+                launch(queue, lanes, count, items, keys, distinct, sums, runs, pass, share, totals, identity, operator)
             }
         })?;
         runs.read(|runs| runs[0])
@@ -118,16 +105,10 @@ unsafe fn reduce_runs<K: Numeric, T: Data, C: Dense<Item = T>, P: Integer>(
                     own_totals.set(before.1 as usize, before.0);
                 }
             };
-        let own = scan_tile(
-            lanes,
-            (turn * tile as usize, len, share),
-            nothing,
-            &load,
-            &value_of,
-            &join,
-            |_| Some(nothing),
-            collect,
-        );
+        // Each row takes a scan across the sub-group, so a lane has longer vectors in half as many.
+        let long = if share.rows > 1 { Share { vector: 2 * share.vector, rows: share.rows / 2 } } else { share };
+        let place = (turn * tile as usize, len, long);
+        let own = scan_tile(lanes, place, nothing, &load, &value_of, &join, |_| Some(nothing), collect);
         let before = lanes.look_back(turn, own, nothing, &join);
         lanes.barrier();
         for round in 0..(own.1 as u32 + LANES - 1 - lanes.number()) / LANES {
