@@ -113,21 +113,9 @@ impl<T: Data, O: BinaryOp<T>> Monoid<T, O, false> {
         let (queue, share) = (items.queue, Share::new(size_of::<T>(), size_of::<T>().max(C::BYTES), 32));
         let mut target = UsmVec::unfilled(queue, items.checked_len()?)?;
         in_passes::<T>(queue, (items.len(), share), |lanes, count, pass, totals| {
+            let (launch, Self(identity, operator)) = (scan_items::launch::<T, C, INCLUSIVE>, self);
             // SAFETY: the target is as long as the chain, and the rest is that of a sweep over it.
-            unsafe {
-                scan_items::launch::<T, C, INCLUSIVE>(
-                    queue,
-                    lanes,
-                    count,
-                    items,
-                    &mut target,
-                    pass,
-                    share,
-                    totals,
-                    self.0,
-                    self.1,
-                )
-            }
+            unsafe { launch(queue, lanes, count, items, &mut target, pass, share, totals, identity, operator) }
         })?;
         Ok(target)
     }
@@ -140,21 +128,9 @@ impl<T: Data, O: BinaryOp<T>> Monoid<T, O, false> {
         let (queue, share) = (items.queue, Share::new(size_of::<T>(), size_of::<T>().max(C::BYTES), 16));
         let mut target = UsmVec::unfilled(queue, items.checked_len()?)?;
         in_passes::<(T, bool)>(queue, (items.len(), share), |lanes, count, pass, totals| {
+            let (launch, Self(identity, operator)) = (scan_segments::launch::<T, C, INCLUSIVE>, self);
             // SAFETY: the target is as long as the chain, and the rest is that of a sweep over it.
-            unsafe {
-                scan_segments::launch::<T, C, INCLUSIVE>(
-                    queue,
-                    lanes,
-                    count,
-                    items,
-                    &mut target,
-                    pass,
-                    share,
-                    totals,
-                    self.0,
-                    self.1,
-                )
-            }
+            unsafe { launch(queue, lanes, count, items, &mut target, pass, share, totals, identity, operator) }
         })?;
         Ok(target)
     }
@@ -174,20 +150,12 @@ unsafe fn scan_items<T: Data, C: Dense<Item = T>, const INCLUSIVE: bool>(
     identity: T,
     operator: impl Fn(T, T) -> T,
 ) {
+    let load = |index: usize, _: bool| lanes.load(items, index);
     let value_of = |index: usize, source: C::Source| lanes.finish(items, index, source).unwrap_or(identity);
     let store = |index: usize, _: C::Source, (before, _, after): (T, T, T)| {
         target.set(index, if INCLUSIVE { after } else { before })
     };
-    sweep(
-        lanes,
-        (part, items.len()),
-        (pass, share, totals),
-        identity,
-        |index, _| lanes.load(items, index),
-        value_of,
-        operator,
-        store,
-    );
+    sweep(lanes, (part, items.len()), (pass, share, totals), identity, load, value_of, operator, store);
 }
 
 /// A total comes with whether its items have a head, from which on it then counts.
@@ -210,16 +178,8 @@ unsafe fn scan_segments<T: Data, C: Dense<Item = (T, bool)>, const INCLUSIVE: bo
     let value_of = |index: usize, source: C::Source| lanes.finish(items, index, source).unwrap_or((identity, false));
     let join = |a: (T, bool), b: (T, bool)| (if b.1 { b.0 } else { operator(a.0, b.0) }, a.1 | b.1);
     let store = |index: usize, _: C::Source, (before, value, after): ((T, bool), (T, bool), (T, bool))| {
-        target.set(
-            index,
-            if INCLUSIVE {
-                after.0
-            } else if value.1 {
-                identity
-            } else {
-                before.0
-            },
-        )
+        let before = if value.1 { identity } else { before.0 };
+        target.set(index, if INCLUSIVE { after.0 } else { before })
     };
     sweep(lanes, (part, items.len()), (pass, share, totals), (identity, false), load, value_of, join, store);
 }

@@ -37,21 +37,10 @@ pub(super) fn sort<K: Numeric, V: Integer, P: Word + Integer>(
         if !groups.can_wait {
             table.exclusive_scan()?;
         }
-        let (Pairs { keys, values }, span) = (&mut to, tiles * tile);
+        let (launch, Pairs { keys, values }, pass) = (place::launch::<K, V, P>, &mut to, (tiles * tile, shift));
         // SAFETY: both sides have the same lengths, and the table was counted from these keys.
         unsafe {
-            place::launch::<K, V, P>(
-                queue,
-                groups.lanes,
-                placers,
-                &from.keys,
-                &from.values,
-                keys,
-                values,
-                &mut table,
-                (span, shift),
-                tiling,
-            )
+            launch(queue, groups.lanes, placers, &from.keys, &from.values, keys, values, &mut table, pass, tiling)
         }?;
         (from, to) = (to, from);
     }
@@ -190,6 +179,10 @@ unsafe fn place<K: Numeric, V: Integer, P: Word + Integer>(
                 let mut next = table.get(digit * parts + part);
                 for number in 0..(end - first).div_ceil(tile) {
                     lanes.barrier();
+                    let start_of = |total: P| {
+                        next += total;
+                        next - total
+                    };
                     place_tile::<K, V, P>(
                         lanes,
                         from,
@@ -198,10 +191,7 @@ unsafe fn place<K: Numeric, V: Integer, P: Word + Integer>(
                         (first + number * tile, shift),
                         tiling,
                         |_| (),
-                        |total| {
-                            next += total;
-                            next - total
-                        },
+                        start_of,
                     );
                     clear(lanes, counters);
                 }

@@ -24,21 +24,9 @@ pub(super) fn sort<K: Numeric, V: Integer>(
     let scratch = |len: usize| if groups.has_lanes() { 0 } else { len };
     let (mut more_keys, mut more_values) =
         (UsmVec::unfilled(queue, scratch(keys.len()))?, UsmVec::unfilled(queue, scratch(values.len()))?);
-    let (count, cut) = (keys.len().div_ceil(span), (span as u32, width as u32));
+    let (launch, count, cut) = (sort_rows::launch::<K, V>, keys.len().div_ceil(span), (span as u32, width as u32));
     // SAFETY: a part fits a tile, and a lone lane has scratch memory.
-    unsafe {
-        sort_rows::launch::<K, V>(
-            queue,
-            groups.lanes,
-            count,
-            keys,
-            values,
-            &mut more_keys,
-            &mut more_values,
-            cut,
-            tiling,
-        )
-    }
+    unsafe { launch(queue, groups.lanes, count, keys, values, &mut more_keys, &mut more_values, cut, tiling) }
 }
 
 /// Each item takes `span` keys, which are at most 256 whole rows.
