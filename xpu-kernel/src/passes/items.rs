@@ -47,11 +47,20 @@ pub(super) fn run_numbered(program: &mut Program, body: Block, item: Operand) {
     run_at(program, body, item, &places);
 }
 
-/// Appends the body for the item that takes this turn, if those of each 16 rows take theirs column by column. The tiles of a product
+/// Appends the body for the item that takes this turn, if those of each band of rows take theirs column by column. The tiles of a product
 /// that run at the same time then share most of their factors, which stay in the cache.
+///
+/// If each matrix is one short column of tiles, the matrices make up the bands instead. Where their first tiles take longest, as in causal
+/// attention, no long one is then left to start near the end. Taller ones end evenly anyway, and would not fit the cache together.
 pub(super) fn run_in_bands(program: &mut Program, body: Block, turn: Operand) {
     let Some(axis) = program.coordinates.len().checked_sub(2) else { return run_numbered(program, body, turn) };
-    let (rows, columns, band) = (program.extent(axis), program.extent(axis + 1), Operand::u64(16));
+    let (mut rows, mut columns, band) = (program.extent(axis), program.extent(axis + 1), Operand::u64(16));
+    if axis > 0 {
+        let conditions = [program.apply_constant(Eq, columns, 1), program.apply_constant(Le, rows, 32)];
+        let (is_column, matrices) = (program.apply(And, conditions), program.extent(axis - 1));
+        (rows, columns) =
+            (program.apply(Select, [is_column, matrices, rows]), program.apply(Select, [is_column, rows, columns]));
+    }
     let [in_matrix, in_band] = [rows, band].map(|height| program.apply(Mul, [height, columns]));
     let [matrix, own] = if axis == 0 { [Operand::u64(0), turn] } else { divide(program, turn, in_matrix) };
     let [bands, own] = divide(program, own, in_band);
@@ -62,8 +71,7 @@ pub(super) fn run_in_bands(program: &mut Program, body: Block, turn: Operand) {
     let row = program.apply(Add, [top, down]);
     let before = [[matrix, in_matrix], [row, columns]].map(|factors| program.apply(Mul, factors));
     let item = before.into_iter().fold(column, |item, more| program.apply(Add, [item, more]));
-    let places = [coordinates(program, axis, matrix), vec![row, column]].concat();
-    run_at(program, body, item, &places);
+    run_numbered(program, body, item);
 }
 
 /// A lane's share of a row of items. A launch with no shape is one row. All are `u64`s.

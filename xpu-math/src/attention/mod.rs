@@ -123,10 +123,10 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
         let (hardware, is_few) = (Hardware::of(queue.engine()), self.queries.shape()[2] <= 32);
         if const { size_of::<T>() == 2 } && hardware.has_tensor_cores() {
             return match (dim, is_few) {
-                (..=64, true) => self.in_parts::<16, 64, 64>(queue, hardware),
+                (..=64, true) => self.in_parts::<16, 128, 64>(queue, hardware),
                 (..=128, true) => self.in_parts::<16, 64, 128>(queue, hardware),
                 (_, true) => self.in_parts::<16, 32, 256>(queue, hardware),
-                (..=64, _) if self.keys.shape()[2] <= 2048 => self.at_once::<64, 64, 64>(queue),
+                (..=64, _) if self.keys.shape()[2] <= 1024 => self.at_once::<64, 64, 64>(queue),
                 (..=64, _) => self.at_once::<64, 128, 64>(queue),
                 (..=128, _) => self.at_once::<128, 128, 128>(queue),
                 _ => self.at_once::<64, 32, 256>(queue),
@@ -169,7 +169,7 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
         let ([batch, heads, len, dim], tiles) = (self.out.shape(), self.keys.shape()[2].div_ceil(C));
         // A compute unit needs two groups with small heads to have enough bytes in flight.
         let groups = hardware.units() * if D <= 64 { 2 } else { 1 };
-        let wanted = (groups / (batch * heads * len.div_ceil(R))).min(tiles / 4);
+        let wanted = (groups / (batch * heads * len.div_ceil(R))).min(tiles * C / (4 * C).min(256));
         if wanted < 2 {
             return self.at_once::<R, C, D>(queue);
         }
