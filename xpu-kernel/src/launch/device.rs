@@ -255,7 +255,8 @@ impl Geometry {
             Self::Groups { least, most, packed, keeps_rows, busy } => {
                 // A lane does best with about 64 bytes of a row. A row of up to 4 KiB is better off without barriers,
                 // unless more lanes would keep it in their registers.
-                let fitting = match bindings.iter().filter_map(Binding::row_bytes).max() {
+                let row_bytes = bindings.iter().filter_map(Binding::row_bytes).max();
+                let fitting = match row_bytes {
                     Some(..=4096) if !keeps_rows => packed.unwrap_or(32),
                     Some(bytes) if keeps_rows => bytes.div_ceil(64).next_power_of_two(),
                     // If there are rows enough, each lane does better with more, which spreads what it spends on its start and its end.
@@ -264,7 +265,9 @@ impl Geometry {
                 };
                 let spread = (busy / count.max(1)).min(256);
                 let lanes = 1 << fitting.max(spread).clamp(least, most).ilog2();
-                let local = if packed == Some(lanes) { most.min(4 * lanes) } else { lanes };
+                // Small work-groups fill the device more evenly, but short rows would not repay the start of so many.
+                let together = if row_bytes > Some(2048) { 2 } else { 4 };
+                let local = if packed == Some(lanes) { most.min(together * lanes) } else { lanes };
                 of_items(local, local / lanes, lanes)
             }
             Self::Lanes(lanes) => of_items(lanes, 1, lanes),
