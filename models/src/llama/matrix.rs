@@ -5,7 +5,7 @@
 //! [`matmul`], and then through that same operator.
 
 use xpu::{
-    Data, Function, Hardware, NdView, Numeric, Result, UnaryOp, bf16, f16,
+    Data, Function, Hardware, NdView, Numeric, Result, UnaryOp, Value, bf16, f16,
     math::{matmul, rms_norm},
     prelude::*,
 };
@@ -14,6 +14,24 @@ use crate::Real;
 
 /// Two neighbouring results of a product, or the cosine and the sine of an angle.
 pub(super) type Pair = [f32; 2];
+
+/// Which of a token's pairs rope turns: those from `first` on, in heads of so many `pairs`.
+#[derive(Clone, Copy, Default, Value)]
+pub(super) struct Heads {
+    pub(super) first: u32,
+    pub(super) pairs: u32,
+}
+
+#[xpu::function]
+impl Heads {
+    /// `turns` has one for each pair of a head, token by token. A tile may reach past the last token.
+    fn turn(self, turns: &[Pair], token: usize, pair: usize) -> Pair {
+        match turns.get(token * self.pairs as usize + (pair as u32).checked_rem(self.pairs).unwrap_or(0) as usize) {
+            Some(turn) if pair as u32 >= self.first => *turn,
+            _ => [1.0, 0.0],
+        }
+    }
+}
 
 /// A type that weights are kept in.
 pub(super) trait Weight: Numeric {
@@ -88,11 +106,12 @@ fn multiply_one<W: Numeric, T: Real, O: Data>(
     gain: Option<&[f32]>,
     epsilon: f32,
     turns: Option<&[Pair]>,
+    #[constant] heads: Heads,
     finish: impl Fn(O, Pair) -> O,
 ) {
     let (len, odd, x) = (even.len(), &odd[..even.len()], &x[..even.len()]);
     // These are on their way while the rows are read.
-    let (old, turn) = (*out, turns.map(|turns| turns[pair]));
+    let (old, turn) = (*out, turns.map(|turns| heads.turn(turns, 0, pair)));
     let scales = scales.map_or([1.0; 2], |scales| [scales[2 * pair], scales[2 * pair + 1]]);
     let [first, second] = if let Some(gain) = gain {
         let gain = &gain[..len];
@@ -110,16 +129,16 @@ fn multiply_one<W: Numeric, T: Real, O: Data>(
 #[xpu::kernel]
 fn finish_many<T: Real, O: Data>(
     #[tile] out: &mut Tile<O, 4, 256>,
-    #[index] place: [usize; 2],
+    #[index] [i, j]: [usize; 2],
     #[tile] sums: &Tile<[T; 2], 4, 256>,
-    turns: &NdSlice<Pair, 2>,
+    turns: Option<&[Pair]>,
+    #[constant] heads: Heads,
     finish: impl Fn(O, Pair) -> O,
 ) {
-    let mut sums = sums.map(|sums| [sums[0] as f32, sums[1] as f32]);
-    if turns.shape()[0] > 0 {
-        sums = sums.zip(turns.tile(place), |sums, turn| turned(sums, turn));
-    }
-    out.update(|place, old| finish(old, sums[place]));
+    out.update(|[row, column], old| {
+        let sums = [sums[[row, column]][0] as f32, sums[[row, column]][1] as f32];
+        finish(old, turns.map_or(sums, |turns| turned(sums, heads.turn(turns, 4 * i + row, 256 * j + column))))
+    });
 }
 
 #[xpu::function]
@@ -174,12 +193,12 @@ impl<W: Weight> Matrix<W> {
     }
 
     /// Multiplies the matrix by each row of `x`. `out` has an element for each pair of results, which becomes `finish(its old
-    /// value, the pair)`. Each pair is first turned, if there are `turns`, which have a row for each of `x`.
+    /// value, the pair)`. Each pair is first turned, if `rope` gives the turns for each row of `x`.
     pub(super) fn multiply<O: Data>(
         &self,
         mut out: UsmSliceMut<'_, O>,
         x: Input<'_, W::Input>,
-        turns: Option<UsmSlice<'_, Pair>>,
+        rope: Option<(UsmSlice<'_, Pair>, Heads)>,
         finish: impl Function<(O, Pair), Result = O>,
     ) -> Result<()> {
         let (queue, width, pairs, mut normed) = (self.weights.queue(), self.width, self.pairs(), None);
@@ -187,7 +206,7 @@ impl<W: Weight> Matrix<W> {
         let x = match x {
             Input::Plain(x) => x,
             Input::Normed(x, gain, epsilon) if has_lanes && x.len() == width && width <= MAX_FUSED_WIDTH => {
-                return self.multiply_one(out, x, Some((gain, epsilon)), turns, finish);
+                return self.multiply_one(out, x, Some((gain, epsilon)), rope, finish);
             }
             Input::Normed(x, gain, epsilon) => {
                 let normed = normed.insert(UsmVec::unfilled(queue, x.len())?);
@@ -199,24 +218,18 @@ impl<W: Weight> Matrix<W> {
         if count == 1 {
             // A processor would spend as long to widen `x` for each row as to widen the row.
             return if const { size_of::<W::Input>() == 2 } && !has_lanes {
-                self.multiply_one(out, x.items().map(widened()).collect()?.view(), None, turns, finish)
+                self.multiply_one(out, x.items().map(widened()).collect()?.view(), None, rope, finish)
             } else {
-                self.multiply_one(out, x.view(), None, turns, finish)
+                self.multiply_one(out, x.view(), None, rope, finish)
             };
         }
-        let (mut sums, mut restored, none) =
-            (UsmVec::<W::Input>::unfilled(queue, count * 2 * pairs)?, None, UsmVec::new(queue)?);
+        let (mut sums, mut restored) = (UsmVec::<W::Input>::unfilled(queue, count * 2 * pairs)?, None);
         let weights = self.as_factor(&mut restored)?;
         matmul(queue, sums.shaped_mut([count, 2 * pairs])?, x.shaped([count, width])?, weights.t())?;
-        let turns = turns.map_or(none.shaped([0, 0]), |turns| turns.shaped([count, turns.len() / count]))?;
-        let sums = sums.cast::<[W::Input; 2]>()?;
-        finish_many::launch::<W::Input, O>(
-            queue,
-            out.shaped_mut([count, pairs])?,
-            sums.shaped([count, pairs])?,
-            turns,
-            finish,
-        )
+        let (out, sums) =
+            (out.shaped_mut([count, pairs])?, sums.view().cast::<[W::Input; 2]>()?.shaped([count, pairs])?);
+        let (turns, heads) = rope.as_ref().map(|(turns, heads)| (turns as _, *heads)).unzip();
+        finish_many::launch::<W::Input, O>(queue, out, sums, turns, heads.unwrap_or_default(), finish)
     }
 
     fn multiply_one<T: Real, O: Data>(
@@ -224,14 +237,15 @@ impl<W: Weight> Matrix<W> {
         out: UsmSliceMut<'_, O>,
         x: UsmSlice<'_, T>,
         norm: Option<(&UsmVec<f32>, f32)>,
-        turns: Option<UsmSlice<'_, Pair>>,
+        rope: Option<(UsmSlice<'_, Pair>, Heads)>,
         finish: impl Function<(O, Pair), Result = O>,
     ) -> Result<()> {
         let [even, odd] =
             [0, self.width].map(|first| self.weights.slice(first..)?.strided_rows(self.width, 2 * self.width));
-        let (queue, turns) = (self.weights.queue(), turns.as_ref().map(|turns| turns as _));
+        let (turns, heads) = rope.as_ref().map(|(turns, heads)| (turns as _, *heads)).unzip();
+        let (queue, heads) = (self.weights.queue(), heads.unwrap_or_default());
         let (gain, epsilon) = norm.map_or((None, 0.0), |(gain, epsilon)| (Some(gain as _), epsilon));
-        multiply_one::launch::<W, T, O>(queue, out, even?, odd?, self.scales(), x, gain, epsilon, turns, finish)
+        multiply_one::launch::<W, T, O>(queue, out, even?, odd?, self.scales(), x, gain, epsilon, turns, heads, finish)
     }
 
     /// The weights in the type of the other factor. If that needs a copy, `copy` keeps it.

@@ -9,7 +9,7 @@ mod weights;
 
 use anyhow::{Result, bail, ensure};
 pub use config::Config;
-use forward::Forward;
+use forward::{Cache, Forward};
 use sampler::Draw;
 pub use sampler::Sampler;
 pub use text::{Format, Text};
@@ -64,7 +64,7 @@ impl Llama {
 pub struct Sequence<'a> {
     model: &'a Llama,
     queue: &'a Queue,
-    caches: Vec<UsmVec<u8>>,
+    cache: Cache,
     len: usize,
     capacity: usize,
 }
@@ -72,11 +72,8 @@ pub struct Sequence<'a> {
 impl<'a> Sequence<'a> {
     /// An empty one, with room for so many tokens.
     pub fn new(queue: &'a Queue, model: &'a Llama, capacity: usize) -> Result<Self> {
-        let Config { layers, heads, kv_heads, head_size, .. } = model.config;
-        let all_heads = capacity.saturating_mul(2 * kv_heads).saturating_add(heads);
-        let bytes = all_heads.saturating_mul(head_size * model.network.input_size());
-        let caches = (0..layers).map(|_| UsmVec::unfilled(queue, bytes)).collect::<xpu::Result<_>>()?;
-        Ok(Self { model, queue, caches, len: 0, capacity })
+        let cache = Cache::new(queue, &model.config, capacity, model.network.input_size())?;
+        Ok(Self { model, queue, cache, len: 0, capacity })
     }
 
     /// Reads more tokens, and gives the logits of the one after them. Does not wait.
@@ -94,7 +91,7 @@ impl<'a> Sequence<'a> {
 
     fn forward(&mut self, tokens: &UsmVec<u32>) -> xpu::Result<UsmVec<f32>> {
         let Llama { config, network } = self.model;
-        let logits = self.queue.batch(|| network.forward(config, &mut self.caches, self.len, tokens))?;
+        let logits = self.queue.batch(|| network.forward(config, &mut self.cache, self.len, tokens))?;
         self.len += tokens.len();
         Ok(logits)
     }

@@ -14,7 +14,7 @@ use crate::checkpoint::Tensors;
 #[derive(Debug)]
 pub(super) struct Layer<W: Weight> {
     pub(super) attention_gain: UsmVec<f32>,
-    /// The rows of the keys, of the values, and of the queries.
+    /// The rows of the values, of the keys, and of the queries.
     pub(super) project: Matrix<W>,
     pub(super) merge: Matrix<W>,
     pub(super) network_gain: UsmVec<f32>,
@@ -31,8 +31,6 @@ pub(super) struct Network<W: Weight> {
     pub(super) gain: UsmVec<f32>,
     /// Given unless it is the embedding.
     pub(super) output: Option<Matrix<W>>,
-    /// Rope's, for each pair of results of `project`. Those of the values are 0.
-    pub(super) frequencies: UsmVec<f32>,
 }
 
 /// Takes rows of this width from each side in turn.
@@ -60,7 +58,7 @@ impl<W: Weight> Network<W> {
             let (gate, up) = (read(&own("mlp.gate_proj"), [hidden, dim])?, read(&own("mlp.up_proj"), [hidden, dim])?);
             anyhow::Ok(Layer {
                 attention_gain: gain(&own("input_layernorm"))?,
-                project: Matrix::new(queue, [keys, values, queries].concat(), dim)?,
+                project: Matrix::new(queue, [values, keys, queries].concat(), dim)?,
                 merge: matrix(&own("self_attn.o_proj"), [dim, heads * head_size])?,
                 network_gain: gain(&own("post_attention_layernorm"))?,
                 widen: Matrix::new(queue, interleaved(&gate, &up, dim), dim)?,
@@ -81,14 +79,11 @@ impl<W: Weight> Network<W> {
             });
             layers.extend(loaded?);
         }
-        let [of_keys, of_queries] = [kv_heads, heads].map(|heads| config.frequencies.repeat(heads));
-        let frequencies = [of_keys, vec![0.0; kv_heads * head_size / 2], of_queries].concat();
         Ok(Self {
             embedding,
             layers,
             gain: gain("model.norm")?,
             output: (!config.is_tied).then(|| matrix("lm_head", [vocabulary, dim])).transpose()?,
-            frequencies: UsmVec::from_slice(queue, &frequencies)?,
         })
     }
 }
