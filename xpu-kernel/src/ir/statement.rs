@@ -426,6 +426,15 @@ pub(crate) fn any(block: &[Statement], test: impl Fn(&Statement) -> bool + Copy)
     block.iter().any(|statement| test(statement) || statement.blocks().into_iter().any(|block| any(block, test)))
 }
 
+/// Whether a statement at any depth has an operand that is a variable which passes the test.
+pub(crate) fn uses(block: &[Statement], test: impl Fn(Var) -> bool + Copy) -> bool {
+    any(block, |statement| {
+        let mut is_used = false;
+        statement.operands(&mut |operand| is_used |= operand.var().is_some_and(test));
+        is_used
+    })
+}
+
 /// The number of statements at any depth.
 pub(crate) fn size(block: &[Statement]) -> usize {
     let mut count = 0;

@@ -24,14 +24,8 @@ fn partner(program: &Program, later: &Statement) -> Option<usize> {
     let (block, position) = (&program.body, program.body.iter().rposition(|statement| !only_computes(statement))?);
     let earlier @ Statement::Parallel(first) = &block[position] else { return None };
     let both = [earlier, later].map(std::slice::from_ref);
-    let mut needs_totals = false;
-    for statements in [&block[position + 1..], both[1]] {
-        ir::walk(statements, &mut |statement| {
-            statement.operands(&mut |operand| {
-                needs_totals |= operand.var().is_some_and(|var| earlier.results().contains(&var))
-            });
-        });
-    }
+    let is_total = |var| earlier.results().contains(&var);
+    let needs_totals = ir::uses(&block[position + 1..], is_total) || ir::uses(both[1], is_total);
     let is_fit = first.len == second.len && only_reduces(first) && only_reduces(second) && !needs_totals;
     (is_fit && ir::size(both[0]) + ir::size(both[1]) <= MAX_STATEMENTS).then_some(position)
 }

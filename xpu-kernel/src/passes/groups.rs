@@ -66,7 +66,7 @@ pub(super) struct Group {
     /// The shared memory that is taken so far.
     pub(super) shared_bytes: usize,
     /// Shared memories that are free once the item's results are stored.
-    pub(super) spare: Vec<MemoryId>,
+    pub(super) vacated: Vec<MemoryId>,
     pub(super) feed: Option<Rc<Feed>>,
     /// In a loop whose one product runs on into the next round, its sums.
     pub(super) running_sums: Option<Vec<Var>>,
@@ -102,7 +102,7 @@ pub(super) fn lower(program: &mut Program, machine: Machine) -> Division {
         keeps_rows: false,
         placement,
         shared_bytes,
-        spare: Vec::new(),
+        vacated: Vec::new(),
         feed: None,
         running_sums: None,
     };

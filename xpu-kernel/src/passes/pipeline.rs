@@ -95,6 +95,11 @@ impl Pipeline {
         (!loads.is_empty()).then_some(Self { loads, extents, counter, bounds: [start, end, step], body, stages: 1 })
     }
 
+    /// The stages for which each of so many groups on a compute unit has room, if it has `taken` bytes already. Those include one stage.
+    pub(super) fn fitting_stages(&self, placement: &Placement, residents: usize, taken: usize) -> usize {
+        1 + (placement.room / residents).saturating_sub(taken + RESERVED_BYTES) / self.stage_bytes()
+    }
+
     /// The shared memory that one stage of all its loads takes.
     pub(super) fn stage_bytes(&self) -> usize {
         self.loads.iter().map(|load| load.staged.room().0).sum()
@@ -196,9 +201,7 @@ impl Group {
     /// The stages, and the groups that will share a compute unit.
     fn count_stages(&self, placement: &Placement, pipeline: &Pipeline) -> (usize, usize) {
         let bytes = pipeline.stage_bytes();
-        let fitting = |residents: usize| {
-            1 + (placement.room / residents).saturating_sub(self.shared_bytes + RESERVED_BYTES) / bytes
-        };
+        let fitting = |residents: usize| pipeline.fitting_stages(placement, residents, self.shared_bytes);
         // Groups that share a unit hide each other's barriers, starts and ends, and what a round does between its products.
         let deepest = if bytes < 16 << 10 { 6 } else { 4 };
         let (least, most, most_residents) = match placement.unit {
@@ -222,7 +225,7 @@ impl Group {
         self.shared_bytes += pipeline.deepen(program, stages);
         if program.producer.is_none() {
             program.residents = Some(residents);
-            self.spare.extend(pipeline.loads.iter().map(|load| load.memory));
+            self.vacated.extend(pipeline.loads.iter().map(|load| load.memory));
         }
         // Lanes copy before they wait for the last round's product, which takes one more stage.
         let running = pipeline.running_product(program, &placement).filter(|_| stages > 3);

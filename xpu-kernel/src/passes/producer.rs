@@ -11,7 +11,7 @@ use std::collections::HashSet;
 
 use super::{
     groups::Group,
-    pipeline::{OTHER_REGISTERS, Pipeline, REGISTERS, RESERVED_BYTES},
+    pipeline::{OTHER_REGISTERS, Pipeline, REGISTERS},
     placement::Placement,
     products::Unit,
     reductions, results,
@@ -39,11 +39,7 @@ pub(super) struct Feed {
 
 /// Whether a statement, or one in its blocks, has any of these as an operand.
 fn uses(statement: &Statement, vars: &HashSet<Var>) -> bool {
-    ir::any(std::slice::from_ref(statement), |own| {
-        let mut is_used = false;
-        own.operands(&mut |operand| is_used |= operand.var().is_some_and(|var| vars.contains(&var)));
-        is_used
-    })
+    ir::uses(std::slice::from_ref(statement), |var| vars.contains(&var))
 }
 
 fn note_results(statement: &Statement, vars: &mut HashSet<Var>) {
@@ -118,10 +114,8 @@ impl Group {
             pipeline.loads.iter().map(|load| load.staged.map(program, load.patch)).collect::<Option<_>>()?;
         let prelude = prelude(program, &body[..position], &mut pipeline)?;
 
-        let fitting = |residents: usize, more: usize| {
-            1 + (placement.room / residents).saturating_sub(self.shared_bytes + RESERVED_BYTES + more)
-                / pipeline.stage_bytes()
-        };
+        let fitting =
+            |residents: usize, more: usize| pipeline.fitting_stages(&placement, residents, self.shared_bytes + more);
         let outbox = Some(results::staged_bytes(program, &placement, body))
             .filter(|&bytes| has_same_rounds_for_all(program, &prelude, &pipeline) && fitting(1, bytes) >= 3);
         // Groups that share a unit hide each other's ends, and what a round does between its products. But a launch may spread them
@@ -140,7 +134,7 @@ impl Group {
 
         (program.residents, program.producer) = (Some(residents), Some(Producer { lanes, persists: outbox.is_some() }));
         self.shared_bytes += pipeline.deepen(program, stages) + outbox.unwrap_or(0);
-        self.spare = match outbox {
+        self.vacated = match outbox {
             Some(bytes) => vec![program.new_memory(Memory::new("result", Space::Shared, bytes, 1024))],
             None => pipeline.loads.iter().map(|load| load.memory).collect(),
         };

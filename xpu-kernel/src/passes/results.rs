@@ -53,7 +53,7 @@ impl Group {
         let Stored { shape, element, staged, patch, is_whole } = Stored::of(program, placement, parallel)?;
         let map = program.producer.and(staged.map(program, patch));
         let fits = |memory: &&MemoryId| program.memory(**memory).size >= staged.room().0;
-        let tile = Address::of(*self.spare.iter().find(fits).filter(|_| is_whole || map.is_some())?, 16);
+        let tile = Address::of(*self.vacated.iter().find(fits).filter(|_| is_whole || map.is_some())?, 16);
 
         let (layout, size) = (&placement.layout, program.type_of(element.outputs[0]).size());
         let first = [0, 1].map(|axis| Layout::gather(program, self.lane, layout.lane_bits(axis, shape[axis])));
