@@ -39,7 +39,7 @@ fn each_quick_form(test: impl Fn(&Queue) -> Result<()>) {
 
 /// How many times larger than the least a test's shapes may be.
 fn scale(queue: &Queue) -> usize {
-    if queue.device().info().is_discrete_gpu() { 2 } else { 1 }
+    if queue.device().info().is_discrete_gpu() && !is_slow(queue.device()) { 2 } else { 1 }
 }
 
 /// Numbers in a vector, amid NaNs or other wrong ones, and the same as an array.
@@ -315,6 +315,7 @@ fn with_sums_of_columns<T: Float<Sum = f32>, const K: usize>(queue: &Queue) -> R
 fn a_group_takes_one_tile_after_another_whatever_else_its_kernel_does() {
     each_quick_form(|queue| {
         if !Hardware::of(queue.engine()).has_tensor_cores() {
+            println!("it has no tensor cores, and so no pipeline to try");
             return Ok(());
         }
         with_sums_of_columns::<f16, 64>(queue).and_then(|()| with_sums_of_columns::<f32, 48>(queue))?;

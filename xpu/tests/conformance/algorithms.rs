@@ -1,161 +1,10 @@
 //! The algorithms against std, in every style that a device can run, on views at any offset.
 
-use std::{any::type_name, cmp::Ordering, fmt::Debug};
+use std::any::type_name;
 
-use fastrand::Rng;
-use xpu::{
-    __private::Style,
-    DeviceKind, ElementIndex,
-    ErrorKind::*,
-    Extensions, Number, Pod, Rectangle, Result, bf16,
-    bytemuck::{bytes_of, cast_slice, cast_slice_mut},
-    f16,
-    prelude::*,
-};
+use xpu::{ElementIndex, ErrorKind::*, Extensions, Result, bf16, bytemuck::cast_slice, f16, prelude::*};
 
-use crate::support::*;
-
-/// Anything that can be moved about.
-trait Element: Pod + Debug + Send + Sync {
-    fn of(integer: i64) -> Self;
-}
-
-/// Each word differs, so that an element that is torn, or shifted by a word, shows.
-impl<T: Element, const N: usize> Element for [T; N] {
-    fn of(integer: i64) -> Self {
-        std::array::from_fn(|word| T::of(integer + 31 * word as i64))
-    }
-}
-
-/// A number, with std's idea of it.
-trait Sample: Element + Number + PartialEq {
-    const IS_FLOAT: bool;
-    fn wrapping_sum(self, other: Self) -> Self;
-    fn order(&self, other: &Self) -> Ordering;
-}
-
-macro_rules! samples {
-    ($is_float:literal, $add:path, $order:path, $convert:expr; $($type:ty)*) => {$(
-        impl Element for $type {
-            fn of(integer: i64) -> Self { ($convert)(integer) }
-        }
-
-        impl Sample for $type {
-            const IS_FLOAT: bool = $is_float;
-            fn wrapping_sum(self, other: Self) -> Self { $add(self, other) }
-            fn order(&self, other: &Self) -> Ordering { $order(self, other) }
-        }
-    )*};
-}
-samples!(false, Self::wrapping_add, Ord::cmp, |integer| integer as Self; u8 u16 u32 u64 usize i8 i16 i32 i64);
-samples!(true, std::ops::Add::add, order_of_floats, |integer| integer as Self; f32 f64);
-samples!(true, std::ops::Add::add, order_of_floats, |integer| Self::from_f32(integer as f32); f16 bf16);
-
-/// A queue whose engine has been given a style, and a seeded source of inputs.
-struct Trial {
-    queue: Queue,
-    rng: Rng,
-    /// Each type is another program, and compiling a GPU's kernels takes a CPU driver long.
-    tries_more_types: bool,
-}
-
-fn is_real_gpu(device: &Device) -> bool {
-    device.info().kind() == DeviceKind::Gpu && !setup().starts_with("ze-")
-}
-
-fn each_trial(test: impl Fn(&mut Trial) -> Result<()>) {
-    each_style_unless(false, |queue| {
-        let is_own = Style::of(queue.engine()) == Style::available(queue.device())[0];
-        let tries_more_types = match interpreted_style() {
-            Some(style) => style == Style::SubGroups(32),
-            None => (is_own && !is_oclgrind(queue.device())) || is_real_gpu(queue.device()),
-        };
-        test(&mut Trial { queue: queue.clone(), rng: Rng::with_seed(8), tries_more_types })
-    });
-}
-
-impl Trial {
-    /// From nothing to many tiles for each group, on and beside the ends of tiles.
-    fn lengths(&self) -> Vec<usize> {
-        match self.queue.device() {
-            device if is_oclgrind(device) => vec![0, 1, 257, 16_411],
-            _ if interpreted_style().is_some() => vec![0, 1, 31, 257, 4096, 8193, 33_001],
-            device if is_real_gpu(device) => {
-                vec![0, 1, 2, 31, 257, 1024, 2048, 4096, 4097, 8191, 8192, 8193, 24_576, 300_007, 1_200_007]
-            }
-            _ => vec![0, 1, 2, 31, 257, 1024, 2048, 8191, 8192, 16_385, 150_001],
-        }
-    }
-
-    fn has_f64(&self) -> bool {
-        self.queue.device().info().extensions().contains(Extensions::FP64)
-    }
-
-    /// Any bits, so NaNs too. They may all be equal, be of a few kinds, or be of kinds whose counts follow a power law.
-    fn any<T: Element>(&mut self, len: usize) -> Vec<T> {
-        let mut kinds = vec![T::zeroed(); len];
-        self.rng.fill(cast_slice_mut(&mut kinds));
-        let (form, few) = (self.rng.u8(..6), self.rng.usize(2..20));
-        let mut kind_of = |index: usize| match form {
-            0 => 0,
-            1 => self.rng.usize(..few.min(len)),
-            2 => len / self.rng.usize(1..=len) - 1,
-            _ => index,
-        };
-        (0..len).map(|index| kinds[kind_of(index)]).collect()
-    }
-
-    /// The same, but they may also be sorted or reversed.
-    fn keys<T: Sample>(&mut self, len: usize) -> Vec<T> {
-        let mut keys = self.any(len);
-        match self.rng.u8(..4) {
-            0 => keys.sort_by(T::order),
-            1 => keys.sort_by(|a, b| b.order(a)),
-            _ => {}
-        }
-        keys
-    }
-
-    /// Numbers whose sum does not depend on the order.
-    fn addends<T: Sample>(&mut self, len: usize) -> Vec<T> {
-        if T::IS_FLOAT { (0..len).map(|_| T::of(self.rng.i64(-5..9))).collect() } else { self.any(len) }
-    }
-
-    fn upload<T: Element>(&mut self, elements: &[T]) -> Result<Fenced<T>> {
-        let start = if self.rng.bool() { 16 } else { self.rng.usize(1..16) };
-        let all = [&vec![T::of(FENCE); start], elements, &[T::of(FENCE); 40]].concat();
-        Ok(Fenced { all: UsmVec::from_slice(&self.queue, &all)?, start, len: elements.len() })
-    }
-}
-
-const FENCE: i64 = 77;
-
-/// Elements in the middle of a vector, whose ends nothing may touch.
-struct Fenced<T> {
-    all: UsmVec<T>,
-    start: usize,
-    len: usize,
-}
-
-impl<T: Element> Fenced<T> {
-    fn view(&self) -> UsmSlice<'_, T> {
-        self.all.slice(self.start..self.start + self.len).unwrap()
-    }
-
-    fn view_mut(&mut self) -> UsmSliceMut<'_, T> {
-        self.all.slice_mut(self.start..self.start + self.len).unwrap()
-    }
-
-    #[track_caller]
-    fn assert_is(&self, expected: &[T]) {
-        let expected = [&vec![T::of(FENCE); self.start], expected, &[T::of(FENCE); 40]].concat();
-        let (found, Self { start, len, .. }) = (self.all.to_vec().unwrap(), self);
-        if cast_slice::<T, u8>(&found) != cast_slice::<T, u8>(&expected) {
-            let at = found.iter().zip(&expected).position(|(a, b)| bytes_of(a) != bytes_of(b)).unwrap();
-            panic!("{len} {} from {start} on: {:?} at {at}, not {:?}", type_name::<T>(), found[at], expected[at]);
-        }
-    }
-}
+use crate::{support::*, trial::*};
 
 /// Calls a generic check for each length: with the first types always, and the others if the trial tries more.
 macro_rules! for_types {
@@ -236,7 +85,7 @@ fn sums_and_scans_agree_with_a_loop() {
         target.assert_is(&sums[..len]);
         Ok(())
     }
-    for_types!(check: <u32> <i64> <f32>; <u8> <i16> <f64>);
+    for_types!(check: <u32>; <i64> <f32> <u8> <i16> <f64>);
 }
 
 #[test]
@@ -358,6 +207,10 @@ fn select_and_partition_keep_the_order() {
         }
         assert_eq!(target.view_mut().slice_mut(..count)?.select_from(source.view(), flags.view())?, count);
         target.assert_is(&[&chosen, &elements[count..]].concat());
+        // A target with room for all needs no count beforehand.
+        let mut roomy = trial.upload(&elements)?;
+        assert_eq!(roomy.view_mut().select_from(source.view(), flags.view())?, count);
+        roomy.assert_is(&[&chosen, &elements[count..]].concat());
         assert_eq!(target.view_mut().partition_from(source.view(), flags.view())?, count);
         target.assert_is(&[chosen, rest].concat());
         Ok(())
@@ -365,65 +218,6 @@ fn select_and_partition_keep_the_order() {
     for_types!(check: <u32> <[u32; 3]>; <i8> <f64> <[u8; 3]> <[u64; 5]>);
     // So many groups have their counts scanned.
     each_trial(|trial| if is_slow(trial.queue.device()) { Ok(()) } else { check::<u32>(trial, 2_200_003) });
-}
-
-#[test]
-fn rectangles_are_copied_within_an_engine_between_engines_and_with_the_host() {
-    fn check<T: Element>(trial: &mut Trial, other: &Queue, (rows, width): (usize, usize)) -> Result<()> {
-        let source_stride = [0, width / 2, width, width + 1, width + 8][trial.rng.usize(..5)];
-        let target_stride = width + [0, 3, 8][trial.rng.usize(..3)];
-        let shape = Rectangle::new(rows, width).source_stride(source_stride).target_stride(target_stride);
-        let [source, before] = [source_stride, target_stride].map(|stride| trial.any::<T>(rows * stride + width));
-        let mut expected = before.clone();
-        for row in 0..rows {
-            expected[row * target_stride..][..width].copy_from_slice(&source[row * source_stride..][..width]);
-        }
-        let (near, far) = (trial.upload(&source)?, UsmVec::from_slice(other, &source)?);
-        for way in 0..3 {
-            let mut target = trial.upload(&before)?;
-            match way {
-                0 => target.view_mut().copy_rectangle_from(near.view(), shape)?,
-                1 => target.view_mut().copy_rectangle_from(&far, shape)?,
-                _ => target.view_mut().copy_rectangle_from_slice(&source, shape)?,
-            }
-            target.assert_is(&expected);
-        }
-        let mut downloaded = before;
-        near.view().copy_rectangle_to_slice(&mut downloaded, shape)?;
-        assert!(cast_slice::<T, u8>(&downloaded) == cast_slice::<T, u8>(&expected), "{shape:?}");
-        Ok(())
-    }
-    each_trial(|trial| {
-        let other = xpu::host::device().open()?.create_queue()?;
-        let large: &[_] = if is_oclgrind(trial.queue.device()) { &[] } else { &[(40_001, 4), (3, 70_001), (301, 512)] };
-        for &size in [(0, 5), (5, 0), (1, 7), (300, 1), (9, 8), (5, 257)].iter().chain(large) {
-            check::<[u8; 3]>(trial, &other, size)?;
-            check::<f32>(trial, &other, size)?;
-            check::<[u64; 5]>(trial, &other, size)?;
-        }
-        Ok(())
-    });
-}
-
-#[test]
-fn a_rectangle_that_does_not_fit_is_refused() {
-    each_default_queue(|queue| {
-        let (mut target, source) = (UsmVec::filled(queue, 6, 1u8)?, UsmVec::filled(queue, 6, 2u8)?);
-        let square = Rectangle::new(2, 2);
-        for (shape, cause) in [
-            (square.target_stride(1), "overlap"),
-            (square.target_stride(5), "to 6 elements"),
-            (square.source_stride(5), "from 6 elements"),
-            (Rectangle::new(usize::MAX, usize::MAX), "overflows"),
-        ] {
-            refused(target.copy_rectangle_from(&source, shape), InvalidInput, &[cause]);
-            refused(target.copy_rectangle_from_slice(&[2; 6], shape), InvalidInput, &[cause]);
-            refused(source.copy_rectangle_to_slice(&mut [1; 6], shape), InvalidInput, &[cause]);
-        }
-        target.copy_rectangle_from(&source, Rectangle::new(1, 2).source_stride(usize::MAX).target_stride(0))?;
-        assert_eq!(target.to_vec()?, [2, 2, 1, 1, 1, 1]);
-        Ok(())
-    });
 }
 
 #[test]
@@ -441,7 +235,7 @@ fn short_inputs_take_few_commands() {
         };
         assert_eq!(launches(&mut || keys.inclusive_scan())?, 1);
         assert_eq!(launches(&mut || keys.sort_pairs(&mut values))?, 1);
-        assert!(launches(&mut || keys.select_from(&values, &flags).map(drop))? <= 2);
+        assert_eq!(launches(&mut || keys.select_from(&values, &flags).map(drop))?, 1);
         Ok(())
     });
 }

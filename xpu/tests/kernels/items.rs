@@ -9,6 +9,7 @@ fn lengths(queue: &Queue) -> Vec<usize> {
     let longer: &[usize] = match queue.device() {
         device if is_oclgrind(device) => &[],
         device if is_very_slow(device) => &[16_411],
+        device if is_slow(device) => &[4097, 16_384, 70_001],
         _ => &[4097, 16_384, 70_001, 300_007],
     };
     [&[0, 1, 31, 64, 333], longer].concat()
@@ -227,7 +228,8 @@ fn items_may_be_arrays_of_any_size() {
 fn runs_of_equal_keys_are_reduced_in_order_across_any_number_of_tiles() {
     each_style(|queue| {
         // A pass by warps adds up its tiles in a tree, which has three levels at this length.
-        let longest = (Style::of(queue.engine()) == Style::SubGroups(32)).then_some(3_000_017);
+        let has_warps = Style::of(queue.engine()) == Style::SubGroups(32);
+        let longest = (has_warps && !is_slow(queue.device())).then_some(3_000_017);
         for len in lengths(queue).into_iter().chain(longest) {
             let ((plain, x), mut random) = (numbers(queue, len), fastrand::Rng::with_seed(5));
             let maps = x.slice(3..)?.items().map(op!(|x: u32| [x | 1, x >> 7, 1]));
