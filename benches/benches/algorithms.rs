@@ -72,8 +72,6 @@ fn main() {
     let (source, target) = (UsmVec::from_slice(&queue, &keys).unwrap(), UsmVec::zeroed(&queue, len).unwrap());
     let mut workload = Workload { criterion: benches::criterion(), queue, source, target };
 
-    assert!(workload.on_device("copy", false, |target, source| target.copy_from(source).unwrap()) == keys);
-
     let total = sum(&keys);
     workload.on_device("sum", false, |_, source| assert_eq!(source.sum().unwrap(), total));
     workload.in_rust("sum", || sum(black_box(&keys)));

@@ -1,4 +1,4 @@
-//! Fills of a large vector beside `clEnqueueFillBuffer`. The `grid` benchmark has `thrust::fill`.
+//! Fills of a large vector beside `clEnqueueFillBuffer`, and its copy. The `grid` benchmark has `thrust::fill`.
 
 use std::fmt::Debug;
 
@@ -30,5 +30,11 @@ fn main() {
     fill(&mut criterion, &queue, "3_bytes", [1u8, 2, 3]);
     fill(&mut criterion, &queue, "12_bytes", [1f32, 2.0, 3.0]);
     fill(&mut criterion, &queue, "200_bytes", std::array::from_fn::<u32, 50, _>(|i| i as u32));
+
+    let source = UsmVec::filled(&queue, benches::large_bytes(&queue), 7u8).unwrap();
+    let mut target = UsmVec::zeroed(&queue, source.len()).unwrap();
+    target.copy_from(&source).unwrap();
+    assert_eq!(target.min().unwrap(), Some(7));
+    criterion.bench_function("copy/xpu", |bencher| time_batch(bencher, &queue, |_| target.copy_from(&source).unwrap()));
     criterion.final_summary();
 }

@@ -33,6 +33,11 @@ fn add(
     unsafe { kernel.launch(queue, 1, (sum, inputs[0], inputs[1], n)) }
 }
 
+#[xpu::kernel]
+fn add_in_rust(#[item] sum: &mut u32, #[item] a: u32, #[item] b: u32, n: u32) {
+    *sum = a + b + n;
+}
+
 fn launches(queue: &Queue, peer: &Library) -> Result<()> {
     let theirs = |name: &str| {
         // SAFETY: each of these loops has this type.
@@ -74,6 +79,14 @@ fn launches(queue: &Queue, peer: &Library) -> Result<()> {
         };
         compare(&format!("{name}, beside a fixed graph"), plan, batch, theirs("replay"))?;
     }
+    let firsts = [a.slice(..1)?, b.slice(..1)?];
+    let in_rust = || {
+        queue.batch(|| {
+            (0..COUNT).try_for_each(|n| add_in_rust::launch(queue, sum.slice_mut(..1)?, firsts[0], firsts[1], n))
+        })?;
+        ends_with(&sum, 0, last)
+    };
+    compare("A Rust kernel's launch in a repeated batch, beside a fixed graph", plan, in_rust, theirs("replay"))?;
     let program = |index| queue.engine().build(Source::from(SOURCE).define("INDEX", index))?.kernel("add");
     let (kernels, mut random) = ([kernel.clone(), program(1)?, program(2)?], fastrand::Rng::with_seed(1));
     let mut shuffled = |sum: &mut UsmVec<u32>| {
