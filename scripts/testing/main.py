@@ -7,9 +7,8 @@ import signal
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from pathlib import Path
 
-from plan import ROOT, SETUPS, Job, build_suites, driver_of, jobs_of
+from plan import PTX, ROOT, SETUPS, Job, build_suites, driver_of, jobs_of
 from running import Report, run_job, running
 
 # Many tests wait for a stalled queue, or for a compiler that has one thread.
@@ -39,7 +38,6 @@ def run_all(jobs: list[Job]) -> list[Report]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/test")
     parser.add_argument("setups", nargs="*", help=f"by default {', '.join(SETUPS)}; scripts/with-driver lists others")
-    parser.add_argument("--work", type=Path, required=True, help=argparse.SUPPRESS)
     options = parser.parse_args()
     setups: list[str] = options.setups or list(SETUPS)
     if not options.setups and not shutil.which("micromamba"):
@@ -52,9 +50,10 @@ def main() -> None:
     with ThreadPoolExecutor() as pool:
         installed, suites = pool.submit(install, setups), build_suites()
         installed.result()
-    ptx = options.work / "ptx"
-    ptx.mkdir()
-    reports = run_all([job for setup in setups for job in jobs_of(setup, suites, ptx, shares_modules=not options.setups)])
+    if "interpreter" in setups:
+        shutil.rmtree(PTX, ignore_errors=True)
+        PTX.mkdir()
+    reports = run_all([job for setup in setups for job in jobs_of(setup, suites, is_named=bool(options.setups))])
     if failed := [f"{report.job.setup}: {report.job.name}" for report in reports if report.has_failed]:
         sys.exit("these failed:\n  " + "\n  ".join(failed))
     print("tests passed on:", *setups)

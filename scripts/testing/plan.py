@@ -1,12 +1,16 @@
 """What runs on each set-up. A suite that needs no driver runs on `none` alone."""
 
 import json
+import os
 import subprocess
 import tomllib
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
+# The interpreter leaves its kernels here, for scripts/assemble-ptx.
+PTX = TARGET / "test-ptx"
 KNOWN_FAULTS = tomllib.loads(Path(__file__).with_name("known-faults.toml").read_text())
 CARGO_TEST = ["cargo", "test", "--locked", "--workspace", "--exclude", "models"]
 
@@ -18,13 +22,15 @@ SETUPS += ["cuda-compilers", "sim-skl", "sim-tgllp", "sim-dg2", "sim-pvc"]
 LONG_SUITES = ["kernels", "conformance", "math", "faults"]
 SHORT_SUITES = ["adopt", "backend", "bridge", "commands", "cuda_backend", "environment", "heap", "jobs", "process", "strictness"]
 
-# Three drivers take ten minutes each to build all of the kernel suite, so they share out its longest modules. The host, the
-# interpreter and intel-cpu run them all.
-SHARED_MODULES = {
-    "pocl": ["differential", "formulas", "iterators", "own_types", "random", "subset", "user_code"],
-    "oclgrind": ["items", "ranking"],
-    "ze-cpu": ["shapes", "sums", "tiles"],
+# A CPU driver takes up to seconds to compile each kernel, and what a kernel computes does not depend on the driver's calls. The host, the
+# interpreter and intel-cpu run all tests. Unless they are named, these others run only some modules of the kernel suite, and leave
+# some of conformance out.
+KERNEL_MODULES = {
+    "pocl": ["conditions", "differential", "faults", "formulas", "own_types", "parameters", "spoiled", "subset"],
+    "oclgrind": ["faults", "groups", "soundness", "tile_soundness"],
+    "ze-cpu": ["faults", "groups", "parameters", "tiles"],
 }
+LEFT_OUT = {"oclgrind": ["algorithms", "gbdt"], "ze-cpu": ["algorithms"], "ze-cpu-1.3": ["algorithms", "gbdt", "lanes"]}
 
 
 @dataclass(frozen=True)
@@ -75,11 +81,11 @@ def build_suites() -> dict[str, Suite]:
     return suites
 
 
-def interpreter_jobs(suites: dict[str, Suite], ptx: Path) -> list[Job]:
+def interpreter_jobs(suites: dict[str, Suite]) -> list[Job]:
     kernels, conformance = suites["kernels"], suites["conformance"]
     # Sub-groups of 32 lanes are NVIDIA's, whose forms are also printed for the assembler. 0 stands for none.
-    nvidia = {"XPU_TEST_LANES": "32", "XPU_TEST_PTX": str(ptx)}
-    algorithms = ["algorithms::", "lanes::", "--skip=rectangles"]
+    nvidia = {"XPU_TEST_LANES": "32", "XPU_TEST_PTX": str(PTX)}
+    algorithms = ["algorithms::", "lanes::"]
     in_groups = ["groups::", "sums::", "tiles::", "tile_soundness::"]
     commands = {
         "kernels, 32 lanes": [kernels.run(**nvidia)],
@@ -100,13 +106,11 @@ def around_known_failures(setup: str, name: str, suite: Suite, arguments: list[s
     return [suite.run(*arguments, *(f"--skip={test}" for test in tests)), *alone]
 
 
-def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path, shares_modules: bool) -> list[Job]:
-    """`ptx` is the folder in which the interpreter leaves kernels for the assembler."""
+def jobs_of(setup: str, suites: dict[str, Suite], is_named: bool) -> list[Job]:
     if setup == "interpreter":
-        return interpreter_jobs(suites, ptx)
+        return interpreter_jobs(suites)
     if setup == "cuda-compilers":
-        assemble = Command([str(ROOT / "scripts/assemble-ptx"), str(ptx)])
-        return [Job(setup, "nvidia", [suites["nvidia"].run()]), Job(setup, "ptxas", [assemble], is_last=True)]
+        return [Job(setup, "nvidia", [suites["nvidia"].run()])]
 
     # This set-up differs from ze-cpu in the driver's calls, and not in its compiler.
     long = ["conformance", "faults"] if setup == "ze-cpu-1.3" else LONG_SUITES
@@ -116,10 +120,10 @@ def jobs_of(setup: str, suites: dict[str, Suite], ptx: Path, shares_modules: boo
     if setup == "oclgrind":
         # A thousand launches take it a minute.
         short.remove("heap")
-    owners = SHARED_MODULES if shares_modules and setup in SHARED_MODULES else {}
-    arguments = {"kernels": [f"--skip={module}::" for owner in owners if owner != setup for module in owners[owner]]}
-    if setup == "ze-cpu-1.3":
-        arguments["conformance"] = ["--skip=algorithms::", "--skip=lanes::"]
+    arguments = {
+        "kernels": [f"{module}::" for module in KERNEL_MODULES.get(setup, []) if not is_named],
+        "conformance": [f"--skip={module}::" for module in LEFT_OUT.get(setup, []) if not is_named],
+    }
     commands = {name: around_known_failures(setup, name, suites[name], arguments.get(name, [])) for name in long}
     commands["the short suites"] = [suites[name].run() for name in short]
 

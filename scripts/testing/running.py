@@ -11,9 +11,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from plan import KNOWN_FAULTS, ROOT, Command, Job, driver_of
+from plan import KNOWN_FAULTS, ROOT, TARGET, Command, Job, driver_of
 
-LOGS = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "test-logs"
+LOGS = TARGET / "test-logs"
 # The slowest test takes a fifth of this.
 STALL_SECONDS = 480
 
