@@ -44,22 +44,35 @@ def check(commands: dict[str, Commands]) -> None:
         raise Failure("\n".join(failures))
 
 
+def in_parts(name: str, suite: Path, parts: int, *wrapper: str) -> Commands:
+    """Shares a suite's tests out among several processes."""
+    tests = [line.removesuffix(": test") for line in run(suite, "--list").splitlines() if line.endswith(": test")]
+    return {f"{name}, part {part}": [*wrapper, suite, "--test-threads=1", "--exact", *tests[part::parts]] for part in range(parts)}
+
+
+def driver_alone(dist: Path) -> list[str]:
+    """Variables that hide NVIDIA's OpenCL library and NVRTC. The search for a library ends at the first file of its name."""
+    folder = dist / "no-compilers"
+    folder.mkdir(exist_ok=True)
+    for name in ("libnvidia-opencl.so.1", "libnvrtc.so.12", "libnvrtc.so.13"):
+        (folder / name).touch()
+    return [f"LD_LIBRARY_PATH={folder}:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":"), "OCL_ICD_VENDORS=/dev/null", "OCL_ICD_FILENAMES="]
+
+
 def sanitised(dist: Path, tool: str) -> Commands:
-    """The tests of kernels and of products, on short inputs. A tool takes one launch at a time, so several processes share them out."""
-    commands: Commands = {}
-    for suite, parts in (("kernel-tests", 9), ("math-tests", 4)):
-        tests = [line.removesuffix(": test") for line in run(dist / suite, "--list").splitlines() if line.endswith(": test")]
-        for part in range(parts):
-            own = [dist / suite, "--test-threads=1", "--exact", *tests[part::parts]]
-            commands[f"{tool}, {suite}, part {part}"] = ["env", "XPU_TEST_SLOW=1", *SANITIZER, tool, *own]
-    return commands
+    """The tests of kernels and of products, on short inputs and with the driver alone. A tool takes one launch at a time in each process."""
+    wrapper = ["env", "XPU_TEST_SLOW=1", *driver_alone(dist), *SANITIZER, tool]
+    return in_parts(f"{tool}, kernels", dist / "kernel-tests", 9, *wrapper) | in_parts(f"{tool}, math", dist / "math-tests", 4, *wrapper)
 
 
 def stages(dist: Path, devices: list[str]) -> Parts:
     conformance, kernels = dist / "conformance", dist / "kernel-tests"
     cuda = [device for device in devices if device.startswith("cuda")]
-    suites: Commands = {"conformance": [conformance], "kernels in Rust": [kernels], "products and attention": [dist / "math-tests"]}
+    products: Commands = {"products and attention": [dist / "math-tests"]}
+    suites: Commands = {"conformance": [conformance], "kernels in Rust": [kernels], **products}
     backend: Commands = {"the backend's own tests": [dist / "cuda_backend"]}
+    # Through OpenCL these two each take five minutes or more in one process.
+    shared_out = in_parts("conformance", conformance, 4) | in_parts("kernels in Rust", kernels, 6) | products
     # One large test at a time in each process keeps them all within 40 GiB.
     stress: Commands = {
         "soak": ["env", "XPU_SOAK_SECONDS=30", conformance, "soak::"],
@@ -73,7 +86,7 @@ def stages(dist: Path, devices: list[str]) -> Parts:
     }
     memcheck: Commands = {"memcheck, conformance": [*SANITIZER, "memcheck", conformance, *SANITISED]}
     return {
-        "suites": lambda: check(dict.fromkeys(devices, suites) | dict.fromkeys(cuda, suites | backend)),
+        "suites": lambda: check(dict.fromkeys(devices, shared_out) | dict.fromkeys(cuda, suites | backend)),
         "stress": lambda: check(dict.fromkeys(devices, stress) | dict.fromkeys(cuda, stress | in_batches)),
         "memcheck": lambda: check(dict.fromkeys(cuda, sanitised(dist, "memcheck") | memcheck)),
         "racecheck": lambda: check(dict.fromkeys(cuda, sanitised(dist, "racecheck"))),

@@ -118,7 +118,8 @@ fn no_fault_is_lost_or_misplaced_among_many_launches_and_batches() {
 fn threads_that_share_a_queue_each_get_their_own_faults() {
     each_threaded_queue(|queue| {
         let table = vector(queue, [5]);
-        on_threads(8, |thread| {
+        // compute-sanitizer's racecheck loses track of launches from several threads, and then hangs.
+        on_threads(if is_very_slow(queue.device()) { 1 } else { 8 }, |thread| {
             let mut random = fastrand::Rng::with_seed(thread.into());
             for _ in 0..100 {
                 let (mut out, is_bad) = (UsmVec::zeroed(queue, 70)?, random.bool());
