@@ -1,8 +1,11 @@
 #!/usr/bin/env python3
 """Llamas and a BERT with random weights in real shapes, on a GPU. It checks xpu's results against those of transformers in `f32`, and
 times xpu in turns with PyTorch, which is compiled, tuned and run as CUDA graphs. It takes the path of the benchmark `serve` of the
-package `models`, and then the names of models if not all are wanted."""
+package `models`, and then the names of models if not all are wanted.
 
+Most of its time goes on compiling, so several copies may run at once. Each takes its times only while all others wait."""
+
+import fcntl
 import json
 import random
 import statistics
@@ -24,6 +27,8 @@ DECODED, PROMPT, TURNS = 128, 2048, 7
 # The greatest error in a logit or in an element of a vector, as a share of the greatest of those.
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 Ask = Callable[[object], tuple[float, list[float]]]
+# The copies share a lock on this file while they prepare a model, and hold it alone to time one.
+LOCK = open(__file__, "rb")
 
 
 class Shape(NamedTuple):
@@ -153,6 +158,9 @@ def check(name: str, dtype: torch.dtype, found: list[float], expected: Tensor) -
 
 
 def compare(name: str, count: int, ask: Ask, request: object, theirs: Callable[[], object]) -> None:
+    fcntl.flock(LOCK, fcntl.LOCK_UN)
+    fcntl.flock(LOCK, fcntl.LOCK_EX)
+
     def turn() -> tuple[float, float, float]:
         own, start = ask(request)[0], time.perf_counter()
         theirs()
@@ -182,10 +190,9 @@ def llama(name: str, shape: Shape, dtype: torch.dtype, is_timed: bool = True) ->
         torch.set_default_dtype(dtype)
         peer, tokens = Llama(shape), torch.tensor(prompt)
         torch.set_default_dtype(torch.float32)
-        decode = as_graph(peer.decode)
+        decode, read = as_graph(peer.decode), as_graph(lambda: peer.read(tokens)) if shape != SMALL else None
         compare(f"{name}, tokens decoded", DECODED, ask, {"answer": [[1], DECODED]}, lambda: [(decode(), peer.token.item()) for _ in range(DECODED)])
-        if shape != SMALL:
-            read = as_graph(lambda: peer.read(tokens))
+        if read:
             compare(f"{name}, tokens of a prompt", PROMPT, ask, {"answer": [prompt, 1]}, lambda: (read(), peer.token.item()))
 
 
@@ -238,6 +245,7 @@ def main() -> None:
     torch.set_default_device("cuda")
     print(f"PyTorch {torch.__version__} on {torch.cuda.get_device_name()}\n\n| A second | xpu | PyTorch | Speed |\n|---|---|---|---|")
     for name in sys.argv[2:] or MODELS:
+        fcntl.flock(LOCK, fcntl.LOCK_SH)
         MODELS[name](name)
         torch.cuda.empty_cache()
 
