@@ -8,7 +8,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 
-from plan import PTX, ROOT, SETUPS, Job, build_suites, driver_of, jobs_of
+from plan import DEFAULT_SETUPS, PTX, ROOT, SETUPS, Choice, Job, build_suites, driver_of, jobs_of
 from running import Report, run_job, running
 
 # Many tests wait for a stalled queue, or for a compiler that has one thread.
@@ -37,10 +37,14 @@ def run_all(jobs: list[Job]) -> list[Report]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="scripts/test")
-    parser.add_argument("setups", nargs="*", help=f"by default {', '.join(SETUPS)}; scripts/with-driver lists others")
+    parser.add_argument("setups", nargs="*", help=f"by default {', '.join(DEFAULT_SETUPS)}; scripts/with-driver lists others")
+    parser.add_argument("--all", action="store_true", help=f"run what CI does: {', '.join(SETUPS)}")
     options = parser.parse_args()
-    setups: list[str] = options.setups or list(SETUPS)
-    if not options.setups and not shutil.which("micromamba"):
+    if options.all and options.setups:
+        parser.error("--all takes no set-ups")
+    choice = Choice.NAMED if options.setups else Choice.ALL if options.all else Choice.DEFAULT
+    setups: list[str] = options.setups or list(SETUPS if options.all else DEFAULT_SETUPS)
+    if options.all and not shutil.which("micromamba"):
         print("skipped the set-up cuda-compilers: it needs micromamba", file=sys.stderr)
         setups.remove("cuda-compilers")
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -53,7 +57,7 @@ def main() -> None:
     if "interpreter" in setups:
         shutil.rmtree(PTX, ignore_errors=True)
         PTX.mkdir()
-    reports = run_all([job for setup in setups for job in jobs_of(setup, suites, is_named=bool(options.setups))])
+    reports = run_all([job for setup in setups for job in jobs_of(setup, suites, choice)])
     if failed := [f"{report.job.setup}: {report.job.name}" for report in reports if report.has_failed]:
         sys.exit("these failed:\n  " + "\n  ".join(failed))
     print("tests passed on:", *setups)

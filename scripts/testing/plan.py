@@ -5,6 +5,7 @@ import os
 import subprocess
 import tomllib
 from dataclasses import dataclass, field, replace
+from enum import Enum, auto
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -17,6 +18,8 @@ CARGO_TEST = ["cargo", "test", "--locked", "--workspace", "--exclude", "models"]
 # The slowest come first, so that no core waits for the last of them.
 SETUPS = ["pocl", "intel-cpu", "oclgrind", "ze-cpu", "interpreter", "none", "ze-cpu-1.3", "cuda-stub"]
 SETUPS += ["cuda-compilers", "sim-skl", "sim-tgllp", "sim-dg2", "sim-pvc"]
+# One for each backend, and the interpreter for the GPUs' forms of kernels.
+DEFAULT_SETUPS = ["intel-cpu", "ze-cpu", "interpreter", "none", "cuda-stub"]
 
 # These take minutes on some drivers, so each is a job of its own.
 LONG_SUITES = ["kernels", "conformance", "math", "faults"]
@@ -31,6 +34,14 @@ KERNEL_MODULES = {
     "ze-cpu": ["faults", "groups", "parameters", "tiles"],
 }
 LEFT_OUT = {"oclgrind": ["algorithms", "gbdt"], "ze-cpu": ["algorithms"], "ze-cpu-1.3": ["algorithms", "gbdt", "lanes"]}
+
+
+class Choice(Enum):
+    """How the set-ups were chosen."""
+
+    DEFAULT = auto()
+    ALL = auto()
+    NAMED = auto()
 
 
 @dataclass(frozen=True)
@@ -106,7 +117,7 @@ def around_known_failures(setup: str, name: str, suite: Suite, arguments: list[s
     return [suite.run(*arguments, *(f"--skip={test}" for test in tests)), *alone]
 
 
-def jobs_of(setup: str, suites: dict[str, Suite], is_named: bool) -> list[Job]:
+def jobs_of(setup: str, suites: dict[str, Suite], choice: Choice) -> list[Job]:
     if setup == "interpreter":
         return interpreter_jobs(suites)
     if setup == "cuda-compilers":
@@ -121,8 +132,8 @@ def jobs_of(setup: str, suites: dict[str, Suite], is_named: bool) -> list[Job]:
         # A thousand launches take it a minute.
         short.remove("heap")
     arguments = {
-        "kernels": [f"{module}::" for module in KERNEL_MODULES.get(setup, []) if not is_named],
-        "conformance": [f"--skip={module}::" for module in LEFT_OUT.get(setup, []) if not is_named],
+        "kernels": [f"{module}::" for module in KERNEL_MODULES.get(setup, []) if choice != Choice.NAMED],
+        "conformance": [f"--skip={module}::" for module in LEFT_OUT.get(setup, []) if choice != Choice.NAMED],
     }
     commands = {name: around_known_failures(setup, name, suites[name], arguments.get(name, [])) for name in long}
     commands["the short suites"] = [suites[name].run() for name in short]
@@ -133,7 +144,8 @@ def jobs_of(setup: str, suites: dict[str, Suite], is_named: bool) -> list[Job]:
         commands["in batches"] = [suites[name].run(XPU_TEST_BATCHES="1") for name in ["conformance", "kernels"]]
     if setup in ["none", "pocl", "intel-cpu"]:
         commands["NumPy"] = [Command([str(ROOT / "scripts/test-numpy")])]
-    if setup in ["none", "pocl"]:
+    # This installs Open MPI and libclang, and needs a build of its own.
+    if setup in ["none", "pocl"] and choice != Choice.DEFAULT:
         commands["MPI"] = [Command([str(ROOT / "scripts/test-mpi")])]
     # The build for MPI has other features, and may replace files that the other jobs use.
     return [Job(setup, name, own, is_last=name == "MPI") for name, own in commands.items()]
