@@ -1,5 +1,7 @@
 //! Makes a kernel's host form a command of the host backend.
 
+use std::sync::atomic::AtomicBool;
+
 use xpu_core::{
     Engine, Kernel, NdRange, Result, Source,
     internal::{Untyped, UntypedFunction, UntypedParameter},
@@ -103,6 +105,7 @@ pub(super) fn build(
     let (can_fault, buffers) =
         (!program.sites.is_empty(), own.iter().filter(|parameter| parameter.memory.is_some()).count());
     own.iter_mut().skip(log.map_or(usize::MAX, |log| log.parameter)).take(1).for_each(|log| log.size = 0);
+    let has_slow_items = AtomicBool::new(false);
     let function = move |_: &NdRange, args: &mut [Untyped<'_>]| {
         let (buffers, [Untyped::Read(arguments), slots @ ..]) = args.split_at_mut(buffers) else { return };
         let (arguments, mut buffers, mut parts) = (*arguments, buffers.iter_mut().zip(&are_only_written), Parts::new());
@@ -145,7 +148,7 @@ pub(super) fn build(
             // SAFETY: the runner gives each item of the launch to one call.
             _ => unsafe { launch.run(parts, first, len) },
         };
-        let runner = Runner { run, weight, has_loops, is_ordered };
+        let runner = Runner { run, weight, has_loops, is_ordered, has_slow_items: &has_slow_items };
         let Some(fault) = runner.run_all(&mut parts, word(8 * Head::Count as usize)) else { return };
         assert!(
             can_fault,

@@ -1,7 +1,10 @@
 //! Shares the items of a launch on the host among its cores.
 
 use std::{
-    sync::{Arc, Mutex, PoisonError},
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -55,6 +58,8 @@ pub(super) struct Runner<'a> {
     pub(super) has_loops: bool,
     /// The results depend on the order of the items, so one thread runs them all.
     pub(super) is_ordered: bool,
+    /// Whether the first items of the kernel's last launch each took longer than waking the pool.
+    pub(super) has_slow_items: &'a AtomicBool,
 }
 
 impl Runner<'_> {
@@ -68,11 +73,13 @@ impl Runner<'_> {
         if self.is_ordered || len == 1 || (len <= grain && !self.has_loops) {
             return self.in_order(parts, 0, len);
         }
-        // The cost of a loop shows only when it runs. So this thread starts, with ever more items at a time.
+        // The cost of a loop shows only when it runs. So this thread starts, with ever more items at a time. With slow items that would
+        // leave the other threads idle for long.
         let (mut rest, mut fault, start) = (Rest { parts, first: 0, len }, None, Instant::now());
-        while len <= grain && rest.len > 0 && start.elapsed() < Self::MIN_TIME {
+        let starts_alone = len <= grain && !self.has_slow_items.load(Relaxed);
+        while starts_alone && rest.len > 0 && start.elapsed() < Self::MIN_TIME {
             let (mut parts, first, len) = rest.take(rest.first + 1);
-            fault = fault.or(self.in_order(&mut parts, first, len));
+            fault = fault.or(self.timed(&mut parts, first, len));
         }
         fault.or(match rest.len {
             0 | 1 => self.in_order(rest.parts, rest.first, rest.len),
@@ -88,11 +95,21 @@ impl Runner<'_> {
             (rest.len > 0).then(|| rest.take(wanted))
         });
         share(len.div_ceil(least), runs, |(mut parts, first, len)| {
-            if let Some(fault) = self.in_order(&mut parts, first, len) {
+            if let Some(fault) = self.timed(&mut parts, first, len) {
                 lock(&faults).push(fault);
             }
         });
         faults.into_inner().unwrap_or_else(PoisonError::into_inner).into_iter().min_by_key(|fault| fault.item)
+    }
+
+    /// Runs items, and notes whether they are slow if they are the launch's first.
+    fn timed(&self, parts: &mut [Part<'_>], first: usize, len: usize) -> Option<Report> {
+        let start = (first == 0).then(Instant::now);
+        let fault = self.in_order(parts, first, len);
+        if let Some(start) = start {
+            self.has_slow_items.store(start.elapsed().div_duration_f32(Self::MIN_TIME) >= len as f32, Relaxed);
+        }
+        fault
     }
 
     fn in_order(&self, parts: &mut [Part<'_>], first: usize, len: usize) -> Option<Report> {
@@ -114,5 +131,31 @@ impl<'b> Rest<'_, 'b> {
         let (first, len) = (self.first, wanted.min(self.len));
         (self.first, self.len) = (first + len, self.len - len);
         (self.parts.iter_mut().map(|part| part.split_off(len)).collect(), first, len)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slow_items_start_side_by_side_from_the_second_launch_on() {
+        if thread_count() == 1 {
+            return println!("skipped: it needs two cores");
+        }
+        let has_slow_items = &AtomicBool::new(false);
+        let launch = |item: &(dyn Fn() + Sync)| {
+            let run = &|_: &mut [Part<'_>], _, len| (0..len).for_each(|_| item());
+            Runner { run, weight: 1, has_loops: true, is_ordered: false, has_slow_items }.run_all(&mut [], 2);
+        };
+        launch(&|| std::thread::sleep(2 * Runner::MIN_TIME));
+
+        let (started, has_changed) = (Mutex::new(0), std::sync::Condvar::new());
+        launch(&|| {
+            *lock(&started) += 1;
+            has_changed.notify_all();
+            let waited = has_changed.wait_timeout_while(lock(&started), Duration::from_secs(60), |count| *count < 2);
+            assert!(!waited.unwrap().1.timed_out(), "an item ran alone");
+        });
     }
 }
