@@ -36,8 +36,23 @@ pub(crate) unsafe fn copy_matrix([view, buffer]: [*mut u8; 2], mut axes: [Axis; 
     };
     for at in done as isize..outer.len as isize {
         let run = |side: usize| ([view, buffer][side].wrapping_offset(at * outer.strides[side]), inner.strides[side]);
+        if inner.strides[0] == size as isize && inner.len * size <= 2048 && at + 4 < outer.len as isize {
+            prefetch(run(0).0.wrapping_offset(4 * outer.strides[0]), inner.len * size);
+        }
         // SAFETY: the caller's promise.
         unsafe { copy_run(run(usize::from(!is_back)), run(usize::from(is_back)), inner.len, size) };
+    }
+}
+
+/// Starts to load these bytes into the cache. A tile's rows are too short for the processor's own prefetcher.
+#[inline(always)]
+fn prefetch(start: *const u8, len: usize) {
+    for _line in (0..len).step_by(64).map(|offset| start.wrapping_add(offset)) {
+        #[cfg(target_arch = "x86_64")]
+        // SAFETY: a prefetch may name any address, and each such processor has SSE.
+        unsafe {
+            std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_line.cast());
+        }
     }
 }
 
@@ -111,9 +126,14 @@ unsafe fn transpose_in_vectors(
     use std::arch::x86_64::{__m128, _MM_TRANSPOSE4_PS};
 
     let rows = rows / 4 * 4;
-    for top in (0..rows).step_by(32) {
+    for top in (0..rows).step_by(16) {
+        // Each step along these rows prefetches its share of the next 16.
+        let mut next = top + 16..rows.min(top + 32);
         for left in (0..columns).step_by(16) {
-            for row in (top..rows.min(top + 32)).step_by(4) {
+            for row in next.by_ref().take(256usize.div_ceil(columns)) {
+                prefetch(source.wrapping_offset(row as isize * from), 4 * columns);
+            }
+            for row in (top..rows.min(top + 16)).step_by(4) {
                 for column in (left..columns.min(left + 16)).step_by(4) {
                     // SAFETY: the caller's promise covers these four rows of four, and each such processor has SSE.
                     unsafe {

@@ -170,6 +170,10 @@ impl<T: Numeric> Product<'_, T> {
     #[inline(always)]
     unsafe fn in_panels<V: Vectors, const HEIGHT: usize, const WIDTH: usize>(&mut self) {
         let (mut panel, rows) = (SmallVec::<[_; DEPTH]>::new(), self.sums.len() / self.columns.max(1));
+        if rows <= 2 && self.columns >= 8 * WIDTH && self.columns.is_multiple_of(WIDTH) {
+            // SAFETY: the caller's promise.
+            return unsafe { self.by_lines::<V, WIDTH>() };
+        }
         let mut room = None;
         for first in (0..self.columns).step_by(WIDTH) {
             for start in (0..self.inner).step_by(DEPTH) {
@@ -188,10 +192,24 @@ impl<T: Numeric> Product<'_, T> {
                     row += unsafe {
                         match rows - row {
                             1 => self.add_block::<V, 1, WIDTH>([row, start, first], &panel),
-                            rest if rest < HEIGHT => self.add_block::<V, 2, WIDTH>([row, start, first], &panel),
+                            2 | 3 => self.add_block::<V, 2, WIDTH>([row, start, first], &panel),
+                            rest if rest < HEIGHT => self.add_block::<V, 4, WIDTH>([row, start, first], &panel),
                             _ => self.add_block::<V, HEIGHT, WIDTH>([row, start, first], &panel),
                         }
                     };
+                }
+            }
+        }
+    }
+
+    /// For so few rows that a panel would not repay its copy. The sums stay in the cache, and each row of `right` is added to them.
+    #[inline(always)]
+    unsafe fn by_lines<V: Vectors, const WIDTH: usize>(&mut self) {
+        for (row, sums) in self.sums.chunks_exact_mut(self.columns).enumerate() {
+            for (&left, line) in self.left[row * self.inner..].iter().zip(self.right.chunks_exact(self.columns)) {
+                for (sums, right) in sums.as_chunks_mut::<WIDTH>().0.iter_mut().zip(line.as_chunks::<WIDTH>().0) {
+                    // SAFETY: the caller's promise.
+                    unsafe { V::multiply_add(left, &right.map(cast), sums) };
                 }
             }
         }
@@ -220,11 +238,12 @@ impl<T: Numeric> Product<'_, T> {
             // The compiler would not unroll a loop over the rows, and so would leave the block in memory.
             unrolled!(0 1 2 3 4 5 6 7);
         }
-        for (row, sums) in block.into_iter().enumerate() {
-            match &mut self.sums[(top + row) * self.columns..][first..self.columns] {
-                line if line.len() >= WIDTH => line[..WIDTH].copy_from_slice(&sums),
-                line => line.copy_from_slice(&sums[..line.len()]),
-            }
+        // With one loop for both cases, LLVM would call `memcpy` for whole lines too.
+        let lines = self.sums[top * self.columns..].chunks_exact_mut(self.columns).map(|line| &mut line[first..]);
+        if self.columns - first >= WIDTH {
+            lines.zip(block).for_each(|(line, sums)| line[..WIDTH].copy_from_slice(&sums));
+        } else {
+            lines.zip(block).for_each(|(line, sums)| line.copy_from_slice(&sums[..line.len()]));
         }
         HEIGHT
     }
@@ -247,7 +266,7 @@ mod tests {
 
     fn check<T: Numeric>(add: impl Fn(Product<'_, T>)) {
         let numbers = |len: usize| (0..len).map(move |at| T::from_f32(((at * 37 + len) % 101) as f32 / 3.0 - 16.0));
-        for [rows, inner, columns] in [[1, 1, 1], [9, 130, 16], [11, 5, 29], [15, 3, 131]] {
+        for [rows, inner, columns] in [[1, 1, 1], [9, 130, 16], [11, 5, 29], [15, 3, 131], [2, 5, 512]] {
             let [mut sums, left] = [rows * columns, rows * inner].map(|len| Vec::from_iter(numbers(len).map(cast)));
             let (right, mut expected) = (Vec::from_iter(numbers(inner * columns)), sums.clone());
             for (at, k) in (0..sums.len()).flat_map(|at| (0..inner).map(move |k| (at, k))) {
