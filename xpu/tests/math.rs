@@ -198,6 +198,24 @@ fn products_of_random_shapes_are_within_their_bounds() {
 }
 
 #[test]
+fn a_vector_times_a_contiguous_matrix_takes_a_bias_and_an_operator() {
+    each_quick_form(|queue| {
+        for [k, n] in [[0, 64], [3, 65], [38, 1030]] {
+            let (x, w) = (|k: usize| (k % 7) as i8 - 3, |at: usize| (at % 251) as i8);
+            let (vector, matrix) =
+                (UsmVec::from_iter(queue, (0..k).map(x))?, UsmVec::from_iter(queue, (0..k * n).map(w))?);
+            let (bias, mut y) = (UsmVec::from_iter(queue, 0..n as i32)?, UsmVec::zeroed(queue, n)?);
+            Matmul::new(y.shaped_mut([1, n])?, vector.shaped([1, k])?, matrix.shaped([k, n])?)
+                .bias(bias.shaped([n])?)?
+                .launch_with(queue, op!(|sum: i32| -sum))?;
+            let sum = |j: usize| (0..k).map(|k| i32::from(x(k)) * i32::from(w(k * n + j))).sum::<i32>();
+            assert_eq!(y.to_vec()?, Vec::from_iter((0..n).map(|j| -sum(j) - j as i32)), "{k} × {n}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn each_form_on_the_host_is_within_its_bounds() {
     each_default_queue(|queue| {
         if !Hardware::of(queue.engine()).is_host() {

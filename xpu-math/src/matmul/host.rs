@@ -5,8 +5,9 @@
 
 use xpu_core::Result;
 use xpu_kernel::{Function, Hardware, Numeric};
+use xpu_usm::UsmSlice;
 
-use super::Product;
+use super::{Product, kernels};
 
 /// The rows and columns of each tile of the result, and its steps along the inner dimension.
 const TILES: [[usize; 3]; 6] =
@@ -38,6 +39,13 @@ impl<T: Numeric, O: Numeric> Product<'_, T, O> {
     }
 
     pub(super) fn on_host(self, hardware: Hardware, finish: impl Function<(T::Sum,), Result = T::Sum>) -> Result<()> {
+        // A vector times a matrix has been transposed by now, so the matrix's columns are contiguous.
+        if let [1, 1, width @ (64..), 1] = self.c.shape()
+            && let [Ok(matrix), Ok(x)] = [self.factors[0].t(), self.factors[1]].map(UsmSlice::try_from)
+        {
+            let Self { queue, c, bias, .. } = self.transposed();
+            return kernels::vector_times::launch::<T, O, 1024>(queue, c, x, matrix, width, bias, finish);
+        }
         let forms = (usize::from(!Self::HAS_LARGEST)..TILES.len()).flat_map(|number| [(number, false), (number, true)]);
         let cost = |&(number, is_transposed): &(usize, bool)| self.cost(hardware.units(), TILES[number], is_transposed);
         let (number, is_transposed) = forms.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or((2, false));

@@ -61,6 +61,38 @@ pub(super) fn times_vector<T: Numeric, O: Numeric>(
     *c = finish(sum + bias.get([0, 0, number, 0]).map_or(T::Sum::ZERO, |bias| *bias as T::Sum)) as O;
 }
 
+/// For the host, where a tile of the matrix would be copied and then used only once. The matrix has a row of `width` for each of `x`.
+#[kernel]
+pub(super) fn vector_times<T: Numeric, O: Numeric, const C: usize>(
+    #[tile] c: &mut Tile<O, 1, C>,
+    #[index] place: [usize; 4],
+    x: &[T],
+    matrix: &[T],
+    width: usize,
+    bias: &NdSlice<O, 4>,
+    finish: impl Fn(T::Sum) -> T::Sum,
+) {
+    let (first, mut sums) = (place[3] * C, [T::Sum::ZERO; C]);
+    let len = C.min(width - first);
+    let line = |k: usize| &matrix[k * width + first..][..len];
+    // Four rows at once keep more loads in flight.
+    for k in (0..x.len() / 4).map(|step| 4 * step) {
+        let (a, b, c, d) = (line(k), line(k + 1), line(k + 2), line(k + 3));
+        let by = [x[k] as T::Sum, x[k + 1] as T::Sum, x[k + 2] as T::Sum, x[k + 3] as T::Sum];
+        for j in 0..len {
+            sums[j] +=
+                by[0] * a[j] as T::Sum + by[1] * b[j] as T::Sum + (by[2] * c[j] as T::Sum + by[3] * d[j] as T::Sum);
+        }
+    }
+    for k in x.len() / 4 * 4..x.len() {
+        for j in 0..len {
+            sums[j] += x[k] as T::Sum * line(k)[j] as T::Sum;
+        }
+    }
+    let bias = bias.tile::<1, C>(place);
+    *c = Tile::from_fn(|[_, j]| finish(sums[j] + bias[[0, j]] as T::Sum) as O);
+}
+
 /// Each part is the sum over `run` tiles of the inner dimension.
 #[kernel]
 pub(super) fn parts_of_product<T: Numeric, const R: usize, const C: usize, const K: usize>(
