@@ -37,8 +37,8 @@ pub trait Allocator: Send + Sync + Debug {
     /// queue has failed.
     fn allocate(&self, queue: &Queue, bytes: usize) -> Result<Block>;
 
-    /// The pool that it is, so that a vector can ask that to enlarge a block.
-    #[doc(hidden)]
+    /// The pool that a vector may ask to [enlarge](Pool::grow_in_place) one of its blocks. Without one, a vector grows only by
+    /// allocating anew, so a wrapper that must see every byte keeps this default.
     fn as_pool(&self) -> Option<&Pool> {
         None
     }

@@ -63,9 +63,13 @@ mod transfer;
 use std::sync::LazyLock;
 
 pub use adopt::{adopt_buffer, adopt_engine, adopt_queue};
-#[doc(hidden)]
-pub use foreign::{dropped_between_gates, make_stream_wait, wait_for_device};
 use xpu_core::{Backend, BackendId};
+
+/// What the facade's DLPack needs. That pins this crate's version, so this may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::foreign::{dropped_between_gates, make_stream_wait, wait_for_device};
+}
 
 /// The devices that `CUDA_VISIBLE_DEVICES` leaves, in CUDA's order, or why there are none. The first call looks for them.
 pub fn backend() -> &'static Backend {

@@ -3,7 +3,7 @@
 //! While a thread calls the driver or waits, it holds only the `growing` lock of its own shard, so several shards can
 //! grow at once. To keep them all under the limit, each first takes a [`Claim`] on the bytes that it will ask for.
 
-use xpu_core::{Buffer, Error, ErrorKind, Queue, Result};
+use xpu_core::{Buffer, Error, ErrorKind, Queue, Result, internal::allocate_within};
 
 use super::{
     Arena, Taken,
@@ -173,8 +173,7 @@ impl Arena {
     /// Gets memory from the driver. Under a limit, that waits for the released memory that stands in its way.
     fn new_segment(&self, queue: &Queue, len: usize) -> Result<(Buffer, Claim<'_>)> {
         let allocate = || {
-            self.claim(len)
-                .and_then(|claim| Ok((Buffer::new_within(queue, self.kind, len, self.budget.as_ref())?, claim)))
+            self.claim(len).and_then(|claim| Ok((allocate_within(queue, self.kind, len, self.budget.as_ref())?, claim)))
         };
         let mut segment = allocate();
         if is_out_of_memory(&segment) && self.release_spares() {

@@ -18,7 +18,10 @@ use std::{
     ops::{Index, IndexMut},
 };
 
-use xpu_core::{Buffer, internal::Hole};
+use xpu_core::{
+    Buffer,
+    internal::{Hole, Recycling},
+};
 
 use super::bins::{BINS, BinBitmap, bin_of};
 

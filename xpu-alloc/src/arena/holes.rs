@@ -6,7 +6,7 @@
 
 use xpu_core::{
     Buffer,
-    internal::{Hole, Remains, Unmapped},
+    internal::{Hole, Paged, Remains, Unmapped},
 };
 
 use super::heap::{Heap, NodeId, Origin, Range};

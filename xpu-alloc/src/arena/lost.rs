@@ -5,7 +5,7 @@
 
 use std::collections::HashSet;
 
-use xpu_core::Buffer;
+use xpu_core::{Buffer, internal::Recycling};
 
 use super::heap::{Heap, NodeId, Range};
 

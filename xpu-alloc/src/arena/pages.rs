@@ -2,7 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use xpu_core::{Buffer, Error, ErrorKind, Queue, Result, internal::Hole};
+use xpu_core::{
+    Buffer, Error, ErrorKind, Queue, Result,
+    internal::{Hole, Paged},
+};
 
 use super::{
     Arena, Taken,

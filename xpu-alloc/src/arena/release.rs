@@ -4,7 +4,7 @@ use std::ptr;
 
 use xpu_core::{
     Buffer, Result,
-    internal::{Hole, Unmapped},
+    internal::{Hole, Recycling, Unmapped},
 };
 
 use super::{

@@ -8,7 +8,7 @@
 //! which no search sees. When the policy asks for a new segment of exactly a spare's size, it gets that spare. A loop
 //! thus repeats the layout of its first pass, without calling the driver. A pool with pages keeps no spares.
 
-use xpu_core::Buffer;
+use xpu_core::{Buffer, internal::Recycling};
 
 use super::{
     Arena,

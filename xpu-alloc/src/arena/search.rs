@@ -2,7 +2,10 @@
 
 use std::ptr;
 
-use xpu_core::{Buffer, internal::LastUses};
+use xpu_core::{
+    Buffer,
+    internal::{LastUses, Recycling},
+};
 
 use super::{
     Arena, Taken,

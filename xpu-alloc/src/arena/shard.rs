@@ -5,7 +5,10 @@
 
 use std::collections::HashMap;
 
-use xpu_core::{Buffer, internal::LastUses};
+use xpu_core::{
+    Buffer,
+    internal::{LastUses, Recycling},
+};
 
 use super::{
     MAX_EXCESS,

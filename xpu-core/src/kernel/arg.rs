@@ -17,7 +17,7 @@ pub struct Arg<'a> {
     pub(super) value: Value<'a>,
     pub(super) rust_type: RustType,
     /// The kernel is known not to read this memory.
-    is_only_written: bool,
+    pub(super) is_only_written: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -30,7 +30,7 @@ pub(super) enum Value<'a> {
 
 impl<'a> Arg<'a> {
     #[inline]
-    fn new(value: Value<'a>, rust_type: RustType) -> Self {
+    pub(super) fn new(value: Value<'a>, rust_type: RustType) -> Self {
         Self { value, rust_type, is_only_written: false }
     }
 
@@ -44,20 +44,6 @@ impl<'a> Arg<'a> {
     #[inline]
     pub fn write<T: Pod>(span: SpanMut<'a>) -> Self {
         Arg::new(Value::Memory(span.into(), Access::Write), RustType::of::<T>())
-    }
-
-    /// For `xpu-kernel`: a value of any type.
-    #[doc(hidden)]
-    #[inline]
-    pub fn bytes(value: &'a [u8]) -> Self {
-        Arg::new(Value::Scalar(value), RustType::BYTES)
-    }
-
-    /// For `xpu-kernel`: says that the kernel never reads this argument.
-    #[doc(hidden)]
-    #[inline]
-    pub fn set_only_written(&mut self) {
-        self.is_only_written = matches!(self.value, Value::Memory(_, Access::Write));
     }
 
     /// Points a memory argument at the start of its buffer, which every driver accepts, and gives the number of bytes

@@ -28,6 +28,7 @@ use std::{
 pub(crate) use arg::for_each_arity;
 pub use arg::{Arg, ArgList, KernelArg, KernelArgs, Local, Null};
 use arg::{INLINE_ARGS, Value};
+pub use generated::{bytes_argument, launch_generated, set_only_written};
 pub(crate) use layout::Layout;
 pub use limits::KernelLimits;
 pub use parameter::Parameter;

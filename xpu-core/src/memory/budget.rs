@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::sync::atomic::{AtomicUsize, Ordering};
 
 /// Counts each of its buffers from just before the driver allocates it until the driver has got it back, which may be
-/// long after it was dropped. See [`Buffer::new_within`](crate::Buffer::new_within).
+/// long after it was dropped. See [`allocate_within`](super::allocate_within).
 #[derive(Debug)]
 pub struct Budget {
     limit: usize,

@@ -41,6 +41,27 @@ pub struct Buffer {
     window: OnceLock<Arc<Window>>,
 }
 
+/// Like [`Buffer::new`], but first waits until the driver has got back enough of the budget's dropped buffers.
+/// The caller has made sure that `len` fits beside those that are not dropped, or this would wait for ever.
+pub fn allocate_within(queue: &Queue, kind: MemoryKind, len: usize, budget: Option<&Budget>) -> Result<Buffer> {
+    let context = queue.context();
+    if len == 0 {
+        return Err(Error::invalid("a buffer needs at least 1 byte"));
+    }
+    queue.stream().check()?;
+    let buffer = context.with_pending_frees(|| Buffer::allocate(queue, kind, len, budget));
+    buffer.map_err(|error| {
+        error.context(format_args!("cannot allocate {len} bytes of {kind} memory on {}", context.device.id()))
+    })
+}
+
+/// Keeps `owner` until the last use of adopted memory has ended, and drops it after the driver's objects.
+pub fn with_owner(mut buffer: Buffer, owner: Box<dyn Send + Sync>) -> Result<Buffer> {
+    let segment = Arc::get_mut(&mut buffer.segment).ok_or_else(|| Error::invalid("the buffer has been split"))?;
+    segment.owner = Some(owner);
+    Ok(buffer)
+}
+
 impl Buffer {
     /// Allocates `len` bytes from the driver, and zeroes them on `queue`. This waits only if the driver has no room and
     /// dropped buffers are still in use, and then tries again.
@@ -48,22 +69,7 @@ impl Buffer {
     /// # Errors
     /// `len` is 0, the device is [out of memory](ErrorKind::OutOfMemory), or the queue has [failed](Queue#errors).
     pub fn new(queue: &Queue, kind: MemoryKind, len: usize) -> Result<Self> {
-        Self::new_within(queue, kind, len, None)
-    }
-
-    /// Like [`new`](Self::new), but first waits until the driver has got back enough of the budget's dropped buffers.
-    /// The caller has made sure that `len` fits beside those that are not dropped, or this would wait for ever.
-    #[doc(hidden)]
-    pub fn new_within(queue: &Queue, kind: MemoryKind, len: usize, budget: Option<&Budget>) -> Result<Self> {
-        let context = queue.context();
-        if len == 0 {
-            return Err(Error::invalid("a buffer needs at least 1 byte"));
-        }
-        queue.stream().check()?;
-        let buffer = context.with_pending_frees(|| Self::allocate(queue, kind, len, budget));
-        buffer.map_err(|error| {
-            error.context(format_args!("cannot allocate {len} bytes of {kind} memory on {}", context.device.id()))
-        })
+        allocate_within(queue, kind, len, None)
     }
 
     fn allocate(queue: &Queue, kind: MemoryKind, len: usize, budget: Option<&Budget>) -> Result<Self> {
@@ -106,14 +112,6 @@ impl Buffer {
     #[inline]
     pub(super) fn part(segment: Arc<Segment>, offset: usize, len: usize, uses: Uses) -> Self {
         Self { segment, offset, len, uses: Mutex::new(uses), window: OnceLock::new() }
-    }
-
-    /// Keeps `owner` until the last use of adopted memory has ended, and drops it after the driver's objects.
-    #[doc(hidden)]
-    pub fn keeping(mut self, owner: Box<dyn Send + Sync>) -> Result<Self> {
-        let segment = Arc::get_mut(&mut self.segment).ok_or_else(|| Error::invalid("the buffer has been split"))?;
-        segment.owner = Some(owner);
-        Ok(self)
     }
 
     /// Its size in bytes.

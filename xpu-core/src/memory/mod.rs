@@ -26,9 +26,9 @@ use std::{ffi::c_void, fmt};
 
 pub use budget::Budget;
 pub(crate) use budget::Charge;
-pub use buffer::Buffer;
-pub use pages::{Hole, Remains, Unmapped};
-pub use recycling::LastUses;
+pub use buffer::{Buffer, allocate_within, with_owner};
+pub use pages::{Hole, Paged, Remains, Unmapped};
+pub use recycling::{LastUses, Recycling};
 pub use span::{Span, SpanMut};
 pub(crate) use window::Window;
 

@@ -138,7 +138,7 @@ impl Hole {
     }
 
     /// Puts new memory behind the first `len` bytes, and zeroes it on `queue` without waiting. Pages are as large as
-    /// their alignment and `largest_page` allow. `budget` is as for [`Buffer::new_within`]. A failure changes nothing.
+    /// their alignment and `largest_page` allow. `budget` is as for [`allocate_within`](super::allocate_within). A failure changes nothing.
     pub fn map_front(
         &mut self,
         queue: &Queue,
@@ -189,10 +189,23 @@ impl Hole {
     }
 }
 
-#[doc(hidden)]
-impl Buffer {
+/// What a pool does with the pages of a buffer.
+pub trait Paged: Sized {
     /// The bytes that its whole pages cover, counted from its start. Empty if it has none, or is not made of pages.
-    pub fn whole_pages(&self) -> Range<usize> {
+    fn whole_pages(&self) -> Range<usize>;
+
+    /// Takes away its [whole pages](Self::whole_pages). It is handed back if it has none. This calls no driver.
+    fn unmap_pages(self) -> Result<(Remains, Unmapped), Self>;
+
+    /// Waits for its uses, and then moves its [whole pages](Self::whole_pages) to `target`, a hole of just their size.
+    /// Gives them as a buffer. After a failure both are handed back as they were, unless the pages could not even be
+    /// put back: then `queue` fails, and the buffer with it.
+    #[allow(clippy::result_large_err, reason = "the caller needs both back")]
+    fn move_pages(self, queue: &Queue, target: Hole) -> Result<(Self, Remains), (Self, Hole, Error)>;
+}
+
+impl Paged for Buffer {
+    fn whole_pages(&self) -> Range<usize> {
         let (start, end) = (self.offset, self.offset + self.len());
         let table = lock(&self.segment.pages);
         let mut pages = table.mapped.range(start..end).map(|(offset, page)| *offset..offset + page.len);
@@ -200,8 +213,7 @@ impl Buffer {
         pages.rfind(|page| page.end <= end).map_or(0..0, |last| first - start..last.end - start)
     }
 
-    /// Takes away its [whole pages](Self::whole_pages). It is handed back if it has none. This calls no driver.
-    pub fn unmap_pages(self) -> Result<(Remains, Unmapped), Self> {
+    fn unmap_pages(self) -> Result<(Remains, Unmapped), Self> {
         let (pages, uses) = (self.whole_pages(), self.uses().clone());
         let remains = self.cut_out(pages)?;
         let Hole { segment, offset, len, .. } = &remains.hole;
@@ -213,11 +225,7 @@ impl Buffer {
         Ok((remains, unmapped))
     }
 
-    /// Waits for its uses, and then moves its [whole pages](Self::whole_pages) to `target`, a hole of just their size.
-    /// Gives them as a buffer. After a failure both are handed back as they were, unless the pages could not even be
-    /// put back: then `queue` fails, and the buffer with it.
-    #[allow(clippy::result_large_err, reason = "the caller needs both back")]
-    pub fn move_pages(self, queue: &Queue, target: Hole) -> Result<(Self, Remains), (Self, Hole, Error)> {
+    fn move_pages(self, queue: &Queue, target: Hole) -> Result<(Self, Remains), (Self, Hole, Error)> {
         let (pages, uses) = (self.whole_pages(), self.uses().clone());
         let is_fit = !pages.is_empty() && [target.len, target.mappable_len()] == [pages.len(); 2];
         let ready = match is_fit && self.kind() == target.segment.kind {
@@ -238,7 +246,9 @@ impl Buffer {
             Err(_) => unreachable!("a buffer can be cut at the edges of its pages"),
         }
     }
+}
 
+impl Buffer {
     fn move_idle_pages(&self, queue: &Queue, pages: Range<usize>, target: &Hole) -> Result<()> {
         let (from, start) = (&*self.segment, self.offset + pages.start);
         let mut pages = lock(&from.pages).take(start..start + pages.len());

@@ -15,7 +15,7 @@ pub struct LastUses {
 }
 
 impl LastUses {
-    /// Asks the queues whether the uses have ended. If so, [`Buffer::is_known_idle`] then says so too.
+    /// Asks the queues whether the uses have ended. If so, [`Recycling::is_known_idle`] then says so too.
     pub fn poll(&self) -> bool {
         self.context.order.streams.are_complete(&self.uses).unwrap_or(false)
     }
@@ -27,26 +27,34 @@ impl fmt::Debug for LastUses {
     }
 }
 
-#[doc(hidden)]
-impl Buffer {
+/// What a pool may ask of a buffer while it holds its lock.
+pub trait Recycling {
     /// A copy of its record of uses.
-    pub fn last_uses(&self) -> LastUses {
-        LastUses { uses: self.uses().clone(), context: self.context().clone() }
-    }
+    fn last_uses(&self) -> LastUses;
 
     /// Whether an earlier wait or poll has shown it to be idle.
-    pub fn is_known_idle(&self) -> bool {
-        self.context().order.streams.are_known_complete(&self.uses())
-    }
+    fn is_known_idle(&self) -> bool;
 
     /// Whether any buffer of the process may be [lost](Self::is_lost). This costs no more than reading a flag.
     #[inline]
-    pub fn may_be_lost() -> bool {
+    fn may_be_lost() -> bool {
         some_stream_has_failed()
     }
 
     /// Whether a queue failed while it was using this memory, so that every later use would fail too.
-    pub fn is_lost(&self) -> bool {
+    fn is_lost(&self) -> bool;
+}
+
+impl Recycling for Buffer {
+    fn last_uses(&self) -> LastUses {
+        LastUses { uses: self.uses().clone(), context: self.context().clone() }
+    }
+
+    fn is_known_idle(&self) -> bool {
+        self.context().order.streams.are_known_complete(&self.uses())
+    }
+
+    fn is_lost(&self) -> bool {
         self.uses().conflicts(Access::Write).any(|ticket| self.context().order.streams.has_failed(ticket))
     }
 }

@@ -64,7 +64,7 @@ fn neither_pages_nor_a_foreign_owner_wait_in_the_driver_for_a_gate() {
         other.finish()?;
         let gate = queue.hold()?;
         queue.with_native((), drop)?;
-        drop((page, xpu_cuda::dropped_between_gates(queue, Box::new(Owner(sender)))));
+        drop((page, xpu_cuda::internal::dropped_between_gates(queue, Box::new(Owner(sender)))));
         Pool::of(other.engine(), MemoryKind::Device)?.allocate(&other, 5 << 20)?;
         let held = live("allocations");
         assert!(dropped.try_recv().is_err());

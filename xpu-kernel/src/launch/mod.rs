@@ -43,7 +43,10 @@ use runner::Run;
 use smallvec::{SmallVec, smallvec};
 pub use stages::{AsStages, Stages};
 pub use systolic::{assume_systolic_arrays, multiplies_known_matrices};
-use xpu_core::{Arg, BackendId, Device, Engine, Error, ErrorKind, KernelArg, Queue, Result, internal::FaultMessage};
+use xpu_core::{
+    Arg, BackendId, Device, Engine, Error, ErrorKind, KernelArg, Queue, Result,
+    internal::{FaultMessage, bytes_argument, launch_generated, register_faults, set_only_written},
+};
 
 use crate::{
     ir::{self, Access, Head, MemoryId, Parameter, Program, Role, Site, TensorMap},
@@ -209,7 +212,7 @@ impl Forms<'_> {
             _ => device::build(engine, program, &mut maps)
                 .map(|(kernel, geometry, can_fault)| (kernel, Some(geometry), can_fault))?,
         };
-        let code = can_fault.then(|| xpu_core::internal::register_faults(messages));
+        let code = can_fault.then(|| register_faults(messages));
         Ok(Built {
             kernel,
             parameters,
@@ -267,21 +270,21 @@ impl Forms<'_> {
                 .filter_map(|binding| if let Binding::Memory(memory) = binding { Some(memory) } else { None });
             for (memory, &is_only_written) in memories.zip(&built.are_only_written) {
                 if is_only_written && memory.is_dense {
-                    memory.arg.set_only_written();
+                    set_only_written(&mut memory.arg);
                 }
                 args.push(memory.arg.as_arg());
             }
             if let Some(carries) = &mut carries {
                 // What an earlier launch left there is never used, so its fault must not pass on to this one's results.
                 args[0] = Arg::write::<u8>(carries.slots.span_mut());
-                args[0].set_only_written();
+                set_only_written(&mut args[0]);
             }
-            args.push(Arg::bytes(bytemuck::cast_slice(&words)));
-            maps.iter().for_each(|map| args.push(Arg::bytes(bytemuck::cast_slice(map))));
+            args.push(bytes_argument(bytemuck::cast_slice(&words)));
+            maps.iter().for_each(|map| args.push(bytes_argument(bytemuck::cast_slice(map))));
             // SAFETY: the recorder lets a kernel touch only its own elements, rows and tiles, and checked or atomic elements of
             // tables. For cells and lanes, the `unsafe` code that declared them answers. The bindings have the recorded roles, sizes and alignments, those that are written do not overlap themselves, `words` has their true extents, and the
             // range is the one that the lowered program expects. The host form is safe Rust.
-            unsafe { built.kernel.launch_generated(queue, range, &args, built.code.is_some()) }?;
+            unsafe { launch_generated(&built.kernel, queue, range, &args, built.code.is_some()) }?;
             first += units;
             if division.as_ref().is_none_or(|division| first >= division.units) {
                 break;

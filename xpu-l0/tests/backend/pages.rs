@@ -1,6 +1,11 @@
 //! Pages of device memory. The conformance suite covers what pools do with them.
 
-use xpu_core::{Buffer, ErrorKind, MemoryKind::Device, Queue, internal::Hole};
+use xpu_core::{
+    Buffer, ErrorKind,
+    MemoryKind::Device,
+    Queue,
+    internal::{Hole, Paged},
+};
 
 use crate::{
     harness::{is_child, setup, skip},

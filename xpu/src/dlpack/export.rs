@@ -237,7 +237,9 @@ struct Kept {
 impl Kept {
     fn release(self) {
         #[cfg(feature = "cuda")]
-        if self.location.device_type == DeviceType::CUDA && xpu_cuda::wait_for_device(self.vector.queue()).is_err() {
+        if self.location.device_type == DeviceType::CUDA
+            && xpu_cuda::internal::wait_for_device(self.vector.queue()).is_err()
+        {
             // The consumer's kernels may still be running, so the pool must not get the memory.
             return std::mem::forget(self);
         }

@@ -115,10 +115,10 @@ impl Tensor {
             let len = lead.checked_add(bytes).filter(|&len| isize::try_from(len).is_ok()).ok_or_else(too_large)?;
             let owner: Box<dyn Send + Sync> = Box::new(self);
             #[cfg(feature = "cuda")]
-            let owner = xpu_cuda::dropped_between_gates(queue, owner);
+            let owner = xpu_cuda::internal::dropped_between_gates(queue, owner);
             // SAFETY: the tensor's maker has vouched for its bytes, no view reaches the others, and the buffer keeps the
             // tensor until its last use has ended.
-            let buffer = unsafe { adopt(queue, &description, start, len) }?.keeping(owner)?;
+            let buffer = xpu_core::internal::with_owner(unsafe { adopt(queue, &description, start, len) }?, owner)?;
             let memory: Box<dyn Memory> = match buffer.kind() {
                 MemoryKind::Shared => Box::new(UsmVec::from_block(queue, buffer, len, Shared)?),
                 MemoryKind::Host => Box::new(UsmVec::from_block(queue, buffer, len, Pinned)?),

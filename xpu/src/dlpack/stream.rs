@@ -43,7 +43,7 @@ impl Stream {
             #[cfg(feature = "cuda")]
             // SAFETY: whoever made this value has promised that the stream is live.
             Some(stream) if queue.device().backend() == BackendId::CUDA => unsafe {
-                xpu_cuda::make_stream_wait(queue, std::ptr::with_exposed_provenance_mut(stream as usize))
+                xpu_cuda::internal::make_stream_wait(queue, std::ptr::with_exposed_provenance_mut(stream as usize))
             },
             Some(_) => {
                 Err(invalid(format!("DLPack has streams only for CUDA, and the memory is on {}", queue.device().id())))
