@@ -204,6 +204,7 @@ pub trait Paged: Sized {
     fn move_pages(self, queue: &Queue, target: Hole) -> Result<(Self, Remains), (Self, Hole, Error)>;
 }
 
+#[doc(hidden)]
 impl Paged for Buffer {
     fn whole_pages(&self) -> Range<usize> {
         let (start, end) = (self.offset, self.offset + self.len());

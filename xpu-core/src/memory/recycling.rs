@@ -45,6 +45,7 @@ pub trait Recycling {
     fn is_lost(&self) -> bool;
 }
 
+#[doc(hidden)]
 impl Recycling for Buffer {
     fn last_uses(&self) -> LastUses {
         LastUses { uses: self.uses().clone(), context: self.context().clone() }
