@@ -8,6 +8,7 @@ use half::{bf16, f16};
 /// An `f32` has 13 more bits of fraction than an `f16`, and its exponent's bias is greater by 112.
 const SHIFT: u32 = 13;
 const REBIAS: u32 = 112 << 23;
+const SIGN: u32 = 1 << 31;
 const LEAST_NORMAL: f32 = 1.0 / 16_384.0;
 
 /// Drops the low bits, and rounds to the nearest even.
@@ -29,11 +30,13 @@ pub(super) fn to_bf16(value: f32) -> bf16 {
 
 #[inline(always)]
 pub(super) fn from_f16(value: f16) -> f32 {
-    let bits = u32::from(value.to_bits());
-    let (sign, size) = ((bits & 0x8000) << 16, (bits & 0x7fff) as i32);
-    let normal = ((size as u32) << SHIFT) + if size >= 0x7c00 { 2 * REBIAS } else { REBIAS };
-    let subnormal = (size as f32 * (LEAST_NORMAL / 1024.0)).to_bits();
-    f32::from_bits(sign | if size < 0x400 { subnormal } else { normal })
+    let bits = (i32::from(value.to_bits() as i16) << SHIFT) as u32;
+    // The sign has filled the exponent's three new bits. With those set, an infinity or a NaN stays one, and a normal number is 2^112
+    // times too large.
+    let normal = f32::from_bits(bits & !SIGN | (2 * REBIAS)) * f32::from_bits(1.0f32.to_bits() - REBIAS);
+    // A subnormal has wrongly got a leading 1, and half its scale. This undoes both, and makes only such numbers smaller.
+    let subnormal = (normal + normal) - LEAST_NORMAL;
+    f32::from_bits(bits & SIGN | if subnormal < normal { subnormal } else { normal }.to_bits())
 }
 
 #[inline(always)]
