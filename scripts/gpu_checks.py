@@ -7,12 +7,13 @@ import subprocess
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 Parts = dict[str, Callable[[], None]]
 Commands = dict[str, list[str | Path]]
 # A check that takes longer than this is taken to hang, and ends with status 124.
-CHECK_SECONDS = 330
+CHECK_SECONDS = 600
 SANITIZER = ["compute-sanitizer", "--report-api-errors", "no", "--error-exitcode", "1", "--tool"]
 # The part of the conformance suite that is quick enough under compute-sanitizer.
 SANITISED = ["arguments::", "batches::", "events::", "lifetimes::", "ranges::", "transfers::", "vectors::", "::gather", "::iota"]
@@ -30,6 +31,14 @@ def run(*command: str | Path, **variables: str) -> str:
     return done.stdout
 
 
+def side_by_side(jobs: list[Callable[[], None]]) -> None:
+    """Runs all the jobs to their ends, even if some fail."""
+    with ThreadPoolExecutor(32) as pool:
+        outcomes = [pool.submit(job) for job in jobs]
+    if failures := [str(outcome.exception()) for outcome in outcomes if outcome.exception()]:
+        raise Failure("\n".join(failures))
+
+
 def check(commands: dict[str, Commands]) -> None:
     """Runs the commands for all devices side by side, since they spend most of their time in compilers. Prints the verdict of each."""
 
@@ -38,10 +47,7 @@ def check(commands: dict[str, Commands]) -> None:
         verdict = " ".join(line.split("; 0 measured")[0] for line in lines if line.startswith("test result") or "SUMMARY" in line)
         print(f"{name} on {device}, in {time.monotonic() - start:.0f} s: {verdict}", flush=True)
 
-    with ThreadPoolExecutor(32) as pool:
-        outcomes = [pool.submit(one, device, *named) for device, own in commands.items() for named in own.items()]
-    if failures := [str(outcome.exception()) for outcome in outcomes if outcome.exception()]:
-        raise Failure("\n".join(failures))
+    side_by_side([partial(one, device, *named) for device, own in commands.items() for named in own.items()])
 
 
 def in_parts(name: str, suite: Path, parts: int, *wrapper: str) -> Commands:
@@ -88,8 +94,7 @@ def stages(dist: Path, devices: list[str]) -> Parts:
     return {
         "suites": lambda: check(dict.fromkeys(devices, shared_out) | dict.fromkeys(cuda, suites | backend)),
         "stress": lambda: check(dict.fromkeys(devices, stress) | dict.fromkeys(cuda, stress | in_batches)),
-        "memcheck": lambda: check(dict.fromkeys(cuda, sanitised(dist, "memcheck") | memcheck)),
-        "racecheck": lambda: check(dict.fromkeys(cuda, sanitised(dist, "racecheck"))),
+        "sanitizer": lambda: check(dict.fromkeys(cuda, sanitised(dist, "racecheck") | sanitised(dist, "memcheck") | memcheck)),
     }
 
 

@@ -38,7 +38,10 @@ def table(cells: list[Cell]) -> str:
     for algorithm in dict.fromkeys(cell.algorithm for cell in cells):
         columns = ([cell.speed for cell in cells if (cell.algorithm, cell.power) == (algorithm, n)] for n in powers)
         lines.append(f"| {algorithm} | {' | '.join(f'{min(speeds):.2f} to {max(speeds):.2f}×' for speeds in columns)} |")
-    return "\n".join([*lines, "", summary(cells)])
+    # CUB has no top-k, so the peer in that row is a sort.
+    alike = [cell.speed for cell in cells if cell.algorithm != "top-k"]
+    mean, behind = statistics.geometric_mean(alike), sum(speed < 0.95 for speed in alike)
+    return "\n".join([*lines, "", summary(cells), f"Without top-k the mean is {mean:.2f}×, and {behind} of {len(alike)} cells are under 0.95×."])
 
 
 def colour(speed: float) -> str:
