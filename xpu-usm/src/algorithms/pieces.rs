@@ -18,7 +18,7 @@ const MAX_PIECE: usize = 4 << 20;
 
 /// Cuts each of so many rows into enough pieces to keep the device busy. Gives their length.
 fn piece_len(groups: Groups, rows: usize, width: usize) -> usize {
-    let pieces = if groups.has_lanes() { (groups.busy / rows).max(1) } else { width.div_ceil(2 * MIN_PART).max(1) };
+    let pieces = if groups.has_lanes() { (groups.busy / rows).max(1) } else { width.div_ceil(4 * MIN_PART).max(1) };
     width.div_ceil(pieces).clamp(1, MAX_PIECE).next_multiple_of(STEP)
 }
 

@@ -135,18 +135,14 @@ fn alone<T: Value, const COMMUTES: bool>(
     item: impl Fn(usize) -> T,
     operator: impl Fn(T, T) -> T,
 ) -> T {
-    const WAYS: usize = 32;
     let mut total = Tree::new(identity);
-    while COMMUTES && end - first >= 2 * WAYS {
-        let (rounds, mut ways) = (((end - first) / WAYS).min(RUN), [identity; WAYS]);
-        for round in 0..rounds {
-            for way in 0..WAYS {
-                ways[way] = operator(ways[way], item(first + round * WAYS + way));
-            }
-        }
-        // If the ways were combined as a tree, LLVM would not make vectors of a float sum's.
-        total.push((0..WAYS).fold(identity, |total, way| operator(total, ways[way])), &operator);
-        first += rounds * WAYS;
+    while COMMUTES && end - first >= 16 {
+        let (part, len) = match end - first {
+            64.. => in_ways::<T, 32>((first, end), identity, &item, &operator),
+            _ => in_ways::<T, 8>((first, end), identity, &item, &operator),
+        };
+        total.push(part, &operator);
+        first += len;
     }
     while first < end {
         let stop = first + RUN.min(end - first);
@@ -154,6 +150,24 @@ fn alone<T: Value, const COMMUTES: bool>(
         first = stop;
     }
     total.total(&operator)
+}
+
+/// The total of up to [`RUN`] whole rounds of so many `WAYS`, and the number of those items.
+#[function]
+fn in_ways<T: Value, const WAYS: usize>(
+    (first, end): (usize, usize),
+    identity: T,
+    item: impl Fn(usize) -> T,
+    operator: impl Fn(T, T) -> T,
+) -> (T, usize) {
+    let (rounds, mut ways) = (((end - first) / WAYS).min(RUN), [identity; WAYS]);
+    for round in 0..rounds {
+        for way in 0..WAYS {
+            ways[way] = operator(ways[way], item(first + round * WAYS + way));
+        }
+    }
+    // If the ways were combined as a tree, LLVM would not make vectors of a float sum's.
+    ((0..WAYS).fold(identity, |total, way| operator(total, ways[way])), rounds * WAYS)
 }
 
 /// Gives the first of a team's lanes in each sub-group their total.
