@@ -9,6 +9,9 @@ use xpu_kernel::{Cells, Lanes, Value, function};
 use super::groups::{Groups, LANES, RUN, Share, Tree, whole_or_part};
 use crate::UsmVec;
 
+/// A lane that works alone takes at least so many elements. It scans fewer sooner than several threads get through two launches.
+const MIN_ALONE: usize = 128 << 10;
+
 /// What one launch of a sweep does.
 #[derive(Clone, Copy, Value)]
 pub(super) struct Pass {
@@ -26,11 +29,13 @@ pub(super) fn in_passes<V: Value>(
 ) -> Result<()> {
     Groups::run(queue, |groups| {
         let step = if groups.has_lanes() { (LANES * share.elements()) as usize } else { RUN };
-        let (steps, parts) = if groups.can_wait { (1, len.div_ceil(step)) } else { groups.divide(len, step) };
-        let mut totals =
-            UsmVec::<u8>::unfilled(queue, if groups.can_wait { 0 } else { (parts - 1) * Cells::<V>::ELEMENT_BYTES })?;
+        let least = if groups.has_lanes() { 1 } else { MIN_ALONE / step };
+        let steps = if groups.can_wait { 1 } else { groups.divide(len, step).0.max(least) };
+        let parts = len.div_ceil(steps * step);
+        let counted = if groups.can_wait { 0 } else { parts.saturating_sub(1) };
+        let mut totals = UsmVec::<u8>::unfilled(queue, counted * Cells::<V>::ELEMENT_BYTES)?;
         if !totals.is_empty() {
-            launch(groups.lanes, parts - 1, Pass { steps, is_counting: true }, totals.view_mut().span)?;
+            launch(groups.lanes, counted, Pass { steps, is_counting: true }, totals.view_mut().span)?;
         }
         launch(groups.lanes, parts, Pass { steps, is_counting: false }, totals.view_mut().span)
     })
