@@ -2,12 +2,13 @@
 //!
 //! Cut into parts, a row has its first `k` elements in the `k` parts whose own first elements come first. So one pass finds each
 //! part's least key, and two far smaller searches do the rest. The work depends only on the lengths, and nothing waits.
+//! On a CPU, a row that is too short to share among threads goes through a heap instead.
 
 use xpu_core::Result;
 use xpu_kernel::{Cells, Dense, Group, Integer, Numeric, Value, function, kernel, op};
 
 use super::{
-    groups::Groups,
+    groups::{Groups, MIN_PART},
     keys::{Extreme, key_of},
     sort::positions_in_rows,
     totals::Monoid,
@@ -63,6 +64,7 @@ impl<'a, T: Numeric> Ranking<'a, T> {
         let (positions, bits) = match (self.bits.len(), self.width) {
             (len, _) if len == 0 || k == 0 => self.unfilled(0),
             _ if self.are_few() => self.by_ranks(k),
+            (_, ..=MIN_PART) if k <= self.width / 8 && !Groups::of(self.bits.queue).has_lanes() => self.by_heaps(k),
             _ if self.is_worth_cutting(k) => self.by_parts(k),
             (len, _) if u32::try_from(len).is_ok() => self.by_sorting::<u32>(k),
             _ => self.by_sorting::<usize>(k),
@@ -116,6 +118,13 @@ impl<'a, T: Numeric> Ranking<'a, T> {
                 _ => rank_in_group::launch::<T>(queue, bits.len(), bits, sizes, flipped, &mut positions, &mut elements),
             }
         }?;
+        Ok((positions, elements))
+    }
+
+    fn by_heaps(self, k: usize) -> Result<Found<T::Bits>> {
+        let (Self { bits, width, flipped }, (mut positions, mut elements)) = (self, self.unfilled(self.rows() * k)?);
+        let rows = bits.rows(width)?;
+        keep_in_heap::launch::<T>(bits.queue, positions.rows_mut(k)?, elements.rows_mut(k)?, rows, flipped)?;
         Ok((positions, elements))
     }
 
@@ -218,6 +227,48 @@ unsafe fn rank_in_group<T: Numeric>(
         positions.set(line * k + before, own);
         elements.set(line * k + before, bits[number]);
     }
+}
+
+/// Keeps the first keys so far in a heap, with the last of them on top. It starts with the row's end, so that in a row that is sorted
+/// either way, few keys enter it.
+#[kernel]
+fn keep_in_heap<T: Numeric>(
+    #[row] positions: &mut [usize],
+    #[row] keys: &mut [T::Bits],
+    #[row] row: &[T::Bits],
+    flipped: T::Bits,
+) {
+    let (k, rest) = (keys.len(), row.len() - keys.len());
+    let entry_of = |position: usize| (key_of::<T>(row[position]) ^ flipped, position);
+    for place in (0..k).rev() {
+        sift_down(keys, positions, (place, k), entry_of(rest + place));
+    }
+    let mut top = (keys[0], positions[0]);
+    for position in 0..rest {
+        if entry_of(position).0 <= top.0 && comes_before(entry_of(position), top) == 1 {
+            sift_down(keys, positions, (0, k), entry_of(position));
+            top = (keys[0], positions[0]);
+        }
+    }
+    for last in (0..k).rev() {
+        let (position, entry) = (positions[0], (keys[last], positions[last]));
+        sift_down(keys, positions, (0, last), entry);
+        (keys[last], positions[last]) = (row[position], position);
+    }
+}
+
+/// Puts a key with its position into a heap of `len`, at this free place or below it.
+#[function]
+fn sift_down<U: Integer>(keys: &mut [U], positions: &mut [usize], (mut place, len): (usize, usize), entry: (U, usize)) {
+    while 2 * place + 1 < len {
+        let (left, right) = (2 * place + 1, (2 * place + 2).min(len - 1));
+        let child = left + comes_before((keys[left], positions[left]), (keys[right], positions[right])) as usize;
+        if comes_before(entry, (keys[child], positions[child])) == 0 {
+            break;
+        }
+        (keys[place], positions[place], place) = (keys[child], positions[child], child);
+    }
+    (keys[place], positions[place]) = entry;
 }
 
 #[kernel]

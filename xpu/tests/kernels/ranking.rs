@@ -57,8 +57,8 @@ fn each_line_of_an_axis_is_ranked_by_itself() {
         }
         Ok(())
     }
-    // Between them, these are compared one by one in threads and in groups, sorted, and cut into parts.
-    let short = [([1, 1, 1], 1), ([2, 7, 3], 9), ([3, 9, 1], 0), ([2, 67, 1], 5)];
+    // Between them, these are compared one by one in threads and in groups, sorted, kept in heaps, and cut into parts.
+    let short = [([1, 1, 1], 1), ([2, 7, 3], 9), ([3, 9, 1], 0), ([2, 67, 1], 8)];
     let long = [([1400, 6, 1], 2), ([300, 65, 1], 30), ([3, 3001, 1], 3), ([1, 4096, 3], 2), ([1, 33_001, 1], 1)];
     each_style(|queue| {
         check_all::<f16>(queue, &short)?;
@@ -66,6 +66,7 @@ fn each_line_of_an_axis_is_ranked_by_itself() {
             check_all::<f16>(queue, &long)?;
         }
         if !is_slow(queue.device()) {
+            check_all::<f16>(queue, &[([2, 16_501, 1], 21)])?;
             check_all::<bf16>(queue, &short)?;
             check_all::<i16>(queue, &short)?;
         }
