@@ -78,7 +78,7 @@ def stages(dist: Path, devices: list[str]) -> Parts:
     suites: Commands = {"conformance": [conformance], "kernels in Rust": [kernels], **products}
     backend: Commands = {"the backend's own tests": [dist / "cuda_backend"]}
     # Through OpenCL these two each take five minutes or more in one process.
-    shared_out = in_parts("conformance", conformance, 4) | in_parts("kernels in Rust", kernels, 6) | products
+    shared_out = in_parts("conformance", conformance, 4) | in_parts("kernels in Rust", kernels, 8) | products
     # One large test at a time in each process keeps them all within 40 GiB.
     stress: Commands = {
         "soak": ["env", "XPU_SOAK_SECONDS=30", conformance, "soak::"],
