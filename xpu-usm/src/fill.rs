@@ -12,8 +12,11 @@ const MAX_PATTERN: usize = 64 << 10;
 /// Cycles of up to this many vectors travel as a kernel argument.
 const SHORT_CYCLE: usize = 4;
 
-type Vector = [u32; 4];
+/// A table's element is loaded field by field, so the fields are as wide as can be.
+type Vector = [u64; 2];
 const VECTOR: usize = size_of::<Vector>();
+/// Stores are fastest if a sub-group's first one is at a multiple of so many bytes.
+const CACHE_LINE: usize = 128;
 
 #[inline]
 pub(crate) fn fill(queue: &Queue, mut target: SpanMut<'_>, pattern: &[u8]) -> Result<()> {
@@ -41,12 +44,12 @@ fn is_worth_a_kernel(device: &Device, len: usize, pattern: &[u8]) -> bool {
     }
 }
 
-/// `target` holds a whole number of patterns, and more than 32 of them. After a *cycle* of vectors, the pattern lines up again.
-fn in_vectors(queue: &Queue, target: SpanMut<'_>, pattern: &[u8]) -> Result<()> {
+/// `target` holds a whole number of patterns: more than 32, and at least 256 bytes. After a *cycle* of vectors, the pattern lines up again.
+fn in_vectors(queue: &Queue, mut target: SpanMut<'_>, pattern: &[u8]) -> Result<()> {
     let (size, len, head) = (pattern.len(), target.len(), target.as_span().offset().wrapping_neg() % VECTOR);
     let cycle = size >> size.trailing_zeros().min(VECTOR.ilog2());
     // The driver fills whole patterns at both ends, and the kernel then fills the aligned vectors between them.
-    let (seeded, mut target) = (if cycle > SHORT_CYCLE { cycle * VECTOR } else { 0 }, target);
+    let seeded = if cycle > SHORT_CYCLE { (cycle * VECTOR).next_multiple_of(CACHE_LINE) } else { 0 };
     let end = len - (len - head) % VECTOR;
     for edge in
         [0..(head + seeded).next_multiple_of(size), end / size * size..len].into_iter().filter(|edge| !edge.is_empty())
@@ -55,7 +58,7 @@ fn in_vectors(queue: &Queue, target: SpanMut<'_>, pattern: &[u8]) -> Result<()> 
     }
     let (seed, vectors) = target.slice(head..end)?.split_at(seeded)?;
     if cycle > SHORT_CYCLE {
-        return spread::launch(queue, vectors, seed.as_span());
+        return spread::launch(queue, vectors, seed.as_span().slice(seeded - cycle * VECTOR..seeded)?);
     }
     let bytes: [u8; SHORT_CYCLE * VECTOR] = std::array::from_fn(|i| pattern[(head + i) % size]);
     repeat::launch(queue, vectors, bytemuck::cast(bytes), cycle)
@@ -98,6 +101,7 @@ mod tests {
                 (3, 0, 7001),
                 (12, 36, 333),
                 (32, 5, 40),
+                (5, 1, 52),
                 (200, 200, 35),
                 (257, 1, 33),
             ] {
