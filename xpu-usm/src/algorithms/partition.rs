@@ -135,6 +135,11 @@ pub(crate) fn collect_exactly<T: Data>(items: &Items<'_, impl Chain<Item = T>>) 
     })
 }
 
+/// Whether a selection from so many elements, with room for them all, takes one launch of work-groups that wait for each other.
+pub(crate) fn takes_one_pass<T>(groups: Groups, len: usize) -> bool {
+    groups.can_wait && len <= MAX_ONE_PASS / size_of::<T>().max(4)
+}
+
 /// How the elements are cut into parts.
 #[derive(Clone, Copy, Value)]
 struct Cut {
@@ -163,8 +168,7 @@ impl Marks {
             true => (lanes as usize, len.div_ceil((lanes * WORD) as usize).max(1)),
             false => groups.divide(len, WORD as usize),
         };
-        let is_one_pass =
-            parts == 1 || (groups.can_wait && !needs_count && len <= MAX_ONE_PASS / size_of::<T>().max(4));
+        let is_one_pass = parts == 1 || (!needs_count && takes_one_pass::<T>(groups, len));
         let marked = if is_one_pass { 0 } else { parts };
         let cut = Cut { words, are_scanned: marked > if groups.can_wait { 512 } else { 256 } };
         // The exclusive scan turns the stale count after the last into the total.

@@ -6,18 +6,23 @@ use xpu_kernel::{Chain, Chained, Data, Dense, InPlaceOp, kernel};
 use super::{DeviceItems, Items};
 use crate::{
     UsmSliceMut, UsmVec,
-    algorithms::partition::{Rest, collect_exactly, split, wait_for_count},
+    algorithms::{
+        groups::Groups,
+        partition::{Rest, collect_exactly, split, takes_one_pass, wait_for_count},
+    },
     element::check_same_len,
     view::for_writers,
 };
 
-/// Up to so many bytes, a filter's result has room for all elements, which spares a wait between its two launches.
+/// Up to so many bytes, a filter's result has room for all elements, which spares a wait between its two launches. A longer one has room
+/// for at most about twice its items, as a vector that has grown does.
 const MAX_SPARE_BYTES: usize = 64 << 10;
 
 impl<C: Chain<Item: Data>> Items<'_, C> {
     /// A new vector of the items. After a filter it waits for their number, and otherwise not at all.
     pub fn collect(self) -> Result<UsmVec<C::Item>> {
-        if const { !C::IS_DENSE } && self.len().saturating_mul(size_of::<C::Item>()) > MAX_SPARE_BYTES {
+        let is_long = const { !C::IS_DENSE } && self.len().saturating_mul(size_of::<C::Item>()) > MAX_SPARE_BYTES;
+        if is_long && !takes_one_pass::<C::Item>(Groups::of(self.queue), self.len()) {
             return collect_exactly(&self);
         }
         let mut target = UsmVec::unfilled(self.queue, self.len())?;
@@ -26,6 +31,9 @@ impl<C: Chain<Item: Data>> Items<'_, C> {
         } else {
             let count = wait_for_count(&self, &self, target.view_mut(), Rest::Drop)?;
             target.truncate(count);
+            if is_long && count < self.len() / 2 {
+                target.shrink_to_fit()?;
+            }
         }
         Ok(target)
     }

@@ -39,7 +39,9 @@ fn chains_map_zip_filter_and_add_up() {
                 let expected = plain.iter().enumerate().filter(|(_, v)| **v > threshold);
                 let expected = Vec::from_iter(expected.map(|(i, &v)| [i as u8, v as u8, 7]));
                 assert_eq!(kept.clone().count()?, expected.len());
-                assert!(kept.clone().collect()?.to_vec()? == expected, "{len}, {threshold}");
+                let collected = kept.clone().collect()?;
+                assert!(collected.to_vec()? == expected, "{len}, {threshold}");
+                assert!(3 * collected.capacity() <= (64 << 10).max(7 * expected.len()), "{len}, {threshold}");
                 let (room, count) = kept.clone().on_device().collect()?;
                 assert_eq!(count.get(0)?, expected.len());
                 assert!(room.to_vec()? == [expected.clone(), vec![[0; 3]; len - expected.len()]].concat());
