@@ -230,5 +230,9 @@ fn lower_within(mut program: Program, machine: Machine) -> Result<Lowered> {
     wide::merge_accesses(&mut program);
     faults::lower(&mut program);
     optimise(&mut program);
+    if program.form == Form::Items {
+        // This comes last, so that no pass moves a load above the wait.
+        overlap::put_off_wait(&mut program.body);
+    }
     verify(&program, true).map(|()| Lowered { program, division })
 }
