@@ -123,6 +123,8 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
         let (hardware, is_few) = (Hardware::of(queue.engine()), self.queries.shape()[2] <= 32);
         if const { size_of::<T>() == 2 } && hardware.has_tensor_cores() {
             return match (dim, is_few) {
+                // With so few keys, a tile of 128 is mostly padding, which is slow to load.
+                (..=64, _) if self.keys.shape()[2] <= 64 => self.at_once::<64, 64, 64>(queue),
                 (..=64, true) => self.in_parts::<16, 128, 64>(queue, hardware),
                 (..=128, true) => self.in_parts::<16, 64, 128>(queue, hardware),
                 (_, true) => self.in_parts::<16, 32, 256>(queue, hardware),

@@ -62,6 +62,9 @@ fn attention_agrees_with_its_formula() {
             attends::<f16>(queue, [1, 33, 200], [1, 41], Mask::None)?;
             attends::<f16>(queue, [3, 1, 128], [1, 600 * more], Mask::None)?;
             attends::<f16>(queue, [1, 7, 32], [1, 1100], Mask::Causal)?;
+            attends::<f16>(queue, [2, 7, 32], [2, 7], Mask::None)?;
+            attends::<f16>(queue, [4, 1, 64], [2, 29], Mask::Causal)?;
+            attends::<f16>(queue, [4, 1, 64], [2, 0], Mask::None)?;
         }
         Ok(())
     });
