@@ -10,7 +10,7 @@ use xpu::{
 
 use crate::{Real, checkpoint::Tensors};
 
-#[derive(Clone, Copy, xpu::Value)]
+#[derive(Clone, Copy)]
 pub(super) enum Activation {
     None,
     Gelu,
@@ -38,13 +38,15 @@ impl<T: Real> Linear<T> {
         let (queue, outputs, inputs) = (x.queue(), self.bias.len(), self.weights.len() / self.bias.len());
         let (count, weights) = (x.len() / inputs, self.weights.shaped([outputs, inputs])?);
         let mut out = UsmVec::<T>::unfilled(queue, count * outputs)?;
-        let finish = op!(move |sum: f32| match activation {
-            Activation::None => sum,
-            Activation::Gelu => 0.5 * sum * (1.0 + (sum * FRAC_1_SQRT_2).erf()),
-        });
-        Matmul::new(out.shaped_mut([count, outputs])?, x.shaped([count, inputs])?, weights.t())
-            .bias(self.bias.shaped([outputs])?)?
-            .launch_with(queue, finish)?;
+        let product = Matmul::new(out.shaped_mut([count, outputs])?, x.shaped([count, inputs])?, weights.t())
+            .bias(self.bias.shaped([outputs])?)?;
+        // Each has a kernel of its own. With the choice inside one, a short product takes as long as if it computed `erf`.
+        match activation {
+            Activation::None => product.launch(queue),
+            Activation::Gelu => {
+                product.launch_with(queue, op!(|sum: f32| 0.5 * sum * (1.0 + (sum * FRAC_1_SQRT_2).erf())))
+            }
+        }?;
         Ok(out)
     }
 }
