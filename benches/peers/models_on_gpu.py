@@ -3,7 +3,7 @@
 times xpu in turns with PyTorch, which is compiled, tuned and run as CUDA graphs. It takes the path of the benchmark `serve` of the
 package `models`, and then the names of models if not all are wanted.
 
-Most of its time goes on compiling, so several copies may run at once. Each takes its times only while all others wait."""
+Several copies may run at once, and check their models side by side. Each tunes PyTorch and takes its times only while all others wait."""
 
 import fcntl
 import json
@@ -27,7 +27,7 @@ DECODED, PROMPT, TURNS = 128, 2048, 7
 # The greatest error in a logit or in an element of a vector, as a share of the greatest of those.
 TOLERANCES = {torch.float32: 1e-4, torch.float16: 1e-2, torch.bfloat16: 8e-2}
 Ask = Callable[[object], tuple[float, list[float]]]
-# The copies share a lock on this file while they prepare a model, and hold it alone to time one.
+# The copies share a lock on this file while they check a model, and hold it alone to time one.
 LOCK = open(__file__, "rb")
 
 
@@ -127,6 +127,12 @@ class BertLayer(nn.Module):
         return self.norms[1](x + self.network(x))
 
 
+def wait_for_idle_gpu() -> None:
+    """PyTorch chooses its kernels by timing them. On a GPU that others use it chooses badly, and decodes up to a sixth slower."""
+    fcntl.flock(LOCK, fcntl.LOCK_UN)
+    fcntl.flock(LOCK, fcntl.LOCK_EX)
+
+
 def as_graph(step: Callable[[], object]) -> Callable[[], None]:
     # The first calls compile kernels and allocate workspaces, which a capture does not allow.
     for _ in range(3):
@@ -158,9 +164,6 @@ def check(name: str, dtype: torch.dtype, found: list[float], expected: Tensor) -
 
 
 def compare(name: str, count: int, ask: Ask, request: object, theirs: Callable[[], object]) -> None:
-    fcntl.flock(LOCK, fcntl.LOCK_UN)
-    fcntl.flock(LOCK, fcntl.LOCK_EX)
-
     def turn() -> tuple[float, float, float]:
         own, start = ask(request)[0], time.perf_counter()
         theirs()
@@ -190,6 +193,7 @@ def llama(name: str, shape: Shape, dtype: torch.dtype, is_timed: bool = True) ->
         torch.set_default_dtype(dtype)
         peer, tokens = Llama(shape), torch.tensor(prompt)
         torch.set_default_dtype(torch.float32)
+        wait_for_idle_gpu()
         decode, read = as_graph(peer.decode), as_graph(lambda: peer.read(tokens)) if shape != SMALL else None
         compare(f"{name}, tokens decoded", DECODED, ask, {"answer": [[1], DECODED]}, lambda: [(decode(), peer.token.item()) for _ in range(DECODED)])
         if read:
@@ -220,6 +224,7 @@ def bert(name: str, shape: Shape, dtype: torch.dtype) -> None:
                 x = layer(x, visible)
             vectors.copy_(pooled(x))
 
+        wait_for_idle_gpu()
         embed = as_graph(forward)
         compare(f"{name}, sentences", 256, ask, {"vectors": sentences}, lambda: (tokens.copy_(padded), embed(), vectors.cpu()))
 
