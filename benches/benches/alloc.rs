@@ -85,6 +85,9 @@ fn fixed(criterion: &mut Criterion, queue: &Queue) {
     }
     let (mut group, pool, peer) = (criterion.benchmark_group("alloc/fixed_4k"), pool(queue), peer());
     let subject = (&pool, queue.clone());
+    // The first allocation calls the driver. If it fell in the warm-up, criterion would time too few pairs for each wait.
+    pair(&subject);
+    queue.finish().unwrap();
     group.bench_function("xpu", |bencher| time_batch(bencher, queue, |_| pair(&subject)));
     assert!(pool.statistics().driver_allocations() <= 1);
     group.bench_function("offset_allocator", |bencher| time_batch(bencher, queue, |_| pair(&&peer)));

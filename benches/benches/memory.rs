@@ -1,4 +1,6 @@
 //! Memory, not time: xpu's heap over a million launches and 10,000 formulas, and the process's peak during an upload. Linux only.
+//!
+//! `--no-formulas` leaves out the formulas, each of which a driver takes tens of milliseconds to build.
 
 use std::{
     alloc::{GlobalAlloc, Layout, System},
@@ -90,5 +92,7 @@ fn formulas(queue: &Queue) -> xpu::Result<()> {
 
 fn main() -> xpu::Result<()> {
     let queue = benches::queue();
-    uploads(&queue).and_then(|()| launches(&queue)).and_then(|()| formulas(&queue))
+    uploads(&queue)?;
+    launches(&queue)?;
+    if std::env::args().any(|argument| argument == "--no-formulas") { Ok(()) } else { formulas(&queue) }
 }
