@@ -185,6 +185,7 @@ pub(crate) fn lower(program: Program, machine: Machine) -> Result<Lowered> {
 
 fn lower_within(mut program: Program, machine: Machine) -> Result<Lowered> {
     program.here = None;
+    let is_slight = overlap::is_slight(&program);
     if machine.has_c_compiler() {
         faults::end_endless_loops(&mut program);
     }
@@ -230,7 +231,7 @@ fn lower_within(mut program: Program, machine: Machine) -> Result<Lowered> {
     wide::merge_accesses(&mut program);
     faults::lower(&mut program);
     optimise(&mut program);
-    if program.form == Form::Items {
+    if is_slight {
         // This comes last, so that no pass moves a load above the wait.
         overlap::put_off_wait(&mut program.body);
     }

@@ -1,13 +1,13 @@
 //! Lets a kernel start while the one before it is ending, which NVIDIA calls programmatic dependent launch.
 //!
 //! From Hopper on, a kernel itself waits for the end of the last before it touches a buffer. That one has waited too, so all earlier
-//! ones have then ended. A kernel finds its items before the wait. Only after it may the next kernel start: if several were waiting at
+//! ones have then ended. A group finds its item before the wait. Only after it may the next kernel start: if several were waiting at
 //! once, their work-groups would crowd on some compute units.
 
 use xpu_core::ComputeCapability;
 
 use super::Machine;
-use crate::ir::{Block, MemoryId, Statement};
+use crate::ir::{self, Block, Form, MemoryId, Program, Statement};
 
 /// Gives these statements after the wait, if the machine has one.
 pub(super) fn after_wait(machine: Machine, body: Block) -> Block {
@@ -16,6 +16,13 @@ pub(super) fn after_wait(machine: Machine, body: Block) -> Block {
         .into_iter()
         .chain(body)
         .collect()
+}
+
+/// Whether each item only does a little arithmetic on its own elements, so that the time to start counts. Other kernels keep their wait
+/// ahead of every branch: with it behind one, the `raytrace` example runs a tenth slower. The program is not lowered yet.
+pub(super) fn is_slight(program: &Program) -> bool {
+    let is_straight = program.sites.is_empty() && !ir::any(&program.body, Statement::is_loop);
+    program.form == Form::Items && program.coordinates.is_empty() && is_straight && ir::size(&program.body) <= 32
 }
 
 /// Moves a wait that starts this block past the arithmetic after it, and on into both arms of a branch. The kernel then has its
