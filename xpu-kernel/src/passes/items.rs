@@ -54,12 +54,13 @@ pub(super) fn run_numbered(program: &mut Program, body: Block, item: Operand) {
 /// attention, no long one is then left to start near the end. Taller ones end evenly anyway, and would not fit the cache together.
 pub(super) fn run_in_bands(program: &mut Program, body: Block, turn: Operand) {
     let Some(axis) = program.coordinates.len().checked_sub(2) else { return run_numbered(program, body, turn) };
-    let (mut rows, mut columns, band) = (program.extent(axis), program.extent(axis + 1), Operand::u64(16));
+    let (tall, wide, band) = (program.extent(axis), program.extent(axis + 1), Operand::u64(16));
+    let (mut is_column, mut rows, mut columns) = (Operand::FALSE, tall, wide);
     if axis > 0 {
-        let conditions = [program.apply_constant(Eq, columns, 1), program.apply_constant(Le, rows, 32)];
-        let (is_column, matrices) = (program.apply(And, conditions), program.extent(axis - 1));
-        (rows, columns) =
-            (program.apply(Select, [is_column, matrices, rows]), program.apply(Select, [is_column, rows, columns]));
+        let conditions = [program.apply_constant(Eq, wide, 1), program.apply_constant(Le, tall, 32)];
+        let matrices = program.extent(axis - 1);
+        is_column = program.apply(And, conditions);
+        [rows, columns] = [[matrices, tall], [tall, wide]].map(|[a, b]| program.apply(Select, [is_column, a, b]));
     }
     let [in_matrix, in_band] = [rows, band].map(|height| program.apply(Mul, [height, columns]));
     let [matrix, own] = if axis == 0 { [Operand::u64(0), turn] } else { divide(program, turn, in_matrix) };
@@ -71,7 +72,14 @@ pub(super) fn run_in_bands(program: &mut Program, body: Block, turn: Operand) {
     let row = program.apply(Add, [top, down]);
     let before = [[matrix, in_matrix], [row, columns]].map(|factors| program.apply(Mul, factors));
     let item = before.into_iter().fold(column, |item, more| program.apply(Add, [item, more]));
-    run_numbered(program, body, item);
+
+    // The item's places follow from these. To find them from its number would take two more divisions.
+    let earlier = program.apply(Mul, [matrix, rows]);
+    let in_column = program.apply(Add, [earlier, row]);
+    let [matrix, row, column] = [[in_column, matrix], [column, row], [Operand::u64(0), column]]
+        .map(|[a, b]| program.apply(Select, [is_column, a, b]));
+    let places = [coordinates(program, axis, matrix), vec![row, column]].concat();
+    run_at(program, body, item, &places);
 }
 
 /// A lane's share of a row of items. A launch with no shape is one row. All are `u64`s.
