@@ -150,12 +150,25 @@ impl Lanes {
     /// The item that the chain's operators make of what was [loaded](Self::load) for this index, unless a filter drops it or an operator faults.
     #[track_caller]
     pub fn finish<C: Chain>(&self, items: &Sequence<'_, C>, index: usize, source: C::Source) -> Option<C::Item> {
-        forms!({ host::attempted(items.finish(index, source)) }, {
-            symbolic::attempted(|| chain::finish_symbolic(items, index, source))
+        forms!({ host::attempted(items.finish::<true>(index, source)) }, {
+            symbolic::attempted(|| chain::finish_symbolic::<C, true>(items, index, source))
         })
     }
 
-    /// Both of those at once.
+    /// As [`finish`](Self::finish), for an item that is known to pass the filters. They are not asked, so what only they read is not loaded.
+    #[track_caller]
+    pub fn finish_unfiltered<C: Chain>(
+        &self,
+        items: &Sequence<'_, C>,
+        index: usize,
+        source: C::Source,
+    ) -> Option<C::Item> {
+        forms!({ host::attempted(items.finish::<false>(index, source)) }, {
+            symbolic::attempted(|| chain::finish_symbolic::<C, false>(items, index, source))
+        })
+    }
+
+    /// [`load`](Self::load) and [`finish`](Self::finish) at once.
     pub fn item<C: Chain>(&self, items: &Sequence<'_, C>, index: usize) -> Option<C::Item> {
         self.finish(items, index, self.load(items, index))
     }

@@ -320,6 +320,12 @@ unsafe fn place<T: Data, F: Chain, C: Chain<Item = T>>(
     );
 }
 
+/// An item whose place the marks have already decided.
+#[function]
+fn marked_item<C: Chain>(lanes: &Lanes, items: &Sequence<'_, C>, index: usize) -> Option<C::Item> {
+    lanes.finish_unfiltered(items, index, lanes.load(items, index))
+}
+
 /// Copies the items that a word marks to the places from `next` on, and gives the place after those.
 #[function]
 fn copy_marked<T: Data, C: Chain<Item = T>>(
@@ -330,8 +336,9 @@ fn copy_marked<T: Data, C: Chain<Item = T>>(
     mut next: usize,
 ) -> usize {
     while word != 0 {
+        let index = first + word.trailing_zeros() as usize;
         // A lone part marks twice, and an operator that is written by hand could answer otherwise the second time.
-        if let (Some(item), true) = (lanes.item(items, first + word.trailing_zeros() as usize), next < target.len()) {
+        if let (Some(item), true) = (marked_item(lanes, items, index), next < target.len()) {
             target.set(next, item);
         }
         (word, next) = (word & (word - 1), next + 1);
@@ -381,9 +388,11 @@ fn place_tile<T: Data, C: Chain<Item = T>>(
         let stage = lanes.shared::<T>(tile);
         lanes.unroll(WORD, |row| {
             let turn = turn_of(row);
-            if let Some(item) =
-                if turn < kept { lanes.finish(items, index_of(row), sources.get(row as usize)) } else { None }
-            {
+            if let Some(item) = if turn < kept {
+                lanes.finish_unfiltered(items, index_of(row), sources.get(row as usize))
+            } else {
+                None
+            } {
                 stage.set(turn as usize, item);
             }
         });
@@ -408,7 +417,7 @@ fn place_tile<T: Data, C: Chain<Item = T>>(
     } else {
         for row in 0..WORD {
             let turn = turn_of(row);
-            if let Some(item) = if turn < kept { lanes.item(items, index_of(row)) } else { None } {
+            if let Some(item) = if turn < kept { marked_item(lanes, items, index_of(row)) } else { None } {
                 target.set((if turn < total { front } else { back - total as usize }) + turn as usize, item);
             }
         }

@@ -502,3 +502,15 @@ fn absurd_sizes_are_errors_or_work() {
         Ok(())
     });
 }
+
+#[test]
+fn a_filter_may_read_what_the_items_leave_out() {
+    each_style(|queue| {
+        let len = *lengths(queue).last().unwrap();
+        let ((plain, x), flags) = (numbers(queue, len), vector(queue, (0..len).map(|i| (i % 3) as u8)));
+        let flagged = x.slice(3..)?.items().zip(&flags).filter(op!(|(_, flag): (u32, u8)| flag == 0));
+        let kept = flagged.map(op!(|(x, _): (u32, u8)| x)).collect()?;
+        assert!(kept.to_vec()?.into_iter().eq(plain.into_iter().step_by(3)));
+        Ok(())
+    });
+}

@@ -62,13 +62,19 @@ mod sealed {
         /// # Safety
         /// The index is below the length for which the reader was taken.
         unsafe fn load(self, reader: Self::Reader<'_>, index: usize) -> Source;
-        fn finish(self, reader: Self::Reader<'_>, index: usize, source: Source) -> Outcome<Option<Item>>;
+        /// Without `FILTERS`, every filter is taken to pass, and is not asked.
+        fn finish<const FILTERS: bool>(
+            self,
+            reader: Self::Reader<'_>,
+            index: usize,
+            source: Source,
+        ) -> Outcome<Option<Item>>;
 
         fn declare() -> Self::Handles;
         /// With the handle of a kernel's lanes, the index is not checked.
         fn load_symbolic(self, handles: Self::Handles, lanes: Option<Id>, index: Val<usize>) -> Val<Source>;
         /// Records the operators, and `then` for the case that no filter drops the item.
-        fn finish_symbolic(
+        fn finish_symbolic<const FILTERS: bool>(
             self,
             handles: Self::Handles,
             index: Val<usize>,
@@ -112,11 +118,11 @@ impl<C: Chain> Recorded<C> {
         step(|recorder| recorder.kept(sequence).map(Some))
     }
 
-    fn finish(&self, index: Val<usize>, source: Val<C::Source>) -> Val<Chained<C>> {
+    fn finish<const FILTERS: bool>(&self, index: Val<usize>, source: Val<C::Source>) -> Val<Chained<C>> {
         let item = symbolic::declare::<Chained<C>>("item");
         let keep =
             |found: Val<C::Item>| symbolic::assign(item, symbolic::aggregate(item, "Some", &[("0", found.id())], None));
-        self.chain.finish_symbolic(self.handles, index, source, &|found| _ = keep(found));
+        self.chain.finish_symbolic::<FILTERS>(self.handles, index, source, &|found| _ = keep(found));
         item.value()
     }
 }
@@ -141,8 +147,8 @@ impl<C: Chain> Sequence<'_, C> {
     }
 
     #[inline(always)]
-    pub(super) fn finish(&self, index: usize, source: C::Source) -> Outcome<Chained<C>> {
-        self.chain.finish(self.reader, index, source)
+    pub(super) fn finish<const FILTERS: bool>(&self, index: usize, source: C::Source) -> Outcome<Chained<C>> {
+        self.chain.finish::<FILTERS>(self.reader, index, source)
     }
 }
 
@@ -154,12 +160,12 @@ pub(super) fn load_symbolic<C: Chain>(
     Recorded::of(items).map_or_else(symbolic::never, |own| own.chain.load_symbolic(own.handles, Some(lanes), index))
 }
 
-pub(super) fn finish_symbolic<C: Chain>(
+pub(super) fn finish_symbolic<C: Chain, const FILTERS: bool>(
     items: Val<&Sequence<'static, C>>,
     index: Val<usize>,
     source: Val<C::Source>,
 ) -> Val<Chained<C>> {
-    Recorded::of(items).map_or_else(symbolic::never, |own| own.finish(index, source))
+    Recorded::of(items).map_or_else(symbolic::never, |own| own.finish::<FILTERS>(index, source))
 }
 
 /// The handle of a parameter that is a whole chain.
@@ -171,7 +177,7 @@ pub fn sequence<C: Chain>(chain: C) -> Val<&'static Sequence<'static, C>> {
 /// The handle of a parameter that is the item's own of a chain.
 pub fn chained<C: Chain>(chain: C) -> Val<Chained<C>> {
     let (recorded, index) = (Recorded::declare(chain), parameter::index());
-    recorded.finish(index, chain.load_symbolic(recorded.handles, None, index))
+    recorded.finish::<true>(index, chain.load_symbolic(recorded.handles, None, index))
 }
 
 impl<'a> Chunk<'a> {
@@ -191,7 +197,7 @@ impl<'a> Chunk<'a> {
         move |item| {
             assert!(item < len);
             // SAFETY: the chain has all of the chunk's items.
-            all.finish(first + item, unsafe { all.load(first + item) })
+            all.finish::<true>(first + item, unsafe { all.load(first + item) })
         }
     }
 }

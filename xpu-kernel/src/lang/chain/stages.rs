@@ -36,11 +36,17 @@ const fn least(a: usize, b: usize) -> usize {
 macro_rules! starts {
     ($item:ty) => {
         #[inline(always)]
-        fn finish(self, _: Self::Reader<'_>, _: usize, source: $item) -> Outcome<Option<$item>> {
+        fn finish<const FILTERS: bool>(self, _: Self::Reader<'_>, _: usize, source: $item) -> Outcome<Option<$item>> {
             Ok(Some(source))
         }
 
-        fn finish_symbolic(self, _: Self::Handles, _: Val<usize>, source: Val<$item>, then: &dyn Fn(Val<$item>)) {
+        fn finish_symbolic<const FILTERS: bool>(
+            self,
+            _: Self::Handles,
+            _: Val<usize>,
+            source: Val<$item>,
+            then: &dyn Fn(Val<$item>),
+        ) {
             then(source);
         }
     };
@@ -99,7 +105,7 @@ impl Stage<(), usize> for Numbers {
     unsafe fn load(self, _: usize, _: usize) {}
 
     #[inline(always)]
-    fn finish(self, first: usize, index: usize, (): ()) -> Outcome<Option<usize>> {
+    fn finish<const FILTERS: bool>(self, first: usize, index: usize, (): ()) -> Outcome<Option<usize>> {
         Ok(Some(first.wrapping_add(index)))
     }
 
@@ -111,7 +117,13 @@ impl Stage<(), usize> for Numbers {
         symbolic::unit()
     }
 
-    fn finish_symbolic(self, first: Val<usize>, index: Val<usize>, _: Val<()>, then: &dyn Fn(Val<usize>)) {
+    fn finish_symbolic<const FILTERS: bool>(
+        self,
+        first: Val<usize>,
+        index: Val<usize>,
+        _: Val<()>,
+        then: &dyn Fn(Val<usize>),
+    ) {
         then(symbolic::add(first, index));
     }
 }
@@ -146,13 +158,13 @@ impl<A: Dense, B: Dense> Stage<(A::Source, B::Source), (A::Item, B::Item)> for Z
     }
 
     #[inline(always)]
-    fn finish(
+    fn finish<const FILTERS: bool>(
         self,
         (a, b): Self::Reader<'_>,
         index: usize,
         sources: (A::Source, B::Source),
     ) -> Outcome<Option<(A::Item, B::Item)>> {
-        Ok(self.0.finish(a, index, sources.0)?.zip(self.1.finish(b, index, sources.1)?))
+        Ok(self.0.finish::<FILTERS>(a, index, sources.0)?.zip(self.1.finish::<FILTERS>(b, index, sources.1)?))
     }
 
     fn declare() -> Self::Handles {
@@ -163,7 +175,7 @@ impl<A: Dense, B: Dense> Stage<(A::Source, B::Source), (A::Item, B::Item)> for Z
         symbolic::pair(self.0.load_symbolic(a, lanes, index), self.1.load_symbolic(b, lanes, index))
     }
 
-    fn finish_symbolic(
+    fn finish_symbolic<const FILTERS: bool>(
         self,
         (a, b): Self::Handles,
         index: Val<usize>,
@@ -171,8 +183,8 @@ impl<A: Dense, B: Dense> Stage<(A::Source, B::Source), (A::Item, B::Item)> for Z
         then: &dyn Fn(Val<(A::Item, B::Item)>),
     ) {
         let [first, second] = ["0", "1"].map(|name| symbolic::field(sources.id(), name));
-        self.0.finish_symbolic(a, index, Val::of(first), &|a| {
-            self.1.finish_symbolic(b, index, Val::of(second), &|b| then(symbolic::pair(a, b)))
+        self.0.finish_symbolic::<FILTERS>(a, index, Val::of(first), &|a| {
+            self.1.finish_symbolic::<FILTERS>(b, index, Val::of(second), &|b| then(symbolic::pair(a, b)))
         });
     }
 }
@@ -232,19 +244,24 @@ impl<C: Chain, O: UnaryOp<C::Item, Output = U>, U> Stage<C::Source, U> for Map<C
     follows!(O::Captures, Chunk::values, Captured<O>, O::Captures::declare());
 
     #[inline(always)]
-    fn finish(self, (before, captures): Self::Reader<'_>, index: usize, source: C::Source) -> Outcome<Option<U>> {
-        let Some(item) = self.0.finish(before, index, source)? else { return Ok(None) };
+    fn finish<const FILTERS: bool>(
+        self,
+        (before, captures): Self::Reader<'_>,
+        index: usize,
+        source: C::Source,
+    ) -> Outcome<Option<U>> {
+        let Some(item) = self.0.finish::<FILTERS>(before, index, source)? else { return Ok(None) };
         self.1.apply(captures, (item,)).map(Some)
     }
 
-    fn finish_symbolic(
+    fn finish_symbolic<const FILTERS: bool>(
         self,
         (before, captures): Self::Handles,
         index: Val<usize>,
         source: Val<C::Source>,
         then: &dyn Fn(Val<U>),
     ) {
-        self.0.finish_symbolic(before, index, source, &|item| then(record(self.1, captures, item)));
+        self.0.finish_symbolic::<FILTERS>(before, index, source, &|item| then(record(self.1, captures, item)));
     }
 }
 
@@ -258,22 +275,27 @@ impl<C: Chain, O: UnaryOp<C::Item, Output = bool>> Stage<C::Source, C::Item> for
     follows!(O::Captures, Chunk::values, Captured<O>, O::Captures::declare());
 
     #[inline(always)]
-    fn finish(self, (before, captures): Self::Reader<'_>, index: usize, source: C::Source) -> Outcome<Option<C::Item>> {
-        let Some(item) = self.0.finish(before, index, source)? else { return Ok(None) };
-        Ok(self.1.apply(captures, (item,))?.then_some(item))
+    fn finish<const FILTERS: bool>(
+        self,
+        (before, captures): Self::Reader<'_>,
+        index: usize,
+        source: C::Source,
+    ) -> Outcome<Option<C::Item>> {
+        let Some(item) = self.0.finish::<FILTERS>(before, index, source)? else { return Ok(None) };
+        Ok((!FILTERS || self.1.apply(captures, (item,))?).then_some(item))
     }
 
-    fn finish_symbolic(
+    fn finish_symbolic<const FILTERS: bool>(
         self,
         (before, captures): Self::Handles,
         index: Val<usize>,
         source: Val<C::Source>,
         then: &dyn Fn(Val<C::Item>),
     ) {
-        self.0.finish_symbolic(before, index, source, &|item| {
-            let branch = symbolic::If::open(record(self.1, captures, item));
+        self.0.finish_symbolic::<FILTERS>(before, index, source, &|item| {
+            let branch = FILTERS.then(|| symbolic::If::open(record(self.1, captures, item)));
             then(item);
-            branch.close(symbolic::unit());
+            branch.map(|branch| branch.close(symbolic::unit()));
         });
     }
 }
@@ -299,18 +321,23 @@ impl<C: Chain, T: Data, S: Search<C::Item, T, Found = U> + Form, U> Stage<C::Sou
     follows!(&'c [T], Chunk::table, Val<&'static [T]>, parameter::table("table"));
 
     #[inline(always)]
-    fn finish(self, (before, table): Self::Reader<'_>, index: usize, source: C::Source) -> Outcome<Option<U>> {
-        let Some(key) = self.0.finish(before, index, source)? else { return Ok(None) };
+    fn finish<const FILTERS: bool>(
+        self,
+        (before, table): Self::Reader<'_>,
+        index: usize,
+        source: C::Source,
+    ) -> Outcome<Option<U>> {
+        let Some(key) = self.0.finish::<FILTERS>(before, index, source)? else { return Ok(None) };
         S::search_in_a_kernel(table, key).map(Some)
     }
 
-    fn finish_symbolic(
+    fn finish_symbolic<const FILTERS: bool>(
         self,
         (before, table): Self::Handles,
         index: Val<usize>,
         source: Val<C::Source>,
         then: &dyn Fn(Val<U>),
     ) {
-        self.0.finish_symbolic(before, index, source, &|key| then(S::search_symbolic(table, key)));
+        self.0.finish_symbolic::<FILTERS>(before, index, source, &|key| then(S::search_symbolic(table, key)));
     }
 }
