@@ -11,7 +11,7 @@ use std::{
 
 use benches::turns::{compare, print_row};
 use libloading::Library;
-use xpu::{BackendId, Result, prelude::*};
+use xpu::{BackendId, ComputeCapability, Result, prelude::*};
 
 const SOURCE: &str = "kernel void add(global uint* sum, global const uint* a, global const uint* b, uint n) {
     size_t i = get_global_id(0);
@@ -80,13 +80,16 @@ fn launches(queue: &Queue, peer: &Library) -> Result<()> {
         compare(&format!("{name}, beside a fixed graph"), plan, batch, theirs("replay"))?;
     }
     let firsts = [a.slice(..1)?, b.slice(..1)?];
-    let in_rust = || {
+    let mut in_rust = || {
         queue.batch(|| {
             (0..COUNT).try_for_each(|n| add_in_rust::launch(queue, sum.slice_mut(..1)?, firsts[0], firsts[1], n))
         })?;
         ends_with(&sum, 0, last)
     };
-    compare("A Rust kernel's launch in a repeated batch, beside a fixed graph", plan, in_rust, theirs("replay"))?;
+    compare("A Rust kernel's launch in a repeated batch, beside a fixed graph", plan, &mut in_rust, theirs("replay"))?;
+    if queue.device().info().compute_capability() >= Some(ComputeCapability::new(9, 0)) {
+        compare("The same, beside one whose launches overlap", plan, in_rust, theirs("replay_overlapped"))?;
+    }
     let program = |index| queue.engine().build(Source::from(SOURCE).define("INDEX", index))?.kernel("add");
     let (kernels, mut random) = ([kernel.clone(), program(1)?, program(2)?], fastrand::Rng::with_seed(1));
     let mut shuffled = |sum: &mut UsmVec<u32>| {

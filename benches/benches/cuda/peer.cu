@@ -17,8 +17,34 @@ __global__ void add(uint32_t* sum, const uint32_t* a, const uint32_t* b, uint32_
     sum[i] = a[i] + b[i] + n;
 }
 
+// From Hopper on, the next launch may start before this one ends.
+__global__ void add_early(uint32_t* sum, const uint32_t* a, const uint32_t* b, uint32_t n) {
+    size_t i = size_t(blockIdx.x) * blockDim.x + threadIdx.x;
+#if __CUDA_ARCH__ >= 900
+    cudaGridDependencySynchronize();
+    cudaTriggerProgrammaticLaunchCompletion();
+#endif
+    sum[i] = a[i] + b[i] + n;
+}
+
 static cudaStream_t stream;
 static uint32_t* memory;
+
+static cudaGraphExec_t capture(uint32_t count, bool overlaps) {
+    cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+    early.val.programmaticStreamSerializationAllowed = 1;
+    cudaLaunchConfig_t config = {1, 1, 0, stream, &early, overlaps};
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
+    for (uint32_t i = 0; i < count; i++) {
+        check(cudaLaunchKernelEx(&config, overlaps ? add_early : add, memory, memory + 64, memory + 128, i));
+    }
+    check(cudaStreamEndCapture(stream, &graph));
+    check(cudaGraphInstantiate(&executable, graph));
+    check(cudaGraphDestroy(graph));
+    return executable;
+}
 
 // Each of these gives the last result on the device, which `main.rs` checks.
 extern "C" {
@@ -72,15 +98,14 @@ uint32_t temporary(uint32_t count) {
 
 // A graph that is captured once and never changes.
 uint32_t replay(uint32_t count) {
-    static cudaGraphExec_t executable;
-    if (!executable) {
-        cudaGraph_t graph;
-        check(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-        for (uint32_t i = 0; i < count; i++) add<<<1, 1, 0, stream>>>(memory, memory + 64, memory + 128, i);
-        check(cudaStreamEndCapture(stream, &graph));
-        check(cudaGraphInstantiate(&executable, graph));
-        check(cudaGraphDestroy(graph));
-    }
+    static cudaGraphExec_t executable = capture(count, false);
+    check(cudaGraphLaunch(executable, stream));
+    return read_first();
+}
+
+// The same with programmatic dependent launch, which needs compute capability 9.0.
+uint32_t replay_overlapped(uint32_t count) {
+    static cudaGraphExec_t executable = capture(count, true);
     check(cudaGraphLaunch(executable, stream));
     return read_first();
 }
