@@ -136,7 +136,8 @@ fn alone<T: Value, const COMMUTES: bool>(
     operator: impl Fn(T, T) -> T,
 ) -> T {
     let mut total = Tree::new(identity);
-    while COMMUTES && end - first >= 16 {
+    // For wider totals, such as an extreme with its position, eight ways are slower than one.
+    while COMMUTES && end - first >= if size_of::<T>() <= 4 { 16 } else { 64 } {
         let (part, len) = match end - first {
             64.. => in_ways::<T, 32>((first, end), identity, &item, &operator),
             _ => in_ways::<T, 8>((first, end), identity, &item, &operator),
