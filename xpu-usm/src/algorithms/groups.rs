@@ -46,8 +46,13 @@ impl Groups {
 
     /// Cuts `len` elements into enough parts of whole steps. Gives the steps in a part, and the number of parts, which is not 0.
     pub(super) fn divide(self, len: usize, step: usize) -> (usize, usize) {
+        self.divide_with_least(len, step, 0)
+    }
+
+    /// The same, where each part but the last is to have at least so many elements.
+    pub(super) fn divide_with_least(self, len: usize, step: usize, least: usize) -> (usize, usize) {
         // A part counts its own elements in 32 bits.
-        let span = len.div_ceil(self.busy).clamp(if self.has_lanes() { 1 } else { MIN_PART }, 1 << 30);
+        let span = len.div_ceil(self.busy).max(least).clamp(if self.has_lanes() { 1 } else { MIN_PART }, 1 << 30);
         let steps = span.div_ceil(step);
         (steps, len.div_ceil(steps * step).max(1))
     }

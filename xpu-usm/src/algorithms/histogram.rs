@@ -48,7 +48,7 @@ fn histogram<T: Integer, C: Chain<Item = T>>(
     let mut counts = if groups.has_lanes() { UsmVec::zeroed(queue, bins) } else { UsmVec::unfilled(queue, bins) }?;
     // A part is long enough to repay its tally.
     let least = if groups.has_lanes() { 8 * room } else { (len / 8).clamp(8 * bins, 64 * bins) };
-    let span = groups.divide(len, tile).0.max(least.min(1 << 30).div_ceil(tile)) * tile;
+    let span = groups.divide_with_least(len, tile, least).0 * tile;
     let (parts, plan) = (len.div_ceil(span), (share, room as u32));
     let mut tallies = UsmVec::unfilled(queue, if groups.has_lanes() { 0 } else { parts.saturating_mul(bins) })?;
     // SAFETY: a lone lane has a tally for each part, and any room holds all bins.

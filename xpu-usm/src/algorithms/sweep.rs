@@ -28,11 +28,11 @@ pub(super) fn in_passes<V: Value>(
     mut launch: impl FnMut(u32, usize, Pass, SpanMut<'_>) -> Result<()>,
 ) -> Result<()> {
     Groups::run(queue, |groups| {
-        let step = if groups.has_lanes() { (LANES * share.elements()) as usize } else { RUN };
-        let least = if groups.has_lanes() { 1 } else { MIN_ALONE / step };
-        let steps = if groups.can_wait { 1 } else { groups.divide(len, step).0.max(least) };
-        let parts = len.div_ceil(steps * step);
-        let counted = if groups.can_wait { 0 } else { parts.saturating_sub(1) };
+        let (step, least) =
+            if groups.has_lanes() { ((LANES * share.elements()) as usize, 0) } else { (RUN, MIN_ALONE) };
+        let (steps, parts) =
+            if groups.can_wait { (1, len.div_ceil(step)) } else { groups.divide_with_least(len, step, least) };
+        let counted = if groups.can_wait { 0 } else { parts - 1 };
         let mut totals = UsmVec::<u8>::unfilled(queue, counted * Cells::<V>::ELEMENT_BYTES)?;
         if !totals.is_empty() {
             launch(groups.lanes, counted, Pass { steps, is_counting: true }, totals.view_mut().span)?;
