@@ -123,11 +123,10 @@ impl<'a, T: Float<Sum = f32>> Attention<'a, T> {
         let (hardware, is_few) = (Hardware::of(queue.engine()), self.queries.shape()[2] <= 32);
         if const { size_of::<T>() == 2 } && hardware.has_tensor_cores() {
             return match (dim, is_few) {
-                // With so few keys, a tile of 128 is mostly padding, which is slow to load.
-                (..=64, _) if self.keys.shape()[2] <= 64 => self.at_once::<64, 64, 64>(queue),
-                (..=64, true) => self.in_parts::<16, 128, 64>(queue, hardware),
-                (..=128, true) => self.in_parts::<16, 64, 128>(queue, hardware),
-                (_, true) => self.in_parts::<16, 32, 256>(queue, hardware),
+                // With fewer keys, a tile of 128 would be mostly padding, which is slow to load.
+                (..=64, true) if self.keys.shape()[2] > 64 => self.in_parts::<16, 128, 64>(queue, hardware),
+                (65..=128, true) => self.in_parts::<16, 64, 128>(queue, hardware),
+                (129.., true) => self.in_parts::<16, 32, 256>(queue, hardware),
                 (..=64, _) if self.keys.shape()[2] <= 1024 => self.at_once::<64, 64, 64>(queue),
                 (..=64, _) => self.at_once::<64, 128, 64>(queue),
                 (..=128, _) => self.at_once::<128, 128, 128>(queue),
