@@ -128,7 +128,7 @@ class BertLayer(nn.Module):
 
 
 def wait_for_idle_gpu() -> None:
-    """PyTorch chooses its kernels by timing them. On a GPU that others use it chooses badly, and decodes up to a sixth slower."""
+    """PyTorch chooses its kernels by timing them. On a GPU that others use it chooses badly, and decodes up to a fifth slower."""
     fcntl.flock(LOCK, fcntl.LOCK_UN)
     fcntl.flock(LOCK, fcntl.LOCK_EX)
 

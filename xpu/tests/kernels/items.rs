@@ -94,6 +94,18 @@ fn a_filter_keeps_bad_items_from_the_stages_after_it() {
 }
 
 #[test]
+fn a_filter_may_read_what_the_items_leave_out() {
+    each_style(|queue| {
+        let len = *lengths(queue).last().unwrap();
+        let ((plain, x), flags) = (numbers(queue, len), vector(queue, (0..len).map(|i| (i % 3) as u8)));
+        let flagged = x.slice(3..)?.items().zip(&flags).filter(op!(|(_, flag): (u32, u8)| flag == 0));
+        let kept = flagged.map(op!(|(x, _): (u32, u8)| x)).collect()?;
+        assert!(kept.to_vec()?.into_iter().eq(plain.into_iter().step_by(3)));
+        Ok(())
+    });
+}
+
+#[test]
 fn reductions_and_scans_keep_the_order_of_their_items() {
     each_style(|queue| {
         for len in lengths(queue).into_iter().filter(|&len| len < 100_000) {
@@ -499,18 +511,6 @@ fn absurd_sizes_are_errors_or_work() {
         assert!([usize::MAX, 1 << 58].into_iter().all(|bins| x.items().histogram(bins).is_err()));
         let nothings = x.items().map(op!(|_x: u32| [0u8; 0]));
         assert!(nothings.inclusive_scan([], op!(|a: [u8; 0], _b: [u8; 0]| a)).is_err());
-        Ok(())
-    });
-}
-
-#[test]
-fn a_filter_may_read_what_the_items_leave_out() {
-    each_style(|queue| {
-        let len = *lengths(queue).last().unwrap();
-        let ((plain, x), flags) = (numbers(queue, len), vector(queue, (0..len).map(|i| (i % 3) as u8)));
-        let flagged = x.slice(3..)?.items().zip(&flags).filter(op!(|(_, flag): (u32, u8)| flag == 0));
-        let kept = flagged.map(op!(|(x, _): (u32, u8)| x)).collect()?;
-        assert!(kept.to_vec()?.into_iter().eq(plain.into_iter().step_by(3)));
         Ok(())
     });
 }
