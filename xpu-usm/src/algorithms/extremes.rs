@@ -4,7 +4,7 @@ use xpu_core::Result;
 use xpu_kernel::{BinaryOp, Dense, Function, Numeric, op, reinterpret};
 
 use super::{
-    keys::{Extreme, is_float, key_of, number_of},
+    keys::{Extreme, is_nan, key_unless_nan, number_of},
     totals::Monoid,
 };
 use crate::{Items, UsmSlice, UsmVec, view::for_readers};
@@ -90,9 +90,8 @@ fn indexed_extreme<T: Numeric>(source: UsmSlice<'_, T>, which: Extreme) -> Resul
         }
         false => least::<2>().wait_for_total(&records::<T, 2>(bits, which)),
     }?;
-    let (flipped, step) = turning::<T>(which);
-    let (index, found) =
-        (index as usize, number_of::<T>(op!(|key: u64| (key as T::Bits ^ flipped) - step).evaluate((key,))));
+    let flipped: T::Bits = which.flipped();
+    let (index, found) = (index as usize, number_of::<T>(op!(|key: u64| key as T::Bits ^ flipped).evaluate((key,))));
     // A key tells neither a NaN's bits nor a zero's sign.
     Ok(Some((index, found.map_or_else(|| source.get(index), Ok)?)))
 }
@@ -128,19 +127,15 @@ fn has_short_records<T>(len: usize) -> bool {
     size_of::<T>() <= 4 && len > 0 && u32::try_from(len).is_ok()
 }
 
-/// What to flip in a key, and what to add to it before that, so that the extreme has the least key, and a NaN a lesser one yet.
-fn turning<T: Numeric>(which: Extreme) -> (T::Bits, T::Bits) {
-    (which.flipped(), if is_float::<T>() && which == Extreme::Least { T::Bits::ONE } else { T::Bits::ZERO })
-}
-
-/// Each number's key and then its position, in `N` words.
+/// Each number's key and then its position, in `N` words. Keys are flipped so that the extreme has the least, but a NaN's is 0.
 fn records<'a, T: Numeric, const N: usize>(
     bits: Items<'a, impl Dense<Item = T::Bits>>,
     which: Extreme,
 ) -> Items<'a, impl Dense<Item = [u64; N]>> {
-    let (flipped, step) = turning::<T>(which);
+    let flipped: T::Bits = which.flipped();
     bits.enumerate().map(op!(|(index, bits): (usize, T::Bits)| {
-        let mut record = [((key_of::<T>(bits) + step) ^ flipped) as u64; N];
+        let key = key_unless_nan::<T>(bits) ^ flipped;
+        let mut record = [(if is_nan::<T>(bits) { T::Bits::ZERO } else { key }) as u64; N];
         record[N - 1] = if N == 1 { record[0] << 32 | index as u32 as u64 } else { index as u64 };
         record
     }))

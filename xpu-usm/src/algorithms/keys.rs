@@ -10,10 +10,21 @@ pub(super) fn is_float<T: Numeric>() -> bool {
 /// A number's key, by its bits. Keys ascend as NumPy sorts: every NaN has the greatest, and -0.0 has that of 0.0.
 #[function]
 pub(super) fn key_of<T: Numeric>(bits: T::Bits) -> T::Bits {
+    let key = key_unless_nan::<T>(bits);
+    if is_nan::<T>(bits) { T::Bits::MAX } else { key }
+}
+
+#[function]
+pub(super) fn is_nan<T: Numeric>(bits: T::Bits) -> bool {
+    is_float::<T>() && bits << 1 > reinterpret::<T, T::Bits>(f32::INFINITY as T) << 1
+}
+
+/// The [key](key_of) of a number that is not a NaN. A float's is neither the least nor the greatest that its bits can hold.
+#[function]
+pub(super) fn key_unless_nan<T: Numeric>(bits: T::Bits) -> T::Bits {
     let sign = !(T::Bits::MAX >> 1);
     if is_float::<T>() {
-        let key = if bits < sign { bits | sign } else { bits.wrapping_neg() };
-        if bits & !sign > reinterpret::<T, T::Bits>(f32::INFINITY as T) { T::Bits::MAX } else { key }
+        if bits < sign { bits | sign } else { bits.wrapping_neg() }
     } else if T::MIN < T::ZERO {
         bits ^ sign
     } else {
@@ -21,7 +32,7 @@ pub(super) fn key_of<T: Numeric>(bits: T::Bits) -> T::Bits {
     }
 }
 
-/// The number with this key, unless several have it.
+/// The number with this key, unless several have it. A float's key at either end stands for a NaN.
 #[function]
 pub(super) fn number_of<T: Numeric>(key: T::Bits) -> Option<T> {
     let sign = !(T::Bits::MAX >> 1);
@@ -32,7 +43,8 @@ pub(super) fn number_of<T: Numeric>(key: T::Bits) -> Option<T> {
     } else {
         key
     };
-    (!is_float::<T>() || (key != sign && key != T::Bits::MAX)).then_some(reinterpret::<T::Bits, T>(bits))
+    (!is_float::<T>() || (key != T::Bits::ZERO && key != sign && key != T::Bits::MAX))
+        .then_some(reinterpret::<T::Bits, T>(bits))
 }
 
 /// Which end of the order comes first.
