@@ -105,6 +105,19 @@ impl Lanes {
     ///
     /// The lanes agree on the total. It has a barrier, and each work-group calls it once.
     pub fn look_back<T: Value>(&self, turn: usize, total: T, identity: T, operator: impl Fn(T, T) -> T) -> T {
+        self.look_back_if(true, turn, total, identity, operator)
+    }
+
+    /// The same, but a work-group that has no need of the earlier totals gets the identity, and does not wait for most of them. The lanes
+    /// agree on the need.
+    pub fn look_back_if<T: Value>(
+        &self,
+        is_needed: bool,
+        turn: usize,
+        total: T,
+        identity: T,
+        operator: impl Fn(T, T) -> T,
+    ) -> T {
         let (of_levels, sub_groups, mut before) = (self.shared::<T>(8), self.count() / 32, identity);
         if item_count() > 1 {
             // The sub-groups share out the levels. No turn reaches a level in a launch with fewer items than its nodes stand for.
@@ -127,7 +140,7 @@ impl Lanes {
                         post(self, start + node, own);
                     }
                 }
-                let earlier = (node % 32) as u32;
+                let earlier = if is_needed { (node % 32) as u32 } else { 0 };
                 let siblings = if earlier == 0 {
                     identity
                 } else {

@@ -109,13 +109,15 @@ unsafe fn reduce_runs<K: Numeric, T: Data, C: Dense<Item = T>, P: Integer>(
         let long = if share.rows > 1 { Share { vector: 2 * share.vector, rows: share.rows / 2 } } else { share };
         let place = (turn * tile as usize, len, long);
         let own = scan_tile(lanes, place, nothing, &load, &value_of, &join, |_| Some(nothing), collect);
-        let before = lanes.look_back(turn, own, nothing, &join);
+        // A tile inside a long run has nothing to store.
+        let is_last = (turn + 1) * tile as usize >= len;
+        let before = lanes.look_back_if(is_last | (own.1 != P::ZERO), turn, own, nothing, &join);
         lanes.barrier();
         for round in 0..(own.1 as u32 + LANES - 1 - lanes.number()) / LANES {
             let head = (round * LANES + lanes.number()) as usize;
             store_head(own_keys.get(head), join(before, (own_totals.get(head), head as P)));
         }
-        if ((turn + 1) * tile as usize >= len) & (lanes.number() == 0) { Some(join(before, own)) } else { None }
+        if is_last & (lanes.number() == 0) { Some(join(before, own)) } else { None }
     } else {
         let store =
             |_: usize, (_, key, _): (C::Source, K, bool), (before, own, _): (Tail<T, P>, Tail<T, P>, Tail<T, P>)| {
