@@ -112,7 +112,10 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
         }
 
         let mut of_pieces = UsmVec::unfilled(queue, blocks)?;
-        let held = Items::range(queue, 0..blocks).map(op!(|own: usize| (own, shift))).look_up::<usize, Held>(offsets);
+        let per_block = count as f32 / (len as f32 / (1u64 << shift) as f32);
+        let held = Items::range(queue, 0..blocks)
+            .map(op!(|own: usize| (own, shift, per_block)))
+            .look_up::<usize, Held>(offsets);
         let held = held.filter(op!(|block: Held| block.own < block.segment.end >> shift));
         let pieces = held.clone().map(op!(|Held { own, segment }: Held| Stretch {
             start: if own == first_block(segment.start, shift) { segment.start } else { own << shift },
@@ -164,7 +167,7 @@ fn first_block(start: usize, shift: u32) -> usize {
     (start + ((1 << shift) - 1)) >> shift
 }
 
-/// A block, and the segment that holds its first element. That is empty if there is none.
+/// A block, and a segment that holds its first element. If no segment holds the whole block, that may be left empty.
 #[derive(Clone, Copy, Value)]
 struct Held {
     own: usize,
@@ -172,11 +175,14 @@ struct Held {
 }
 
 #[function]
-impl Search<(usize, u32), usize> for Held {
+impl Search<(usize, u32, f32), usize> for Held {
     type Found = Self;
 
-    fn search(offsets: &[usize], (own, shift): (usize, u32)) -> Self {
-        let next = bound_of::<usize, true>(offsets, own << shift);
+    fn search(offsets: &[usize], (own, shift, per_block): (usize, u32, f32)) -> Self {
+        // Among segments of like lengths, one look finds an offset inside the block, and no search is needed.
+        let likely = offsets.get(((own as f32 + 0.5) * per_block) as usize);
+        let is_cut = likely.is_some_and(|offset| *offset >> shift == own && *offset > own << shift);
+        let next = if is_cut { 0 } else { bound_of::<usize, true>(offsets, own << shift) };
         let (start, end) = if 0 < next && next < offsets.len() { (offsets[next - 1], offsets[next]) } else { (0, 0) };
         Self { own, segment: Stretch { start, end, place: next - 1 } }
     }
