@@ -248,7 +248,7 @@ fn runs_of_equal_keys_are_reduced_in_order_across_any_number_of_tiles() {
             let ((plain, x), mut random) = (numbers(queue, len), fastrand::Rng::with_seed(5));
             let maps = x.slice(3..)?.items().map(op!(|x: u32| [x | 1, x >> 7, 1]));
             let then = op!(|f: [u32; 3], g: [u32; 3]| compose(f, g));
-            for run in [1, 4, 3000, usize::MAX] {
+            for run in [1, 4, 3000, 100_000, usize::MAX] {
                 let (mut keys, mut distinct, mut totals) = (vec![9u16], vec![], vec![]);
                 for (i, &x) in plain.iter().enumerate() {
                     if i == 0 || random.usize(..run) == 0 {
@@ -390,33 +390,6 @@ fn histograms_count_any_number_of_bins() {
 }
 
 #[test]
-fn top_k_is_the_start_of_a_stable_descending_sort() {
-    fn check<T: xpu::Numeric>(queue: &Queue, plain: Vec<T>, order: fn(&T, &T) -> std::cmp::Ordering) {
-        let mut sorted = Vec::from_iter(0..plain.len());
-        sorted.sort_by(|&a, &b| order(&plain[b], &plain[a]));
-        for k in [0, 1, if is_slow(queue.device()) { 3 } else { 40 }, plain.len() / 17, plain.len() / 3, usize::MAX] {
-            let (positions, elements) = vector(queue, plain.clone()).top_k(k).unwrap();
-            let expected = &sorted[..k.min(plain.len())];
-            assert!(positions.to_vec().unwrap() == expected, "{k}");
-            assert!(elements.to_vec().unwrap().into_iter().eq(expected.iter().map(|&i| plain[i])));
-        }
-    }
-    each_style(|queue| {
-        let random = numbers(queue, if is_oclgrind(queue.device()) { 99 } else { 40_003 }).0.into_iter();
-        check(queue, random.clone().map(|x| x as i32 as f32 / 2e9 - 0.5).collect(), f32::total_cmp);
-        if !is_oclgrind(queue.device()) {
-            // The greatest is in the short last part, and the others are as low as that part's padding.
-            check(queue, random.clone().map(|_| 0).chain([1]).collect(), u8::cmp);
-        }
-        if !is_slow(queue.device()) {
-            check(queue, random.clone().map(|x| i64::from(x % 3) - 2).collect(), i64::cmp);
-            check(queue, random.map(|x| x as u8).collect(), u8::cmp);
-        }
-        Ok(())
-    });
-}
-
-#[test]
 fn bad_chains_are_errors_and_bad_items_are_faults() {
     each_default_queue(|queue| {
         let (x, mut short) = (vector(queue, [1, 0, -1]), vector(queue, [5, 6]));
@@ -467,7 +440,9 @@ fn every_sort_search_and_extreme_has_numpys_rule_for_nans_and_zeros() {
         assert_eq!(x.top_k(7)?.0.to_vec()?, descending);
         let extremes = [x.min()?, x.max()?, x.items().min()?, x.items().max()?].map(Option::unwrap);
         assert_eq!(bits(&extremes), bits(&[plain[1]; 4]));
-        assert_eq!([x.arg_min()?, x.arg_max()?].map(|found| found.unwrap().0), [1, 1]);
+        for (position, found) in [x.arg_min()?, x.arg_max()?].map(Option::unwrap) {
+            assert_eq!((position, found.to_bits()), (1, plain[1].to_bits()));
+        }
 
         let mut backwards = x.try_clone()?;
         x.sort().and(backwards.sort_descending())?;

@@ -80,6 +80,34 @@ fn each_line_of_an_axis_is_ranked_by_itself() {
 }
 
 #[test]
+fn top_k_is_the_start_of_a_stable_descending_sort() {
+    fn check<T: Numeric>(queue: &Queue, plain: Vec<T>, order: fn(&T, &T) -> std::cmp::Ordering) {
+        let mut sorted = Vec::from_iter(0..plain.len());
+        sorted.sort_by(|&a, &b| order(&plain[b], &plain[a]));
+        for k in [0, 1, if is_slow(queue.device()) { 3 } else { 40 }, plain.len() / 17, plain.len() / 3, usize::MAX] {
+            let (positions, elements) = vector(queue, plain.clone()).top_k(k).unwrap();
+            let expected = &sorted[..k.min(plain.len())];
+            assert!(positions.to_vec().unwrap() == expected, "{k}");
+            assert!(elements.to_vec().unwrap().into_iter().eq(expected.iter().map(|&i| plain[i])));
+        }
+    }
+    each_style(|queue| {
+        let (len, mut seeded) = (if is_oclgrind(queue.device()) { 99 } else { 40_003 }, Rng::with_seed(1));
+        let random = Vec::from_iter((0..len).map(|_| seeded.u32(..))).into_iter();
+        check(queue, random.clone().map(|x| x as i32 as f32 / 2e9 - 0.5).collect(), f32::total_cmp);
+        if !is_oclgrind(queue.device()) {
+            // The greatest is in the short last part, and the others are as low as that part's padding.
+            check(queue, random.clone().map(|_| 0).chain([1]).collect(), u8::cmp);
+        }
+        if !is_slow(queue.device()) {
+            check(queue, random.clone().map(|x| i64::from(x % 3) - 2).collect(), i64::cmp);
+            check(queue, random.map(|x| x as u8).collect(), u8::cmp);
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn an_empty_axis_has_no_extreme_but_can_be_sorted() {
     each_default_queue(|queue| {
         let none = UsmVec::<f16>::new(queue)?;
