@@ -69,13 +69,12 @@ pub struct Bert {
 /// A [`Network`] of any type.
 trait Forward: std::fmt::Debug {
     /// Writes the vectors of sentences whose lengths fall.
-    fn forward(&self, queue: &Queue, out: UsmSliceMut<'_, f32>, batch: &[&[u32]]) -> xpu::Result<()>;
+    fn forward(&self, queue: &Queue, config: &Config, out: UsmSliceMut<'_, f32>, batch: &[&[u32]]) -> xpu::Result<()>;
 }
 
 /// All weights. They and the activations are `T`s.
 #[derive(Debug)]
 struct Network<T: Real> {
-    config: Config,
     /// The embeddings of tokens, of positions, and of the tokens' types, of which a single sentence has only the first.
     embeddings: [UsmVec<T>; 3],
     norm: Norm<T>,
@@ -140,7 +139,6 @@ impl<T: Real> Network<T> {
             })
         };
         Ok(Self {
-            config,
             embeddings: [
                 embedding("word", config.vocabulary)?,
                 embedding("position", config.positions)?,
@@ -190,7 +188,9 @@ impl Bert {
             });
             let end = done + totals.take_while(|&total| total <= batch_tokens(queue)).count().max(1);
             let batch = Vec::from_iter(order[done..end].iter().map(|&number| &sentences[number][..]));
-            queue.batch(|| self.network.forward(queue, sorted.slice_mut(done * dim..end * dim)?, &batch))?;
+            queue.batch(|| {
+                self.network.forward(queue, &self.config, sorted.slice_mut(done * dim..end * dim)?, &batch)
+            })?;
             done = end;
         }
         let (mut vectors, mut ranks) = (UsmVec::unfilled(queue, sorted.len())?, vec![0; order.len()]);
@@ -201,8 +201,14 @@ impl Bert {
 }
 
 impl<T: Real> Forward for Network<T> {
-    fn forward(&self, queue: &Queue, mut out: UsmSliceMut<'_, f32>, batch: &[&[u32]]) -> xpu::Result<()> {
-        let (Config { dim, heads, .. }, runs) = (self.config, runs_of(batch));
+    fn forward(
+        &self,
+        queue: &Queue,
+        config: &Config,
+        mut out: UsmSliceMut<'_, f32>,
+        batch: &[&[u32]],
+    ) -> xpu::Result<()> {
+        let (Config { dim, heads, .. }, runs) = (*config, runs_of(batch));
         let padded = runs.iter().flat_map(|run| {
             let of_sentence =
                 |own: &&[u32]| Vec::from_iter((0..run.len).map(|at| [own.get(at).copied().unwrap_or(0), at as u32]));
@@ -237,15 +243,9 @@ impl<T: Real> Forward for Network<T> {
         for Run { sentences, tokens, len } in &runs {
             let (mut vectors, own) =
                 (out.slice_mut(times(sentences, dim))?, x.slice(times(tokens, dim))?.rows(len * dim)?);
-            pool::launch::<T>(
-                queue,
-                vectors.rows_mut(dim)?,
-                own,
-                lengths.slice(sentences.clone())?,
-                self.config.pooling,
-            )?;
+            pool::launch::<T>(queue, vectors.rows_mut(dim)?, own, lengths.slice(sentences.clone())?, config.pooling)?;
         }
-        if self.config.is_normalised { normalise::launch(queue, out.rows_mut(dim)?) } else { Ok(()) }
+        if config.is_normalised { normalise::launch(queue, out.rows_mut(dim)?) } else { Ok(()) }
     }
 }
 
