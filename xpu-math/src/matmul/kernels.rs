@@ -17,6 +17,20 @@ fn sum_of<T: Numeric, const R: usize, const C: usize, const K: usize>(
     sum
 }
 
+/// Only so many rows and columns of the sums lie in the result. The others are zeros, on which a user's operator might fault.
+#[function]
+fn finished<S: Numeric, O: Numeric, const R: usize, const C: usize>(
+    sums: Tile<S, R, C>,
+    [rows, columns]: [usize; 2],
+    finish: impl Fn(S) -> S,
+) -> Tile<O, R, C> {
+    let (rows, columns) = (rows.min(R) as u32, columns.min(C) as u32);
+    Tile::from_fn(|place @ [row, column]| {
+        let sum = sums[place];
+        (if ((row as u32) < rows) & ((column as u32) < columns) { finish(sum) } else { sum }) as O
+    })
+}
+
 /// How much of a bias a kernel must load. The code for a whole tile of it would double the time that a build takes.
 #[derive(Clone, Copy, PartialEq, Value)]
 pub(super) enum Bias {
@@ -43,7 +57,7 @@ pub(super) fn product<T: Numeric, O: Numeric, const R: usize, const C: usize, co
     } else if kind == Bias::Whole {
         sum += bias.tile::<R, C>(place).cast();
     }
-    *c = sum.map(|sum| finish(sum) as O);
+    *c = finished(sum, [a.shape()[2] - place[2] * R, b.shape()[3] - place[3] * C], finish);
 }
 
 #[kernel]
@@ -90,7 +104,7 @@ pub(super) fn vector_times<T: Numeric, O: Numeric, const C: usize>(
         }
     }
     let bias = bias.tile::<1, C>(place);
-    *c = Tile::from_fn(|[_, j]| finish(sums[j] + bias[[0, j]] as T::Sum) as O);
+    *c = finished(Tile::from_fn(|[_, j]| sums[j] + bias[[0, j]] as T::Sum), [1, len], finish);
 }
 
 /// Each part is the sum over `run` tiles of the inner dimension.

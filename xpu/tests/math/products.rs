@@ -103,6 +103,20 @@ fn a_vector_times_a_contiguous_matrix_takes_a_bias_and_an_operator() {
 }
 
 #[test]
+fn the_operator_gets_no_sum_from_beyond_the_edges() {
+    each_quick_form(|queue| {
+        for [m, n] in [[1, 63], [1, 64], [3, 70], [67, 5]] {
+            let (a, b) = (UsmVec::filled(queue, m * 5, 1)?, UsmVec::filled(queue, 5 * n, 2)?);
+            let mut c = UsmVec::<i32>::zeroed(queue, m * n)?;
+            Matmul::new(c.shaped_mut([m, n])?, a.shaped([m, 5])?, b.shaped([5, n])?)
+                .launch_with(queue, op!(|sum: i32| 100 / sum))?;
+            assert_eq!(c.to_vec()?, vec![10; m * n], "{m} × {n}");
+        }
+        Ok(())
+    });
+}
+
+#[test]
 fn each_form_on_the_host_is_within_its_bounds() {
     each_default_queue(|queue| {
         if !Hardware::of(queue.engine()).is_host() {
