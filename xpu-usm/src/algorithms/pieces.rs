@@ -112,9 +112,9 @@ impl<T: Data, O: BinaryOp<T>, const COMMUTES: bool> Monoid<T, O, COMMUTES> {
         }
 
         let mut of_pieces = UsmVec::unfilled(queue, blocks)?;
-        let per_block = count as f32 / (len as f32 / (1u64 << shift) as f32);
+        let segments_per_block = count as f32 * (1usize << shift) as f32 / len as f32;
         let held = Items::range(queue, 0..blocks)
-            .map(op!(|own: usize| (own, shift, per_block)))
+            .map(op!(|own: usize| (own, shift, segments_per_block)))
             .look_up::<usize, Held>(offsets);
         let held = held.filter(op!(|block: Held| block.own < block.segment.end >> shift));
         let pieces = held.clone().map(op!(|Held { own, segment }: Held| Stretch {
@@ -178,9 +178,9 @@ struct Held {
 impl Search<(usize, u32, f32), usize> for Held {
     type Found = Self;
 
-    fn search(offsets: &[usize], (own, shift, per_block): (usize, u32, f32)) -> Self {
+    fn search(offsets: &[usize], (own, shift, segments_per_block): (usize, u32, f32)) -> Self {
         // Among segments of like lengths, one look finds an offset inside the block, and no search is needed.
-        let likely = offsets.get(((own as f32 + 0.5) * per_block) as usize);
+        let likely = offsets.get(((own as f32 + 0.5) * segments_per_block) as usize);
         let is_cut = likely.is_some_and(|offset| *offset >> shift == own && *offset > own << shift);
         let next = if is_cut { 0 } else { bound_of::<usize, true>(offsets, own << shift) };
         let (start, end) = if 0 < next && next < offsets.len() { (offsets[next - 1], offsets[next]) } else { (0, 0) };

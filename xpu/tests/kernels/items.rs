@@ -161,8 +161,11 @@ fn long_rows_and_skewed_segments_are_reduced_in_order() {
             [0, 2048, 2048, 4095, 8193, 16_384, 32_768, 49_151, 81_921, 98_304].map(|end: usize| end.min(len));
         let with_empty_ones = |ends: &[usize]| [&vec![ends[0]; len / 200], ends].concat();
         let (few, many) = (power_law(100.0), power_law(0.5));
+        let every = |step: usize| Vec::from_iter((0..=len).step_by(step));
         for offsets in [
             vec![0, len],
+            every(4099),
+            every(16_384),
             with_empty_ones(&[1, len - 1]),
             on_blocks.to_vec(),
             with_empty_ones(&on_blocks),
